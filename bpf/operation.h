@@ -1,0 +1,28 @@
+/* What an action attempted. The BPF programs and the cell report in these terms. */
+#pragma once
+
+enum cordon_operation {
+  /* Files: these need read access. */
+  CORDON_OP_READ,
+  CORDON_OP_LIST,
+  CORDON_OP_STAT, /* also access, readlink, chdir and statfs */
+  CORDON_OP_GET_XATTR,
+  /* Files: these need write access. */
+  CORDON_OP_WRITE,
+  CORDON_OP_CREATE,
+  CORDON_OP_TRUNCATE,
+  CORDON_OP_REMOVE,
+  CORDON_OP_LINK,
+  CORDON_OP_RENAME,
+  CORDON_OP_SET_ATTR, /* mode, owner and times */
+  CORDON_OP_SET_XATTR,
+  /* Programs. */
+  CORDON_OP_EXEC,
+  /* Network. */
+  CORDON_OP_SOCKET,
+  CORDON_OP_CONNECT,
+  CORDON_OP_SEND,
+  CORDON_OP_BIND,
+  CORDON_OP_LISTEN,
+  CORDON_OP_COUNT,
+};

@@ -1,0 +1,23 @@
+# cordon_library(NAME [DEPENDENCY...]): a static library of every source file beneath the current folder.
+function(cordon_library name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  if(sources)
+    add_library(${name} STATIC ${sources})
+    target_link_libraries(${name} PUBLIC ${ARGN})
+  else()
+    add_library(${name} INTERFACE)
+    target_link_libraries(${name} INTERFACE ${ARGN})
+  endif()
+endfunction()
+
+# cordon_embed(TARGET SYMBOL FILE [DEPENDENCY...]): links FILE into TARGET, for CORDON_EMBEDDED(SYMBOL).
+function(cordon_embed target symbol file)
+  cmake_path(ABSOLUTE_PATH file)
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/embedded_${symbol}.s)
+  add_custom_command(
+    OUTPUT ${source}
+    COMMAND ${CMAKE_COMMAND} -Dsymbol=${symbol} -Dfile=${file} -Dsource=${source}
+            -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    DEPENDS ${file} ${ARGN})
+  target_sources(${target} PRIVATE ${source})
+endfunction()

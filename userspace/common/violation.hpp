@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace cordon {
+
+// A tool call, by its place in the action.
+struct CallReference {
+  std::uint64_t seq = 0;
+  std::string tool;
+  bool operator==(const CallReference&) const = default;
+};
+
+// One refused operation, or `count` identical ones.
+struct Violation {
+  std::string kind;       // file, network, exec, tool or screen
+  std::string operation;  // read, connect, call, ...
+  std::string target;     // any bytes
+  std::string rule;       // "file:line" or "default-deny"
+  std::string enforcer;   // bpf-lsm, vmm or broker
+  std::uint64_t count = 1;
+  std::optional<std::uint32_t> line;
+  std::optional<CallReference> after_call;
+  std::string reason;  // why, where the rule alone does not say
+  bool trial = false;  // allowed, but a report-only ceiling would have refused it
+};
+
+}  // namespace cordon

@@ -1,0 +1,1 @@
+cordon_library(cordon_controller cordon_audit cordon_broker cordon_egress cordon_enforce cordon_policy cordon_vmm)

@@ -1,0 +1,1 @@
+cordon_library(cordon_egress cordon_policy cordon_audit)

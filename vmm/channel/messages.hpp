@@ -1,0 +1,164 @@
+// What the controller and a cell say to each other. The controller trusts only Jailed, which a cell sends
+// before any guest code runs.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include "base/fd.hpp"
+
+// Lists a message's fields for the wire format.
+#define CORDON_FIELDS(...) \
+  auto fields() { return std::tie(__VA_ARGS__); }
+
+namespace cordon::vmm {
+
+inline constexpr const char* kGuestHome = "/home/cordon";
+inline constexpr const char* kGuestUser = "cordon";
+
+// A host file or folder shown under another name. The policy tables decide what may be done there.
+struct Mount {
+  std::string host;   // absolute, with no symbolic link
+  std::string guest;  // absolute and normal
+  CORDON_FIELDS(host, guest)
+};
+
+// An outer bound for Landlock: every grant of the policy lies beneath one of these.
+struct Root {
+  std::string path;
+  bool writable = false;
+  CORDON_FIELDS(path, writable)
+};
+
+// A read-only file that the guest finds at /run/cordon/<name>.
+struct ProvidedFile {
+  std::string name;
+  std::string content;
+  CORDON_FIELDS(name, content)
+};
+
+// For a cell without a template: the program to load. argv[0] is its path, or a name to find in PATH.
+struct Program {
+  std::vector<std::string> argv;
+  std::vector<std::string> environment;
+  CORDON_FIELDS(argv, environment)
+};
+
+// For a cell cloned from a template: the code to run.
+struct PythonCode {
+  std::string source;
+  std::string filename;           // for tracebacks; empty for code that came from no file
+  std::vector<std::string> argv;  // sys.argv
+  std::string screen;             // the screen's settings as JSON; empty when it is off
+  CORDON_FIELDS(source, filename, argv, screen)
+};
+
+// The controller's one message. A cell reaches no file or address before it arrives.
+struct Start {
+  Fd tables;                     // the compiled policy (bpf/matcher.h), as a sealed file
+  bool kernel_enforces = false;  // BPF LSM is bound to this cell; otherwise the cell and Landlock enforce
+  std::vector<Root> roots;
+  std::vector<Mount> mounts;
+  std::vector<ProvidedFile> files;
+  std::string working_directory = "/output";
+  std::uint64_t memory_limit = 0;  // shown to the guest; the controller enforces it
+  std::uint64_t disk_limit = 0;
+  std::uint32_t process_limit = 0;
+  Program program;
+  PythonCode python;
+  Fd template_file;  // only when `program` is template_program(): an empty file for the template
+  CORDON_FIELDS(tables, kernel_enforces, roots, mounts, files, working_directory, memory_limit, disk_limit,
+                process_limit, program, python, template_file)
+};
+
+// The first message: the jail is complete.
+struct Jailed {
+  Fd init;  // pidfd of the namespace's first process: kill it to end the action; readable once all are gone
+  std::int32_t init_pid = 0;         // as the controller sees it
+  std::uint64_t pid_namespace = 0;   // inode number
+  std::uint64_t private_device = 0;  // st_dev of the private file system
+  Fd input;                          // the far ends of the guest's three standard pipes
+  Fd output;
+  Fd errors;
+  Fd private_output;  // the private /output folder, open for reading
+  CORDON_FIELDS(init, init_pid, pid_namespace, private_device, input, output, errors, private_output)
+};
+
+// The guest is parked. Start may be sent at any time after Jailed, and takes least time after this.
+struct Ready {
+  CORDON_FIELDS()
+};
+
+// A set-up step failed, and no action code ran.
+struct Failed {
+  std::string reason;
+  CORDON_FIELDS(reason)
+};
+
+// The cell refused an operation or, if `allowed`, passed one that the policy watches.
+struct Access {
+  std::uint32_t operation = 0;  // enum cordon_operation
+  std::uint32_t rule = 0;
+  bool allowed = false;
+  std::string target;  // a host or private path, "address:port", or "family/type/protocol"
+  CORDON_FIELDS(operation, rule, allowed, target)
+};
+
+// The source line behind the refusals since the last Line, whoever enforced them. It may never come.
+struct Line {
+  std::uint32_t line = 0;
+  CORDON_FIELDS(line)
+};
+
+// The guest made a call that the table lacks. Each process reports a name once.
+struct Unsupported {
+  std::string name;
+  CORDON_FIELDS(name)
+};
+
+// A stream for one guest thread's requests to the broker, one at a time. A request and its reply are each a
+// 32-bit length in host order and then that many bytes.
+struct Lane {
+  Fd stream;
+  CORDON_FIELDS(stream)
+};
+
+// The guest connected to /var/run/nscd/socket, where glibc asks for users, groups and host names.
+struct NameService {
+  Fd stream;
+  CORDON_FIELDS(stream)
+};
+
+// Names resolve to addresses in 240.0.0.0/8, which no network routes.
+inline constexpr std::uint8_t kBrokeredNetwork = 240;
+
+// The guest made a TCP connection to a brokered address. The controller first writes a 32-bit errno in host
+// order, 0 once connected; from then on the stream is the guest's socket.
+struct Connect {
+  Fd stream;
+  std::uint32_t address = 0;  // host order
+  std::uint16_t port = 0;
+  CORDON_FIELDS(stream, address, port)
+};
+
+// The template is in Start::template_file. It is stale once any of these host paths appears, goes or changes.
+struct TemplateSaved {
+  std::vector<std::string> dependencies;
+  CORDON_FIELDS(dependencies)
+};
+
+// The last message: no guest process runs any more, and all output is in the pipes.
+struct Exited {
+  std::int32_t code = 0;
+  std::int32_t signal = 0;
+  CORDON_FIELDS(code, signal)
+};
+
+using CellMessage = std::variant<Jailed, Ready, Failed, Access, Line, Unsupported, Lane, NameService, Connect,
+                                 TemplateSaved, Exited>;
+
+}  // namespace cordon::vmm
