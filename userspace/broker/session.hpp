@@ -1,0 +1,93 @@
+// The broker's side of one action: it serves the guest's tool calls and hears the screen's findings.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/fd.hpp"
+#include "userspace/broker/tool.hpp"
+#include "userspace/common/violation.hpp"
+
+namespace boost::asio {
+class io_context;
+}
+
+namespace cordon::broker {
+
+// The policy's answer for one tool name.
+struct ToolVerdict {
+  enum Effect { kDeny, kAsk, kAllow };
+  Effect effect = kDeny;
+  std::string rule;        // "file:line" or "default-deny"
+  std::string trial_rule;  // a report-only ceiling that would have refused, if any
+};
+
+// One finished call, for the audit log and the result's `tool_calls`.
+struct CallRecord {
+  std::uint64_t seq = 0;
+  std::string tool;
+  std::string status;    // ok, error, invalid, denied, timeout or cancelled
+  std::string approval;  // empty if none was needed; otherwise approved, refused or unanswered
+  std::string rule;
+  std::uint32_t line = 0;
+  std::optional<CallReference> after_call;
+  std::string arguments_sha256;  // of the arguments as compact JSON with sorted keys
+  std::string arguments;         // that JSON, only with SessionOptions::record_arguments
+  std::uint64_t arguments_bytes = 0;
+  std::uint64_t result_bytes = 0;
+  double duration_ms = 0;
+};
+
+enum class ScreenMode { kOff, kWarn, kBlock };
+
+struct SessionOptions {
+  std::shared_ptr<ToolSource> tools;   // may be null
+  std::shared_ptr<Approver> approver;  // null: the answer is no
+  // `supplied` says whether `tools` has that name.
+  std::function<ToolVerdict(std::string_view tool, bool supplied)> decide;
+  std::uint64_t max_calls = 1000;
+  std::uint64_t max_value_bytes = 64 << 20;         // each call's arguments, and its result
+  std::chrono::milliseconds call_timeout{120'000};  // not counting the wait for an approval
+  bool record_arguments = false;
+  // Must be kOff unless the guest was given PythonCode::screen.
+  ScreenMode screen = ScreenMode::kOff;
+  std::string screen_rule = "screen";
+  // Refused calls and the screen's findings (kind "screen"; operation import, builtin, method or syntax).
+  // They come with `line` and `after_call` set. Neither callback may destroy the session.
+  std::function<void(Violation)> on_violation;
+  std::function<void(const CallRecord&)> on_call;
+};
+
+// Does no work and makes no system call until the first adopt().
+class Session {
+ public:
+  Session(boost::asio::io_context& io, SessionOptions options);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();  // like finish(), but makes no callback
+
+  // Serves the stream of a vmm::Lane.
+  void adopt(Fd stream);
+  // Call when the guest has ended, before the action's last record: closes the lanes, cancels the calls in
+  // flight and reports each to on_call. No callback follows.
+  void finish();
+
+  // In order of seq once finish() has run.
+  const std::vector<CallRecord>& calls() const;
+  // The last call whose result, or whose own error text, was sent to the guest.
+  const std::optional<CallReference>& last_delivered() const;
+  // True if the screen stopped the code. Only the report that precedes the code can make it so.
+  bool blocked() const;
+
+ private:
+  class State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace cordon::broker
