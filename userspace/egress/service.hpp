@@ -1,0 +1,68 @@
+// The egress broker: answers a guest's name look-ups and carries its connections to the hosts that the policy
+// allows. Everything here is called, and calls back, on the controller's thread.
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "userspace/common/violation.hpp"
+#include "userspace/egress/settings.hpp"
+#include "vmm/channel/messages.hpp"
+
+namespace boost::asio {
+class io_context;
+}
+
+namespace cordon::policy {
+class Policy;
+}
+
+namespace cordon::egress {
+
+// Where an action's events go. The controller adds the action's ids. Neither may destroy the session.
+struct Observer {
+  std::function<void(Violation)> violation;
+  std::function<void(std::string_view type, nlohmann::json fields)> record;
+};
+
+// One action's use of the broker. It must not outlive its Service.
+class Session {
+ public:
+  virtual ~Session() = default;
+  virtual void adopt(vmm::NameService request) = 0;
+  virtual void adopt(vmm::Connect request) = 0;
+  // Ends every connection and reports whatever is outstanding before it returns. Nothing is reported later.
+  virtual void finish() = 0;
+};
+
+// Starts no thread and makes no key until an action needs one.
+class Service {
+ public:
+  // Throws Error on a bad setting.
+  Service(boost::asio::io_context& controller, const Settings& settings);
+  ~Service();
+
+  // Applies to sessions opened from now on. Throws Error, and changes nothing, on a bad setting.
+  void reconfigure(const Settings& settings);
+
+  // For the guest's environment, as NAME=value. Empty for a policy without host rules.
+  static std::vector<std::string> environment(const policy::Policy& policy);
+  // For vmm::Start::files: what those variables name. The trust bundle is about 220 KB. Throws Error.
+  std::vector<vmm::ProvidedFile> files(const policy::Policy& policy);
+
+  // `uid` and `gid` are the ids that the guest sees as its own.
+  std::unique_ptr<Session> open(std::shared_ptr<const policy::Policy> policy, uid_t uid, gid_t gid,
+                                Observer observer);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace cordon::egress
