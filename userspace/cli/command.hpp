@@ -1,0 +1,22 @@
+// Each command file has one add_*_command function, declared here and called from main.cpp.
+#pragma once
+
+#include <functional>
+
+namespace CLI {
+class App;
+}
+
+namespace cordon::cli {
+
+// Runs `body` once the whole command line is parsed, and exits with its result. If it throws, Cordon prints
+// one line and exits 125.
+void set_body(CLI::App& command, std::function<int()> body);
+
+void add_run_commands(CLI::App& app);
+
+void add_service_commands(CLI::App& app);
+
+void add_doctor_command(CLI::App& app);
+
+}  // namespace cordon::cli

@@ -1,0 +1,58 @@
+// The options that every command that runs actions shares, and the runner that they describe.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "userspace/controller/runner.hpp"
+
+namespace CLI {
+class App;
+}
+namespace boost::asio {
+class io_context;
+}
+
+namespace cordon::cli {
+
+struct ActionOptions {
+  std::vector<std::string> policies;
+  std::vector<std::string> ceilings;
+  std::string tool_call_id;
+  std::string input;
+  std::string output;
+  std::optional<double> timeout;
+  std::string audit_log;
+  std::string socket;
+  std::string profile;
+  bool json = false;
+};
+
+// -p and --ceiling.
+void add_policy_options(CLI::App& command, std::vector<std::string>& policies,
+                        std::vector<std::string>& ceilings);
+void add_action_options(CLI::App& command, ActionOptions& options);
+
+// A request with what `options` say, and no code yet.
+controller::ActionRequest make_request(const ActionOptions& options);
+
+enum class Use { kOneAction, kManyActions };
+
+// A client of --socket, or else a controller in this process, which keeps a pool for many actions.
+std::unique_ptr<controller::Runner> make_runner(boost::asio::io_context& io, const ActionOptions& options,
+                                                Use use);
+
+// Runs one action to its end, passing on stdin and cancelling it on SIGINT or SIGTERM. With `output`, streams
+// to it. Throws Error if the action is refused.
+controller::Result run_to_end(const ActionOptions& options, controller::ActionRequest request,
+                              std::function<void(controller::Stream, std::string_view)> output);
+
+// For `output` above: writes to this process's stdout or stderr.
+void pass_output_on(controller::Stream stream, std::string_view bytes);
+
+// Lists on stderr the violations, the unsupported calls and why Cordon ended the action.
+void print_notices(const controller::Result& result);
+
+}  // namespace cordon::cli

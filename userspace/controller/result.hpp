@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "userspace/common/violation.hpp"
+
+namespace cordon::controller {
+
+enum class Status { kOk, kError, kTimeout, kMemory, kBlocked, kCancelled };
+
+inline constexpr int kExitTimeout = 124;
+inline constexpr int kExitRefused = 125;
+inline constexpr int kExitBlocked = 126;
+inline constexpr int kExitSignalBase = 128;
+
+struct Result {
+  std::string action_id;
+  std::string tool_call_id;
+  Status status = Status::kError;
+  int exit_code = 0;
+  int signal = 0;      // that ended the program, or 0
+  std::string reason;  // why Cordon ended the action, if it did
+  std::string out;     // any bytes
+  std::string errors;
+  bool truncated = false;
+  double duration_ms = 0;
+  std::string policy_sha256;
+  std::vector<std::string> enforcers;
+  std::vector<Violation> violations;
+  std::uint64_t violations_omitted = 0;  // refusals that are logged or counted, but not listed above
+  std::vector<std::string> unsupported;  // system calls that got ENOSYS
+};
+
+std::string_view status_name(Status status);
+
+void to_json(nlohmann::ordered_json& json, const Result& result);
+void from_json(const nlohmann::ordered_json& json, Result& result);
+
+}  // namespace cordon::controller

@@ -1,0 +1,87 @@
+// How anything starts an action. The controller implements this, and so does the client of its socket.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "userspace/controller/result.hpp"
+
+namespace cordon::controller {
+
+// Whose rights an action has. The kernel vouches for it; no request can claim it.
+struct Caller {
+  uid_t uid = 0;
+  gid_t gid = 0;
+  std::vector<gid_t> groups;  // sorted
+
+  static Caller self();
+  auto operator<=>(const Caller&) const = default;
+};
+
+struct ActionRequest {
+  // A Python action has `code`, and `argv` becomes sys.argv. For a program, `argv` is the command line.
+  bool is_program = false;
+  std::string code;
+  std::string filename;  // for tracebacks; empty for code that came from no file
+  std::vector<std::string> argv;
+
+  // Claimed by the caller, and logged as such.
+  std::string tool_call_id;
+  std::string agent;
+  std::string conversation_id;
+  std::string traceparent;
+
+  std::string profile;            // empty for the controller's own policy
+  std::optional<double> timeout;  // seconds
+  std::string input;              // absolute host folders, or empty
+  std::string output;
+  std::string working_directory;  // a host folder to start in and to read; empty for /output
+  bool screen = false;            // screen the code and block on findings, whatever the policy's mode
+
+  std::string stdin_text;
+  bool stdin_open = false;  // RunningAction::send_input supplies more after `stdin_text`
+};
+
+// Why an action did not run.
+struct Refusal {
+  enum class Cause { kInvalid, kBusy, kSetUp };
+  Cause cause = Cause::kSetUp;
+  std::string message;
+};
+
+enum class Stream { kOut, kError };
+
+// Called on the io_context's thread, and never from inside Runner::start. The last call is to exactly one
+// of `finished` and `refused`.
+struct ActionEvents {
+  std::function<void(Result)> finished;
+  std::function<void(Refusal)> refused;
+  // Optional. Output that is streamed here is left out of the result.
+  std::function<void(Stream, std::string_view)> output;
+};
+
+// Dropping this handle leaves the action running. Its methods do nothing once the action has ended.
+class RunningAction {
+ public:
+  virtual ~RunningAction() = default;
+
+  virtual void cancel() = 0;
+  // One call at a time; empty `bytes` close the input. `sent` learns whether the action still reads.
+  virtual void send_input(std::string bytes, std::function<void(bool)> sent) = 0;
+};
+
+class Runner {
+ public:
+  virtual ~Runner() = default;
+
+  virtual std::shared_ptr<RunningAction> start(ActionRequest request, ActionEvents events) = 0;
+};
+
+}  // namespace cordon::controller
