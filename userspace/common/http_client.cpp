@@ -1,0 +1,147 @@
+#include "userspace/common/http_client.hpp"
+
+#include <curl/curl.h>
+#include <dlfcn.h>
+
+#include <array>
+#include <exception>
+
+#include "base/error.hpp"
+#include "userspace/common/text.hpp"
+
+namespace cordon {
+namespace {
+
+// Linking libcurl and its thirty dependencies would slow the start of every command.
+void* curl_symbol(const char* name) {
+  static void* const library = [] {
+    void* loaded = dlopen("libcurl.so.4", RTLD_NOW);
+    if (loaded == nullptr)
+      throw Error(std::string("cannot load libcurl: ") + dlerror() + "; install libcurl4");
+    reinterpret_cast<decltype(&curl_global_init)>(dlsym(loaded, "curl_global_init"))(CURL_GLOBAL_DEFAULT);
+    return loaded;
+  }();
+  void* symbol = dlsym(library, name);
+  if (symbol == nullptr) throw Error(std::string("libcurl lacks ") + name + "; install 7.84 or later");
+  return symbol;
+}
+#define LIBCURL(name) reinterpret_cast<decltype(&curl_##name)>(curl_symbol("curl_" #name))
+
+using CurlHeaders = std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)>;
+
+CurlHeaders curl_headers(const HttpHeaders& headers) {
+  CurlHeaders list(LIBCURL(slist_append)(nullptr, "Expect:"), LIBCURL(slist_free_all));
+  for (const auto& [name, value] : headers) {
+    const std::string line = value.empty() ? name + ";" : name + ": " + value;
+    if (line.find_first_of(std::string_view("\r\n\0", 3)) != std::string::npos)
+      throw Error("the HTTP header " + inert(name) + " holds a line break or a NUL");
+    LIBCURL(slist_append)(list.get(), line.c_str());
+  }
+  return list;
+}
+
+struct Transfer {
+  const HttpCall& call;
+  CURL* easy;
+  HttpResponse response;
+  bool ended_by_caller = false;
+  std::exception_ptr failure;
+
+  void read_head() {
+    if (response.status != 0) return;
+    long status = 0;
+    LIBCURL(easy_getinfo)(easy, CURLINFO_RESPONSE_CODE, &status);
+    response.status = static_cast<int>(status);
+    for (curl_header* header = nullptr; (header = LIBCURL(easy_nextheader)(easy, CURLH_HEADER, -1, header));)
+      response.headers.emplace_back(header->name, header->value);
+  }
+
+  void take(std::string_view chunk) {
+    read_head();
+    if (call.on_body)
+      ended_by_caller = !call.on_body(response, chunk);
+    else if (response.body.append(chunk).size() > call.max_response_bytes)
+      throw Error("the HTTP reply is larger than " + std::to_string(call.max_response_bytes) + " bytes");
+  }
+
+  static std::size_t on_data(char* data, std::size_t, std::size_t size, void* opaque) {
+    auto& self = *static_cast<Transfer*>(opaque);
+    try {
+      self.take({data, size});
+    } catch (...) {
+      self.failure = std::current_exception();
+    }
+    return self.failure || self.ended_by_caller ? CURL_WRITEFUNC_ERROR : size;
+  }
+};
+
+}  // namespace
+
+struct HttpClient::Handles {
+  std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)> multi{LIBCURL(multi_init)(), LIBCURL(multi_cleanup)};
+  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> easy{LIBCURL(easy_init)(), LIBCURL(easy_cleanup)};
+
+  // The multi interface is the one that another thread can wake.
+  CURLcode perform(const std::stop_token& stop) {
+    const std::stop_callback wake(stop, [this] { LIBCURL(multi_wakeup)(multi.get()); });
+    LIBCURL(multi_add_handle)(multi.get(), easy.get());
+    int count = 0;
+    while (!stop.stop_requested() && LIBCURL(multi_perform)(multi.get(), &count) == CURLM_OK && count > 0)
+      LIBCURL(multi_poll)(multi.get(), nullptr, 0, 1000, nullptr);
+    const CURLMsg* done = LIBCURL(multi_info_read)(multi.get(), &count);
+    const CURLcode code = done != nullptr ? done->data.result : CURLE_ABORTED_BY_CALLBACK;
+    LIBCURL(multi_remove_handle)(multi.get(), easy.get());
+    return code;
+  }
+};
+
+HttpClient::HttpClient(TlsFiles tls) : tls_(std::move(tls)) {}
+HttpClient::~HttpClient() = default;
+
+HttpResponse HttpClient::send(const HttpCall& call) {
+  if (!handles_) handles_ = std::make_unique<Handles>();
+  Transfer transfer{call, handles_->easy.get()};
+  const CurlHeaders headers = curl_headers(call.headers);
+  std::array<char, CURL_ERROR_SIZE> detail{};
+  const auto set = [&](CURLoption option, auto value) {
+    if (const CURLcode code = LIBCURL(easy_setopt)(transfer.easy, option, value))
+      throw Error(std::string("cannot set up an HTTP request: ") + LIBCURL(easy_strerror)(code));
+  };
+  LIBCURL(easy_reset)(transfer.easy);
+  set(CURLOPT_URL, call.url.c_str());
+  set(CURLOPT_PROTOCOLS_STR, "http,https");
+  set(CURLOPT_PROXY, "");
+  set(CURLOPT_NOSIGNAL, 1L);
+  set(CURLOPT_USERAGENT, "cordon/" CORDON_VERSION);
+  set(CURLOPT_CUSTOMREQUEST, call.method.c_str());
+  set(CURLOPT_HTTPHEADER, headers.get());
+  set(CURLOPT_TIMEOUT_MS, static_cast<long>(call.timeout.count()));
+  set(CURLOPT_ERRORBUFFER, detail.data());
+  set(CURLOPT_WRITEFUNCTION, &Transfer::on_data);
+  set(CURLOPT_WRITEDATA, &transfer);
+  set(CURLOPT_SSLVERSION, static_cast<long>(CURL_SSLVERSION_TLSv1_2));
+  if (call.method == "POST" || !call.body.empty()) {
+    set(CURLOPT_POSTFIELDS, call.body.empty() ? "" : call.body.data());
+    set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(call.body.size()));
+  }
+  if (!tls_.ca_file.empty()) {
+    set(CURLOPT_CAINFO, tls_.ca_file.c_str());
+    set(CURLOPT_CAPATH, static_cast<const char*>(nullptr));
+  }
+  if (!tls_.cert_file.empty()) set(CURLOPT_SSLCERT, tls_.cert_file.c_str());
+  if (!tls_.key_file.empty()) set(CURLOPT_SSLKEY, tls_.key_file.c_str());
+
+  const CURLcode code = handles_->perform(call.stop);
+  set(CURLOPT_ERRORBUFFER, static_cast<char*>(nullptr));
+  if (transfer.failure) std::rethrow_exception(transfer.failure);
+  if (code != CURLE_OK && !transfer.ended_by_caller) {
+    if (call.stop.stop_requested()) throw Error("the HTTP request was cancelled");
+    // The URL is left out because it may hold a credential.
+    throw Error("the HTTP request failed: " +
+                inert(detail[0] != '\0' ? detail.data() : LIBCURL(easy_strerror)(code)));
+  }
+  transfer.read_head();
+  return std::move(transfer.response);
+}
+
+}  // namespace cordon

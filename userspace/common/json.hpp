@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+
+#include "userspace/common/json_fwd.hpp"
+#include "userspace/common/violation.hpp"
+
+namespace cordon {
+
+struct JsonLimits {
+  std::size_t bytes = 64 << 20;
+  std::size_t depth = 128;  // copying and dumping a value recurse
+};
+
+// Takes time linear in the text, however wide its objects. Throws Error, naming `what`, for text that is
+// malformed or past a limit. A leading byte order mark is skipped; of two equal keys the last wins.
+Json parse_json(std::string_view text, std::string_view what = "JSON", JsonLimits limits = {});
+
+// One line, or indented by `indent` spaces. Never throws: invalid UTF-8 becomes U+FFFD.
+std::string dump_json(const Json& value, int indent = -1);
+
+// A target that is not UTF-8 is written with \xNN escapes, and exactly in `target_base64`.
+void to_json(Json& json, const Violation& violation);
+void from_json(const Json& json, Violation& violation);
+
+}  // namespace cordon

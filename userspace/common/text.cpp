@@ -1,0 +1,150 @@
+#include "userspace/common/text.hpp"
+
+#include <openssl/evp.h>
+
+#include <algorithm>
+#include <boost/locale/utf.hpp>
+
+#include "base/error.hpp"
+
+namespace cordon {
+namespace {
+
+namespace utf = boost::locale::utf;
+
+// Removes the first character of `bytes`, or its first byte if no character starts there.
+struct Character {
+  std::string_view bytes;
+  utf::code_point code;
+  bool valid;
+};
+Character take_character(std::string_view& bytes) {
+  auto end = bytes.begin();
+  const utf::code_point code = utf::utf_traits<char>::decode(end, bytes.end());
+  const bool valid = code != utf::illegal && code != utf::incomplete;
+  const Character character{bytes.substr(0, valid ? end - bytes.begin() : 1), code, valid};
+  bytes.remove_prefix(character.bytes.size());
+  return character;
+}
+
+// Controls, and the format characters that break lines, hide text or change its direction.
+bool is_active(utf::code_point code) {
+  const auto within = [code](utf::code_point first, utf::code_point last) {
+    return code >= first && code <= last;
+  };
+  return code < 0x20 || within(0x7f, 0x9f) || code == 0x61c || within(0x200b, 0x200f) ||
+         within(0x2028, 0x202e) || within(0x2060, 0x206f) || code == 0xfeff || within(0xfff9, 0xfffb) ||
+         within(0xe0000, 0xe007f);
+}
+
+void append_hex(std::string& out, std::string_view prefix, std::uint32_t value, int digits) {
+  out += prefix;
+  while (digits-- > 0) out += "0123456789abcdef"[(value >> (4 * digits)) & 0xf];
+}
+
+void append_byte_escape(std::string& out, const Character& character) {
+  append_hex(out, "\\x", static_cast<unsigned char>(character.bytes[0]), 2);
+}
+
+// Moves the leading printable ASCII of `bytes`, up to any quote or backslash, to `out`. Returns whether any
+// is left.
+bool copy_plain_run(std::string& out, std::string_view& bytes) {
+  std::size_t size = 0;
+  for (const char c : bytes) {
+    if (c < ' ' || c > '~' || c == '"' || c == '\\') break;
+    ++size;
+  }
+  out.append(bytes.data(), size);
+  bytes.remove_prefix(size);
+  return !bytes.empty();
+}
+
+}  // namespace
+
+bool is_utf8(std::string_view bytes) {
+  while (!bytes.empty())
+    if (!take_character(bytes).valid) return false;
+  return true;
+}
+
+std::string escape_invalid_utf8(std::string_view bytes) {
+  std::string out;
+  while (copy_plain_run(out, bytes)) {
+    const Character character = take_character(bytes);
+    if (character.valid)
+      out += character.bytes;
+    else
+      append_byte_escape(out, character);
+  }
+  return out;
+}
+
+std::string inert(std::string_view bytes) {
+  std::string out;
+  while (copy_plain_run(out, bytes)) {
+    const Character character = take_character(bytes);
+    if (character.valid && !is_active(character.code)) {
+      out += character.bytes;
+    } else if (const auto named = std::string_view("\n\r\t").find(character.bytes);
+               named != std::string::npos) {
+      out += {'\\', "nrt"[named]};
+    } else if (character.bytes.size() == 1) {
+      append_byte_escape(out, character);
+    } else {
+      append_hex(out, "\\u{", character.code, character.code > 0xffff ? 5 : 4);
+      out += '}';
+    }
+  }
+  return out;
+}
+
+std::string shorten(std::string_view bytes, std::size_t limit) {
+  if (bytes.size() <= limit) return std::string(bytes);
+  const std::string_view mark = std::string_view("...").substr(0, limit);
+  std::size_t size = limit - mark.size();
+  for (int i = 0; i < 3 && size > 0 && utf::utf_traits<char>::is_trail(bytes[size]); ++i) --size;
+  return std::string(bytes.substr(0, size)).append(mark);
+}
+
+void append_json_string(std::string& out, std::string_view bytes) {
+  out += '"';
+  while (copy_plain_run(out, bytes)) {
+    const Character character = take_character(bytes);
+    if (!character.valid) {
+      out += '\\';
+      append_byte_escape(out, character);
+    } else if (!is_active(character.code)) {
+      if (character.bytes.size() == 1) out += '\\';
+      out += character.bytes;
+    } else if (character.code <= 0xffff) {
+      append_hex(out, "\\u", character.code, 4);
+    } else {
+      std::u16string surrogates;
+      utf::utf_traits<char16_t>::encode(character.code, std::back_inserter(surrogates));
+      for (const char16_t unit : surrogates) append_hex(out, "\\u", unit, 4);
+    }
+  }
+  out += '"';
+}
+
+std::string base64_encode(std::string_view bytes) {
+  std::string text((bytes.size() + 2) / 3 * 4, '\0');
+  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
+                  reinterpret_cast<const unsigned char*>(bytes.data()), static_cast<int>(bytes.size()));
+  return text;
+}
+
+std::string base64_decode(std::string_view text) {
+  std::string bytes(text.size() / 4 * 3 + 3, '\0');
+  const int size =
+      EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
+                      reinterpret_cast<const unsigned char*>(text.data()), static_cast<int>(text.size()));
+  const std::size_t padding = text.size() - std::min(text.find('='), text.size());
+  if (size != static_cast<int>(text.size() / 4 * 3) || text.size() % 4 != 0 || padding > 2 ||
+      (padding > 0 && !text.ends_with('=')))
+    throw Error("the text is not base64");
+  bytes.resize(size - padding);
+  return bytes;
+}
+
+}  // namespace cordon

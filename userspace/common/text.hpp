@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace cordon {
+
+bool is_utf8(std::string_view bytes);
+
+// Valid UTF-8: each byte that is not becomes the four characters \xNN.
+std::string escape_invalid_utf8(std::string_view bytes);
+
+// Any bytes as one line that a terminal only displays. Controls, invalid UTF-8, line separators and
+// characters that are invisible or reorder text become \n, \xNN or \u{NNNN}. Applying it twice changes
+// nothing.
+std::string inert(std::string_view bytes);
+
+// At most `limit` bytes, cut between characters and ending in "..." if anything was cut.
+std::string shorten(std::string_view bytes, std::size_t limit);
+
+// Appends a JSON string, quotes included, that is also safe to print. Invalid UTF-8 becomes the text \xNN.
+void append_json_string(std::string& out, std::string_view bytes);
+
+std::string base64_encode(std::string_view bytes);
+// Throws Error unless `text` is padded base64.
+std::string base64_decode(std::string_view text);
+
+}  // namespace cordon
