@@ -50,6 +50,7 @@ enum cordon_right {
   CORDON_LEADS_TO_GRANT = 8, /* a folder here may be entered and examined, but not listed */
   CORDON_ABSENT = 16,        /* a start-up probe that nothing grants or denies: the cell answers ENOENT */
   CORDON_WATCH = 32,         /* report allowed access too, for trial rules and the access record */
+  CORDON_NO_LINK = 64,       /* a write rule names this very path: see cordon_may_place_link */
 };
 
 /* An allowed range of IPv6 addresses, with IPv4 as ::ffff:a.b.c.d. Address words are in network order. */
@@ -110,6 +111,12 @@ CORDON_INLINE struct cordon_verdict cordon_decide_path(const struct cordon_table
 /* For a folder that may be written at both ends: moving it must not carry a name across a deny rule. */
 CORDON_INLINE int cordon_may_move_folder(const struct cordon_tables* tables, unsigned from, unsigned to) {
   return cordon_row(tables, from, CORDON_ROW_SUBTREE) == cordon_row(tables, to, CORDON_ROW_SUBTREE);
+}
+
+/* For a symbolic link that is made at, moved to or linked to a writable path. The compiler follows links in a
+ * rule's path, so one that replaced a granted file or folder would redirect the grant for later actions. */
+CORDON_INLINE int cordon_may_place_link(const struct cordon_tables* tables, unsigned state) {
+  return !(cordon_row(tables, state, CORDON_ROW_RIGHTS) & CORDON_NO_LINK);
 }
 
 /* Returns whether range `index` covers the peer, and if so sets the verdict. */

@@ -1,0 +1,178 @@
+// Policy files and ceilings, merged. A Policy never changes, so any thread may use it.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/error.hpp"
+#include "userspace/policy/address.hpp"
+
+namespace cordon::policy {
+
+inline constexpr std::string_view kDefaultDeny = "default-deny";
+
+struct Sources {
+  std::vector<std::string> policies;
+  std::vector<std::string> ceilings;
+  // Every file here is a ceiling too. Only tests change it.
+  std::string system_ceilings = "/etc/cordon/ceiling.d";
+};
+
+struct Diagnostic {
+  std::string file;
+  std::uint32_t line = 0;  // 0 when it is about the whole file
+  std::uint32_t column = 0;
+  std::string message;
+  std::string suggestion;
+
+  std::string text() const;  // "file:line:column: message; suggestion"
+};
+
+// what() holds every diagnostic, one a line.
+class InvalidPolicy : public Error {
+ public:
+  explicit InvalidPolicy(std::vector<Diagnostic> diagnostics);
+  const std::vector<Diagnostic>& diagnostics() const { return diagnostics_; }
+
+ private:
+  std::vector<Diagnostic> diagnostics_;
+};
+
+struct Limits {
+  std::chrono::milliseconds timeout{300'000};
+  std::uint64_t memory = 1 << 30;
+  std::uint64_t processes = 128;
+  std::uint64_t disk = 1 << 30;
+  std::uint64_t output = 8 << 20;
+  std::uint64_t tool_calls = 1000;
+  std::uint64_t tool_call_size = 64 << 20;  // of one call's arguments, and of its result
+  std::chrono::milliseconds tool_call_timeout{120'000};
+};
+
+struct Python {
+  std::string interpreter = "/usr/bin/python3";
+  std::vector<std::string> preload;  // sorted
+};
+
+// The screen looks for `names` and, if `defaults`, for its built-in list too.
+struct ScreenList {
+  bool defaults = true;
+  std::vector<std::string> names;
+};
+
+struct Screen {
+  enum class Mode { kOff, kWarn, kBlock };
+  Mode mode = Mode::kOff;
+  std::string rule;  // where the mode was set
+  ScreenList imports;
+  ScreenList builtins;
+  ScreenList methods;
+};
+
+// What the audit log holds beyond its defaults.
+struct Recording {
+  bool allowed_access = false;
+  bool tool_arguments = false;
+};
+
+// The broker sends the content of `file` as this header. No action can open the file.
+struct Secret {
+  std::string header;
+  std::string file;
+  bool operator==(const Secret&) const = default;
+};
+
+struct Decision {
+  bool allowed = false;
+  std::string rule{kDefaultDeny};  // "file:line", or a word for a rule that no file holds
+  std::string trial_rule;          // if not empty: allowed, but this report-only rule would refuse
+};
+
+struct ToolDecision : Decision {
+  bool ask = false;  // `allowed` is false until someone approves the call
+};
+
+struct HostDecision : Decision {
+  bool inspect = false;  // each request must pass decide_request(), so the broker has to end TLS
+};
+
+struct RequestDecision : Decision {
+  std::vector<Secret> secrets;  // at most one for each header
+};
+
+struct RuleName {
+  std::string name;
+  bool trial = false;  // of a report-only ceiling
+};
+
+struct Layer;
+
+class Policy {
+ public:
+  // Throws InvalidPolicy if the layers contradict each other.
+  explicit Policy(std::vector<std::shared_ptr<const Layer>> layers);
+
+  const Limits& limits() const { return limits_; }
+  // For a caller that owns the policy, as with --timeout: `wanted`, cut down to the ceilings.
+  std::chrono::milliseconds bounded_timeout(std::chrono::milliseconds wanted) const;
+  const Python& python() const { return python_; }
+  const Screen& screen() const { return screen_; }
+  const Recording& recording() const { return recording_; }
+  // Each is one of "kvm", "seccomp", "landlock" and "bpf-lsm".
+  const std::vector<std::string>& required_enforcers() const { return required_enforcers_; }
+
+  // Every layer's text, in an order of its own, and the hash of that.
+  const std::string& canonical_text() const { return canonical_text_; }
+  const std::string& sha256() const { return sha256_; }
+
+  // A tool that the caller did not supply needs an `allow` or `ask` rule.
+  ToolDecision decide_tool(std::string_view name, bool supplied_by_caller = true) const;
+
+  bool has_host_rules() const;
+  // Whether the name may be looked up: it is allowed on some port.
+  Decision decide_name(const HostName& host) const;
+  HostDecision decide_host(const HostName& host, std::uint16_t port) const;
+  // `path` is normalised and has no query.
+  RequestDecision decide_request(const HostName& host, std::uint16_t port, std::string_view method,
+                                 std::string_view path) const;
+  // By the cidr rules alone.
+  Decision decide_address(const Address& address, std::uint16_t port) const;
+  // The [[network.deny]] rule that covers the peer, if any. It binds whatever name led there.
+  std::optional<std::string> address_denial(const Address& address, std::uint16_t port) const;
+
+  // What is granted, in a few lines for a model's tool description.
+  std::string summary() const;
+
+  const std::vector<std::shared_ptr<const Layer>>& layers() const { return layers_; }
+  // The address ranges, laid out as in bpf/matcher.h, and the names of the rules that they cite.
+  const std::vector<unsigned>& range_words() const { return range_words_; }
+  const std::vector<RuleName>& range_rules() const { return range_rules_; }
+
+ private:
+  std::vector<std::shared_ptr<const Layer>> layers_;
+  Limits limits_;
+  Python python_;
+  Screen screen_;
+  Recording recording_;
+  std::vector<std::string> required_enforcers_;
+  std::string canonical_text_;
+  std::string sha256_;
+  std::vector<unsigned> range_words_;
+  std::vector<RuleName> range_rules_;
+};
+
+// These throw InvalidPolicy.
+std::shared_ptr<const Policy> load(const Sources& sources);
+// From TOML in memory, named policy1.toml, ceiling1.toml and so on. It reads no system ceiling.
+std::shared_ptr<const Policy> load_text(const std::vector<std::string>& policies,
+                                        const std::vector<std::string>& ceilings = {});
+// `base` under one more ceiling, as a request narrows its profile.
+std::shared_ptr<const Policy> narrow(const Policy& base, std::string_view ceiling_toml,
+                                     const std::string& name = "request");
+
+}  // namespace cordon::policy
