@@ -38,7 +38,7 @@ struct CallRecord {
   std::uint32_t line = 0;
   std::optional<CallReference> after_call;
   std::string arguments_sha256;  // of the arguments as compact JSON with sorted keys
-  std::string arguments;         // that JSON, only with SessionOptions::record_arguments
+  std::string arguments;         // JSON or empty; only for on_call, with record_arguments
   std::uint64_t arguments_bytes = 0;
   std::uint64_t result_bytes = 0;
   double duration_ms = 0;
@@ -87,7 +87,7 @@ class Session {
 
  private:
   class State;
-  std::shared_ptr<State> state_;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace cordon::broker

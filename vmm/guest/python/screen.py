@@ -11,6 +11,7 @@ from . import tools
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from typing import Any
 
 _REASONS = {
     "import": {
@@ -61,7 +62,7 @@ def _uses(tree: ast.AST) -> Iterator[tuple[int, int, str, str]]:
             yield node.lineno, node.col_offset, "import", node.module.partition(".")[0]
 
 
-def _findings(source: bytes, filename: str, lists: dict[str, list[str]]) -> list[tuple[str, str, str, int]]:
+def _findings(source: bytes, filename: str, lists: dict[str, Any]) -> list[tuple[str, str, str, int]]:
     """(category, name, reason, line), by category and then by first use."""
     try:
         with warnings.catch_warnings():  # the compiler gives them again if the code runs
@@ -71,7 +72,10 @@ def _findings(source: bytes, filename: str, lists: dict[str, list[str]]) -> list
         return [("syntax", error.msg, f"line {error.lineno or 1}", error.lineno or 1)]
     except (ValueError, RecursionError, MemoryError) as error:
         return [("syntax", str(error) or "the code is nested too deeply", "cannot be parsed", 0)]
-    listed = {category: set(lists.get(category + "s", reasons)) for category, reasons in _REASONS.items()}
+    listed = {
+        category: {*lists[category]["names"], *(defaults if lists[category]["defaults"] else ())}
+        for category, defaults in _REASONS.items()
+    }
     lines: dict[str, dict[str, list[int]]] = {category: {} for category in _REASONS}
     for line, _, category, name in sorted(use for use in _uses(tree) if use[3] in listed[use[2]]):
         seen = lines[category].setdefault(name, [])
@@ -88,8 +92,8 @@ def _findings(source: bytes, filename: str, lists: dict[str, list[str]]) -> list
 def check(source: bytes, filename: str, settings: str) -> bool:
     """Reports the findings and returns whether the code may run.
 
-    `settings` is a JSON object whose `imports`, `builtins` and `methods` replace the lists above. The report
-    is sent even when empty: the broker takes only the first, so the code cannot add one of its own.
+    `settings` is JSON that gives each category's further `names`, and whether its `defaults` apply. The
+    report is sent even when empty: the broker takes only the first, so the code cannot add its own.
     """
     findings = _findings(source, filename, json.loads(settings))
     return bool(tools.request(b"screen\n" + json.dumps(findings).encode()))

@@ -1,0 +1,59 @@
+#include "userspace/broker/arguments.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "userspace/broker/schema.hpp"
+#include "userspace/common/json.hpp"
+#include "userspace/common/sha256.hpp"
+
+namespace cordon::broker {
+namespace {
+
+// Leaves room for the envelopes that carry the arguments on.
+constexpr std::size_t kArgumentDepth = 100;
+constexpr std::size_t kFreeSteps = 100'000;
+constexpr std::size_t kStepsPerByte = 8;
+
+std::size_t count_members(std::string_view valid_json) {
+  std::size_t count = 0;
+  bool in_string = false;
+  for (std::size_t i = 0; i < valid_json.size(); ++i) {
+    if (valid_json[i] == '\\')
+      ++i;
+    else if (valid_json[i] == '"')
+      in_string = !in_string;
+    else if (valid_json[i] == ':' && !in_string)
+      ++count;
+  }
+  return count;
+}
+
+}  // namespace
+
+CheckedArguments check_arguments(std::string text, const std::string& schema) {
+  CheckedArguments checked{.text = std::move(text)};
+  Json value;
+  try {
+    if (!checked.text.starts_with('{')) throw Error("the arguments are not a JSON object");
+    value = parse_json(checked.text, "the argument object", {checked.text.size(), kArgumentDepth});
+    const std::string canonical = canonical_json(value);
+    // Otherwise the schema could pass one value while the tool reads the other.
+    if (count_members(canonical) != count_members(checked.text)) throw Error("the arguments repeat a key");
+    checked.sha256 = sha256_hex(canonical);
+  } catch (const Error& error) {
+    return {.sha256 = sha256_hex(checked.text), .problem = error.what()};
+  }
+  std::ranges::replace_if(
+      checked.text, [](char byte) { return byte == '\n' || byte == '\r'; }, ' ');
+  if (schema.empty()) return checked;
+  try {
+    const std::size_t steps = kFreeSteps + kStepsPerByte * checked.text.size();
+    checked.problem = schema_problem(parse_json(schema, "it"), value, steps).value_or("");
+  } catch (const Error& error) {
+    checked.problem = std::string("the tool's schema cannot be used: ") + error.what();
+  }
+  return checked;
+}
+
+}  // namespace cordon::broker

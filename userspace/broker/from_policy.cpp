@@ -1,0 +1,40 @@
+#include "userspace/broker/from_policy.hpp"
+
+#include "userspace/common/json.hpp"
+
+namespace cordon::broker {
+
+SessionOptions session_options(std::shared_ptr<const policy::Policy> policy, bool force_screen) {
+  SessionOptions options{.max_calls = policy->limits().tool_calls,
+                         .max_value_bytes = policy->limits().tool_call_size,
+                         .call_timeout = policy->limits().tool_call_timeout,
+                         .record_arguments = policy->recording().tool_arguments,
+                         .screen_rule = policy->screen().rule};
+  if (policy->screen().mode == policy::Screen::Mode::kBlock) {
+    options.screen = ScreenMode::kBlock;
+  } else if (force_screen) {
+    options.screen = ScreenMode::kBlock;
+    options.screen_rule = "safe-run";
+  } else if (policy->screen().mode == policy::Screen::Mode::kWarn) {
+    options.screen = ScreenMode::kWarn;
+  }
+  options.decide = [policy = std::move(policy)](std::string_view tool, bool supplied) {
+    const policy::ToolDecision decision = policy->decide_tool(tool, supplied);
+    const auto unless_asked = decision.allowed ? ToolVerdict::kAllow : ToolVerdict::kDeny;
+    return ToolVerdict{decision.ask ? ToolVerdict::kAsk : unless_asked, decision.rule, decision.trial_rule};
+  };
+  return options;
+}
+
+std::string screen_settings(const policy::Policy& policy, bool force_screen) {
+  const policy::Screen& screen = policy.screen();
+  if (screen.mode == policy::Screen::Mode::kOff && !force_screen) return {};
+  const auto list = [](const policy::ScreenList& of) {
+    return Json{{"defaults", of.defaults}, {"names", of.names}};
+  };
+  return dump_json({{"import", list(screen.imports)},
+                    {"builtin", list(screen.builtins)},
+                    {"method", list(screen.methods)}});
+}
+
+}  // namespace cordon::broker

@@ -1,0 +1,18 @@
+// What a policy means for the broker. `force_screen` blocks on findings whatever the policy's mode.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "userspace/broker/session.hpp"
+#include "userspace/policy/policy.hpp"
+
+namespace cordon::broker {
+
+// Leaves the tools, the approver and the callbacks to the caller.
+SessionOptions session_options(std::shared_ptr<const policy::Policy> policy, bool force_screen);
+
+// For vmm::PythonCode::screen; empty when the screen is off.
+std::string screen_settings(const policy::Policy& policy, bool force_screen);
+
+}  // namespace cordon::broker

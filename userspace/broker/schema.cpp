@@ -1,0 +1,318 @@
+#include "userspace/broker/schema.hpp"
+
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <unordered_set>
+
+#include "base/error.hpp"
+#include "userspace/common/json.hpp"
+#include "userspace/common/text.hpp"
+
+namespace cordon::broker {
+namespace {
+
+constexpr int kMaxSchemaDepth = 600;
+constexpr std::size_t kQuotedBytes = 200;
+
+struct Problem {
+  std::string message;
+  std::string place;  // built on the way out, so that valid values cost no text
+};
+using Outcome = std::optional<Problem>;
+
+Outcome fails(std::string message) { return Problem{std::move(message), {}}; }
+
+Outcome within(Outcome outcome, std::string_view step) {
+  outcome->place.insert(0, shorten(step, kQuotedBytes));
+  return outcome;
+}
+
+std::string cited(const Json& value) { return shorten(dump_json(value), kQuotedBytes); }
+
+const Json* keyword(const Json& schema, const std::string& name) {
+  const auto found = schema.find(name);
+  return found == schema.end() ? nullptr : &*found;
+}
+
+bool is_whole(const Json& value) {
+  return value.is_number_integer() ||
+         (value.is_number() && std::trunc(value.get<double>()) == value.get<double>());
+}
+
+// Holds every 64-bit integer and every double exactly.
+long double exact(const Json& number) {
+  if (number.is_number_unsigned()) return number.get<std::uint64_t>();
+  if (number.is_number_integer()) return number.get<std::int64_t>();
+  return number.get<double>();
+}
+
+bool has_type(const Json& value, const Json& type) {
+  if (type.is_array())
+    return std::ranges::any_of(type, [&](const Json& one) { return has_type(value, one); });
+  const auto& name = type.get_ref<const std::string&>();
+  return name == "integer" ? is_whole(value) : name == value.type_name();
+}
+
+bool same_value(const Json& a, const Json& b) {
+  if (!a.is_structured() || !b.is_structured()) return a == b;
+  return a.size() == b.size() && canonical_json(a) == canonical_json(b);
+}
+
+Outcome check_count(const Json& schema, std::size_t count, const char* least, const char* most,
+                    const char* unit) {
+  if (const Json* bound = keyword(schema, least); bound != nullptr && count < exact(*bound))
+    return fails("must have at least " + cited(*bound) + unit);
+  if (const Json* bound = keyword(schema, most); bound != nullptr && count > exact(*bound))
+    return fails("must have at most " + cited(*bound) + unit);
+  return {};
+}
+
+Outcome check_number(const Json& schema, long double number) {
+  const auto bound = [&](const char* name) {
+    const Json* found = keyword(schema, name);
+    return found != nullptr && found->is_number() ? found : nullptr;
+  };
+  if (const Json* limit = bound("minimum"); limit != nullptr && number < exact(*limit))
+    return fails("must be at least " + cited(*limit));
+  if (const Json* limit = bound("maximum"); limit != nullptr && number > exact(*limit))
+    return fails("must be at most " + cited(*limit));
+  if (const Json* limit = bound("exclusiveMinimum"); limit != nullptr && number <= exact(*limit))
+    return fails("must be more than " + cited(*limit));
+  if (const Json* limit = bound("exclusiveMaximum"); limit != nullptr && number >= exact(*limit))
+    return fails("must be less than " + cited(*limit));
+  if (const Json* unit = bound("multipleOf")) {
+    // 0.07 is a multiple of 0.01, though their doubles are not.
+    const long double slack = is_whole(*unit) ? 0 : std::abs(number) * 1e-15L;
+    if (std::abs(std::remainder(number, exact(*unit))) > slack)
+      return fails("must be a multiple of " + cited(*unit));
+  }
+  return {};
+}
+
+class SchemaChecker {
+ public:
+  SchemaChecker(const Json& root, std::size_t steps) : root_(root), steps_(steps) {}
+
+  Outcome check(const Json& schema, const Json& value) {
+    spend(1);
+    if (schema.is_boolean()) return schema.get<bool>() ? Outcome() : fails("is not allowed");
+    if (!schema.is_object()) throw Error("a subschema is neither an object nor a boolean");
+    if (++depth_ > kMaxSchemaDepth) throw Error("its references go round in a circle");
+    Outcome outcome = check_identity(schema, value);
+    if (!outcome && value.is_number()) outcome = check_number(schema, exact(value));
+    if (!outcome && value.is_string()) outcome = check_string(schema, value.get_ref<const std::string&>());
+    if (!outcome && value.is_array()) outcome = check_array(schema, value);
+    if (!outcome && value.is_object()) outcome = check_object(schema, value);
+    if (!outcome) outcome = check_combinations(schema, value);
+    --depth_;
+    return outcome;
+  }
+
+ private:
+  void spend(std::size_t steps) {
+    if (steps > steps_) throw Error("checking these arguments against it takes too long");
+    steps_ -= steps;
+  }
+
+  // Empty for a pattern that RE2, which matches in linear time, cannot express.
+  std::optional<bool> matches(const std::string& pattern, const std::string& text) {
+    spend(text.size() / 16);
+    auto compiled = patterns_.find(pattern);
+    if (compiled == patterns_.end()) {
+      static const RE2 unicode_escape(R"(\\u([[:xdigit:]]{4}))");
+      std::string translated = pattern;
+      RE2::GlobalReplace(&translated, unicode_escape, R"(\\x{\1})");
+      compiled = patterns_.try_emplace(pattern, translated, RE2::Quiet).first;
+    }
+    if (!compiled->second.ok()) return {};
+    return RE2::PartialMatch(text, compiled->second);
+  }
+
+  const Json& resolve(const std::string& reference) const {
+    if (reference != "#" && !reference.starts_with("#/"))
+      throw Error("$ref " + cited(reference) + " is not a pointer into the schema itself");
+    return root_.at(Json::json_pointer(reference.substr(1)));
+  }
+
+  Outcome check_identity(const Json& schema, const Json& value) {
+    if (const Json* type = keyword(schema, "type"); type != nullptr && !has_type(value, *type))
+      return fails("must be of type " + cited(*type) + ", not " + value.type_name());
+    if (const Json* only = keyword(schema, "const"); only != nullptr && !same_value(*only, value))
+      return fails("must be " + cited(*only));
+    if (const Json* choices = keyword(schema, "enum")) {
+      spend(choices->size() / 64);
+      if (std::ranges::none_of(*choices, [&](const Json& choice) { return same_value(choice, value); }))
+        return fails("must be one of " + cited(*choices));
+    }
+    return {};
+  }
+
+  Outcome check_string(const Json& schema, const std::string& text) {
+    if (schema.contains("minLength") || schema.contains("maxLength")) {
+      spend(text.size() / 64);
+      const auto length = std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
+      if (auto outcome = check_count(schema, length, "minLength", "maxLength", " characters")) return outcome;
+    }
+    if (const Json* pattern = keyword(schema, "pattern");
+        pattern != nullptr && matches(*pattern, text) == false)
+      return fails("must match " + cited(*pattern));
+    return {};
+  }
+
+  Outcome check_array(const Json& schema, const Json& array) {
+    if (auto outcome = check_count(schema, array.size(), "minItems", "maxItems", " items")) return outcome;
+    const Json* leading = keyword(schema, "prefixItems");
+    const Json* rest = keyword(schema, "items");
+    if (rest != nullptr && rest->is_array())
+      leading = std::exchange(rest, keyword(schema, "additionalItems"));
+    for (std::size_t i = 0; i < array.size(); ++i) {
+      const Json* item = leading != nullptr && i < leading->size() ? &leading->at(i) : rest;
+      if (item == nullptr) break;
+      if (auto outcome = check(*item, array[i])) return within(outcome, "[" + std::to_string(i) + "]");
+    }
+    if (schema.value("uniqueItems", false)) {
+      std::unordered_set<std::string> seen;
+      for (const Json& item : array) {
+        const auto [text, fresh] = seen.insert(canonical_json(item));
+        if (!fresh) return fails("must not repeat " + cited(item));
+        spend(1 + text->size() / 64);
+      }
+    }
+    const Json* wanted = keyword(schema, "contains");
+    if (wanted == nullptr) return {};
+    const auto count = std::ranges::count_if(array, [&](const Json& item) { return !check(*wanted, item); });
+    if (count == 0 && !schema.contains("minContains"))
+      return fails("must hold an item like " + cited(*wanted));
+    return check_count(schema, count, "minContains", "maxContains", " matching items");
+  }
+
+  static Outcome check_required(const Json& names, const Json& object) {
+    for (const Json& name : names)
+      if (!object.contains(name.get_ref<const std::string&>())) return fails("must have " + cited(name));
+    return {};
+  }
+
+  Outcome check_member(const Json& schema, const std::string& name, const Json& value) {
+    const Json* properties = keyword(schema, "properties");
+    const Json* own = properties == nullptr ? nullptr : keyword(*properties, name);
+    if (own != nullptr)
+      if (auto outcome = check(*own, value)) return outcome;
+    bool described = own != nullptr;
+    if (const Json* patterns = keyword(schema, "patternProperties")) {
+      for (const auto& [pattern, subschema] : patterns->get_ref<const Json::object_t&>()) {
+        const std::optional<bool> match = matches(pattern, name);
+        described = described || match != false;
+        if (match == true)
+          if (auto outcome = check(subschema, value)) return outcome;
+      }
+    }
+    if (const Json* names = keyword(schema, "propertyNames"))
+      if (auto outcome = check(*names, Json(name))) return fails("has a name that " + outcome->message);
+    const Json* others = keyword(schema, "additionalProperties");
+    return described || others == nullptr ? Outcome() : check(*others, value);
+  }
+
+  Outcome check_object(const Json& schema, const Json& object) {
+    spend(object.size());
+    if (auto outcome = check_count(schema, object.size(), "minProperties", "maxProperties", " members"))
+      return outcome;
+    if (const Json* required = keyword(schema, "required"))
+      if (auto outcome = check_required(*required, object)) return outcome;
+    for (const auto& [name, value] : object.get_ref<const Json::object_t&>())
+      if (auto outcome = check_member(schema, name, value)) return within(outcome, "." + name);
+    for (const char* kind : {"dependentRequired", "dependentSchemas", "dependencies"}) {
+      const Json* dependencies = keyword(schema, kind);
+      if (dependencies == nullptr) continue;
+      for (const auto& [name, needs] : dependencies->get_ref<const Json::object_t&>())
+        if (object.contains(name))
+          if (auto outcome = needs.is_array() ? check_required(needs, object) : check(needs, object))
+            return outcome;
+    }
+    return {};
+  }
+
+  Outcome check_choice(const Json& choices, const Json& value, bool exactly_one) {
+    int fitting = 0;
+    std::string reasons;
+    for (const Json& choice : choices) {
+      if (const Outcome outcome = check(choice, value))
+        reasons += (reasons.empty() ? "" : "; or ") + (outcome->place.empty() ? "it" : outcome->place) + " " +
+                   outcome->message;
+      else if (++fitting == 1 && !exactly_one)
+        break;
+    }
+    if (fitting == 0) return fails("fits no alternative (" + shorten(reasons, 3 * kQuotedBytes) + ")");
+    return fitting == 1 ? Outcome() : fails("fits more than one alternative of oneOf");
+  }
+
+  Outcome check_combinations(const Json& schema, const Json& value) {
+    if (const Json* reference = keyword(schema, "$ref"))
+      if (auto outcome = check(resolve(*reference), value)) return outcome;
+    if (const Json* all = keyword(schema, "allOf"))
+      for (const Json& part : *all)
+        if (auto outcome = check(part, value)) return outcome;
+    if (const Json* any = keyword(schema, "anyOf"))
+      if (auto outcome = check_choice(*any, value, false)) return outcome;
+    if (const Json* one = keyword(schema, "oneOf"))
+      if (auto outcome = check_choice(*one, value, true)) return outcome;
+    if (const Json* forbidden = keyword(schema, "not"); forbidden != nullptr && !check(*forbidden, value))
+      return fails("must not be like " + cited(*forbidden));
+    if (const Json* condition = keyword(schema, "if"))
+      if (const Json* branch = keyword(schema, check(*condition, value) ? "else" : "then"))
+        return check(*branch, value);
+    return {};
+  }
+
+  const Json& root_;
+  std::size_t steps_;
+  int depth_ = 0;
+  std::map<std::string, RE2> patterns_;
+};
+
+void append_canonical(std::string& out, const Json& value) {
+  if (value.is_array()) {
+    out += '[';
+    for (const Json& item : value) {
+      if (&item != &value.front()) out += ',';
+      append_canonical(out, item);
+    }
+    out += ']';
+  } else if (value.is_object()) {
+    std::map<std::string_view, const Json*> sorted;
+    for (const auto& [name, member] : value.get_ref<const Json::object_t&>()) sorted.emplace(name, &member);
+    out += '{';
+    for (const auto& [name, member] : sorted) {
+      if (member != sorted.begin()->second) out += ',';
+      out.append(dump_json(name)).append(":");
+      append_canonical(out, *member);
+    }
+    out += '}';
+  } else if (is_whole(value) && std::abs(exact(value)) < 0x1p63L) {
+    out += std::to_string(value.get<std::int64_t>());
+  } else {
+    out += dump_json(value);
+  }
+}
+
+}  // namespace
+
+std::optional<std::string> schema_problem(const Json& schema, const Json& value, std::size_t steps) {
+  try {
+    const Outcome outcome = SchemaChecker(schema, steps).check(schema, value);
+    if (!outcome) return {};
+    return "arguments" + outcome->place + " " + outcome->message;
+  } catch (const Json::exception& error) {
+    throw Error(std::string("it is malformed: ") + error.what());
+  }
+}
+
+std::string canonical_json(const Json& value) {
+  std::string text;
+  append_canonical(text, value);
+  return text;
+}
+
+}  // namespace cordon::broker

@@ -1,0 +1,271 @@
+// A request is a verb and its fields, each ended by a newline, and then a payload:
+//
+//   call    LINE TOOL  arguments                  waits for the outcome
+//   start   ADDRESS NUMBER LINE TOOL  arguments   the outcome if it comes at once, else kPending
+//   next    ADDRESS                               waits for "NUMBER\n" and the outcome of a pending call
+//   cancel  ADDRESS NUMBER
+//   list    query
+//   screen  findings                              whether the code may run
+//
+// A reply is a ReplyKind and then JSON or a message. A guest process picks its own ADDRESS and NUMBERs.
+#include "userspace/broker/session.hpp"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <map>
+
+#include "base/error.hpp"
+#include "userspace/broker/call.hpp"
+#include "userspace/broker/catalogue.hpp"
+#include "userspace/broker/lane.hpp"
+#include "userspace/common/json.hpp"
+#include "userspace/common/text.hpp"
+
+namespace cordon::broker {
+namespace {
+
+constexpr std::size_t kMaxLanes = 1024;
+constexpr std::size_t kMaxFieldBytes = 256;
+constexpr std::size_t kMaxHeadBytes = 1024;
+constexpr std::size_t kMaxQueryBytes = 1024;
+constexpr std::size_t kMaxReportBytes = 1 << 20;
+constexpr std::uint64_t kLargestValue = 1 << 30;  // a frame's length has 32 bits
+constexpr std::uint64_t kValuesInFlight = 8;
+// A lone awaited call keeps its lane this long, which spares a quick tool the guest's listening thread.
+constexpr std::chrono::milliseconds kPromptReply{1};
+
+std::string_view take_field(std::string_view& request) {
+  const std::size_t end = request.substr(0, kMaxFieldBytes + 1).find('\n');
+  if (end == std::string_view::npos)
+    throw Error(
+        fmt::format("a field of the request, such as the tool's name, is over {} bytes", kMaxFieldBytes));
+  return std::exchange(request, request.substr(end + 1)).substr(0, end);
+}
+
+std::uint32_t take_number(std::string_view& request) {
+  const std::string_view field = take_field(request);
+  std::uint32_t number = 0;
+  const auto [end, error] = std::from_chars(field.begin(), field.end(), number);
+  if (error != std::errc() || end != field.end()) throw Error("a field of the request is not a number");
+  return number;
+}
+
+std::string tag(ReplyKind kind) { return {static_cast<char>(kind)}; }
+
+}  // namespace
+
+class Session::State {
+ public:
+  State(boost::asio::io_context& io, SessionOptions options) : io_(io), options_(std::move(options)) {
+    options_.max_value_bytes = std::min(options_.max_value_bytes, kLargestValue);
+  }
+
+  void adopt(Fd stream) {
+    if (finished_ || lanes_.size() >= kMaxLanes) return;
+    const std::uint64_t max_request = std::max(options_.max_value_bytes, kMaxReportBytes) + kMaxHeadBytes;
+    if (!budget_) budget_.emplace(kValuesInFlight * max_request);
+    Lane::Events events{[this](Lane& lane, LaneRequest request) { serve(lane, std::move(request)); },
+                        [this](Lane& lane) { forget(lane); }};
+    lanes_.push_back(
+        std::make_shared<Lane>(io_, std::move(stream), *budget_, max_request, std::move(events)));
+    lanes_.back()->start();
+  }
+
+  void finish(bool report) {
+    finished_ = true;
+    if (!report) options_.on_call = {};
+    for (const auto& lane : std::exchange(lanes_, {})) lane->close();
+    listeners_.clear();
+    while (!running_.empty()) running_.begin()->second.call->cancel();
+    unread_.clear();
+    std::ranges::sort(calls, {}, &CallRecord::seq);
+  }
+
+  std::vector<CallRecord> calls;
+  std::optional<CallReference> last_delivered;
+  bool blocked = false;
+
+ private:
+  struct Ticket {
+    std::uint32_t address = 0;
+    std::uint32_t number = 0;
+    bool operator==(const Ticket&) const = default;
+  };
+  struct Running {
+    std::shared_ptr<Call> call;
+    Lane* lane = nullptr;          // that waits for the outcome
+    std::optional<Ticket> ticket;  // where the outcome goes if no lane waits
+    Budget::Share share;
+    std::unique_ptr<boost::asio::steady_timer> prompt;
+  };
+  struct Letter {
+    std::string head;
+    std::string text;
+    Budget::Share share;
+    std::optional<CallReference> carries;
+  };
+
+  void serve(Lane& lane, LaneRequest request) {
+    const bool first = !std::exchange(heard_, true);
+    try {
+      std::string_view rest = request.bytes;
+      const std::string_view verb = take_field(rest);
+      if (verb == "call") return begin_call(lane, request, rest, std::nullopt);
+      if (verb == "start") {
+        const Ticket ticket{take_number(rest), take_number(rest)};
+        return begin_call(lane, request, rest, ticket);
+      }
+      if (verb == "next") return listen(lane, take_number(rest));
+      if (verb == "cancel") return cancel(lane, {take_number(rest), take_number(rest)});
+      if (verb == "list")
+        return deliver(lane,
+                       seal({ReplyKind::kValue, search_tools(options_, rest.substr(0, kMaxQueryBytes))}));
+      // The runner reports before any of the action's code runs, so a later report is the action's own.
+      if (verb == "screen" && first && options_.screen != ScreenMode::kOff) return hear_screen(lane, rest);
+      throw Error("the broker does not take this request");
+    } catch (const Error& error) {
+      lane.reply(tag(ReplyKind::kError), error.what());
+    }
+  }
+
+  void hear_screen(Lane& lane, std::string_view report) {
+    blocked = options_.screen == ScreenMode::kBlock;  // an unreadable report blocks too
+    const Json findings = parse_json(report, "the screen's report", {kMaxReportBytes, 2});
+    try {
+      for (const Json& finding : findings) {
+        Violation violation{.kind = "screen",
+                            .operation = finding.at(0),
+                            .target = finding.at(1),
+                            .rule = options_.screen_rule,
+                            .enforcer = "broker",
+                            .reason = finding.at(2)};
+        if (finding.at(3) != 0) violation.line = finding.at(3).get<std::uint32_t>();
+        if (options_.on_violation) options_.on_violation(std::move(violation));
+      }
+    } catch (const Json::exception&) {
+      throw Error("the screen's report is malformed");
+    }
+    blocked = blocked && !findings.empty();
+    lane.reply(tag(ReplyKind::kValue), blocked ? "false" : "true");
+  }
+
+  void begin_call(Lane& lane, LaneRequest& request, std::string_view rest, std::optional<Ticket> ticket) {
+    CallRecord record{.line = take_number(rest), .after_call = last_delivered};
+    record.tool = inert(take_field(rest));
+    if (begun_ == options_.max_calls) return refuse_past_limit(lane, record);
+    const std::size_t head_bytes = request.bytes.size() - rest.size();
+    const std::uint64_t size = record.arguments_bytes = request.size - head_bytes;
+    const std::uint64_t seq = record.seq = ++begun_;
+
+    const auto call = std::make_shared<Call>(
+        io_, options_, std::move(record),
+        [this](CallRecord done, CallOutcome outcome) { end_call(std::move(done), std::move(outcome)); });
+    running_[seq] = {call, &lane, ticket, std::move(request.share)};
+    if (size > options_.max_value_bytes)
+      call->reject(
+          fmt::format("its arguments are {} bytes, and the limit is {}", size, options_.max_value_bytes));
+    else if (size > rest.size())
+      call->reject("too much data is in flight; make fewer large calls at once");
+    else
+      call->start(std::move(request.bytes.erase(0, head_bytes)));
+    if (ticket && running_.contains(seq)) release_lane_soon(running_[seq]);
+  }
+
+  void refuse_past_limit(Lane& lane, const CallRecord& record) const {
+    const std::string reason = fmt::format("an action may make {} tool calls", options_.max_calls);
+    if (options_.on_violation) options_.on_violation(tool_violation(record, "limits.tool_calls", reason));
+    lane.reply(tag(ReplyKind::kDenied),
+               fmt::format("{} was refused by limits.tool_calls: {}. {}", record.tool, reason, kNoRetry));
+  }
+
+  void release_lane_soon(Running& running) {
+    const auto release = [&running] {
+      std::exchange(running.lane, nullptr)->reply(tag(ReplyKind::kPending));
+    };
+    if (running_.size() > 1) return release();
+    running.prompt = std::make_unique<boost::asio::steady_timer>(io_, kPromptReply);
+    running.prompt->async_wait([release, call = std::weak_ptr(running.call)](boost::system::error_code) {
+      if (!call.expired()) release();
+    });
+  }
+
+  Letter seal(CallOutcome outcome) {
+    if (auto share = budget_->take(outcome.text.size()))
+      return {tag(outcome.kind), std::move(outcome.text), *std::move(share)};
+    return {tag(ReplyKind::kError), "the result was dropped: too much data is in flight"};
+  }
+
+  void end_call(CallRecord record, CallOutcome outcome) {
+    Running running = std::move(running_.extract(record.seq).mapped());
+    running.share.reset();
+    const bool from_tool = outcome.from_tool;
+    Letter letter = seal(std::move(outcome));
+    if (from_tool) letter.carries = CallReference{record.seq, record.tool};
+    if (options_.on_call) options_.on_call(record);
+    std::string().swap(record.arguments);
+    calls.push_back(std::move(record));
+    if (finished_) return;
+    if (running.lane != nullptr) return deliver(*running.lane, std::move(letter));
+    if (!running.ticket) return;
+    letter.head.insert(0, std::to_string(running.ticket->number) + "\n");
+    if (auto listener = listeners_.extract(running.ticket->address))
+      return deliver(*listener.mapped(), std::move(letter));
+    unread_.emplace(running.ticket->address, std::move(letter));
+  }
+
+  void deliver(Lane& lane, Letter letter) {
+    if (letter.carries) last_delivered = std::move(letter.carries);
+    lane.reply(std::move(letter.head), std::move(letter.text), std::move(letter.share));
+  }
+
+  void listen(Lane& lane, std::uint32_t address) {
+    const auto oldest = unread_.lower_bound(address);
+    if (oldest != unread_.end() && oldest->first == address)
+      return deliver(lane, std::move(unread_.extract(oldest).mapped()));
+    listeners_[address] = &lane;
+  }
+
+  void cancel_first(const std::function<bool(const Running&)>& wanted) {
+    for (auto& [seq, running] : running_) {
+      if (!wanted(running)) continue;
+      running.lane = nullptr;
+      running.ticket.reset();
+      return running.call->cancel();
+    }
+  }
+
+  void cancel(Lane& lane, Ticket ticket) {
+    cancel_first([&](const Running& running) { return running.ticket == ticket && running.lane == nullptr; });
+    lane.reply(tag(ReplyKind::kValue), "null");
+  }
+
+  void forget(Lane& lane) {
+    cancel_first([&](const Running& running) { return running.lane == &lane; });
+    std::erase_if(listeners_, [&](const auto& listener) { return listener.second == &lane; });
+    std::erase_if(lanes_, [&](const auto& owned) { return owned.get() == &lane; });
+  }
+
+  boost::asio::io_context& io_;
+  SessionOptions options_;
+  std::optional<Budget> budget_;
+  std::vector<std::shared_ptr<Lane>> lanes_;
+  std::map<std::uint64_t, Running> running_;  // by seq; the only lasting owner of each Call
+  std::map<std::uint32_t, Lane*> listeners_;  // by address
+  std::multimap<std::uint32_t, Letter> unread_;
+  std::uint64_t begun_ = 0;
+  bool heard_ = false;
+  bool finished_ = false;
+};
+
+Session::Session(boost::asio::io_context& io, SessionOptions options)
+    : state_(std::make_unique<State>(io, std::move(options))) {}
+Session::~Session() { state_->finish(false); }
+
+void Session::adopt(Fd stream) { state_->adopt(std::move(stream)); }
+void Session::finish() { state_->finish(true); }
+const std::vector<CallRecord>& Session::calls() const { return state_->calls; }
+const std::optional<CallReference>& Session::last_delivered() const { return state_->last_delivered; }
+bool Session::blocked() const { return state_->blocked; }
+
+}  // namespace cordon::broker
