@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -62,6 +63,10 @@ class Log {
 
   // Stores a policy's text under its hash. Returns whether it was new to the store.
   bool keep_policy(const std::string& sha256, std::string_view text);
+
+  // Tells `observer` of each record that this object writes from now on, on the writer's thread.
+  using Observer = std::function<void(std::string_view type, const Json& fields)>;
+  void observe(Observer observer);
 
   const std::string& path() const;
   // Why the last write or sync failed; empty if it did not.

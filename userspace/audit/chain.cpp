@@ -1,0 +1,155 @@
+#include "userspace/audit/chain.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/file.h>
+
+#include "base/error.hpp"
+#include "userspace/common/ids.hpp"
+#include "userspace/common/sha256.hpp"
+#include "userspace/common/text.hpp"
+
+namespace cordon::audit {
+namespace {
+
+constexpr std::string_view kRecordOpening = R"({"v":)";
+constexpr std::size_t kRecentCodeEntries = 1024;
+constexpr std::size_t kKeptFragmentBytes = 48 << 10;
+
+// What a crash can leave in a file that has no whole record yet: the start of one, or zeros.
+bool could_be_torn_record(std::string_view bytes) {
+  bytes = bytes.substr(0, bytes.find('\0'));
+  return bytes.starts_with(kRecordOpening) || kRecordOpening.starts_with(bytes);
+}
+
+}  // namespace
+
+void Chain::lock() {
+  for (;;) {
+    if (!lock_) {
+      store_.create();
+      lock_ = open_private(store_.lock(), O_RDWR);
+    }
+    while (flock(lock_.get(), LOCK_EX) != 0)
+      if (errno != EINTR) throw_errno("lock the audit log " + store_.log());
+    struct stat status = status_of(lock_);
+    if (status.st_nlink > 0) break;
+    // The folder was deleted, so newer writers have another lock, and the code file is gone.
+    lock_.reset();
+    log_.reset();
+  }
+  try {
+    catch_up();
+  } catch (...) {
+    head_known_ = false;
+    unlock();
+    throw;
+  }
+}
+
+void Chain::unlock() { flock(lock_.get(), LOCK_UN); }
+
+void Chain::catch_up() {
+  if (!log_ || !still_names(store_.log(), log_status_)) reopen();
+  if (!head_known_ || static_cast<std::uint64_t>(log_status_.st_size) != size_) recover();
+}
+
+void Chain::reopen() {
+  // Whatever the kernel still holds of the old files is synced with the new ones.
+  closed_unsynced_.clear();
+  for (Fd* file : {&log_, &code_})
+    if (*file) closed_unsynced_.push_back(std::move(*file));
+  log_ = open_private(store_.log(), O_RDWR | O_APPEND);
+  log_status_ = status_of(log_);
+  head_known_ = false;
+  first_seq_ = 0;
+}
+
+void Chain::recover() {
+  Tail tail = read_tail(log_);
+  if (Record record; record.parse(tail.torn)) {
+    write_all(log_.get(), "\n", store_.log());
+    tail = read_tail(log_);
+  }
+  const std::uint64_t size = status_of(log_).st_size;
+  if (!tail.head && (size != tail.torn.size() || !could_be_torn_record(tail.torn)))
+    throw Error("cannot append to " + store_.log() + ": it is not a Cordon audit log");
+  if (!tail.torn.empty())
+    check(ftruncate(log_.get(), static_cast<off_t>(size - tail.torn.size())), "repair " + store_.log());
+
+  // A chain that has gone backwards is continued from what this writer saw, so that verify shows the loss.
+  const Head found = tail.head ? *tail.head : rotated_head(store_);
+  const std::uint64_t vanished = head_.seq > found.seq ? head_.seq - found.seq : 0;
+  if (vanished == 0) head_ = found;
+  if (first_seq_ == 0 || size < size_) {
+    first_seq_ = tail.head ? read_first_seq(log_) : head_.seq + 1;
+    if (first_seq_ == 0) first_seq_ = rotated_head(store_).seq + 1;
+    code_.reset();
+    code_size_ = 0;
+    recent_code_.clear();
+  }
+  size_ = size - tail.torn.size();
+  head_known_ = true;
+
+  if (vanished > 0)
+    append("gap", fmt::format(R"(,"reason":"the log was cut short or replaced","count":{})", vanished));
+  if (tail.damaged_lines > 0)
+    append("gap", fmt::format(R"(,"reason":"damaged lines","count":{})", tail.damaged_lines));
+  if (!tail.torn.empty())
+    append("gap", fmt::format(R"(,"reason":"torn last line","count":1,"bytes":{},"fragment_base64":"{}")",
+                              tail.torn.size(), base64_encode(tail.torn.substr(0, kKeptFragmentBytes))));
+}
+
+void Chain::append(std::string_view type, std::string_view members) {
+  line_.clear();
+  fmt::format_to(std::back_inserter(line_), R"({}{},"seq":{},"time":"{}","type":)", kRecordOpening,
+                 kSchemaVersion, head_.seq + 1, format_time(now()));
+  append_json_string(line_, type);
+  line_.append(members).append(R"(,"id":")").append(new_id());
+  line_.append(R"(","prev":")").append(head_.sha256).append("\"}");
+  if (line_.size() >= kMaxLineBytes) throw Error("cannot write an audit record of more than 4 MiB");
+  std::string sha256 = sha256_hex(line_);
+  line_ += '\n';
+  try {
+    write_all(log_.get(), line_, store_.log());
+  } catch (const Error& error) {
+    // A full disk takes part of a line. If that cannot be undone, the next writer finds it torn.
+    head_known_ = ftruncate(log_.get(), static_cast<off_t>(size_)) == 0;
+    throw;
+  }
+  head_ = {head_.seq + 1, std::move(sha256)};
+  size_ += line_.size();
+  unsynced_ = true;
+}
+
+std::uint64_t Chain::keep_code(const std::string& sha256, std::string_view code) {
+  if (const auto kept = recent_code_.find(sha256); kept != recent_code_.end()) return kept->second;
+  if (!code_) code_ = open_private(store_.code(first_seq_), O_WRONLY | O_APPEND);
+  const std::uint64_t offset = check(lseek(code_.get(), 0, SEEK_END), "find the end of the kept code");
+  write_all(code_.get(), code, "the audit log's code file");
+  code_size_ = offset + code.size();
+  if (recent_code_.size() >= kRecentCodeEntries) recent_code_.clear();
+  return recent_code_[sha256] = offset;
+}
+
+void Chain::rotate() {
+  const std::string rotated = store_.segment(first_seq_);
+  if (access(rotated.c_str(), F_OK) == 0)
+    throw Error("cannot rotate the audit log: " + rotated + " exists; move it away");
+  const struct stat old = log_status_;
+  check(rename(store_.log().c_str(), rotated.c_str()), "rotate the audit log to " + rotated);
+  reopen();
+  // An operator may have let a group read the log.
+  if (fchown(log_.get(), -1, old.st_gid) == 0) fchmod(log_.get(), old.st_mode & 0666);
+  recover();
+}
+
+std::vector<Fd> Chain::take_unsynced() {
+  std::vector<Fd> files = std::exchange(closed_unsynced_, {});
+  if (std::exchange(unsynced_, false))
+    for (const Fd* file : {&code_, &log_})
+      if (*file) files.push_back(duplicate(file->get()));
+  return files;
+}
+
+}  // namespace cordon::audit

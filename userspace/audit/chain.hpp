@@ -1,0 +1,52 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "userspace/audit/segment.hpp"
+#include "userspace/audit/store.hpp"
+
+namespace cordon::audit {
+
+// The files of a log, as one thread appends to them. Other processes may do the same, so everything but
+// lock() and take_unsynced() needs the lock held.
+class Chain {
+ public:
+  explicit Chain(Store store) : store_(std::move(store)) {}
+
+  // Takes the lock that all writers share, catches up with them, and repairs what a crash has left.
+  void lock();
+  void unlock();
+
+  // `members` is the rest of the record, each member preceded by a comma.
+  void append(std::string_view type, std::string_view members);
+  // Returns where the code is in the current segment's code file.
+  std::uint64_t keep_code(const std::string& sha256, std::string_view code);
+  std::uint64_t segment_bytes() const { return size_ + code_size_; }
+  void rotate();
+
+  // Descriptors of the files written since the last call.
+  std::vector<Fd> take_unsynced();
+
+ private:
+  void catch_up();
+  void reopen();
+  void recover();
+
+  Store store_;
+  Fd lock_, log_, code_;
+  struct stat log_status_ {};
+  std::uint64_t size_ = 0;
+  std::uint64_t code_size_ = 0;
+  std::uint64_t first_seq_ = 0;
+  Head head_;
+  bool head_known_ = false;
+  bool unsynced_ = false;
+  std::vector<Fd> closed_unsynced_;
+  std::unordered_map<std::string, std::uint64_t> recent_code_;
+  std::string line_;
+};
+
+}  // namespace cordon::audit

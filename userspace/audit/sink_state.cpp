@@ -1,0 +1,123 @@
+#include "userspace/audit/sink_state.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <filesystem>
+#include <span>
+#include <sstream>
+
+#include "base/error.hpp"
+#include "userspace/common/json.hpp"
+#include "userspace/common/text.hpp"
+
+namespace cordon::audit {
+namespace {
+
+// Each line starts with its newline, so one that a crash tore cannot swallow the next.
+std::string set_aside_lines(std::span<const SetAside> entries) {
+  std::string lines;
+  for (const SetAside& entry : entries)
+    lines += '\n' + dump_json({{"first", entry.first},
+                               {"last", entry.last},
+                               {"count", entry.count},
+                               {"reason", shorten(entry.reason, 300)}});
+  return lines;
+}
+
+constexpr struct flock kWholeFile = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+
+}  // namespace
+
+SinkFiles::SinkFiles(const Store& store, const std::string& name)
+    : store_(store), stem_(store.sinks() + "/" + name) {}
+
+void SinkFiles::create_folder() const {
+  store_.create();
+  if (mkdir(store_.sinks().c_str(), 0700) != 0 && errno != EEXIST) throw_errno("create " + store_.sinks());
+}
+
+Fd SinkFiles::try_claim() const {
+  create_folder();
+  Fd lock = open_private(stem_ + ".lock", O_RDWR);
+  if (fcntl(lock.get(), F_OFD_SETLK, &kWholeFile) == 0) return lock;
+  if (errno != EAGAIN && errno != EACCES) throw_errno("lock " + stem_ + ".lock");
+  return {};
+}
+
+bool SinkFiles::is_claimed() const {
+  const Fd lock = open_if_present(stem_ + ".lock");
+  struct flock holder = kWholeFile;
+  return lock && fcntl(lock.get(), F_OFD_GETLK, &holder) == 0 && holder.l_type != F_UNLCK;
+}
+
+SinkState SinkFiles::load() const {
+  const Fd file = open_if_present(stem_ + ".position");
+  if (!file) return {};
+  const std::string text = read_all(file.get(), stem_ + ".position");
+  try {
+    const Json saved = parse_json(text);
+    return {{saved.at("seq"), saved.at("id"), {saved.at("segment"), saved.at("offset")}}, saved.at("error")};
+  } catch (const std::exception&) {
+    return {};
+  }
+}
+
+void SinkFiles::save(const SinkState& state) const {
+  const Position& at = state.delivered;
+  const Json saved = {{"seq", at.seq},
+                      {"id", at.id},
+                      {"segment", at.place.segment},
+                      {"offset", at.place.offset},
+                      {"error", state.error}};
+  create_folder();
+  replace_file(stem_ + ".position", dump_json(saved) + "\n", Durability::kSynced);
+}
+
+std::vector<SetAside> SinkFiles::load_set_aside() const {
+  std::vector<SetAside> entries;
+  const Fd file = open_if_present(stem_ + ".set-aside");
+  std::istringstream lines(file ? read_all(file.get(), stem_ + ".set-aside") : "");
+  for (std::string line; std::getline(lines, line);) {
+    // A torn entry was never passed by the position, so it is met again.
+    if (!line.ends_with("\"}")) continue;
+    const Json entry = parse_json(line, stem_ + ".set-aside");
+    entries.push_back({entry.at("first"), entry.at("last"), entry.at("count"), entry.at("reason")});
+  }
+  return entries;
+}
+
+// `cordon sink replay` changes the list while the service adds to it. This kind of lock ignores the claim.
+Fd SinkFiles::lock_set_aside() const {
+  create_folder();
+  Fd lock = open_private(stem_ + ".lock", O_RDWR);
+  check(flock(lock.get(), LOCK_EX), "lock " + stem_ + ".set-aside");
+  return lock;
+}
+
+void SinkFiles::add_set_aside(const std::vector<SetAside>& entries) const {
+  if (entries.empty()) return;
+  const Fd lock = lock_set_aside();
+  const Fd file = open_private(stem_ + ".set-aside", O_WRONLY | O_APPEND);
+  write_all(file.get(), set_aside_lines(entries), stem_ + ".set-aside");
+  check(fdatasync(file.get()), "sync " + stem_ + ".set-aside");
+}
+
+void SinkFiles::drop_set_aside(std::size_t count) const {
+  const Fd lock = lock_set_aside();
+  const std::vector<SetAside> entries = load_set_aside();
+  replace_file(stem_ + ".set-aside",
+               set_aside_lines(std::span(entries).subspan(std::min(count, entries.size()))),
+               Durability::kSynced);
+}
+
+std::uint64_t delivered_to_every_sink(const Store& store) {
+  std::uint64_t slowest = UINT64_MAX;
+  if (!std::filesystem::exists(store.sinks())) return slowest;
+  for (const auto& entry : std::filesystem::directory_iterator(store.sinks()))
+    if (entry.path().extension() == ".position")
+      slowest = std::min(slowest, SinkFiles(store, entry.path().stem()).load().delivered.seq);
+  return slowest;
+}
+
+}  // namespace cordon::audit

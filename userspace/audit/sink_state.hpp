@@ -1,0 +1,61 @@
+// What each sink keeps beside the log: how far it has come, and what its receiver would not take.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "userspace/audit/cursor.hpp"
+#include "userspace/audit/store.hpp"
+
+namespace cordon::audit {
+
+// A record and where it is. The id shows whether the log there is still the same one.
+struct Position {
+  std::uint64_t seq = 0;
+  std::string id;
+  Place place;
+};
+
+struct SinkState {
+  Position delivered;
+  std::string error;  // why the last attempt failed; empty if it did not
+};
+
+// Records first..last, `count` of which the receiver did not take.
+struct SetAside {
+  std::uint64_t first = 0;
+  std::uint64_t last = 0;
+  std::uint64_t count = 0;
+  std::string reason;
+};
+
+class SinkFiles {
+ public:
+  SinkFiles(const Store& store, const std::string& name);
+
+  // The right to deliver, held by one process at a time. Empty if another has it.
+  Fd try_claim() const;
+  bool is_claimed() const;
+
+  // A missing or damaged file reads as the start of the log, which repeats events and loses none.
+  SinkState load() const;
+  void save(const SinkState& state) const;
+
+  std::vector<SetAside> load_set_aside() const;
+  void add_set_aside(const std::vector<SetAside>& entries) const;
+  // Forgets the oldest `count` entries.
+  void drop_set_aside(std::size_t count) const;
+
+ private:
+  Fd lock_set_aside() const;
+  void create_folder() const;
+
+  Store store_;
+  std::string stem_;
+};
+
+// The seq that the slowest sink has reached; the largest number if there is no sink.
+std::uint64_t delivered_to_every_sink(const Store& store);
+
+}  // namespace cordon::audit
