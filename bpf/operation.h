@@ -26,3 +26,7 @@ enum cordon_operation {
   CORDON_OP_LISTEN,
   CORDON_OP_COUNT,
 };
+
+/* EKEYREJECTED: the errno of every refusal by the BPF programs. The cell turns it into EACCES, and so can
+ * tell a refusal that the kernel has recorded from a plain permission failure. */
+enum { CORDON_REFUSED = 129 };

@@ -1,1 +1,1 @@
-cordon_library(cordon_enforce cordon_common)
+cordon_library(cordon_enforce cordon_common cordon_bpf)

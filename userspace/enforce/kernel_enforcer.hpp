@@ -19,7 +19,7 @@ struct Event {
   std::string target;  // as in vmm::Access
 };
 
-class Programs;
+class Cells;
 
 // Compiled tables in the kernel. They are freed with the last handle and the last binding that uses them.
 class KernelPolicy;
@@ -38,7 +38,7 @@ class Binding {
   virtual ~Binding() = default;
   // Names this binding in events, and is never used again.
   virtual std::uint64_t cookie() const = 0;
-  // Refusals that drain() has not delivered. Once the cell is gone and the ring drained, they are lost.
+  // Events that drain() has not delivered. Once the cell is gone and the ring drained, they are lost.
   virtual std::uint64_t lost() const = 0;
 };
 
@@ -70,9 +70,9 @@ class KernelEnforcer {
   bool drain(const std::function<void(Event)>& handle);
 
  private:
-  explicit KernelEnforcer(std::shared_ptr<Programs> programs) : programs_(std::move(programs)) {}
+  explicit KernelEnforcer(std::shared_ptr<Cells> cells) : cells_(std::move(cells)) {}
 
-  std::shared_ptr<Programs> programs_;
+  std::shared_ptr<Cells> cells_;
 };
 
 }  // namespace cordon::enforce

@@ -1,0 +1,44 @@
+/* What the BPF programs and their loader share: the keys and values of the maps, and the ring's records. */
+#pragma once
+
+#include <linux/types.h>
+
+/* The value of `cells`, whose key is the inode number of a cell's PID namespace. */
+struct cordon_cell {
+  __u64 cookie;
+  __u64 policy;
+  __u64 events;         /* all that it caused, whether or not the ring had room */
+  __u64 private_device; /* in the kernel's encoding */
+};
+
+/* `chunks` holds every policy's words in pieces. A map of maps would be simpler to read, but each update of
+ * one waits for an RCU grace period. A piece and its hash entry fit in a page. */
+enum { CORDON_CHUNK_WORDS = 992 };
+
+struct cordon_chunk_key {
+  __u64 policy;
+  __u64 number;
+};
+
+struct cordon_chunk {
+  __u32 words[CORDON_CHUNK_WORDS];
+};
+
+enum cordon_target {
+  CORDON_TARGET_PATH,     /* the text */
+  CORDON_TARGET_ABSTRACT, /* the first `number` bytes of the text: an abstract Unix name */
+  CORDON_TARGET_PEER,     /* `words` is an address as in matcher.h, and `number` its port */
+  CORDON_TARGET_SOCKET,   /* `words` holds family, type and protocol */
+};
+
+/* A record is some text and then this. The text comes first because a path is built from its end. */
+struct cordon_event {
+  __u64 cookie;
+  __u32 rule;
+  __u8 operation;
+  __u8 allowed;
+  __u8 target;
+  __u8 unused;
+  __u32 words[4];
+  __u64 number;
+};
