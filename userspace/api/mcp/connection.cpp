@@ -1,0 +1,191 @@
+#include "userspace/api/mcp/connection.hpp"
+
+#include <boost/asio/io_context.hpp>
+
+#include "base/error.hpp"
+#include "userspace/api/mcp/protocol.hpp"
+#include "userspace/common/text.hpp"
+
+namespace cordon::mcp {
+namespace {
+
+// Some legacy servers ignore a request that comes before `initialize`.
+constexpr std::chrono::seconds kProbePatience{2};
+constexpr std::chrono::seconds kOpeningPatience{60};
+constexpr std::chrono::seconds kDoubtPatience{5};
+
+}  // namespace
+
+Connection::Connection(boost::asio::io_context& io, ServerEntry server, std::function<void()> tools_changed)
+    : io_(io), server_(std::move(server)), tools_changed_(std::move(tools_changed)), opening_(io) {}
+
+void Connection::after(boost::asio::steady_timer& timer, std::chrono::milliseconds delay,
+                       std::function<void()> action) {
+  timer.expires_after(delay);
+  timer.async_wait(
+      [alive = std::weak_ptr(alive_), action = std::move(action)](boost::system::error_code error) {
+        if (!error && !alive.expired()) action();
+      });
+}
+
+std::int64_t Connection::send(Request request, Done done) {
+  const std::int64_t id = ++last_id_;
+  Pending& pending = pending_[id] = {std::move(request), std::move(done), phase_ == Phase::kReady};
+  if (pending.sent) transmit(id, pending.request);
+  if (phase_ == Phase::kClosed) connect();
+  return id;
+}
+
+void Connection::cancel(std::int64_t id) {
+  const auto pending = pending_.extract(id);
+  if (!pending || !pending.mapped().sent) return;
+  transport_->abandon(id);
+  // Over modern HTTP, closing the request is the cancellation.
+  if (!modern_ || server_.url.empty()) transmit({}, {"notifications/cancelled", {{"requestId", id}}});
+}
+
+void Connection::connect() {
+  phase_ = Phase::kProbing;
+  probe_succeeded_ = false;
+  TransportEvents events{
+      .message = [this](Json message) { receive(std::move(message)); },
+      .failed = [this](std::int64_t id, const std::string& why) { settle(id, {}, why); },
+      .garbled = [this](const std::string& why, bool like_answer) { doubt(why, like_answer); },
+      .expired = [this](std::int64_t id) { renew_session(id); },
+      .closed = [this](const std::string& why) { lose(why); }};
+  try {
+    transport_ = (server_.url.empty() ? open_stdio : open_http)(io_, server_, std::move(events));
+  } catch (const Error& error) {
+    return after(opening_, {}, [this, why = std::string(error.what())] { lose(why); });
+  }
+  if (skip_probe_) return initialize();
+  modern_ = true;
+  version_ = kModernVersion;
+  transmit(probe_id_ = ++last_id_, {"server/discover"});
+  after(opening_, kProbePatience, [this] {
+    if (phase_ == Phase::kProbing) initialize();
+  });
+}
+
+void Connection::initialize() {
+  phase_ = Phase::kInitializing;
+  modern_ = false;
+  version_.clear();
+  transmit(initialize_id_ = ++last_id_, {"initialize",
+                                         {{"protocolVersion", kLegacyVersions.front()},
+                                          {"capabilities", Json::object()},
+                                          {"clientInfo", implementation()}}});
+  after(opening_, kOpeningPatience, [this] {
+    if (phase_ == Phase::kInitializing) lose("it did not answer initialize");
+  });
+}
+
+void Connection::hear_probe(const Json& result) {
+  const Json& versions = member(result, "supportedVersions");
+  probe_succeeded_ = std::find(versions.begin(), versions.end(), kModernVersion) != versions.end();
+  // Once `initialize` is on its way, a server of both eras will go by that.
+  if (phase_ == Phase::kInitializing && initialize_id_ != 0) return;
+  if (phase_ == Phase::kReady) return;
+  if (probe_succeeded_) return become_ready(true, std::string(kModernVersion));
+  if (phase_ == Phase::kProbing) return initialize();
+  lose("it takes neither server/discover nor initialize");
+}
+
+void Connection::hear_initialize(const Json& result, const std::string& failure) {
+  const std::string& version = text_member(result, "protocolVersion");
+  if (is_legacy_version(version)) return become_ready(false, version);
+  if (probe_succeeded_) return become_ready(true, std::string(kModernVersion));
+  if (probe_id_ != 0 && !server_.url.empty()) return;  // the slow probe may yet succeed
+  lose(failure.empty() ? "it speaks the unknown revision \"" + inert(shorten(version, 40)) + "\"" : failure);
+}
+
+void Connection::become_ready(bool modern, std::string version) {
+  phase_ = Phase::kReady;
+  modern_ = modern;
+  skip_probe_ = !modern;
+  version_ = std::move(version);
+  opening_.cancel();
+  if (!modern) transmit({}, {"notifications/initialized"});
+  for (auto& [id, pending] : pending_)
+    if (!std::exchange(pending.sent, true)) transmit(id, pending.request);
+}
+
+void Connection::transmit(std::optional<std::int64_t> id, const Request& request) {
+  Outgoing message{.id = id};
+  Json params = request.params;
+  if (modern_) {
+    params["_meta"] = {
+        {kVersionKey, version_}, {kCapabilitiesKey, Json::object()}, {kClientInfoKey, implementation()}};
+    message.headers = request.headers;
+    message.headers.emplace_back("Mcp-Method", request.method);
+  }
+  if (!version_.empty()) message.headers.emplace_back("MCP-Protocol-Version", version_);
+  message.text = dump_json(request_message(id ? Json(*id) : Json(), request.method, std::move(params)));
+  // The arguments go in as text, just inside the two closing braces, so that their numbers stay exact.
+  if (!request.arguments.empty())
+    message.text.insert(message.text.size() - 2, R"(,"arguments":)" + request.arguments);
+  transport_->send(std::move(message));
+}
+
+void Connection::receive(Json message) {
+  const Json id = member(message, "id");
+  if (message.contains("method")) {
+    const std::string& method = text_member(message, "method");
+    if (method == "notifications/tools/list_changed" && phase_ == Phase::kReady) tools_changed_();
+    if (id.is_null()) return;
+    const Json reply = method == "ping"
+                           ? result_message(id, Json::object())
+                           : error_message(id, kMethodNotFound, "Cordon offers servers no such method");
+    return transport_->send({.text = dump_json(reply), .headers = {{"MCP-Protocol-Version", version_}}});
+  }
+  if (!id.is_number_integer()) return;
+  if (member(message, "result").is_object()) return settle(id, std::move(message["result"]), "");
+  const std::string& failure = text_member(member(message, "error"), "message");
+  settle(id, {}, failure.empty() ? "its answer has neither a result object nor an error message" : failure);
+}
+
+void Connection::settle(std::int64_t id, Json result, const std::string& failure) {
+  if (id != 0 && id == probe_id_) {
+    probe_id_ = 0;
+    return hear_probe(result);
+  }
+  if (id != 0 && id == initialize_id_) {
+    initialize_id_ = 0;
+    return hear_initialize(result, failure);
+  }
+  if (const auto pending = pending_.extract(id)) pending.mapped().done(std::move(result), failure);
+}
+
+// A stray line is either a log line or a ruined answer. Calls that get a real answer soon are unharmed.
+void Connection::doubt(const std::string& why, bool like_answer) {
+  if (phase_ != Phase::kReady || pending_.empty()) logs_to_stdout_ = true;
+  if (phase_ != Phase::kReady || (logs_to_stdout_ && !like_answer)) return;
+  if (like_answer && pending_.size() == 1) return settle(pending_.begin()->first, {}, why);
+  for (auto& [id, pending] : pending_) {
+    if (pending.doubt) continue;
+    pending.doubt = std::make_unique<boost::asio::steady_timer>(io_);
+    after(*pending.doubt, kDoubtPatience, [this, id = id, why] { settle(id, {}, why); });
+  }
+}
+
+void Connection::renew_session(std::int64_t id) {
+  const auto pending = pending_.find(id);
+  if (pending == pending_.end() || std::exchange(pending->second.resent, true))
+    return settle(id, {}, "it does not keep its session");
+  pending->second.sent = false;
+  if (phase_ == Phase::kReady) initialize();
+}
+
+void Connection::lose(const std::string& why) {
+  // Some legacy servers exit at a request that comes before `initialize`.
+  const bool probe_killed_it = transport_ && probe_id_ != 0 && phase_ != Phase::kReady && !skip_probe_;
+  transport_.reset();
+  opening_.cancel();
+  phase_ = Phase::kClosed;
+  probe_id_ = initialize_id_ = 0;
+  skip_probe_ = probe_killed_it;
+  if (probe_killed_it) return connect();
+  for (const auto& [id, pending] : std::exchange(pending_, {})) pending.done({}, why);
+}
+
+}  // namespace cordon::mcp

@@ -1,0 +1,78 @@
+#include "userspace/api/mcp/protocol.hpp"
+
+#include <algorithm>
+
+#include "userspace/common/json.hpp"
+#include "userspace/common/text.hpp"
+
+namespace cordon::mcp {
+namespace {
+
+constexpr std::string_view kWrapperStart = "=?base64?";
+constexpr std::string_view kWrapperEnd = "?=";
+
+bool looks_wrapped(std::string_view value) {
+  return value.starts_with(kWrapperStart) && value.substr(kWrapperStart.size()).ends_with(kWrapperEnd);
+}
+
+Json envelope(const Json& id) {
+  Json message{{"jsonrpc", "2.0"}};
+  if (!id.is_null()) message["id"] = id;
+  return message;
+}
+
+}  // namespace
+
+bool is_legacy_version(std::string_view version) {
+  return std::ranges::find(kLegacyVersions, version) != kLegacyVersions.end();
+}
+
+Json implementation() { return {{"name", "cordon"}, {"version", CORDON_VERSION}}; }
+
+Json request_message(const Json& id, std::string_view method, Json params) {
+  Json message = envelope(id);
+  message["method"] = method;
+  message["params"] = std::move(params);
+  return message;
+}
+
+Json result_message(const Json& id, Json result) {
+  Json message = envelope(id);
+  message["result"] = std::move(result);
+  return message;
+}
+
+Json error_message(const Json& id, int code, std::string_view message) {
+  Json reply = envelope(id);
+  reply["error"] = {{"code", code}, {"message", message}};
+  return reply;
+}
+
+const Json& member(const Json& object, const std::string& key) {
+  static const Json absent;
+  const auto found = object.find(key);
+  return found == object.end() ? absent : *found;
+}
+
+const std::string& text_member(const Json& object, const std::string& key) {
+  static const std::string absent;
+  const Json& value = member(object, key);
+  return value.is_string() ? value.get_ref<const std::string&>() : absent;
+}
+
+std::string encode_header_value(std::string_view value) {
+  const bool plain = !value.empty() && !value.starts_with(' ') && !value.ends_with(' ') &&
+                     !looks_wrapped(value) &&
+                     std::ranges::all_of(value, [](char byte) { return byte >= ' ' && byte <= '~'; });
+  if (plain) return std::string(value);
+  return std::string(kWrapperStart).append(base64_encode(value)).append(kWrapperEnd);
+}
+
+std::string decode_header_value(std::string_view value) {
+  if (!looks_wrapped(value)) return std::string(value);
+  value.remove_prefix(kWrapperStart.size());
+  value.remove_suffix(kWrapperEnd.size());
+  return base64_decode(value);
+}
+
+}  // namespace cordon::mcp

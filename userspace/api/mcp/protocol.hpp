@@ -1,0 +1,49 @@
+// What Cordon's MCP server and client share. "Modern" is revision 2026-07-28; "legacy" is every earlier one.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+
+#include "userspace/common/json_fwd.hpp"
+
+namespace cordon::mcp {
+
+inline constexpr std::string_view kModernVersion = "2026-07-28";
+// Newest first.
+inline constexpr std::array<std::string_view, 4> kLegacyVersions = {"2025-11-25", "2025-06-18", "2025-03-26",
+                                                                    "2024-11-05"};
+
+// Keys of `_meta`.
+inline constexpr const char* kVersionKey = "io.modelcontextprotocol/protocolVersion";
+inline constexpr const char* kCapabilitiesKey = "io.modelcontextprotocol/clientCapabilities";
+inline constexpr const char* kClientInfoKey = "io.modelcontextprotocol/clientInfo";
+inline constexpr const char* kServerInfoKey = "io.modelcontextprotocol/serverInfo";
+
+inline constexpr int kParseError = -32700;
+inline constexpr int kInvalidRequest = -32600;
+inline constexpr int kMethodNotFound = -32601;
+inline constexpr int kInvalidParams = -32602;
+inline constexpr int kHeaderMismatch = -32020;
+inline constexpr int kUnsupportedVersion = -32022;
+
+bool is_legacy_version(std::string_view version);
+
+// Cordon's name and version.
+Json implementation();
+
+// Without an id, a request is a notification and an error answers an unreadable message.
+Json request_message(const Json& id, std::string_view method, Json params);
+Json result_message(const Json& id, Json result);
+Json error_message(const Json& id, int code, std::string_view message);
+
+// For reading a peer's messages, whatever their shape: null or "" if `object` has no such member.
+const Json& member(const Json& object, const std::string& key);
+const std::string& text_member(const Json& object, const std::string& key);
+
+// A value for Mcp-Name or Mcp-Param-*, wrapped in base64 where a header could not carry it.
+std::string encode_header_value(std::string_view value);
+// Throws Error for a wrapper that holds no base64.
+std::string decode_header_value(std::string_view value);
+
+}  // namespace cordon::mcp

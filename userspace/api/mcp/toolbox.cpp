@@ -1,0 +1,228 @@
+#include "userspace/api/mcp/toolbox.hpp"
+
+#include <cstdio>
+#include <list>
+
+#include "base/error.hpp"
+#include "userspace/api/mcp/connection.hpp"
+#include "userspace/api/mcp/header_arguments.hpp"
+#include "userspace/api/mcp/protocol.hpp"
+#include "userspace/common/text.hpp"
+// Boost 1.74 needs <utility> first.
+#include <boost/asio/io_context.hpp>
+
+namespace cordon::mcp {
+namespace {
+
+using ListClock = std::chrono::steady_clock;
+
+constexpr std::chrono::seconds kReadyPatience{30};  // clients give up on tools/list after 60
+constexpr std::chrono::seconds kListLifetime{60};
+constexpr std::size_t kMaxListPages = 1000;
+constexpr std::size_t kMaxListBytes = 64 << 20;
+constexpr int kMaxCallRounds = 10;
+
+void warn_of_server(const std::string& server, const std::string& problem) {
+  std::fprintf(stderr, "cordon: MCP server %s: %s\n", server.c_str(), inert(shorten(problem, 500)).c_str());
+}
+
+// The value is structuredContent if there is one, else the text if all content is text, else the blocks.
+broker::ToolReply reply_from(const Json& result) {
+  const Json& content = member(result, "content");
+  const Json& structured = member(result, "structuredContent");
+  const bool failed = member(result, "isError") == true;
+  if (!failed && !structured.is_null()) return {true, dump_json(structured)};
+  if (!content.is_array()) return {false, "the server's result has no content"};
+  std::string text;
+  for (const Json& block : content) {
+    if (text_member(block, "type") != "text" && !failed) return {true, dump_json(content)};
+    text.append(&block == &content.front() ? "" : "\n").append(text_member(block, "text"));
+  }
+  if (failed) return {false, std::move(text)};
+  return {true, content.empty() ? "null" : dump_json(std::move(text))};
+}
+
+struct RemoteTool {
+  broker::Tool offered;
+  std::vector<HeaderArgument> header_arguments;
+};
+
+struct Listing {
+  std::map<std::string, RemoteTool> tools;  // by the server's own name
+  std::size_t pages = 0;
+  std::size_t bytes = 0;
+};
+
+struct Remote {
+  std::unique_ptr<Connection> connection;
+  Listing listed;
+  std::optional<Listing> listing;  // in progress
+  bool changed_meanwhile = false;
+  bool answered = false;
+  std::string problem = "it has not listed its tools yet";
+  ListClock::time_point stale_at;
+
+  const std::string& name() const { return connection->server().name; }
+};
+
+void add_listed_tool(Remote& remote, const Json& tool) {
+  const std::string& name = text_member(tool, "name");
+  const auto schema_text = [&](const char* key) {
+    return member(tool, key).is_object() ? dump_json(member(tool, key)) : "";
+  };
+  RemoteTool entry{{remote.name() + "." + name, text_member(tool, "description"), schema_text("inputSchema"),
+                    schema_text("outputSchema")}};
+  try {
+    if (name.empty() || inert(name) != name) throw Error("its name is not printable");
+    if (remote.connection->is_modern() && !remote.connection->server().url.empty())
+      entry.header_arguments = find_header_arguments(member(tool, "inputSchema"));
+  } catch (const Error& error) {
+    return warn_of_server(remote.name(), "the tool \"" + name + "\" is left out: " + error.what());
+  }
+  remote.listing->bytes += dump_json(tool).size();
+  remote.listing->tools.emplace(name, std::move(entry));
+}
+
+// One tools/call. A modern server may answer input_required with only a state, to be called again with it.
+struct RemoteCall : std::enable_shared_from_this<RemoteCall> {
+  RemoteCall(Connection& connection, broker::ToolSource::Done done)
+      : connection(connection), done(std::move(done)) {}
+
+  void send() {
+    id =
+        connection.send(request, [self = shared_from_this()](const Json& result, const std::string& failure) {
+          self->take(result, failure);
+        });
+  }
+
+  void take(const Json& result, const std::string& failure) {
+    if (!done) return;
+    if (!failure.empty()) return done({false, "MCP server " + connection.server().name + ": " + failure});
+    if (member(result, "resultType") != "input_required") return done(reply_from(result));
+    if (!member(result, "inputRequests").empty() || !result.contains("requestState") ||
+        ++rounds > kMaxCallRounds)
+      return done({false, "the server asks for input, which an action cannot give"});
+    request.params["requestState"] = result["requestState"];
+    send();
+  }
+
+  Connection& connection;
+  broker::ToolSource::Done done;
+  Connection::Request request;
+  std::int64_t id = 0;
+  int rounds = 0;
+};
+
+}  // namespace
+
+class Toolbox::State : public std::enable_shared_from_this<State> {
+ public:
+  State(boost::asio::io_context& io, std::vector<ServerEntry> servers) : overdue_(io) {
+    for (ServerEntry& server : servers) {
+      Remote& remote = remotes.emplace_back();
+      remote.connection =
+          std::make_unique<Connection>(io, std::move(server), [this, &remote] { list(remote); });
+    }
+  }
+
+  void when_ready(std::function<void()> ready) {
+    for (Remote& remote : remotes)
+      if (!remote.listing && ListClock::now() >= remote.stale_at) list(remote);
+    if (ready_ || remotes.empty()) return ready();
+    waiting_.push_back(std::move(ready));
+    if (waiting_.size() > 1) return;
+    overdue_.expires_after(kReadyPatience);
+    overdue_.async_wait([weak = weak_from_this()](boost::system::error_code) {
+      if (const auto self = weak.lock()) self->release_waiting();
+    });
+  }
+
+  std::list<Remote> remotes;
+  std::vector<broker::Tool> tools;
+
+ private:
+  void list(Remote& remote) {
+    remote.changed_meanwhile = remote.listing.has_value();
+    if (remote.listing) return;
+    remote.listing.emplace();
+    list_page(remote, Json::object());
+  }
+
+  void list_page(Remote& remote, Json params) {
+    remote.connection->send(
+        {"tools/list", std::move(params)}, [this, &remote](const Json& page, const std::string& failure) {
+          if (!failure.empty()) return end_listing(remote, failure);
+          if (!member(page, "tools").is_array()) return end_listing(remote, "its list of tools is malformed");
+          for (const Json& tool : page["tools"]) add_listed_tool(remote, tool);
+          if (++remote.listing->pages > kMaxListPages || remote.listing->bytes > kMaxListBytes)
+            return end_listing(remote, "its list of tools is too long");
+          const Json& cursor = member(page, "nextCursor");  // an empty string is a cursor too
+          if (cursor.is_string()) return list_page(remote, {{"cursor", cursor}});
+          remote.listed = *std::move(remote.listing);
+          end_listing(remote, "");
+        });
+  }
+
+  void end_listing(Remote& remote, const std::string& problem) {
+    if (!problem.empty() && problem != remote.problem) warn_of_server(remote.name(), problem);
+    remote.problem = problem;
+    remote.listing.reset();
+    remote.answered = true;
+    remote.stale_at = ListClock::now() + kListLifetime;
+    if (remote.changed_meanwhile && problem.empty()) list(remote);
+    tools.clear();
+    for (const Remote& each : remotes)
+      for (const auto& [name, tool] : each.listed.tools) tools.push_back(tool.offered);
+    if (std::ranges::all_of(remotes, &Remote::answered)) release_waiting();
+  }
+
+  void release_waiting() {
+    ready_ = true;
+    overdue_.cancel();
+    for (const auto& ready : std::exchange(waiting_, {})) ready();
+  }
+
+  boost::asio::steady_timer overdue_;
+  std::vector<std::function<void()>> waiting_;
+  bool ready_ = false;
+};
+
+Toolbox::Toolbox(boost::asio::io_context& io, std::vector<ServerEntry> servers)
+    : state_(std::make_shared<State>(io, std::move(servers))) {}
+Toolbox::~Toolbox() = default;
+
+void Toolbox::when_ready(std::function<void()> ready) { state_->when_ready(std::move(ready)); }
+
+std::vector<std::string> Toolbox::problems() const {
+  std::vector<std::string> lines;
+  for (const Remote& remote : state_->remotes)
+    if (remote.listed.pages == 0) lines.push_back(remote.name() + ": " + inert(shorten(remote.problem, 200)));
+  return lines;
+}
+
+const std::vector<broker::Tool>& Toolbox::tools() const { return state_->tools; }
+
+broker::Cancel Toolbox::call(const broker::ToolCall& call, Done done) {
+  const std::size_t dot = call.tool.find('.');
+  const std::string name = call.tool.substr(dot + 1);
+  const auto remote = std::ranges::find(state_->remotes, call.tool.substr(0, dot), &Remote::name);
+  if (remote == state_->remotes.end() || !remote->listed.tools.contains(name)) {
+    done({false, "its server no longer offers it"});
+    return {};
+  }
+  const auto running = std::make_shared<RemoteCall>(*remote->connection, std::move(done));
+  running->request = {"tools/call", {{"name", name}}, call.arguments};
+  if (const auto& marked = remote->listed.tools.at(name).header_arguments; !marked.empty())
+    running->request.headers =
+        argument_headers(marked, parse_json(call.arguments, "arguments", {call.arguments.size()}));
+  running->request.headers.emplace_back("Mcp-Name", encode_header_value(name));
+  running->send();
+  return [weak = std::weak_ptr(running)] {
+    if (const auto cancelled = weak.lock()) {
+      cancelled->done = {};
+      cancelled->connection.cancel(cancelled->id);
+    }
+  };
+}
+
+}  // namespace cordon::mcp

@@ -1,0 +1,38 @@
+// The tools of other MCP servers, offered to actions as server.tool.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "userspace/api/mcp/servers_file.hpp"
+#include "userspace/broker/tool.hpp"
+
+namespace boost::asio {
+class io_context;
+}
+
+namespace cordon::mcp {
+
+// Starts no server before when_ready(). Destroy it before the io_context.
+class Toolbox : public broker::ToolSource {
+ public:
+  Toolbox(boost::asio::io_context& io, std::vector<ServerEntry> servers);
+  ~Toolbox() override;
+
+  // Calls `ready`, perhaps at once, when each server has listed its tools, has failed or is overdue. It also
+  // asks again, in the background, for a list that is stale or could not be had.
+  void when_ready(std::function<void()> ready);
+  // A line for each server that has no list of tools.
+  std::vector<std::string> problems() const;
+
+  const std::vector<broker::Tool>& tools() const override;
+  broker::Cancel call(const broker::ToolCall& call, Done done) override;
+
+ private:
+  class State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace cordon::mcp

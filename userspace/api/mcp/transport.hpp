@@ -1,0 +1,54 @@
+// How the MCP client reaches one server.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "userspace/api/mcp/servers_file.hpp"
+#include "userspace/common/json_fwd.hpp"
+
+namespace boost::asio {
+class io_context;
+}
+
+namespace cordon::mcp {
+
+// A result often holds its value twice, as text and as structuredContent.
+inline constexpr std::size_t kMaxServerMessageBytes = 128 << 20;
+
+struct Outgoing {
+  std::optional<std::int64_t> id;  // of a request
+  std::string text;
+  HttpHeaders headers;  // for HTTP
+};
+
+// Never called from within a method of the transport, nor after its destruction, which they may cause.
+struct TransportEvents {
+  std::function<void(Json message)> message;
+  // That request will get no answer.
+  std::function<void(std::int64_t id, const std::string& why)> failed;
+  // The server sent something unreadable, which may or may not have been an answer.
+  std::function<void(const std::string& why, bool like_answer)> garbled;
+  // The server has forgotten the session and did not act on that request.
+  std::function<void(std::int64_t id)> expired;
+  std::function<void(const std::string& why)> closed;
+};
+
+class Transport {
+ public:
+  virtual ~Transport() = default;
+  virtual void send(Outgoing message) = 0;
+  // Stops waiting for an answer.
+  virtual void abandon(std::int64_t id) = 0;
+};
+
+// Starts the server's process. Throws Error.
+std::shared_ptr<Transport> open_stdio(boost::asio::io_context& io, const ServerEntry& server,
+                                      TransportEvents events);
+std::shared_ptr<Transport> open_http(boost::asio::io_context& io, const ServerEntry& server,
+                                     TransportEvents events);
+
+}  // namespace cordon::mcp
