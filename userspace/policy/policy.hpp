@@ -98,7 +98,8 @@ struct ToolDecision : Decision {
 };
 
 struct HostDecision : Decision {
-  bool inspect = false;  // each request must pass decide_request(), so the broker has to end TLS
+  bool names_localhost = false;  // the rule is for `localhost` itself, so the name may resolve to loopback
+  bool inspect = false;          // each request must pass decide_request(), so the broker has to end TLS
 };
 
 struct RequestDecision : Decision {
@@ -149,7 +150,7 @@ class Policy {
   std::string summary() const;
 
   const std::vector<std::shared_ptr<const Layer>>& layers() const { return layers_; }
-  // The address ranges, laid out as in bpf/matcher.h, and the names of the rules that they cite.
+  // Tables (bpf/matcher.h) that hold only the address ranges, and the names of the rules that they cite.
   const std::vector<unsigned>& range_words() const { return range_words_; }
   const std::vector<RuleName>& range_rules() const { return range_rules_; }
 

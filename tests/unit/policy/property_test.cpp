@@ -1,0 +1,146 @@
+#include <gtest/gtest.h>
+
+#include "tests/unit/policy/reference.hpp"
+#include "userspace/policy/tables.hpp"
+
+namespace cordon::policy {
+namespace {
+
+using reference::Generator;
+using reference::texts;
+
+constexpr unsigned kSeeds = 80;
+
+std::shared_ptr<const Compiled> compile_layers(const reference::Layers& layers) {
+  return compile(load_text(texts(layers.policies), texts(layers.ceilings)));
+}
+
+Address loopback(unsigned host) { return Cidr::parse("127.0.0." + std::to_string(host)).first; }
+
+TEST(Property, TablesAgreeWithTheReferenceInAnyFileOrder) {
+  std::array<unsigned, 2> verdicts{};
+  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+    Generator random(seed);
+    const auto layers = random.layers();
+    auto reversed = layers;
+    std::ranges::reverse(reversed.policies);
+    std::ranges::reverse(reversed.ceilings);
+    const std::array compiled{compile_layers(layers), compile_layers(reversed)};
+    for (int i = 0; i < 100; ++i) {
+      const std::string path = random.path();
+      const unsigned host = random.host();
+      const unsigned port = random.port();
+      for (const auto& tables : compiled) {
+        for (const Access access : kAccesses) {
+          const bool expected = layers.allows(operation_for(access), path);
+          ASSERT_EQ(decide_path(*tables, path, access).allowed, expected) << "seed " << seed << " " << path;
+          ++verdicts[expected];
+        }
+        const cordon_tables words = tables->tables();
+        const auto address = std::bit_cast<std::array<unsigned, 4>>(loopback(host).bytes);
+        ASSERT_EQ(cordon_decide_peer(&words, address.data(), port).allowed, layers.allows_connect(host, port))
+            << seed;
+        ASSERT_EQ(tables->policy->decide_address(loopback(host), port).allowed,
+                  layers.allows_connect(host, port));
+      }
+    }
+  }
+  EXPECT_GT(std::min(verdicts[0], verdicts[1]), 4000U) << "the generator should give both verdicts often";
+}
+
+TEST(Property, NoGrantExceedsACeiling) {
+  reference::File everything;
+  everything.write = everything.exec = {{"/xyz"}};
+  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+    Generator random(seed);
+    const auto layers = random.layers();
+    const auto compiled = compile_layers(layers);
+    for (int i = 0; i < 100; ++i) {
+      const std::string path = random.path();
+      for (const Access access : kAccesses) {
+        if (!decide_path(*compiled, path, access).allowed) continue;
+        for (const auto& ceiling : layers.ceilings) {
+          ASSERT_TRUE((reference::Layers{{everything}, {ceiling}}.allows(operation_for(access), path)))
+              << seed;
+        }
+      }
+    }
+  }
+}
+
+TEST(Property, ATrialChangesNoVerdictAndMarksWhatItWouldRefuse) {
+  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+    Generator random(seed);
+    const auto enforced = random.layers();
+    auto stricter = enforced;
+    auto ceilings = texts(enforced.ceilings);
+    for (int i = 0; i < 2; ++i) {
+      ceilings.push_back("report_only = true\n" + to_toml(stricter.ceilings.emplace_back(random.file(true))));
+    }
+    const auto compiled = compile(load_text(texts(enforced.policies), ceilings));
+    for (int i = 0; i < 100; ++i) {
+      const std::string path = random.path();
+      for (const Access access : kAccesses) {
+        const cordon_verdict verdict = decide_path(*compiled, path, access);
+        ASSERT_EQ(verdict.allowed, enforced.allows(operation_for(access), path)) << seed << " " << path;
+        ASSERT_EQ(verdict.watched && compiled->is_trial(verdict.rule),
+                  verdict.allowed && !stricter.allows(operation_for(access), path))
+            << seed << " " << path;
+      }
+      const unsigned host = random.host();
+      const unsigned port = random.port();
+      const Decision decision = compiled->policy->decide_address(loopback(host), port);
+      ASSERT_EQ(decision.allowed, enforced.allows_connect(host, port)) << seed;
+      ASSERT_EQ(!decision.trial_rule.empty(), decision.allowed && !stricter.allows_connect(host, port))
+          << seed;
+    }
+  }
+}
+
+TEST(Property, AFolderMayMoveOnlyIfNoNameBeneathItChangesRights) {
+  std::array<unsigned, 2> moves{};
+  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+    Generator random(seed);
+    auto layers = random.layers();
+    layers.policies[0].write = {{"/xyz"}};
+    const auto compiled = compile_layers(layers);
+    const cordon_tables tables = compiled->tables();
+    const auto state = [&](const std::string& path) {
+      return cordon_walk(&tables, cordon_start(&tables, 0), path);
+    };
+    for (int i = 0; i < 20; ++i) {
+      const std::string from = random.path();
+      const std::string to = random.path();
+      if (!layers.allows(CORDON_OP_WRITE, from) || !layers.allows(CORDON_OP_WRITE, to)) continue;
+      const bool may_move = cordon_may_move_folder(&tables, state(from), state(to));
+      ++moves[may_move];
+      for (int j = 0; may_move && j < 20; ++j) {
+        const std::string rest = random.path().substr(4);
+        for (const auto operation : {CORDON_OP_READ, CORDON_OP_WRITE}) {
+          ASSERT_EQ(layers.allows(operation, from + rest), layers.allows(operation, to + rest)) << seed;
+        }
+      }
+    }
+  }
+  EXPECT_GT(std::min(moves[0], moves[1]), 50U);
+}
+
+TEST(Property, WhatIsLeftOfAGlobBeneathAFolderCoversTheSamePaths) {
+  Generator random(1);
+  for (int i = 0; i < 300; ++i) {
+    for (const std::string& text : random.file(false).deny.value_or(std::vector<std::string>())) {
+      const Glob glob = Glob::parse(text);
+      const std::string folder = random.path();
+      for (int j = 0; j < 10; ++j) {
+        const std::string rest = random.path().substr(4);
+        const bool expected = reference::covers({{text}}, folder + rest);
+        ASSERT_EQ(glob.covers(folder + rest), expected) << text;
+        ASSERT_EQ(std::ranges::any_of(glob.beneath(folder), [&](auto& left) { return left.covers(rest); }),
+                  expected);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace cordon::policy

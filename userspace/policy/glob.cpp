@@ -1,0 +1,186 @@
+#include "userspace/policy/glob.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "bpf/matcher.h"
+
+namespace cordon::policy {
+namespace {
+
+// Other tools give these a meaning. Taking them literally would make a deny rule match nothing, in silence.
+constexpr std::string_view kReserved = "?[]{}";
+
+bool needs_escape(char letter) {
+  return letter == '*' || letter == '\\' || kReserved.find(letter) != kReserved.npos;
+}
+
+struct GlobProgress {
+  std::vector<char> live;  // live[i]: the first i names of the glob can match the path so far
+  bool covered = false;
+};
+
+GlobProgress follow(const Glob& glob, std::string_view path) {
+  const std::size_t count = glob.names.size();
+  GlobProgress progress{std::vector<char>(count + 1)};
+  const auto settle = [&] {
+    for (std::size_t i = 0; i < count; ++i) {
+      if (progress.live[i] && glob.names[i].pieces.empty()) progress.live[i + 1] = true;
+    }
+    progress.covered = progress.covered || progress.live[count];
+  };
+  progress.live[0] = true;
+  settle();
+  for (const std::string_view name : split_path(path)) {
+    progress.live[count] = false;
+    for (std::size_t i = count; i-- > 0;) {
+      if (!progress.live[i] || glob.names[i].pieces.empty()) continue;
+      progress.live[i] = false;
+      if (glob.names[i].matches(name)) progress.live[i + 1] = true;
+    }
+    settle();
+  }
+  return progress;
+}
+
+}  // namespace
+
+Wildcard Wildcard::parse(std::string_view text) {
+  Wildcard wildcard{{""}};
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    char letter = text[i];
+    if (static_cast<unsigned char>(letter) < ' ') throw Error("it holds a control character");
+    if (letter == '*') {
+      if (text.substr(i).starts_with("**")) throw Error("** must be a whole name, as in **/*.pem");
+      wildcard.pieces.emplace_back();
+      continue;
+    }
+    if (letter == '\\') {
+      if (++i == text.size() || !needs_escape(text[i]))
+        throw Error("a backslash may only escape one of *?[]{}\\");
+      letter = text[i];
+    } else if (needs_escape(letter)) {
+      throw Error(std::string("only * and ** are wildcards; list each case, or write '\\") + letter +
+                  "' in single quotes for the character itself");
+    }
+    wildcard.pieces.back() += letter;
+  }
+  return wildcard;
+}
+
+bool Wildcard::matches(std::string_view name) const {
+  if (is_literal()) return name == pieces.front();
+  if (!name.starts_with(pieces.front())) return false;
+  name.remove_prefix(pieces.front().size());
+  for (std::size_t i = 1; i + 1 < pieces.size(); ++i) {
+    const std::size_t found = name.find(pieces[i]);
+    if (found == name.npos) return false;
+    name.remove_prefix(found + pieces[i].size());
+  }
+  return name.ends_with(pieces.back());
+}
+
+std::string Wildcard::text() const {
+  if (pieces.empty()) return "**";
+  std::string text;
+  for (const std::string& piece : pieces) {
+    if (&piece != &pieces.front()) text += '*';
+    for (const char letter : piece) {
+      if (needs_escape(letter)) text += '\\';
+      text += letter;
+    }
+  }
+  return text;
+}
+
+Glob Glob::parse(std::string_view text) {
+  if (text.empty()) throw Error("it is empty");
+  if (text.size() > CORDON_MAX_PATH) throw Error("it is longer than 4095 bytes");
+  if (text.front() == ' ' || text.back() == ' ') throw Error("it starts or ends with a space");
+  if (text.front() == '~' || text.front() == '$' || text.find("/$") != text.npos) {
+    throw Error("~ and variables are not expanded; write the full path, or /home/*/ for every home folder");
+  }
+  if (text.front() != '/' && text != "**" && !text.starts_with("**/")) {
+    throw Error("it is relative; start it with /, or with **/ to match in any folder");
+  }
+  Glob glob;
+  for (const std::string_view name : split_path(text)) {
+    if (name == "..") throw Error("it holds \"..\"; write the path without it");
+    if (name == "**") {
+      if (glob.names.empty() || !glob.names.back().pieces.empty()) glob.names.emplace_back();
+    } else if (name != ".") {
+      glob.names.push_back(Wildcard::parse(name));
+    }
+  }
+  return glob;
+}
+
+Glob Glob::literal(std::string_view path) { return Glob().under(path); }
+
+bool Glob::is_literal() const { return std::ranges::all_of(names, &Wildcard::is_literal); }
+
+bool Glob::starts_with(std::string_view name) const {
+  return !names.empty() && names.front().is_literal() && names.front().pieces.front() == name;
+}
+
+std::string Glob::prefix() const {
+  std::string path;
+  for (const Wildcard& name : names) {
+    if (!name.is_literal()) break;
+    path.append("/").append(name.pieces.front());
+  }
+  return path.empty() ? "/" : path;
+}
+
+Glob Glob::after_prefix() const {
+  return {{std::ranges::find_if_not(names, &Wildcard::is_literal), names.end()}};
+}
+
+Glob Glob::under(std::string_view folder) const {
+  Glob glob;
+  for (const std::string_view name : split_path(folder)) glob.names.push_back({{std::string(name)}});
+  glob.names.insert(glob.names.end(), names.begin(), names.end());
+  return glob;
+}
+
+bool Glob::matches(std::string_view path) const { return follow(*this, path).live.back(); }
+
+bool Glob::covers(std::string_view path) const { return follow(*this, path).covered; }
+
+std::vector<Glob> Glob::beneath(std::string_view folder) const {
+  const GlobProgress progress = follow(*this, folder);
+  if (progress.covered) return {Glob()};
+  std::vector<Glob> rests;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const bool follows_any_depth = i > 0 && progress.live[i - 1] && names[i - 1].pieces.empty();
+    if (progress.live[i] && !follows_any_depth) rests.push_back({{names.begin() + i, names.end()}});
+  }
+  return rests;
+}
+
+std::string Glob::text() const {
+  std::string text;
+  for (const Wildcard& name : names) text.append("/").append(name.text());
+  return starts_anywhere() ? text.substr(1) : text.empty() ? "/" : text;
+}
+
+std::vector<std::string_view> split_path(std::string_view path) {
+  std::vector<std::string_view> names;
+  while (!path.empty()) {
+    const std::string_view name = path.substr(0, path.find('/'));
+    if (!name.empty()) names.push_back(name);
+    path.remove_prefix(std::min(name.size() + 1, path.size()));
+  }
+  return names;
+}
+
+bool is_within(std::string_view path, std::string_view folder) {
+  return path.starts_with(folder) &&
+         (path.size() == folder.size() || folder == "/" || path[folder.size()] == '/');
+}
+
+std::string parent_of(std::string_view path) {
+  return std::string(path.substr(0, std::max<std::size_t>(path.rfind('/'), 1)));
+}
+
+}  // namespace cordon::policy

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <compare>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace cordon::policy {
+
+// Literal pieces with a star between each two.
+struct Wildcard {
+  std::vector<std::string> pieces;
+
+  // Throws Error.
+  static Wildcard parse(std::string_view text);
+  bool is_literal() const { return pieces.size() == 1; }
+  bool matches(std::string_view name) const;
+  std::string text() const;
+  auto operator<=>(const Wildcard&) const = default;
+};
+
+// A pattern over absolute paths, one Wildcard a name. One with no pieces is **: any number of names, or none.
+struct Glob {
+  std::vector<Wildcard> names;
+
+  // Throws Error.
+  static Glob parse(std::string_view text);
+  // Matches `path` alone, whatever characters it has.
+  static Glob literal(std::string_view path);
+
+  bool is_literal() const;
+  bool starts_anywhere() const { return !names.empty() && names.front().pieces.empty(); }
+  bool starts_with(std::string_view name) const;
+  // The path before the first name with a star, and the names from there on.
+  std::string prefix() const;
+  Glob after_prefix() const;
+  Glob under(std::string_view folder) const;
+
+  bool matches(std::string_view path) const;
+  // Whether it matches the path or a folder above it.
+  bool covers(std::string_view path) const;
+  // What is left to match beneath `folder`. An empty Glob means that the folder is covered.
+  std::vector<Glob> beneath(std::string_view folder) const;
+
+  std::string text() const;
+  auto operator<=>(const Glob&) const = default;
+};
+
+// The names in a path, without empty ones.
+std::vector<std::string_view> split_path(std::string_view path);
+// For normal paths. A folder is within itself.
+bool is_within(std::string_view path, std::string_view folder);
+std::string parent_of(std::string_view path);
+
+}  // namespace cordon::policy

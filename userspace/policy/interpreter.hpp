@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "userspace/policy/host_paths.hpp"
+
+namespace cordon::policy {
+
+// What a Python installation needs beyond policies/runtime.toml.
+struct InterpreterFiles {
+  std::vector<Glob> read;
+  std::vector<Glob> absent;
+};
+
+InterpreterFiles interpreter_files(const std::string& interpreter, Resolver& resolver);
+
+// Whether the last name of the path is python3, python3.11 or the like.
+bool is_named_python(std::string_view path);
+
+// The programs that the #! line of `program` runs: none, one, or env and its argument.
+std::vector<std::string> script_interpreters(const std::string& program);
+
+}  // namespace cordon::policy

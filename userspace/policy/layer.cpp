@@ -1,0 +1,79 @@
+#include "userspace/policy/layer.hpp"
+
+#include <fcntl.h>
+#include <strings.h>
+
+#include <algorithm>
+
+#include "base/embedded.hpp"
+#include "base/fd.hpp"
+#include "userspace/common/text.hpp"
+
+namespace cordon::policy {
+
+CORDON_EMBEDDED(runtime_policy)
+
+std::string Diagnostic::text() const {
+  std::string text = file;
+  if (line) text += ":" + std::to_string(line) + ":" + std::to_string(column);
+  if (!text.empty()) text += ": ";
+  return inert(text + message + (suggestion.empty() ? "" : "; " + suggestion));
+}
+
+bool NetworkRule::has_port(std::uint16_t port) const {
+  return std::ranges::any_of(ports,
+                             [&](PortRange range) { return range.first <= port && port <= range.last; });
+}
+
+std::string NetworkRule::text() const {
+  std::string text = cidr ? cidr->text() : host.value_or(HostPattern()).text();
+  for (const PortRange& range : ports) {
+    if (range.first == 0) break;
+    text += (&range == ports.data() ? " port " : ",") + std::to_string(range.first);
+    if (range.last != range.first) text += "-" + std::to_string(range.last);
+  }
+  for (const auto& method : methods) text += " " + method.value;
+  for (const auto& path : paths) text += " " + path.value.text();
+  if (secret) text += " with secret " + secret->header;
+  return text;
+}
+
+std::string_view role_name(Role role) {
+  constexpr std::string_view kNames[] = {"ceiling", "report-only ceiling", "policy", "runtime"};
+  return kNames[static_cast<int>(role)];
+}
+
+std::string Layer::rule(Position at) const { return name + ":" + std::to_string(at.line); }
+
+Diagnostic Layer::diagnostic(Position at, std::string message, std::string suggestion) const {
+  return {path.empty() ? name : path, at.line, at.column, std::move(message), std::move(suggestion)};
+}
+
+const Layer& runtime_layer() {
+  static const Layer runtime = [] {
+    Layer layer{.role = Role::kRuntime, .name = "runtime", .text = std::string(runtime_policy())};
+    if (auto errors = parse_layer(layer); !errors.empty()) throw InvalidPolicy(std::move(errors));
+    return layer;
+  }();
+  return runtime;
+}
+
+bool same_header(std::string_view left, std::string_view right) {
+  return left.size() == right.size() && ::strncasecmp(left.data(), right.data(), left.size()) == 0;
+}
+
+std::string read_small_file(const std::string& path) {
+  // The open must not wait for a FIFO's writer, but reads must, for `-p <(command)`.
+  const std::string attempt = "read " + path;
+  const Fd file(check(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), attempt));
+  check(::fcntl(file.get(), F_SETFL, 0), attempt);
+  std::string bytes;
+  char block[16384];
+  while (const ssize_t count = check(TEMP_FAILURE_RETRY(::read(file.get(), block, sizeof block)), attempt)) {
+    bytes.append(block, count);
+    if (bytes.size() > kMaxFileSize) throw Error(path + " is larger than the limit of 1 MiB");
+  }
+  return bytes;
+}
+
+}  // namespace cordon::policy

@@ -1,0 +1,123 @@
+// One policy or ceiling file, checked and otherwise as written.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "userspace/policy/glob.hpp"
+#include "userspace/policy/policy.hpp"
+
+namespace cordon::policy {
+
+inline constexpr std::size_t kMaxFileSize = 1 << 20;
+inline constexpr std::size_t kMaxRules = 10'000;
+
+struct Position {
+  std::uint32_t line = 0;
+  std::uint32_t column = 0;
+};
+
+template <typename Value>
+struct Located {
+  Value value;
+  Position at;
+};
+
+// In a ceiling, a list that is left out sets no bound and an empty one allows nothing.
+template <typename Value>
+struct List : std::vector<Located<Value>> {
+  Position at;
+  bool is_set() const { return at.line != 0; }
+};
+
+struct MountRule {
+  std::string host;
+  std::string guest;  // a ceiling may leave it out
+  bool writable = false;
+};
+
+struct PortRange {
+  std::uint16_t first = 0;
+  std::uint16_t last = 65535;
+};
+
+struct NetworkRule {
+  std::optional<Cidr> cidr;  // it has either this or `host`
+  std::optional<HostPattern> host;
+  std::vector<PortRange> ports;
+  List<std::string> methods;
+  List<Glob> paths;
+  std::optional<Secret> secret;
+
+  bool has_port(std::uint16_t port) const;
+  std::string text() const;
+};
+
+enum class Unit { kCount, kBytes, kMilliseconds };
+
+struct LimitKey {
+  std::string_view name;
+  Unit unit;
+  std::uint64_t least;
+  std::uint64_t most;
+};
+
+// In the order of the fields of Limits.
+inline constexpr std::array<LimitKey, 8> kLimitKeys = {{
+    {"timeout", Unit::kMilliseconds, 1, 30 * 86'400'000ULL},
+    {"memory", Unit::kBytes, 1 << 20, 1ULL << 40},
+    {"processes", Unit::kCount, 1, 65'536},
+    {"disk", Unit::kBytes, 0, 1ULL << 50},
+    {"output", Unit::kBytes, 0, 1ULL << 40},
+    {"tool_calls", Unit::kCount, 0, 1'000'000'000},
+    {"tool_call_size", Unit::kBytes, 1, 1 << 30},
+    {"tool_call_timeout", Unit::kMilliseconds, 1, 30 * 86'400'000ULL},
+}};
+using LimitValues = std::array<std::uint64_t, kLimitKeys.size()>;
+LimitValues limit_values(const Limits& limits);
+
+inline constexpr std::array<std::string_view, 3> kScreenModes = {"off", "warn", "block"};
+
+// A trial is a ceiling with `report_only = true`.
+enum class Role { kCeiling, kTrial, kPolicy, kRuntime };
+std::string_view role_name(Role role);
+
+struct Layer {
+  Role role = Role::kPolicy;
+  std::string name;  // as rules cite it
+  std::string path;  // as given; empty if it came from memory
+  std::string text;  // with no byte-order mark or carriage return
+
+  List<Glob> read, write, deny, absent;
+  List<MountRule> mounts;
+  List<Glob> exec_allow, exec_deny;
+  List<NetworkRule> network_allow, network_deny;
+  List<Wildcard> tools_allow, tools_ask, tools_deny;
+  std::array<std::optional<Located<std::uint64_t>>, kLimitKeys.size()> limits;
+  std::optional<Located<std::string>> interpreter;
+  List<std::string> preload;
+  std::optional<Located<Screen::Mode>> screen_mode;
+  List<std::string> screen_imports, screen_builtins, screen_methods;
+  List<std::string> required_enforcers;
+  Recording recording;
+
+  bool bounds() const { return role == Role::kCeiling || role == Role::kTrial; }
+  std::string rule(Position at) const;
+  Diagnostic diagnostic(Position at, std::string message, std::string suggestion = {}) const;
+};
+
+// Fills in `layer` from its text, and returns every error in it.
+std::vector<Diagnostic> parse_layer(Layer& layer);
+
+// The grants of policies/runtime.toml.
+const Layer& runtime_layer();
+
+bool same_header(std::string_view left, std::string_view right);
+
+// Reads at most kMaxFileSize bytes. Throws Error.
+std::string read_small_file(const std::string& path);
+
+}  // namespace cordon::policy

@@ -1,0 +1,299 @@
+#include "userspace/policy/path_rules.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "base/fd.hpp"
+#include "userspace/policy/host_paths.hpp"
+#include "userspace/policy/interpreter.hpp"
+
+namespace cordon::policy {
+namespace {
+
+const char* const kProtected = "protected";
+
+PathRule with_glob(PathRule rule, Glob glob) {
+  rule.glob = std::move(glob);
+  return rule;
+}
+
+class Gatherer {
+ public:
+  Gatherer(const Policy& policy, const Grants& grants) : policy_(policy), grants_(grants) {}
+
+  PathRules gather() {
+    find_writable_trees();
+    add_request_folders();
+    for (const auto& layer : policy_.layers()) add_mounts(*layer);
+    for (const auto& [guest, host] : mounts_) rules_.mounts.push_back({host, guest});
+    add_runtime();
+    add_program();
+    for (const auto& layer : policy_.layers()) add_layer(*layer);
+    for (const auto& layer : policy_.layers()) add_secrets(*layer);
+    for (const std::string& path : grants_.protected_paths) protect(path, Access::kRead);
+    return std::move(rules_);
+  }
+
+ private:
+  // Everything that an action under this policy might write, whatever the ceilings say.
+  void find_writable_trees() {
+    const auto add = [&](const Glob& glob) {
+      writable_.emplace(resolver_.resolve(glob.prefix()).path, glob.after_prefix());
+    };
+    if (!grants_.output.empty()) writable_.emplace(resolver_.resolve(grants_.output).path, Glob());
+    for (const auto& layer : policy_.layers()) {
+      if (layer->bounds()) continue;
+      for (const auto& rule : layer->write) add(rule.value);
+      for (const auto& [mount, at] : layer->mounts) {
+        if (mount.writable) add(Glob::literal(mount.host));
+      }
+    }
+  }
+
+  bool is_writable(const std::string& path) const {
+    for (std::string folder = path;; folder = parent_of(folder)) {
+      for (auto [tree, end] = writable_.equal_range(folder); tree != end; ++tree) {
+        if (tree->second.covers(std::string_view(path).substr(folder.size()))) return true;
+      }
+      if (folder == "/") return false;
+    }
+  }
+
+  // An earlier action may have made such a link, to steer a grant.
+  std::optional<std::string> suspect_link(const Resolved& resolved) const {
+    const auto link =
+        std::ranges::find_if(resolved.links, [&](const auto& path) { return is_writable(path); });
+    if (link == resolved.links.end()) return std::nullopt;
+    return "the link " + *link + " lies where an action may write, so it is not followed";
+  }
+
+  // A grant or a bound.
+  void add_permission(const PathRule& rule, bool trust_links = false) {
+    const Resolved resolved = resolver_.resolve(rule.glob.prefix());
+    if (const auto problem = trust_links ? std::nullopt : suspect_link(resolved)) {
+      if (rule.layer) rules_.warnings.push_back(rule.layer->diagnostic(rule.at, *problem, "name its target"));
+      return;
+    }
+    const Glob rest = rule.glob.after_prefix();
+    rules_.host.push_back(with_glob(rule, rest.under(resolved.path)));
+    // Programs examine the links on the way, as realpath does.
+    for (const std::string& link : resolved.links) {
+      rules_.host.push_back(
+          {Glob::literal(link), rule.effect, Access::kRead, rule.name, rule.layer, rule.at, true});
+    }
+    const bool names_one_path = rest.names.empty() || rest == Glob::parse("**");
+    if (rule.effect == Effect::kGrant && rule.access == Access::kWrite && names_one_path &&
+        !is_writable(parent_of(resolved.path))) {
+      rules_.host.push_back({.glob = Glob::literal(resolved.path), .effect = Effect::kNoLink, .exact = true});
+    }
+  }
+
+  void add_denial(const PathRule& rule) {
+    const std::string written = rule.glob.prefix();
+    const Resolved resolved = resolver_.resolve(written);
+    const Glob glob = rule.glob.after_prefix().under(resolved.path);
+    rules_.host.push_back(with_glob(rule, glob));
+    if (written != resolved.path) rules_.host.push_back(rule);
+    // Removing a link on the way would leave its target open to later actions.
+    for (const std::string& link : resolved.links) {
+      rules_.host.push_back(
+          {Glob::literal(link), Effect::kDeny, Access::kWrite, rule.name, rule.layer, rule.at, true});
+    }
+    if (!mount_table_) mount_table_.emplace(read_file("/proc/self/mountinfo"));
+    for (Glob& alias : mount_table_->aliases(glob)) rules_.host.push_back(with_glob(rule, std::move(alias)));
+  }
+
+  void protect(const std::string& path, Access access) {
+    if (path.empty()) return;
+    const std::string absolute = path.starts_with('/') ? path : resolver_.resolve(".").path + "/" + path;
+    add_denial({Glob::literal(absolute), Effect::kDeny, access, kProtected});
+  }
+
+  // The rule itself, and what it means beneath each mount when it is read as a guest's path.
+  std::vector<PathRule> through_mounts(const PathRule& rule) const {
+    std::vector<PathRule> spellings{rule};
+    // A policy chooses the guest names of its mounts, so it could put anything under a ceiling's /usr/bin.
+    if (rule.effect == Effect::kBound && !rule.glob.starts_with("input") &&
+        !rule.glob.starts_with("output")) {
+      return spellings;
+    }
+    for (const auto& [host, guest] : rules_.mounts) {
+      for (const Glob& rest : rule.glob.beneath(guest)) {
+        if (!rule.glob.starts_anywhere() || rest != rule.glob)
+          spellings.push_back(with_glob(rule, rest.under(host)));
+      }
+    }
+    return spellings;
+  }
+
+  std::string add_demand(const std::string& what, const std::string& path, PathRule rule, bool needs_folder) {
+    const Resolved resolved = resolver_.resolve(path);
+    const int error = resolved.error                              ? resolved.error
+                      : needs_folder && !is_folder(resolved.path) ? ENOTDIR
+                                                                  : 0;
+    if (error) throw Error("cannot use " + what + ": " + std::strerror(error));
+    if (const auto problem = suspect_link(resolved)) throw Error("cannot use " + what + ": " + *problem);
+    rule.glob = Glob::literal(resolved.path);
+    add_permission(rule);
+    rules_.demands.push_back({what, resolved.path, rule.access});
+    return resolved.path;
+  }
+
+  void add_request_folders() {
+    const auto add = [&](const std::string& label, const std::string& path, Access access) {
+      return add_demand(label + " " + path, path, {{}, Effect::kGrant, access, label}, true);
+    };
+    if (!grants_.input.empty()) mounts_["/input"] = add("--input", grants_.input, Access::kRead);
+    if (!grants_.output.empty()) mounts_["/output"] = add("--output", grants_.output, Access::kWrite);
+    for (const std::string& folder : grants_.readable) add("folder", folder, Access::kRead);
+  }
+
+  void add_mounts(const Layer& layer) {
+    if (layer.bounds()) return;
+    for (const auto& [mount, at] : layer.mounts) {
+      const std::string what = "the mount of " + mount.host + " (" + layer.rule(at) + ")";
+      const Access access = mount.writable ? Access::kWrite : Access::kRead;
+      const std::string host =
+          add_demand(what, mount.host, {{}, Effect::kGrant, access, layer.rule(at), &layer, at}, false);
+      if (mounts_.try_emplace(mount.guest, host).first->second != host) {
+        throw Error("cannot use " + what + ": the request puts another folder at " + mount.guest);
+      }
+      for (const auto& ceiling : policy_.layers()) {
+        if (!ceiling->bounds() || !ceiling->mounts.is_set() || permits_mount(*ceiling, mount, host)) continue;
+        const std::string problem = what + ": " + ceiling->rule(ceiling->mounts.at);
+        if (ceiling->role == Role::kCeiling) throw Error("cannot use " + problem + " forbids it");
+        rules_.warnings.push_back(layer.diagnostic(at, problem + " would forbid it"));
+      }
+    }
+  }
+
+  bool permits_mount(const Layer& ceiling, const MountRule& mount, const std::string& host) {
+    return std::ranges::any_of(ceiling.mounts, [&](const auto& bound) {
+      const Resolved resolved = resolver_.resolve(bound.value.host);
+      return !suspect_link(resolved) && is_within(host, resolved.path) &&
+             (bound.value.writable || !mount.writable) &&
+             is_within(mount.guest, bound.value.guest.empty() ? "/" : bound.value.guest);
+    });
+  }
+
+  void add_python(const std::string& interpreter, Effect effect) {
+    const InterpreterFiles files = interpreter_files(interpreter, resolver_);
+    for (const Glob& glob : files.read) add_permission({glob, effect, Access::kRead, "runtime"});
+    for (const Glob& glob : files.absent) rules_.host.push_back({glob, Effect::kAbsent});
+    // A virtual environment's interpreter is a link, and often lies in a project that actions may write.
+    const bool trust_links = is_named_python(resolver_.resolve(interpreter).path);
+    add_permission({.glob = Glob::literal(interpreter),
+                    .effect = effect,
+                    .access = Access::kExec,
+                    .name = "runtime",
+                    .exact = true},
+                   trust_links);
+  }
+
+  void add_runtime() {
+    const Layer& runtime = runtime_layer();
+    for (const Access access : kAccesses) {
+      for (const auto& [glob, at] : bound_of(runtime, access))
+        add_permission({glob, Effect::kRuntime, access, runtime.name});
+    }
+    for (const auto& [glob, at] : runtime.absent) rules_.host.push_back({glob, Effect::kAbsent});
+    add_python(policy_.python().interpreter, Effect::kRuntime);
+    rules_.private_files.push_back({{}, Effect::kRuntime, Access::kWrite, "private"});
+  }
+
+  void add_program() {
+    if (grants_.program.empty()) return;
+    const std::string& named = grants_.program;
+    const std::string path = mounted_path(rules_.mounts, named).value_or(named);
+    const PathRule rule{.effect = Effect::kGrant, .access = Access::kExec, .name = "program", .exact = true};
+    const Resolved resolved = resolver_.resolve(path);
+    if (is_named_python(resolved.path) && path.starts_with('/')) {
+      add_python(path, Effect::kGrant);
+      return rules_.demands.push_back({"the program " + named, resolved.path, Access::kExec});
+    }
+    add_demand("the program " + named, path, rule, false);
+    if (path.starts_with('/')) add_permission(with_glob(rule, Glob::literal(path)));
+    for (const std::string& program : script_interpreters(resolved.path))
+      add_permission(with_glob(rule, Glob::literal(program)));
+  }
+
+  void add_layer(const Layer& layer) {
+    const auto rule_for = [&](const Located<Glob>& item, Effect effect, Access access) {
+      return PathRule{item.value, effect, access, layer.rule(item.at), &layer, item.at};
+    };
+    const Effect permits = layer.bounds() ? Effect::kBound : Effect::kGrant;
+    for (const auto& item : layer.read) add_permission(rule_for(item, permits, Access::kRead));
+    for (const auto& item : layer.write) add_permission(rule_for(item, permits, Access::kWrite));
+    for (const auto& item : layer.exec_allow) {
+      rules_.private_files.push_back(rule_for(item, permits, Access::kExec));
+      for (const PathRule& rule : through_mounts(rules_.private_files.back())) add_permission(rule);
+    }
+    for (const auto& [list, access] :
+         {std::pair(&layer.deny, Access::kRead), std::pair(&layer.exec_deny, Access::kExec)}) {
+      for (const auto& item : *list) {
+        const PathRule denial = rule_for(item, Effect::kDeny, access);
+        for (const PathRule& rule : through_mounts(denial)) add_denial(rule);
+        if (access == Access::kExec || item.value.starts_anywhere() || item.value.starts_with("output")) {
+          rules_.private_files.push_back(denial);
+        }
+      }
+    }
+    if (layer.bounds()) {
+      for (const auto& [mount, at] : layer.mounts) {
+        add_permission(rule_for({Glob::literal(mount.host), at}, permits,
+                                mount.writable ? Access::kWrite : Access::kRead));
+      }
+    }
+    // An action that could edit its policy would choose the next action's.
+    if (!writable_.empty() && is_file(layer.path)) protect(layer.path, Access::kWrite);
+  }
+
+  void add_secrets(const Layer& layer) {
+    for (const auto& [rule, at] : layer.network_allow) {
+      if (!rule.secret) continue;
+      const std::string& file = rule.secret->file;
+      const Resolved resolved = resolver_.resolve(file);
+      const std::string attempt = "cannot use the secret " + file + " (" + layer.rule(at) + "): ";
+      if (const auto problem = suspect_link(resolved)) throw Error(attempt + *problem);
+      // Otherwise a policy could send any denied file to a host that it names.
+      for (const PathRule& denial : rules_.host) {
+        if (layer.bounds() || denial.effect != Effect::kDeny || denial.access != Access::kRead) continue;
+        if (!denial.layer || denial.layer->role != Role::kCeiling || !denial.applies_to(resolved.path))
+          continue;
+        const auto names_file = [&](const auto& other) {
+          return other.value.secret && other.value.secret->file == file;
+        };
+        if (std::ranges::any_of(denial.layer->network_allow, names_file)) continue;
+        throw Error(attempt + denial.name + " denies the file; that ceiling has to name it as a secret too");
+      }
+      protect(file, Access::kRead);
+    }
+  }
+
+  const Policy& policy_;
+  const Grants& grants_;
+  Resolver resolver_;
+  std::optional<MountTable> mount_table_;
+  std::multimap<std::string, Glob> writable_;  // a folder, and the pattern beneath it
+  std::map<std::string, std::string> mounts_;  // by guest name
+  PathRules rules_;
+};
+
+}  // namespace
+
+PathRules gather_path_rules(const Policy& policy, const Grants& grants) {
+  return Gatherer(policy, grants).gather();
+}
+
+const List<Glob>& bound_of(const Layer& layer, Access access) {
+  return access == Access::kRead ? layer.read : access == Access::kWrite ? layer.write : layer.exec_allow;
+}
+
+std::optional<std::string> mounted_path(const std::vector<vmm::Mount>& mounts, std::string_view guest) {
+  for (auto mount = mounts.rbegin(); mount != mounts.rend(); ++mount) {
+    if (is_within(guest, mount->guest)) return mount->host + std::string(guest.substr(mount->guest.size()));
+  }
+  return std::nullopt;
+}
+
+}  // namespace cordon::policy

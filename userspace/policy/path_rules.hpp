@@ -1,0 +1,62 @@
+// Every file and exec rule that binds an action, restated over resolved host paths.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "userspace/policy/compile.hpp"
+#include "userspace/policy/layer.hpp"
+
+namespace cordon::policy {
+
+enum class Access { kRead, kWrite, kExec };
+inline constexpr Access kAccesses[] = {Access::kRead, Access::kWrite, Access::kExec};
+
+enum class Effect {
+  kDeny,     // refuses its access; refusing read refuses all three
+  kGrant,    // gives its access and read, within the ceilings' bounds
+  kRuntime,  // the same, whatever the bounds
+  kBound,    // lies within its layer's bound on the access
+  kAbsent,
+  kNoLink,
+};
+
+struct PathRule {
+  Glob glob;
+  Effect effect = Effect::kDeny;
+  Access access = Access::kRead;
+  std::string name;              // as a verdict cites it
+  const Layer* layer = nullptr;  // null for a rule that no file holds
+  Position at;
+  bool exact = false;  // it does not cover what lies beneath a match
+
+  bool is_trial() const { return layer && layer->role == Role::kTrial; }
+  bool grants() const { return effect == Effect::kGrant || effect == Effect::kRuntime; }
+  bool applies_to(std::string_view path) const { return exact ? glob.matches(path) : glob.covers(path); }
+};
+
+// Access that was asked for by name, so that a policy that forbids it is an error and not a later surprise.
+struct Demand {
+  std::string what;
+  std::string path;
+  Access access;
+};
+
+struct PathRules {
+  std::vector<PathRule> host;
+  std::vector<PathRule> private_files;
+  std::vector<vmm::Mount> mounts;
+  std::vector<Demand> demands;
+  std::vector<Diagnostic> warnings;
+};
+
+// Throws Error.
+PathRules gather_path_rules(const Policy& policy, const Grants& grants);
+
+// The list of a ceiling that bounds `access`, if it is set.
+const List<Glob>& bound_of(const Layer& layer, Access access);
+
+// The host path behind a normal guest path, if it lies in one of `mounts`, which are sorted.
+std::optional<std::string> mounted_path(const std::vector<vmm::Mount>& mounts, std::string_view guest);
+
+}  // namespace cordon::policy

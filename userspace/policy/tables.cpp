@@ -1,0 +1,207 @@
+// Gives each state of the automaton its rights, and writes the rows of bpf/matcher.h.
+#include "userspace/policy/tables.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "userspace/policy/automaton.hpp"
+
+namespace cordon::policy {
+namespace {
+
+constexpr std::size_t kMaxWords = 1 << 24;
+
+// What a match means. Grants carry no rule, so that the states beneath all of them can be the same.
+struct Mark {
+  Effect effect;
+  Access access;
+  const Layer* bounding_layer;
+  unsigned rule;
+  auto operator<=>(const Mark&) const = default;
+};
+
+struct Label {
+  unsigned rights = 0;
+  std::array<unsigned, std::size(kAccesses)> rules{};
+};
+
+bool is_final(const PathRule& rule) {
+  return rule.effect == Effect::kDeny && rule.access == Access::kRead && !rule.is_trial();
+}
+
+class Labeller {
+ public:
+  explicit Labeller(Compiled& compiled) : compiled_(compiled), granted_(rule_id("granted", false)) {}
+
+  unsigned mark_for(const PathRule& rule) {
+    const Mark mark{rule.effect, rule.access, rule.effect == Effect::kBound ? rule.layer : nullptr,
+                    rule.effect == Effect::kDeny ? rule_id(rule.name, rule.is_trial()) : 0};
+    const auto [known, is_new] = mark_ids_.try_emplace(mark, marks_.size());
+    if (is_new) marks_.push_back(mark);
+    return known->second;
+  }
+
+  unsigned mark_count() const { return marks_.size(); }
+
+  Label label(std::span<const unsigned> mark_ids) {
+    matched_.clear();
+    for (const unsigned id : mark_ids) matched_.push_back(marks_[id]);
+    Label label;
+    for (const Access access : kAccesses) {
+      unsigned& rule = label.rules[static_cast<int>(access)];
+      if (const auto refused = refusal(access, false)) {
+        rule = *refused;
+        continue;
+      }
+      label.rights |= CORDON_MAY_READ << static_cast<int>(access);
+      const auto trial = refusal(access, true);
+      rule = trial.value_or(granted_);
+      const bool recorded = compiled_.policy->recording().allowed_access && !has(Effect::kRuntime, access);
+      if (trial || recorded) label.rights |= CORDON_WATCH;
+    }
+    if (has(Effect::kNoLink, Access::kRead)) label.rights |= CORDON_NO_LINK;
+    if (has(Effect::kAbsent, Access::kRead) && !(label.rights & CORDON_MAY_READ) &&
+        !denial(Access::kRead, false)) {
+      label.rights |= CORDON_ABSENT;
+    }
+    return label;
+  }
+
+ private:
+  unsigned rule_id(const std::string& name, bool trial) {
+    const auto [known, is_new] = rule_ids_.try_emplace({name, trial}, compiled_.rules.size());
+    if (is_new) compiled_.rules.push_back({name, trial});
+    return known->second;
+  }
+
+  // Write and exec include read.
+  bool has(Effect effect, Access access, const Layer* layer = nullptr) const {
+    return std::ranges::any_of(matched_, [&](const Mark& mark) {
+      return mark.effect == effect && mark.bounding_layer == layer &&
+             (mark.access == access || access == Access::kRead);
+    });
+  }
+
+  std::optional<unsigned> denial(Access access, bool trial) const {
+    for (const Mark& mark : matched_) {
+      if (mark.effect != Effect::kDeny || compiled_.is_trial(mark.rule) != trial) continue;
+      if (mark.access == access || mark.access == Access::kRead) return mark.rule;
+    }
+    return std::nullopt;
+  }
+
+  // The rule that refuses the access, among the enforced layers or among the trials.
+  std::optional<unsigned> refusal(Access access, bool trial) {
+    if (const auto denied = denial(access, trial)) return denied;
+    if (has(Effect::kRuntime, access)) return std::nullopt;
+    if (!has(Effect::kGrant, access)) return CORDON_RULE_DEFAULT_DENY;
+    for (const auto& layer : compiled_.policy->layers()) {
+      if (layer->role != (trial ? Role::kTrial : Role::kCeiling)) continue;
+      for (const Access needed : {access, Access::kRead}) {
+        const List<Glob>& bound = bound_of(*layer, needed);
+        if (!bound.is_set() || has(Effect::kRuntime, needed) || has(Effect::kBound, needed, layer.get()))
+          continue;
+        return rule_id(layer->rule(bound.at), trial);
+      }
+    }
+    return std::nullopt;
+  }
+
+  Compiled& compiled_;
+  std::map<std::pair<std::string, bool>, unsigned> rule_ids_;
+  unsigned granted_;
+  std::map<Mark, unsigned> mark_ids_;
+  std::vector<Mark> marks_;
+  std::vector<Mark> matched_;
+};
+
+Automaton automaton_for(const PathRules& rules, Labeller& labeller) {
+  for (const PathRule& rule : rules.host) {
+    if (is_final(rule)) labeller.mark_for(rule);
+  }
+  const unsigned final_marks = labeller.mark_count();
+  std::vector<std::vector<Pattern>> lists;
+  for (const auto* list : {&rules.host, &rules.private_files}) {
+    auto& patterns = lists.emplace_back();
+    for (const PathRule& rule : *list) patterns.push_back({&rule.glob, labeller.mark_for(rule), rule.exact});
+  }
+  return build_automaton(lists, final_marks);
+}
+
+// Column 0 is for the bytes that no rule names, and column 1 for '/'. Returns the number of columns.
+unsigned assign_columns(const Automaton& automaton, std::span<unsigned> columns) {
+  unsigned count = 2;
+  columns['/'] = 1;
+  for (const Automaton::Edge& edge : automaton.edges) {
+    if (!columns[edge.byte]) columns[edge.byte] = count++;
+  }
+  return count;
+}
+
+void write_rows(const Automaton& automaton, const std::vector<Label>& labels, std::vector<unsigned>& words) {
+  const std::size_t count = automaton.states.size();
+  std::vector<char> readable(count);
+  std::vector<unsigned> file_rights(count);
+  std::vector<unsigned> beneath_writable;
+  for (unsigned id = 0; id < count; ++id) {
+    file_rights[id] = labels[automaton.states[id].marks].rights & (CORDON_MAY_READ | CORDON_MAY_WRITE);
+    readable[id] = file_rights[id] != 0;
+    if (file_rights[id] & CORDON_MAY_WRITE) beneath_writable.push_back(automaton.states[id].slash);
+  }
+  const std::vector<char> leads = can_reach(automaton, std::move(readable));
+  const std::vector<unsigned> subtrees = equivalence_classes(automaton, beneath_writable, file_rights);
+
+  const std::size_t width =
+      CORDON_ROW_NEXT + assign_columns(automaton, std::span(words).subspan(CORDON_BYTE_CLASSES));
+  if (count * width > kMaxWords) throw_too_complex();
+  const std::size_t first_row = words.size();
+  const auto row_of = [&](unsigned id) -> unsigned { return id ? first_row + (id - 1) * width : 0; };
+  words[CORDON_HOST_START] = row_of(automaton.starts[0]);
+  words[CORDON_PRIVATE_START] = row_of(automaton.starts[1]);
+  words.reserve(first_row + count * width);
+  for (unsigned id = 1; id < count; ++id) {
+    const Automaton::State& state = automaton.states[id];
+    const Label& label = labels[state.marks];
+    words.insert(words.end(), width, row_of(state.other));
+    unsigned* row = &words[row_of(id)];
+    row[CORDON_ROW_RIGHTS] = label.rights | (leads[state.slash] ? CORDON_LEADS_TO_GRANT : 0);
+    row[CORDON_ROW_SUBTREE] = label.rights & CORDON_MAY_WRITE ? 1 + subtrees[state.slash] : count + 1 + id;
+    std::ranges::copy(label.rules, row + CORDON_ROW_READ_RULE);
+    row[CORDON_ROW_NEXT + 1] = row_of(state.slash);
+    for (const auto& [byte, target] : automaton.edges_of(state)) {
+      row[CORDON_ROW_NEXT + words[CORDON_BYTE_CLASSES + byte]] = row_of(target);
+    }
+  }
+}
+
+}  // namespace
+
+void build_tables(const PathRules& rules, Compiled& compiled) {
+  compiled.rules = compiled.policy->range_rules();
+  compiled.words = compiled.policy->range_words();
+  compiled.words.insert(compiled.words.begin() + CORDON_BYTE_CLASSES,
+                        CORDON_HEADER_WORDS - CORDON_BYTE_CLASSES, 0);
+  compiled.words[CORDON_RANGES] = CORDON_HEADER_WORDS;
+
+  Labeller labeller(compiled);
+  const Automaton automaton = automaton_for(rules, labeller);
+  std::vector<Label> labels;
+  labels.reserve(automaton.mark_sets.size());
+  for (unsigned set = 0; set < automaton.mark_sets.size(); ++set)
+    labels.push_back(labeller.label(automaton.mark_sets[set]));
+  write_rows(automaton, labels, compiled.words);
+}
+
+cordon_operation operation_for(Access access) {
+  return access == Access::kRead    ? CORDON_OP_READ
+         : access == Access::kWrite ? CORDON_OP_WRITE
+                                    : CORDON_OP_EXEC;
+}
+
+cordon_verdict decide_path(const Compiled& compiled, std::string_view path, Access access, bool is_private) {
+  const cordon_tables tables = compiled.tables();
+  return cordon_decide_path(&tables, cordon_walk(&tables, cordon_start(&tables, is_private), path),
+                            operation_for(access), 0);
+}
+
+}  // namespace cordon::policy
