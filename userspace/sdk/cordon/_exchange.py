@@ -1,0 +1,134 @@
+"""One action's messages on the socket API, apart from how they are sent and received."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+from collections.abc import Awaitable, Iterable, Iterator
+from inspect import iscoroutinefunction
+from typing import Any, Callable, NamedTuple, TypedDict, Union
+
+from ._controller import Path
+from ._hints import plain_value
+from ._results import ApprovalRequest, CordonError, Result, read_result
+from ._tools import Tool
+
+Approve = Callable[[ApprovalRequest], Union[bool, Awaitable[bool]]]
+
+_TOOL_FAILED = 1
+_encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=plain_value
+).encode
+
+
+class RunOptions(TypedDict, total=False):
+    tools: Iterable[Callable[..., Any]]
+    """Offered beside the sandbox's own."""
+    approve: Approve
+    """Decides the calls that the policy marks `ask`, in place of the sandbox's. Only True approves."""
+    timeout: float
+    input: Path
+    output: Path
+    stdin: str
+    profile: str
+    tool_call_id: str
+    agent: str
+    conversation_id: str
+    traceparent: str
+
+
+def tools_by_name(functions: Iterable[Callable[..., Any]]) -> dict[str, Tool[Any]]:
+    tools: dict[str, Tool[Any]] = {}
+    for function in functions:
+        tool = function if isinstance(function, Tool) else Tool(function)
+        if tools.setdefault(tool.name, tool) is not tool:
+            raise ValueError(f"two tools are named {tool.name}")
+    return tools
+
+
+def _line(**message: Any) -> bytes:
+    return (_encode({"jsonrpc": "2.0", **message}) + "\n").encode()
+
+
+class Job(NamedTuple):
+    """A request from the controller: `work` is a tool or the approver, and may return an awaitable."""
+
+    id: object
+    work: Callable[[], Any]
+    is_async: bool
+    is_approval: bool = False
+
+    def answer(self, value: Any) -> bytes:
+        return _line(id=self.id, result=value is True if self.is_approval else value)
+
+    def failure(self, error: BaseException) -> bytes:
+        message = f"{type(error).__name__}: {error}".encode(errors="backslashreplace").decode()
+        return _line(id=self.id, error={"code": _TOOL_FAILED, "message": message})
+
+
+class Abandoned(NamedTuple):
+    """The controller no longer wants the answer to a job."""
+
+    id: object
+
+
+class Exchange:
+    def __init__(
+        self, code: str, tools: dict[str, Tool[Any]], approve: Approve | None, options: RunOptions
+    ) -> None:
+        params: dict[str, Any] = {"code": code, **{k: v for k, v in options.items() if v is not None}}
+        unknown = options.keys() - RunOptions.__annotations__.keys()
+        if unknown:
+            raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
+        self._tools = {**tools, **tools_by_name(params.pop("tools", ()))}
+        self._approve: Approve | None = params.pop("approve", approve)
+        for folder in params.keys() & {"input", "output"}:
+            params[folder] = os.path.abspath(params[folder])
+        if self._tools:
+            params["tools"] = [self._describe(tool) for tool in self._tools.values()]
+        if self._approve:
+            params["approver"] = True
+        self.request = _line(id=1, method="run", params=params)
+        self.result: Result | None = None
+        self._partial: list[bytes] = []
+
+    @staticmethod
+    def _describe(tool: Tool[Any]) -> dict[str, Any]:
+        described = {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
+        return {**described, "output_schema": tool.output_schema} if tool.output_schema else described
+
+    def receive(self, data: bytes) -> Iterator[Job | Abandoned]:
+        """Takes bytes from the controller. Sets `result` once the action has ended."""
+        if not data:
+            raise CordonError("the controller closed the connection")
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            message = json.loads(b"".join([*self._partial, end]))
+            self._partial.clear()
+            if "error" in message:
+                raise CordonError(message["error"]["message"], message["error"]["code"])
+            if "result" in message:
+                self.result = read_result(message["result"])
+            elif message["method"] == "cancel_call":
+                yield Abandoned(message["params"]["id"])
+            elif "id" in message:
+                yield self._job(message["id"], message["method"], message["params"])
+        self._partial.append(rest)
+
+    def _job(self, id: object, method: str, params: dict[str, Any]) -> Job:
+        if method == "call_tool":
+            tool = self._tools[params["name"]]
+            return Job(
+                id, functools.partial(tool.invoke, params["arguments"]), iscoroutinefunction(tool.function)
+            )
+        if method != "approve" or not self._approve:
+            raise CordonError(f"the controller sent the unexpected request {method}")
+        request = ApprovalRequest(
+            params["name"],
+            params["arguments"],
+            params["rule"],
+            params.get("line") or None,
+            params["action_id"],
+        )
+        return Job(id, functools.partial(self._approve, request), iscoroutinefunction(self._approve), True)

@@ -1,0 +1,121 @@
+"""What the controller reports, as typed values."""
+
+from __future__ import annotations
+
+import base64
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+class CordonError(Exception):
+    """The action did not run, or the controller was lost. A failing program gives a Result instead."""
+
+    def __init__(self, message: str, code: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@dataclass(frozen=True)
+class CallReference:
+    seq: int
+    tool: str
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    seq: int
+    tool: str
+    status: str
+
+
+@dataclass(frozen=True)
+class Violation:
+    kind: str
+    operation: str
+    target: str
+    rule: str
+    enforcer: str
+    count: int
+    line: int | None
+    after_call: CallReference | None
+    reason: str
+    trial: bool
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    size: int
+    media_type: str
+    content: bytes | None = field(repr=False)
+    """None if the file is in the `output` folder on the host, or is past the output limit."""
+
+
+@dataclass(frozen=True)
+class ApprovalRequest:
+    tool: str
+    arguments: dict[str, Any]
+    rule: str
+    line: int | None
+    action_id: str
+
+
+@dataclass(frozen=True)
+class Result:
+    action_id: str
+    tool_call_id: str | None
+    status: Literal["ok", "error", "timeout", "memory", "blocked", "cancelled"]
+    exit_code: int
+    stdout: str
+    stderr: str
+    truncated: bool
+    duration_ms: float
+    enforcers: list[str]
+    violations: list[Violation]
+    tool_calls: list[ToolCall]
+    files: list[File]
+    raw: dict[str, Any] = field(repr=False)
+    """The controller's JSON, which has further fields."""
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+
+def _violation(raw: dict[str, Any]) -> Violation:
+    call = raw.get("after_call")
+    return Violation(
+        kind=raw["kind"],
+        operation=raw["operation"],
+        target=raw["target"],
+        rule=raw["rule"],
+        enforcer=raw["enforcer"],
+        count=raw["count"],
+        line=raw.get("line"),
+        after_call=CallReference(call["seq"], call["tool"]) if call else None,
+        reason=raw.get("reason", ""),
+        trial=raw.get("trial", False),
+    )
+
+
+def _file(raw: dict[str, Any]) -> File:
+    content = base64.b64decode(raw["content"]) if "content" in raw else None
+    return File(raw["path"], raw["size"], raw["media_type"], content)
+
+
+def read_result(raw: dict[str, Any]) -> Result:
+    return Result(
+        action_id=raw["action_id"],
+        tool_call_id=raw.get("tool_call_id") or None,
+        status=raw["status"],
+        exit_code=raw["exit_code"],
+        stdout=raw["stdout"],
+        stderr=raw["stderr"],
+        truncated=raw["truncated"],
+        duration_ms=raw["duration_ms"],
+        enforcers=raw["enforcers"],
+        violations=[_violation(one) for one in raw["violations"]],
+        tool_calls=[ToolCall(one["seq"], one["tool"], one["status"]) for one in raw["tool_calls"]],
+        files=[_file(one) for one in raw["files"]],
+        raw=raw,
+    )
