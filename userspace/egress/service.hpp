@@ -6,11 +6,11 @@
 
 #include <functional>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "userspace/common/json_fwd.hpp"
 #include "userspace/common/violation.hpp"
 #include "userspace/egress/settings.hpp"
 #include "vmm/channel/messages.hpp"
@@ -28,7 +28,7 @@ namespace cordon::egress {
 // Where an action's events go. The controller adds the action's ids. Neither may destroy the session.
 struct Observer {
   std::function<void(Violation)> violation;
-  std::function<void(std::string_view type, nlohmann::json fields)> record;
+  std::function<void(std::string_view type, const Json& fields)> record;
 };
 
 // One action's use of the broker. It must not outlive its Service.

@@ -1,0 +1,166 @@
+#include "userspace/egress/connection.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <csignal>
+#include <thread>
+
+#include "userspace/common/text.hpp"
+#include "userspace/egress/http_wire.hpp"
+
+namespace cordon::egress {
+namespace {
+
+constexpr char kTlsHandshakeRecord = 0x16;
+// Each piece of an opening is read again from the start.
+constexpr int kMaxOpeningPieces = 256;
+
+enum class Protocol { kTls, kHttp, kOther };
+
+// These ports are shared between hosts, so what crosses them has to name its host.
+bool is_web_port(std::uint16_t port) { return port == 80 || port == 443; }
+
+// Reads, and leaves pending, enough to tell what the guest speaks. Nothing if it closes first.
+std::optional<Protocol> identify(Connection& connection) {
+  Stream& guest = connection.guest;
+  const bool web_only = connection.decision.inspect || is_web_port(connection.destination.port);
+  for (int pieces = 0; pieces < kMaxOpeningPieces; ++pieces) {
+    if (!guest.fill()) return web_only ? std::nullopt : std::optional(Protocol::kOther);
+    const std::string_view bytes = guest.pending();
+    // A zero in place of the version is a database's little-endian length.
+    if (bytes[0] != kTlsHandshakeRecord || (bytes.size() > 1 && bytes[1] == 0)) {
+      const auto is_http = web_only ? std::optional(true) : looks_like_http(bytes);
+      if (is_http) return *is_http ? Protocol::kHttp : Protocol::kOther;
+      continue;
+    }
+    std::optional<std::string> name;
+    try {
+      name = client_hello_name(bytes);
+    } catch (const Error& error) {
+      throw Refusal(error.what());
+    }
+    if (!name) continue;
+    if (name->empty() || connection.is_destination(*name)) return Protocol::kTls;
+    constexpr std::string_view kUnrecognisedNameAlert("\x15\x03\x03\x00\x02\x02\x70", 7);
+    const Refusal refusal("the TLS server name is " + shorten(*name, 255));
+    connection.report("connect", refusal);
+    guest.write(kUnrecognisedNameAlert);
+    return {};
+  }
+  throw Refusal("the first message arrives in too many pieces");
+}
+
+// The server is not resolved or dialled until a request has been allowed.
+void inspect(Connection& connection) {
+  answer_connect(connection.guest.fd(), 0);
+  const auto protocol = identify(connection);
+  if (!protocol) return;
+  if (protocol == Protocol::kTls) {
+    try {
+      connection.guest.start_tls(connection.authority->impersonate(connection.destination.host));
+    } catch (const Error& error) {
+      Exchange failed = connection.exchange("tls");
+      failed.error = std::string("with the guest: ") + error.what();
+      const Ledger::Entry entry(*connection.ledger, failed);
+      return;
+    }
+  }
+  relay_http(connection);
+}
+
+// Returns the errno for the guest.
+int dial_for_tunnel(Connection& connection, Ledger::Entry& entry) {
+  try {
+    const Dialler& dialler = connection.network->dialler;
+    connection.route = dialler.route(*connection.policy, connection.destination, connection.interrupts());
+    connection.upstream = dialler.dial(connection.route, connection.destination, connection.interrupts());
+    entry.update([&](Exchange& exchange) { exchange = connection.exchange("tcp"); });
+    return 0;
+  } catch (const Refusal& refusal) {
+    connection.report("connect", refusal);
+    entry.withdraw();
+    return EACCES;
+  } catch (const NetworkError& error) {
+    entry.update([&](Exchange& exchange) { exchange.error = error.what(); });
+    return error.code;
+  }
+}
+
+void pass_through(Connection& connection) {
+  Ledger::Entry entry(*connection.ledger, connection.exchange("tcp"));
+  Stream& guest = connection.guest;
+  answer_connect(guest.fd(), dial_for_tunnel(connection, entry));
+  if (!connection.upstream) return;
+
+  Stream& server = connection.upstream->stream;
+  const bool server_is_first =
+      !is_web_port(connection.destination.port) &&
+      (!server.pending().empty() ||
+       wait_for({{guest.fd(), POLLIN}, {server.fd(), POLLIN}}, connection.interrupts()) == server.fd());
+  const auto protocol = server_is_first ? Protocol::kOther : identify(connection);
+  if (!protocol) return;
+  if (protocol == Protocol::kHttp) {
+    entry.withdraw();  // each request has its own
+    return relay_http(connection);
+  }
+  if (protocol == Protocol::kTls) entry.update([](Exchange& exchange) { exchange.protocol = "tls"; });
+  relay_bytes(guest, server, entry);
+}
+
+void copy_bytes(Stream& from, Stream& to, Ledger::Entry& entry, std::uint64_t Exchange::*counter) {
+  try {
+    do {
+      const std::string_view bytes = from.pending();
+      entry.update([&](Exchange& exchange) { exchange.*counter += bytes.size(); });
+      to.write(bytes);
+      from.consume(bytes.size());
+    } while (from.fill());
+  } catch (const NetworkError&) {
+    shutdown(from.fd(), SHUT_RD);
+  }
+  to.finish_writing();
+}
+
+}  // namespace
+
+Exchange Connection::exchange(std::string protocol) const {
+  return {.host = destination.host.text(),
+          .port = destination.port,
+          .rule = decision.rule,
+          .protocol = std::move(protocol),
+          .address = upstream ? upstream->address : "",
+          .proxied = route.proxied};
+}
+
+void Connection::report(const char* operation, const Refusal& refusal) const {
+  ledger->report(network_violation(operation, destination.text(), refusal.rule, refusal.what()));
+}
+
+void answer_connect(int guest, std::int32_t code) {
+  send(guest, &code, sizeof code, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+void relay_bytes(Stream& guest, Stream& server, Ledger::Entry& entry) {
+  const std::jthread download([&] { copy_bytes(server, guest, entry, &Exchange::bytes_received); });
+  copy_bytes(guest, server, entry, &Exchange::bytes_sent);
+}
+
+void serve(Connection connection) noexcept {
+  // OpenSSL writes with write(), which raises SIGPIPE.
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+  // Each read costs the guest a VM exit, so let it find a lot waiting.
+  const int room = 1 << 20;
+  setsockopt(connection.guest.fd(), SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
+  try {
+    connection.decision.inspect ? inspect(connection) : pass_through(connection);
+  } catch (const Refusal& refusal) {
+    connection.report("connect", refusal);
+  } catch (const std::exception&) {
+    // One side has gone, or the host is out of threads or memory. Closing is all that is left to do.
+  }
+}
+
+}  // namespace cordon::egress

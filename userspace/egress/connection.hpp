@@ -1,0 +1,51 @@
+// One connection from a guest, on a thread of its own.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "userspace/egress/dialler.hpp"
+#include "userspace/egress/ledger.hpp"
+#include "userspace/egress/tls.hpp"
+
+namespace cordon::egress {
+
+// The service's settings, ready for use.
+struct Network {
+  explicit Network(const Settings& settings) : dialler(settings), trust(settings.ca_files) {}
+  Dialler dialler;
+  Trust trust;
+};
+
+struct Connection {
+  std::shared_ptr<const policy::Policy> policy;
+  std::shared_ptr<Network> network;
+  std::shared_ptr<Authority> authority;  // only if decision.inspect
+  std::shared_ptr<Ledger> ledger;
+  Destination destination;
+  policy::HostDecision decision;  // it allows the destination
+  Stream guest;
+  Route route;
+  std::optional<Upstream> upstream;
+
+  Interrupts interrupts() const { return {ledger->ended(), guest.fd()}; }
+  bool is_destination(std::string_view name) const {
+    return policy::HostName::parse(name) == destination.host;
+  }
+  Exchange exchange(std::string protocol) const;
+  void report(const char* operation, const Refusal& refusal) const;
+};
+
+// Tells a connecting guest how it went: an errno, or 0.
+void answer_connect(int guest, std::int32_t code);
+
+// Returns when the connection or the action has ended.
+void serve(Connection connection) noexcept;
+
+// Checks and forwards requests until either side closes.
+void relay_http(Connection& connection);
+
+// Copies bytes both ways, unread, until both sides have closed.
+void relay_bytes(Stream& guest, Stream& server, Ledger::Entry& entry);
+
+}  // namespace cordon::egress

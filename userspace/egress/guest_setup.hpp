@@ -1,0 +1,16 @@
+// What ordinary clients in a guest need in order to work through the broker.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "userspace/policy/policy.hpp"
+#include "vmm/channel/messages.hpp"
+
+namespace cordon::egress {
+
+bool inspects_any_host(const policy::Policy& policy);
+std::vector<std::string> guest_environment(const policy::Policy& policy);
+std::vector<vmm::ProvidedFile> guest_files(const policy::Policy& policy, std::string trust_bundle);
+
+}  // namespace cordon::egress

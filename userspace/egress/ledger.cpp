@@ -1,0 +1,100 @@
+#include "userspace/egress/ledger.hpp"
+
+#include <sys/eventfd.h>
+
+#include "userspace/common/json.hpp"
+#include "userspace/egress/stream.hpp"
+
+namespace cordon::egress {
+namespace {
+
+// An action that is this far ahead of the log waits for it.
+constexpr std::size_t kMaxUndelivered = 1024;
+
+void record_exchange(const Exchange& exchange, const Observer& observer) {
+  Json fields = {{"host", exchange.host},
+                 {"port", exchange.port},
+                 {"rule", exchange.rule},
+                 {"protocol", exchange.protocol}};
+  if (!exchange.address.empty()) fields["address"] = exchange.address;
+  if (exchange.proxied) fields["proxied"] = true;
+  if (!exchange.method.empty()) {
+    fields["method"] = exchange.method;
+    fields["path"] = exchange.path;
+  }
+  if (exchange.status) fields["http_status"] = exchange.status;
+  if (!exchange.secret_headers.empty()) fields["secret_headers"] = exchange.secret_headers;
+  fields["bytes_sent"] = exchange.bytes_sent;
+  fields["bytes_received"] = exchange.bytes_received;
+  if (!exchange.error.empty()) fields["error"] = exchange.error;
+  observer.record(exchange.method.empty() ? "connection" : "http_request", fields);
+}
+
+}  // namespace
+
+Ledger::Entry::Entry(Ledger& ledger, Exchange exchange) : ledger_(ledger), exchange_(std::move(exchange)) {
+  std::unique_lock lock(ledger_.mutex_);
+  ledger_.has_room_.wait(lock,
+                         [this] { return ledger_.closed_ || ledger_.events_.size() < kMaxUndelivered; });
+  if (ledger_.closed_) throw NetworkError(ECANCELED, "the action has ended");
+  ledger_.open_.insert(&exchange_);
+}
+
+Ledger::Entry::~Entry() {
+  const std::lock_guard lock(ledger_.mutex_);
+  if (ledger_.open_.erase(&exchange_)) ledger_.queue(std::move(exchange_));
+}
+
+void Ledger::Entry::withdraw() {
+  const std::lock_guard lock(ledger_.mutex_);
+  ledger_.open_.erase(&exchange_);
+}
+
+Ledger::Ledger(std::function<void()> wake)
+    : wake_(std::move(wake)), ended_(check(eventfd(0, EFD_CLOEXEC), "make an event descriptor")) {}
+
+void Ledger::queue(Event event) {
+  if (closed_) return;
+  events_.push_back(std::move(event));
+  if (events_.size() == 1) wake_();
+}
+
+void Ledger::report(Violation violation) {
+  const std::lock_guard lock(mutex_);
+  queue(std::move(violation));
+}
+
+void Ledger::deliver(const Observer& observer) {
+  std::vector<Event> events;
+  {
+    const std::lock_guard lock(mutex_);
+    events.swap(events_);
+  }
+  has_room_.notify_all();
+  for (Event& event : events) {
+    if (auto* violation = std::get_if<Violation>(&event)) {
+      observer.violation(std::move(*violation));
+    } else {
+      record_exchange(std::get<Exchange>(event), observer);
+    }
+  }
+}
+
+void Ledger::close() {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(closed_, true)) return;
+  for (const Exchange* exchange : open_) events_.emplace_back(*exchange);
+  eventfd_write(ended_.get(), 1);
+  has_room_.notify_all();
+}
+
+Violation network_violation(std::string operation, std::string target, std::string rule, std::string reason) {
+  return {.kind = "network",
+          .operation = std::move(operation),
+          .target = std::move(target),
+          .rule = std::move(rule),
+          .enforcer = "broker",
+          .reason = std::move(reason)};
+}
+
+}  // namespace cordon::egress

@@ -1,0 +1,274 @@
+#include "userspace/egress/service.hpp"
+
+#include <fmt/core.h>
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <future>
+#include <list>
+
+#include "userspace/common/text.hpp"
+#include "userspace/egress/connection.hpp"
+#include "userspace/egress/guest_setup.hpp"
+#include "userspace/egress/host_table.hpp"
+#include "userspace/egress/name_service.hpp"
+
+namespace cordon::egress {
+namespace {
+
+namespace asio = boost::asio;
+
+constexpr std::size_t kMaxConnections = 256;
+constexpr std::size_t kMaxLookUps = 256;
+// How long a refused look-up waits for the connect that gives its port.
+constexpr std::chrono::seconds kPortWait{1};
+
+// A future from std::async joins its thread when it goes.
+using Threads = std::list<std::future<void>>;
+
+void join_finished(Threads& threads) {
+  threads.remove_if([](const auto& thread) {
+    return thread.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  });
+}
+
+// A cell could send any descriptor, and reading some kinds blocks whatever their flags say.
+bool is_unix_stream(const Fd& fd) {
+  const auto option = [&](int name) {
+    int value = -1;
+    socklen_t size = sizeof value;
+    getsockopt(fd.get(), SOL_SOCKET, name, &value, &size);
+    return value;
+  };
+  return option(SO_DOMAIN) == AF_UNIX && option(SO_TYPE) == SOCK_STREAM;
+}
+
+// What every session shares.
+struct Shared {
+  asio::io_context& io;
+  std::shared_ptr<Network> network;
+  std::shared_ptr<Authority> made_authority;
+  Threads ending;  // of finished actions
+
+  const std::shared_ptr<Authority>& authority() {
+    if (!made_authority) made_authority = std::make_shared<Authority>();
+    return made_authority;
+  }
+};
+
+class ActionSession final : public Session {
+ public:
+  ActionSession(Shared& shared, std::shared_ptr<const policy::Policy> policy, uid_t uid, gid_t gid,
+                Observer observer)
+      : shared_(shared),
+        network_(shared.network),
+        policy_(std::move(policy)),
+        observer_(std::move(observer)),
+        directory_{uid, gid, [this](std::string_view name) { return address_of(name); },
+                   [this](std::uint32_t address) { return name_of(address); }} {}
+
+  ~ActionSession() override { end(); }
+
+  void adopt(vmm::NameService request) override {
+    if (!alive_ || look_ups_.size() >= kMaxLookUps || !is_unix_stream(request.stream)) return;
+    LookUp look_up{asio::posix::stream_descriptor(shared_.io)};
+    boost::system::error_code error;
+    look_up.stream.assign(request.stream.get(), error);
+    if (error) return;
+    request.stream.release();
+    read_look_up(look_ups_.insert(look_ups_.end(), std::move(look_up)));
+  }
+
+  void adopt(vmm::Connect request) override {
+    if (!alive_ || !is_unix_stream(request.stream)) return;
+    const auto host = hosts_.find(request.address);
+    if (!host) {
+      const auto target = fmt::format("{}:{}", HostTable::text(request.address), request.port);
+      observer_.violation(network_violation("connect", target, std::string(policy::kDefaultDeny)));
+      return answer_connect(request.stream.get(), EACCES);
+    }
+    const Destination destination{*host, request.port};
+    const policy::HostDecision decision = policy_->decide_host(*host, request.port);
+    if (!decision.allowed || !decision.trial_rule.empty()) {
+      refused_names_.erase(*host);
+      Violation violation = network_violation("connect", destination.text(),
+                                              decision.allowed ? decision.trial_rule : decision.rule);
+      violation.trial = decision.allowed;
+      observer_.violation(std::move(violation));
+    }
+    if (!decision.allowed) return answer_connect(request.stream.get(), EACCES);
+    join_finished(threads_);
+    if (threads_.size() >= kMaxConnections) return answer_connect(request.stream.get(), EMFILE);
+    try {
+      start(std::move(request.stream), destination, decision);
+    } catch (const std::exception&) {
+      // The host is out of threads or descriptors. The guest finds its connection closed.
+    }
+  }
+
+  void finish() override {
+    end();
+    report_refused_names();
+    if (ledger_) ledger_->deliver(observer_);
+  }
+
+ private:
+  struct LookUp {
+    asio::posix::stream_descriptor stream;
+    std::string request;
+  };
+
+  // The handler does nothing once the session has ended.
+  template <typename Handler>
+  auto while_alive(Handler handler) {
+    return [alive = std::weak_ptr(alive_), handler](auto&&...) {
+      if (!alive.expired()) handler();
+    };
+  }
+
+  void end() {
+    if (!std::exchange(alive_, nullptr)) return;
+    look_ups_.clear();
+    port_wait_.reset();
+    if (ledger_) ledger_->close();
+    shared_.ending.splice(shared_.ending.end(), threads_);
+    join_finished(shared_.ending);
+  }
+
+  void read_look_up(std::list<LookUp>::iterator look_up) {
+    const int fd = look_up->stream.native_handle();
+    char bytes[kMaxNameRequest];
+    const ssize_t size = recv(fd, bytes, sizeof bytes, MSG_DONTWAIT);
+    if (size > 0 || (size < 0 && errno == EAGAIN)) {
+      look_up->request.append(bytes, std::max<ssize_t>(size, 0));
+      const auto reply = answer_name_request(look_up->request, directory_);
+      if (!reply) {
+        return look_up->stream.async_wait(asio::posix::descriptor_base::wait_read,
+                                          while_alive([this, look_up] { read_look_up(look_up); }));
+      }
+      send(fd, reply->data(), reply->size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    }
+    look_ups_.erase(look_up);
+  }
+
+  // Nothing is resolved here. A refused name gets an address too, so that the program's connect can fail with
+  // EACCES and the violation can show the port.
+  std::optional<std::uint32_t> address_of(std::string_view name) {
+    std::string why;
+    const auto host = policy::HostName::parse(name, &why);
+    if (!host) {
+      observer_.violation(
+          network_violation("resolve", std::string(name), std::string(policy::kDefaultDeny), why));
+      return {};
+    }
+    policy::Decision decision = policy_->decide_name(*host);
+    if (!decision.allowed && (host->text() == "localhost" || host->text() == vmm::kGuestUser))
+      return INADDR_LOOPBACK;
+    const auto address = hosts_.assign(*host);
+    if (!address) {
+      observer_.violation(
+          network_violation("resolve", host->text(), std::string(policy::kDefaultDeny),
+                            fmt::format("an action may look up {} names", HostTable::kMaxNames)));
+    } else if (!decision.allowed) {
+      await_port(*host, std::move(decision.rule));
+    }
+    return address;
+  }
+
+  std::optional<std::string> name_of(std::uint32_t address) const {
+    const auto host = hosts_.find(address == INADDR_LOOPBACK ? HostTable::kLocalhost : address);
+    return host ? std::optional(host->text()) : std::nullopt;
+  }
+
+  void await_port(const policy::HostName& host, std::string rule) {
+    refused_names_.try_emplace(host,
+                               RefusedName{std::move(rule), std::chrono::steady_clock::now() + kPortWait});
+    if (!port_wait_) wait_for_ports();
+  }
+
+  void wait_for_ports() {
+    port_wait_.emplace(shared_.io, kPortWait).async_wait(while_alive([this] {
+      port_wait_.reset();
+      report_refused_names(std::chrono::steady_clock::now());
+      if (!refused_names_.empty()) wait_for_ports();
+    }));
+  }
+
+  void report_refused_names(
+      std::chrono::steady_clock::time_point due = std::chrono::steady_clock::time_point::max()) {
+    std::erase_if(refused_names_, [&](const auto& entry) {
+      if (entry.second.due > due) return false;
+      observer_.violation(network_violation("resolve", entry.first.text(), entry.second.rule));
+      return true;
+    });
+  }
+
+  void start(Fd guest, const Destination& destination, const policy::HostDecision& decision) {
+    if (!ledger_) {
+      ledger_ = std::make_shared<Ledger>([&io = shared_.io, deliver = while_alive([this] {
+                                                              ledger_->deliver(observer_);
+                                                            })] { asio::post(io, deliver); });
+    }
+    Connection connection{.policy = policy_,
+                          .network = network_,
+                          .authority = decision.inspect ? shared_.authority() : nullptr,
+                          .ledger = ledger_,
+                          .destination = destination,
+                          .decision = decision,
+                          .guest = Stream(std::move(guest), {.ended = ledger_->ended()})};
+    threads_.push_back(std::async(std::launch::async, serve, std::move(connection)));
+  }
+
+  struct RefusedName {
+    std::string rule;
+    std::chrono::steady_clock::time_point due;
+  };
+
+  Shared& shared_;
+  std::shared_ptr<Network> network_;
+  std::shared_ptr<const policy::Policy> policy_;
+  Observer observer_;
+  Directory directory_;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  HostTable hosts_;
+  std::list<LookUp> look_ups_;
+  std::map<policy::HostName, RefusedName> refused_names_;
+  std::optional<asio::steady_timer> port_wait_;
+  std::shared_ptr<Ledger> ledger_;
+  Threads threads_;
+};
+
+}  // namespace
+
+struct Service::State {
+  Shared shared;
+};
+
+Service::Service(asio::io_context& controller, const Settings& settings)
+    : state_(new State{{controller, std::make_shared<Network>(settings)}}) {}
+
+Service::~Service() = default;
+
+void Service::reconfigure(const Settings& settings) {
+  state_->shared.network = std::make_shared<Network>(settings);
+}
+
+std::vector<std::string> Service::environment(const policy::Policy& policy) {
+  return guest_environment(policy);
+}
+
+std::vector<vmm::ProvidedFile> Service::files(const policy::Policy& policy) {
+  if (!policy.has_host_rules()) return {};
+  Shared& shared = state_->shared;
+  const std::string own = inspects_any_host(policy) ? shared.authority()->certificate_pem() : "";
+  return guest_files(policy, own + shared.network->trust.bundle());
+}
+
+std::unique_ptr<Session> Service::open(std::shared_ptr<const policy::Policy> policy, uid_t uid, gid_t gid,
+                                       Observer observer) {
+  return std::make_unique<ActionSession>(state_->shared, std::move(policy), uid, gid, std::move(observer));
+}
+
+}  // namespace cordon::egress

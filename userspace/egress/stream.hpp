@@ -1,0 +1,90 @@
+// Each connection has a thread and reads as straight-line code. What makes that safe is here: every wait ends
+// when the action does.
+#pragma once
+
+#include <openssl/types.h>
+
+#include <chrono>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "base/error.hpp"
+#include "base/fd.hpp"
+
+namespace cordon::egress {
+
+// A connection failed. `code` is the errno for a guest that is still connecting.
+struct NetworkError : Error {
+  NetworkError(int code, const std::string& message) : Error(message), code(code) {}
+  int code;
+};
+
+using Deadline = std::optional<std::chrono::steady_clock::time_point>;
+inline Deadline after(std::chrono::seconds delay) { return std::chrono::steady_clock::now() + delay; }
+
+// What cuts a wait short.
+struct Interrupts {
+  int ended = -1;  // readable once the action is over
+  int guest = -1;  // hangs up once nobody wants the answer
+};
+
+struct Awaited {
+  int fd;
+  short events;
+};
+
+// Returns the first descriptor that is ready. Throws NetworkError when interrupted or late.
+int wait_for(std::initializer_list<Awaited> any, Interrupts interrupts, Deadline deadline = {});
+
+struct FreeSsl {
+  void operator()(SSL* ssl) const;
+};
+using Ssl = std::unique_ptr<SSL, FreeSsl>;
+
+// A socket with a read buffer and, after start_tls(), encryption. Failures throw NetworkError. Without TLS,
+// one thread may read while another writes.
+class Stream {
+ public:
+  static constexpr std::size_t kBufferSize = 256 << 10;
+
+  Stream(Fd socket, Interrupts interrupts);
+
+  int fd() const { return socket_.get(); }
+  bool encrypted() const { return ssl_ != nullptr; }
+  void set_deadline(Deadline deadline) { deadline_ = deadline; }
+
+  std::string_view pending() const { return {buffer_.get() + begin_, end_ - begin_}; }
+  void consume(std::size_t size) { begin_ += size; }
+  // Adds to pending(). False at the end of the stream.
+  bool fill();
+  // Whether the peer has neither spoken nor closed.
+  bool idle();
+
+  void write(std::string_view bytes);
+  void finish_writing();
+
+  // What is pending becomes the start of the handshake.
+  void start_tls(Ssl ssl);
+
+ private:
+  struct Attempt {
+    std::size_t size = 0;
+    short wait = 0;  // if not zero, the event to wait for before trying again
+  };
+
+  Attempt try_read(char* data, std::size_t size);
+  Attempt try_write(std::string_view bytes);
+  Attempt tls_outcome(int result) const;
+
+  Fd socket_;
+  Ssl ssl_;
+  Interrupts interrupts_;
+  Deadline deadline_;
+  std::unique_ptr<char[]> buffer_;
+  std::size_t begin_ = 0;
+  std::size_t end_ = 0;
+};
+
+}  // namespace cordon::egress
