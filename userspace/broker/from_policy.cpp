@@ -32,9 +32,9 @@ std::string screen_settings(const policy::Policy& policy, bool force_screen) {
   const auto list = [](const policy::ScreenList& of) {
     return Json{{"defaults", of.defaults}, {"names", of.names}};
   };
-  return dump_json({{"import", list(screen.imports)},
-                    {"builtin", list(screen.builtins)},
-                    {"method", list(screen.methods)}});
+  return dump_json({{"imports", list(screen.imports)},
+                    {"builtins", list(screen.builtins)},
+                    {"methods", list(screen.methods)}});
 }
 
 }  // namespace cordon::broker

@@ -72,10 +72,10 @@ def _findings(source: bytes, filename: str, lists: dict[str, Any]) -> list[tuple
         return [("syntax", error.msg, f"line {error.lineno or 1}", error.lineno or 1)]
     except (ValueError, RecursionError, MemoryError) as error:
         return [("syntax", str(error) or "the code is nested too deeply", "cannot be parsed", 0)]
-    listed = {
-        category: {*lists[category]["names"], *(defaults if lists[category]["defaults"] else ())}
-        for category, defaults in _REASONS.items()
-    }
+    listed = {}
+    for category, defaults in _REASONS.items():
+        setting = lists[category + "s"]
+        listed[category] = {*setting["names"], *(defaults if setting["defaults"] else ())}
     lines: dict[str, dict[str, list[int]]] = {category: {} for category in _REASONS}
     for line, _, category, name in sorted(use for use in _uses(tree) if use[3] in listed[use[2]]):
         seen = lines[category].setdefault(name, [])

@@ -1,0 +1,37 @@
+#include "userspace/broker/approval.hpp"
+
+#include <fmt/core.h>
+
+#include "userspace/common/json.hpp"
+#include "userspace/common/text.hpp"
+
+namespace cordon::broker {
+namespace {
+
+// Each argument is cut by itself, so that a long one cannot push another out of sight.
+constexpr std::size_t kShownArgumentBytes = 600;
+constexpr std::size_t kShownArguments = 30;
+
+std::string shown_to_person(const std::string& text) {
+  if (text.size() <= kShownArgumentBytes) return inert(text);
+  return fmt::format("{} [{} bytes in all]", inert(shorten(text, kShownArgumentBytes)), text.size());
+}
+
+}  // namespace
+
+std::string approval_question(const ToolCall& call, const std::string& rule) {
+  std::string question = "The program wants to call " + inert(call.tool);
+  if (call.line != 0) question += fmt::format(" at line {}", call.line);
+  question += ", which needs approval (" + inert(rule) + ").";
+  const Json arguments = parse_json(call.arguments, "the argument object", {call.arguments.size()});
+  std::size_t count = 0;
+  for (const auto& [name, value] : arguments.items()) {
+    if (count++ == kShownArguments)
+      return question +
+             fmt::format("\n  [{} more arguments are not shown]", arguments.size() - kShownArguments);
+    question += "\n  " + shown_to_person(name) + " = " + shown_to_person(dump_json(value));
+  }
+  return question;
+}
+
+}  // namespace cordon::broker
