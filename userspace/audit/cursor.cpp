@@ -58,6 +58,24 @@ void Cursor::seek_segment_of(std::uint64_t seq) {
   seek({holder, 0});
 }
 
+void Cursor::seek_near(std::uint64_t seq) {
+  seek_segment_of(seq);
+  if (!file_) return;
+  std::uint64_t low = 0;  // always the start of a line
+  Record record;
+  for (std::uint64_t high = status_of(file_).st_size; high - low > kReadBytes;) {
+    const std::uint64_t middle = offset_ = low + (high - low) / 2;
+    unread_ = {};
+    const auto line = next_in_file() ? next_in_file() : std::nullopt;
+    if (line && line_offset_ < high && record.parse(*line) && record.seq() <= seq)
+      low = line_offset_;
+    else
+      high = middle;
+  }
+  offset_ = low;
+  unread_ = {};
+}
+
 std::string_view Cursor::take(std::size_t size, std::size_t separator) {
   const std::string_view line = unread_.substr(0, size);
   unread_.remove_prefix(size + separator);

@@ -26,6 +26,8 @@ class Cursor {
   void seek(Place place);
   // Goes to the start of the segment that holds record `seq`.
   void seek_segment_of(std::uint64_t seq);
+  // Goes to a line shortly before record `seq`, by bisection.
+  void seek_near(std::uint64_t seq);
 
   // The next whole line, valid until the next call, or nothing at the end of what is written so far.
   // A line past kMaxLineBytes comes in pieces, none of them a record.

@@ -120,7 +120,7 @@ class Log::Writer {
       const std::lock_guard locked(chain_);
       rotated = chain_.segment_bytes() >= options_.rotate_bytes;
       if (rotated) chain_.rotate();
-      report_lost();
+      report_losses();
       if (!code.empty()) add_code(members, code);
       chain_.append(type, members.text());
     } catch (const Error& error) {
@@ -142,14 +142,29 @@ class Log::Writer {
   Observer observer;
 
  private:
-  void report_lost() {
-    if (lost_ == 0) return;
-    const Json fields = {{"reason", "records could not be written"}, {"count", lost_}};
+  // For records of the log's own. Both locks are held.
+  void note(std::string_view type, const Json& fields) {
     Members members;
     members.add_fields(fields);
-    chain_.append("gap", members.text());
+    chain_.append(type, members.text());
+    if (observer) observer(type, fields);
+  }
+
+  void report_losses() {
+    if (lost_ > 0) note("gap", {{"reason", "records could not be written"}, {"count", lost_}});
     lost_ = 0;
-    if (observer) observer("gap", fields);
+    if (!sync_failure_.empty())
+      note("gap", {{"reason", "records may not have reached the disk"}, {"error", sync_failure_}});
+    sync_failure_.clear();
+  }
+
+  // Finds out that the log is writable again even if its failure has driven every caller away.
+  void recover() {
+    const std::lock_guard guard(mutex);
+    if (lost_ == 0 && sync_failure_.empty()) return;
+    const std::lock_guard locked(chain_);
+    report_losses();
+    failure.clear();
   }
 
   void add_code(Members& members, std::string_view code) {
@@ -163,12 +178,10 @@ class Log::Writer {
   void apply_retention() {
     const Expired expired = find_expired(store, options_);
     if (expired.segments.empty()) return;
-    Members members;
-    members.add_number("removed_through", expired.last_seq);
     {
       const std::lock_guard guard(mutex);
       const std::lock_guard locked(chain_);
-      chain_.append("retention", members.text());
+      note("retention", {{"removed_through", expired.last_seq}});
     }
     remove_segments(store, expired);
   }
@@ -182,8 +195,12 @@ class Log::Writer {
     for (const std::string& folder :
          {store.folder(), std::filesystem::path(store.log()).parent_path().string()})
       files.push_back(open_if_present(folder));
-    for (const Fd& file : files)
-      if (file) check(fdatasync(file.get()), "sync the audit log " + store.log());
+    for (const Fd& file : files) {
+      if (!file || fdatasync(file.get()) == 0) continue;
+      const std::string cause = std::strerror(errno);
+      const std::lock_guard failed(mutex);
+      failure = sync_failure_ = "cannot sync the audit log: " + cause;
+    }
   }
 
   // Housekeeping has no caller to throw to.
@@ -209,6 +226,7 @@ class Log::Writer {
     for (bool running = true; running;) {
       running = pause_for(options_.sync_interval, stop);
       if (take_retention_turn()) attempt([this] { apply_retention(); });
+      attempt([this] { recover(); });
       attempt([this] { sync(); });
     }
   }
@@ -216,6 +234,7 @@ class Log::Writer {
   const LogOptions options_;
   Chain chain_;
   std::uint64_t lost_ = 0;
+  std::string sync_failure_;
   std::chrono::steady_clock::time_point retention_due_;
   std::jthread keeper_;
 };

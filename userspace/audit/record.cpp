@@ -109,6 +109,11 @@ double Record::real(Field field) const {
   return value;
 }
 
+void Record::attach_code(std::string code) {
+  code_ = std::move(code);
+  values_[static_cast<std::size_t>(Field::kCode)] = code_;
+}
+
 void Record::shorten_texts(std::size_t limit) {
   for (const FieldSpec& spec : kFields) {
     std::string_view& value = values_[static_cast<std::size_t>(spec.field)];

@@ -83,6 +83,7 @@ enum class FieldType { kText, kNumber, kFlag, kList };
   FIELD(kBytes, "bytes", kNumber)                          \
   FIELD(kSink, "sink", kText)                              \
   FIELD(kRemovedThrough, "removed_through", kNumber)       \
+  FIELD(kCode, "code", kText)                              \
   FIELD(kShortened, "shortened", kFlag)
 
 enum class Field : std::uint8_t {
@@ -127,6 +128,8 @@ class Record {
   std::string_view type() const { return (*this)[Field::kType]; }
   Time time() const { return time_; }
 
+  // The log never holds code, but an export may ask for it.
+  void attach_code(std::string code);
   // Cuts every text to `limit` bytes, and sets the flag `shortened` if any was longer.
   void shorten_texts(std::size_t limit);
 
@@ -134,6 +137,7 @@ class Record {
   class Handler;
   std::string text_;   // the line, unescaped in place
   std::string lists_;  // never reallocates during a parse
+  std::string code_;
   std::array<std::string_view, kFields.size()> values_;
   Time time_;
 };

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <span>
 #include <sstream>
@@ -103,11 +104,11 @@ void SinkFiles::add_set_aside(const std::vector<SetAside>& entries) const {
   check(fdatasync(file.get()), "sync " + stem_ + ".set-aside");
 }
 
-void SinkFiles::drop_set_aside(std::size_t count) const {
+void SinkFiles::drop_set_aside(const std::vector<SetAside>& oldest) const {
   const Fd lock = lock_set_aside();
   const std::vector<SetAside> entries = load_set_aside();
-  replace_file(stem_ + ".set-aside",
-               set_aside_lines(std::span(entries).subspan(std::min(count, entries.size()))),
+  if (std::ranges::mismatch(oldest, entries).in1 != oldest.end()) return;
+  replace_file(stem_ + ".set-aside", set_aside_lines(std::span(entries).subspan(oldest.size())),
                Durability::kSynced);
 }
 

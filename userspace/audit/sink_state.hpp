@@ -28,6 +28,7 @@ struct SetAside {
   std::uint64_t last = 0;
   std::uint64_t count = 0;
   std::string reason;
+  bool operator==(const SetAside&) const = default;
 };
 
 class SinkFiles {
@@ -44,8 +45,8 @@ class SinkFiles {
 
   std::vector<SetAside> load_set_aside() const;
   void add_set_aside(const std::vector<SetAside>& entries) const;
-  // Forgets the oldest `count` entries.
-  void drop_set_aside(std::size_t count) const;
+  // Forgets `oldest`, which load_set_aside() gave, unless someone else already has.
+  void drop_set_aside(const std::vector<SetAside>& oldest) const;
 
  private:
   Fd lock_set_aside() const;

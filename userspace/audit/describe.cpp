@@ -1,0 +1,107 @@
+#include "userspace/audit/describe.hpp"
+
+#include <algorithm>
+
+#include "userspace/common/text.hpp"
+
+namespace cordon::audit {
+namespace {
+
+// Appends each field that is present, after its label.
+void add_words(std::string& text, const Record& record,
+               std::initializer_list<std::pair<std::string_view, Field>> words) {
+  for (const auto& [label, field] : words)
+    if (record.has(field)) text.append(" ").append(label).append(one_word(record[field]));
+}
+
+}  // namespace
+
+std::string one_word(std::string_view text) {
+  std::string shown = inert(text);
+  if (!shown.empty() && std::ranges::none_of(shown, [](char c) { return c <= ' ' || c == '"' || c == '='; }))
+    return shown;
+  std::string quoted = "\"";
+  for (const char c : text) c == '"' || c == '\\' ? quoted.append({'\\', c}) : quoted.append({c});
+  return inert(quoted + '"');
+}
+
+std::string describe(const Record& record) {
+  using enum Field;
+  const std::string_view type = record.type();
+  std::string text;
+  text.reserve(160);
+  if (type == "violation" || type == "access") {
+    text += type == "access" ? "allowed" : record.has(kTrial) ? "would deny" : "denied";
+    add_words(text, record,
+              {{"", kKind},
+               {"", kOperation},
+               {"", kTarget},
+               {"rule=", kRule},
+               {"by=", kEnforcer},
+               {"line=", kLine},
+               {"after=", kAfterCallTool}});
+    if (record.has(kRepeat) || record.integer(kCount) > 1)
+      add_words(text, record, {{record.has(kRepeat) ? "again=" : "count=", kCount}});
+  } else if (type == "action_start") {
+    text += "started";
+    add_words(text, record,
+              {{"", kLanguage},
+               {"", kArgv},
+               {"uid=", kUid},
+               {"principal=", kPrincipal},
+               {"agent=", kAgent},
+               {"profile=", kProfile}});
+  } else if (type == "action_end") {
+    text += "ended";
+    add_words(text, record,
+              {{"", kStatus}, {"exit=", kExitCode}, {"ms=", kDurationMs}, {"violations=", kViolations}});
+  } else if (type == "tool_call") {
+    text += "called";
+    add_words(text, record,
+              {{"", kTool}, {"", kStatus}, {"ms=", kDurationMs}, {"line=", kLine}, {"approval=", kApproval}});
+  } else if (type == "egress") {
+    text += "egress";
+    add_words(text, record,
+              {{"", kOperation},
+               {"", kTarget},
+               {"", kMethod},
+               {"", kPath},
+               {"status=", kHttpStatus},
+               {"sent=", kBytesSent},
+               {"received=", kBytesReceived}});
+  } else if (type == "policy_load") {
+    text += record.has(kError) ? "refused policy" : "loaded policy";
+    add_words(text, record, {{"", kPolicySha256}, {"profile=", kProfile}, {"files=", kFiles}});
+  } else {
+    text += one_word(type);
+    add_words(text, record, {{"count=", kCount}, {"sink=", kSink}, {"removed_through=", kRemovedThrough}});
+  }
+  add_words(text, record, {{"reason=", kReason}, {"error=", kError}});
+  return text;
+}
+
+std::string describe_with_ids(const Record& record) {
+  std::string text = format_time(record.time());
+  add_words(text, record, {{"", Field::kActionId}, {"", Field::kToolCallId}});
+  return text + "  " + describe(record);
+}
+
+Severity severity_of(const Record& record) {
+  if (record.type() == "gap") return Severity::kHigh;
+  if (record.type() == "violation") return record.has(Field::kTrial) ? Severity::kLow : Severity::kMedium;
+  return has_failed(record) ? Severity::kLow : Severity::kInfo;
+}
+
+Verdict verdict_of(const Record& record) {
+  const std::string_view type = record.type();
+  if (type == "violation") return record.has(Field::kTrial) ? Verdict::kObserved : Verdict::kDenied;
+  if (type == "tool_call") return record[Field::kStatus] == "denied" ? Verdict::kDenied : Verdict::kAllowed;
+  return type == "access" || type == "egress" ? Verdict::kAllowed : Verdict::kNone;
+}
+
+bool has_failed(const Record& record) {
+  return verdict_of(record) == Verdict::kDenied || record.has(Field::kError) ||
+         (record.has(Field::kStatus) && record[Field::kStatus] != "ok");
+}
+
+}  // namespace cordon::audit

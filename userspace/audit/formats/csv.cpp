@@ -1,0 +1,39 @@
+// RFC 4180, with one column for each field of the schema.
+#include "userspace/audit/formats/format.hpp"
+#include "userspace/common/text.hpp"
+
+namespace cordon::audit {
+namespace {
+
+// Text is always quoted, since some spreadsheets split at semicolons.
+void append_csv_text(std::string& out, std::string_view value) {
+  const std::string text = inert(value);
+  const std::size_t first = text.find_first_not_of(' ');
+  out += '"';
+  // A spreadsheet would run it as a formula.
+  if (first != std::string::npos && std::string_view("=+-@").find(text[first]) != std::string::npos)
+    out += '\'';
+  for (const char c : text) out.append(c == '"' ? 2 : 1, c);
+  out += '"';
+}
+
+}  // namespace
+
+std::string csv_header() {
+  std::string header = "host";
+  for (const FieldSpec& spec : kFields) header.append(",").append(spec.name);
+  return header;
+}
+
+void append_csv(std::string& out, const Record& record, std::string_view host) {
+  append_csv_text(out, host);
+  for (const FieldSpec& spec : kFields) {
+    out += ',';
+    if (spec.type == FieldType::kNumber || spec.type == FieldType::kFlag)
+      out += record[spec.field];
+    else if (record.has(spec.field))
+      append_csv_text(out, record[spec.field]);
+  }
+}
+
+}  // namespace cordon::audit

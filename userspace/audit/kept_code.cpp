@@ -1,0 +1,41 @@
+#include "userspace/audit/kept_code.hpp"
+
+#include <fcntl.h>
+
+#include "userspace/common/sha256.hpp"
+
+namespace cordon::audit {
+
+CodeReference::CodeReference(const Record& record, std::uint64_t segment)
+    : segment(segment),
+      offset(record.integer(Field::kCodeOffset, UINT64_MAX)),
+      size(record.integer(Field::kCodeBytes)),
+      sha256(record[Field::kCodeSha256]) {}
+
+std::optional<std::string> CodeReference::read(const Store& store) const {
+  if (sha256.empty()) return {};
+  const Fd file(open(store.code(segment).c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) return {};
+  const std::uint64_t available = status_of(file).st_size;
+  if (offset > available || size > available - offset) return {};
+  std::string code = read_at(file, offset, size);
+  if (sha256_hex(code) != sha256) return {};
+  return code;
+}
+
+void attach_kept_code(Record& record, const Store& store, std::uint64_t segment) {
+  if (auto code = CodeReference(record, segment).read(store)) record.attach_code(std::move(*code));
+}
+
+std::string_view source_line(std::string_view code, std::uint64_t number) {
+  if (code.starts_with("\xef\xbb\xbf")) code.remove_prefix(3);
+  for (; number > 0; --number) {
+    const std::size_t end = code.find_first_of("\r\n");
+    if (number == 1) return code.substr(0, end);
+    if (end == std::string_view::npos) break;
+    code.remove_prefix(end + (code.substr(end).starts_with("\r\n") ? 2 : 1));
+  }
+  return {};
+}
+
+}  // namespace cordon::audit

@@ -1,0 +1,71 @@
+#include "userspace/audit/metrics.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "userspace/common/json.hpp"
+#include "userspace/common/text.hpp"
+
+namespace cordon::audit {
+
+std::string label(std::string_view name, std::string_view value) {
+  std::string text = std::string(name) + "=";
+  // Once inert, a value needs only the two escapes that JSON and Prometheus share.
+  append_json_string(text, inert(value));
+  return text;
+}
+
+std::string Metric::text() const {
+  std::string text = fmt::format("# HELP cordon_{0} {1}\n# TYPE cordon_{0} {2}\n", name, help,
+                                 name.ends_with("_total") ? "counter" : "gauge");
+  for (const auto& [labels, value] : series)
+    text += fmt::format("cordon_{}{} {}\n", name, labels.empty() ? "" : "{" + labels + "}", value);
+  return text;
+}
+
+// Prometheus sees no increase in a series that first appears at one.
+RecordMetrics::RecordMetrics() {
+  const auto start = [](Metric& metric, const char* name, std::initializer_list<const char*> values) {
+    for (const char* value : values) metric.series[label(name, value)] = 0;
+  };
+  start(records_, "type", {"action_start", "action_end", "violation", "gap"});
+  start(actions_, "status", {"ok", "error", "timeout", "memory", "blocked", "cancelled"});
+  for (Metric* metric : {&violations_, &trials_})
+    start(*metric, "kind", {"file", "network", "exec", "tool", "screen"});
+  start(tool_calls_, "status", {"ok", "error", "denied"});
+  start(policy_loads_, "status", {"ok", "error"});
+}
+
+void RecordMetrics::count(std::string_view type, const Json& fields) {
+  const auto by = [&fields](const char* name) { return label(name, fields.value(name, "ok")); };
+  const std::lock_guard guard(mutex_);
+  ++records_.series[label("type", type)];
+  if (type == "violation")
+    (fields.contains("trial") ? trials_ : violations_).series[by("kind")] += fields.value("count", 1.0);
+  if (type == "tool_call") ++tool_calls_.series[by("status")];
+  if (type == "policy_load") ++policy_loads_.series[by("status")];
+  if (type != "action_end") return;
+  ++actions_.series[by("status")];
+  const double seconds = fields.value("duration_ms", 0.0) / 1000;
+  ++durations_[std::ranges::lower_bound(kDurationBounds, seconds) - kDurationBounds.begin()];
+  duration_sum_ += seconds;
+}
+
+std::string RecordMetrics::text() const {
+  const std::lock_guard guard(mutex_);
+  std::string text;
+  for (const Metric* metric : {&records_, &actions_, &violations_, &trials_, &tool_calls_, &policy_loads_})
+    text += metric->text();
+  constexpr std::string_view kName = "cordon_action_duration_seconds";
+  text += fmt::format("# HELP {0} How long actions ran.\n# TYPE {0} histogram\n", kName);
+  std::uint64_t count = 0;
+  for (std::size_t i = 0; i < durations_.size(); ++i) {
+    count += durations_[i];
+    text += fmt::format("{}_bucket{{le=\"{}\"}} {}\n", kName,
+                        i < kDurationBounds.size() ? fmt::to_string(kDurationBounds[i]) : "+Inf", count);
+  }
+  return text + fmt::format("{0}_sum {1}\n{0}_count {2}\n", kName, duration_sum_, count);
+}
+
+}  // namespace cordon::audit

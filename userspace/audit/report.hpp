@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "userspace/audit/search.hpp"
+
+namespace cordon::audit {
+
+struct ReportOptions {
+  std::size_t timelines = 100;  // the latest of the actions with violations, and then of the rest
+  bool include_code = false;    // each violation's source line
+};
+
+// One HTML page that loads nothing and runs no script.
+std::string html_report(const Store& store, const Query& query, const ReportOptions& options);
+
+}  // namespace cordon::audit

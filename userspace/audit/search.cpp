@@ -1,0 +1,93 @@
+#include "userspace/audit/search.hpp"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/error.hpp"
+#include "userspace/common/text.hpp"
+
+namespace cordon::audit {
+namespace {
+
+// The longest part of `text` that is free of `special` characters and that JSON spells as it stands.
+std::string longest_plain_run(std::string_view text, std::string_view special) {
+  std::string longest, run;
+  for (const char c : text) {
+    const bool plain = c >= ' ' && c <= '~' && c != '"' && c != '\\' && special.find(c) == std::string::npos;
+    plain ? run.push_back(c) : run.clear();
+    if (run.size() > longest.size()) longest = run;
+  }
+  return longest;
+}
+
+}  // namespace
+
+std::optional<std::chrono::seconds> parse_span(std::string_view text) {
+  std::uint32_t count = 0;
+  const auto [unit, error] = std::from_chars(text.begin(), text.end(), count);
+  const std::size_t which =
+      text.end() - unit == 1 ? std::string_view("smhdw").find(*unit) : std::string::npos;
+  if (error != std::errc() || which == std::string::npos) return {};
+  const std::chrono::seconds span(count * std::array<std::int64_t, 5>{1, 60, 3600, 86400, 604800}[which]);
+  if (span > std::chrono::years(1000)) return {};
+  return span;
+}
+
+Time parse_moment(std::string_view text) {
+  if (const auto time = parse_time(text)) return *time;
+  if (const auto span = parse_span(text)) return now() - *span;
+  throw Error("\"" + inert(text) +
+              "\" is not a time; write 2027-01-02, 2027-01-02T15:04:05Z, or 15m, 2h or 7d for that long ago");
+}
+
+Search::Search(const Store& store, Query query) : query_(std::move(query)), cursor_(store) {
+  needles_.push_back(longest_plain_run(query_.id, ""));
+  needles_.push_back(longest_plain_run(query_.target.substr(0, query_.target.find('[')), "*?"));
+  for (const auto& [field, value] : query_.equal) needles_.push_back(longest_plain_run(value, ""));
+  std::erase(needles_, "");
+  std::ranges::sort(needles_, std::greater(), &std::string::size);
+  if (query_.since) since_text_ = format_time(*query_.since);
+  if (query_.until) until_text_ = format_time(*query_.until);
+}
+
+bool Search::could_match(std::string_view line) const {
+  if (query_.since || query_.until) {
+    constexpr std::string_view kKey = R"(,"time":")";
+    constexpr std::size_t kWidth = sizeof "2027-01-02T15:04:05.000000Z" - 1;
+    const std::size_t key = line.substr(0, 64).find(kKey);
+    const std::string_view time = key == std::string::npos ? "" : line.substr(key + kKey.size(), kWidth);
+    if (time.ends_with('Z') && (time < since_text_ || (query_.until && time >= until_text_))) return false;
+  }
+  return std::ranges::all_of(needles_, [line](const std::string& needle) {
+    return memmem(line.data(), line.size(), needle.data(), needle.size()) != nullptr;
+  });
+}
+
+bool Search::matches() const {
+  if (query_.since && record_.time() < *query_.since) return false;
+  if (query_.until && record_.time() >= *query_.until) return false;
+  for (const auto& [field, value] : query_.equal)
+    if (record_[field] != value) return false;
+  constexpr std::array kIds = {Field::kActionId, Field::kToolCallId, Field::kConversationId, Field::kId};
+  if (!query_.id.empty() && std::ranges::none_of(kIds, [this](Field id) { return record_[id] == query_.id; }))
+    return false;
+  if (query_.target.empty()) return true;
+  return record_.has(Field::kTarget) &&
+         fnmatch(query_.target.c_str(), std::string(record_[Field::kTarget]).c_str(), FNM_NOESCAPE) == 0;
+}
+
+bool Search::next() {
+  while (const auto line = cursor_.next()) {
+    line_ = *line;
+    if (!could_match(line_)) continue;
+    if (!record_.parse(line_))
+      ++damaged_lines_;
+    else if (matches())
+      return true;
+  }
+  return false;
+}
+
+}  // namespace cordon::audit

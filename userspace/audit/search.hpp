@@ -1,0 +1,59 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "userspace/audit/cursor.hpp"
+#include "userspace/audit/record.hpp"
+
+namespace cordon::audit {
+
+// A record must meet every condition that is set.
+struct Query {
+  std::optional<Time> since;  // inclusive
+  std::optional<Time> until;  // exclusive
+  std::string id;             // of an action, a tool call, a conversation or a record
+  std::string target;         // a glob in which * matches any text, slashes included
+  std::vector<std::pair<Field, std::string>> equal;
+
+  bool matches_all() const { return !since && !until && id.empty() && target.empty() && equal.empty(); }
+};
+
+// "90s", "15m", "12h", "30d" and the like.
+std::optional<std::chrono::seconds> parse_span(std::string_view text);
+
+// An RFC 3339 time, a date, or a span before now. Throws Error otherwise.
+Time parse_moment(std::string_view text);
+
+// The records that meet a query, oldest first.
+class Search {
+ public:
+  Search(const Store& store, Query query);
+
+  // Moves to the next match. False at the end of what is written so far.
+  bool next();
+
+  Record& record() { return record_; }
+  std::string_view line() const { return line_; }
+  Cursor& cursor() { return cursor_; }
+  // Among the lines that had to be parsed.
+  std::size_t damaged_lines() const { return damaged_lines_; }
+
+ private:
+  bool could_match(std::string_view line) const;
+  bool matches() const;
+
+  Query query_;
+  // Most lines are ruled out by these, without being parsed.
+  std::vector<std::string> needles_;
+  std::string since_text_, until_text_;
+  Cursor cursor_;
+  Record record_;
+  std::string_view line_;
+  std::size_t damaged_lines_ = 0;
+};
+
+}  // namespace cordon::audit

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "userspace/audit/config.hpp"
+#include "userspace/audit/log.hpp"
+#include "userspace/audit/metrics.hpp"
+
+namespace boost::asio {
+class io_context;
+}
+
+namespace cordon {
+class HttpServer;
+}
+
+namespace cordon::audit {
+
+class Sink;
+
+// What runs beside a long-lived log: the sinks, and /metrics and /healthz. The log must outlive it.
+class Service {
+ public:
+  // Called for each scrape, on the thread of `io`.
+  using MoreMetrics = std::function<std::vector<Metric>()>;
+
+  Service(boost::asio::io_context& io, Log& log, const Config& config, MoreMetrics more_metrics = {});
+  // Gives the sinks a few seconds to reach the end of the log. What is left goes after the next start.
+  ~Service();
+
+ private:
+  HttpResponse answer(std::string_view method, std::string_view target) const;
+  std::string metrics_text() const;
+  HttpResponse health() const;
+
+  Log& log_;
+  MoreMetrics more_metrics_;
+  RecordMetrics record_metrics_;
+  std::unique_ptr<HttpServer> server_;
+  std::vector<std::unique_ptr<Sink>> sinks_;
+};
+
+}  // namespace cordon::audit

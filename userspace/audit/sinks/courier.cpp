@@ -1,0 +1,80 @@
+#include "userspace/audit/sinks/courier.hpp"
+
+#include <algorithm>
+#include <random>
+
+#include "userspace/audit/kept_code.hpp"
+
+namespace cordon::audit {
+
+std::chrono::milliseconds Backoff::next() {
+  const auto most = std::exchange(ceiling_, std::min(2 * ceiling_, std::chrono::milliseconds(15000))).count();
+  std::random_device random;
+  return std::chrono::milliseconds(std::uniform_int_distribution(most / 2, most)(random));
+}
+
+Courier::Courier(const Store& store, const SinkConfig& config, std::stop_token stop, OnFailure on_failure)
+    : store_(store),
+      config_(config),
+      on_failure_(std::move(on_failure)),
+      transport_(config.protocol == Protocol::kSyslog ? make_syslog_transport(config, std::move(stop))
+                                                      : make_http_transport(config, std::move(stop))) {}
+
+void Courier::add(Record& record, std::uint64_t segment) {
+  if (!config_.types.empty() && std::ranges::find(config_.types, record.type()) == config_.types.end())
+    return;
+  if (config_.include_code) attach_kept_code(record, store_, segment);
+  if (count_ == events_.size()) events_.emplace_back();
+  Event& event = events_[count_++];
+  event.seq = record.seq();
+  // A receiver would cut a long event anywhere. Shortening its values keeps it whole, down to a hash's
+  // length.
+  constexpr std::size_t kShortest = 64;
+  for (std::size_t limit = config_.max_event_bytes;; limit = std::max(limit / 2, kShortest)) {
+    formatted_.clear();
+    config_.format(formatted_, record, host_);
+    event.bytes.clear();
+    transport_->frame(event.bytes, record, formatted_);
+    if (event.bytes.size() <= config_.max_event_bytes || limit <= kShortest) break;
+    record.shorten_texts(std::max(limit / 2, kShortest));
+  }
+  if (event.bytes.capacity() > 2 * event.bytes.size()) event.bytes.shrink_to_fit();
+  bytes_ += event.bytes.size();
+}
+
+// With one largest event more, a batch is still under the 1 MB that many collectors allow.
+bool Courier::full() const { return count_ >= 1000 || bytes_ >= (704 << 10); }
+
+Courier::Delivery Courier::deliver() {
+  Delivery delivery{.taken = count_};
+  bytes_ = 0;
+  deliver(std::span(events_).first(std::exchange(count_, 0)), delivery.set_aside);
+  for (const SetAside& entry : delivery.set_aside) delivery.taken -= entry.count;
+  return delivery;
+}
+
+void Courier::deliver(std::span<Event> events, std::vector<SetAside>& set_aside) {
+  while (!events.empty()) {
+    const Receipt receipt = transport_->send(events);
+    if (receipt.split && events.size() == 1) {
+      set_aside.push_back({events[0].seq, events[0].seq, 1, receipt.error});
+      return;
+    }
+    if (receipt.split) {
+      const std::size_t middle =
+          receipt.suspect.value_or(SIZE_MAX) < events.size() ? *receipt.suspect : events.size() / 2;
+      deliver(events.first(middle), set_aside);
+      deliver(events.subspan(middle, 1), set_aside);
+      events = events.subspan(middle + 1);
+      continue;
+    }
+    set_aside.insert(set_aside.end(), receipt.set_aside.begin(), receipt.set_aside.end());
+    if (receipt.error.empty()) return backoff_.reset();
+    if (!receipt.again.empty() && receipt.again.size() < events.size()) backoff_.reset();
+    for (std::size_t i = 0; i < receipt.again.size(); ++i) std::swap(events[i], events[receipt.again[i]]);
+    events = events.first(receipt.again.size());
+    on_failure_(receipt.error, std::max(backoff_.next(), receipt.retry_after));
+  }
+}
+
+}  // namespace cordon::audit

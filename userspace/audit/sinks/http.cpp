@@ -1,0 +1,286 @@
+// Splunk HEC, OTLP/HTTP and Elasticsearch bulk: how each frames events, and what its answers mean.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
+#include <boost/algorithm/string/trim.hpp>
+#include <boost/uuid/random_generator.hpp>
+#include <boost/uuid/uuid_io.hpp>
+#include <charconv>
+#include <numeric>
+
+#include "base/error.hpp"
+#include "userspace/audit/formats/event.hpp"
+#include "userspace/audit/sinks/transport.hpp"
+#include "userspace/audit/thread.hpp"
+#include "userspace/common/http_client.hpp"
+#include "userspace/common/json.hpp"
+#include "userspace/common/text.hpp"
+
+namespace cordon::audit {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Seconds or an HTTP date.
+std::chrono::seconds retry_after_of(const HttpResponse& response) {
+  const std::string text = find_header(response.headers, "Retry-After").value_or("");
+  std::int64_t seconds = 0;
+  if (std::tm date{}; strptime(text.c_str(), "%a, %d %b %Y %H:%M:%S GMT", &date) != nullptr)
+    seconds = timegm(&date) - time(nullptr);
+  else
+    std::from_chars(text.data(), text.data() + text.size(), seconds);
+  return std::chrono::seconds(std::clamp<std::int64_t>(seconds, 0, 3600));
+}
+
+// An empty object for a body that is anything else, as a proxy's error page is.
+Json object_in(const HttpResponse& response) {
+  try {
+    if (Json body = parse_json(response.body); body.is_object()) return body;
+  } catch (const Error&) {
+  }
+  return Json::object();
+}
+
+bool is_success(int status) { return status / 100 == 2; }
+
+class HttpTransport : public Transport {
+ public:
+  HttpTransport(const SinkConfig& config, std::stop_token stop)
+      : config_(config), stop_(std::move(stop)), client_(config.tls) {}
+
+  Receipt send(std::span<const Event> events) final {
+    try {
+      return exchange(events);
+    } catch (const std::exception& error) {
+      return hold(events, error.what());
+    }
+  }
+
+ protected:
+  virtual Receipt exchange(std::span<const Event> events) = 0;
+
+  static std::string joined(std::span<const Event> events) {
+    std::string body;
+    for (const Event& event : events) body += event.bytes;
+    return body;
+  }
+
+  // The token is read each time, so replacing its file is all that an expired one needs.
+  HttpResponse post(const std::string& url, std::string_view body, HttpHeaders headers) {
+    if (!config_.token_file.empty()) {
+      token_ = read_file(config_.token_file);
+      if (token_.starts_with("\xef\xbb\xbf")) token_.erase(0, 3);
+      boost::trim(token_);
+      if (token_.empty() || !std::ranges::all_of(token_, [](char c) { return c > ' ' && c <= '~'; }))
+        throw Error(config_.token_file + " must hold one token of printable ASCII and nothing else");
+      headers.emplace_back("Authorization", config_.auth_scheme + " " + token_);
+    }
+    return client_.send({.url = url,
+                         .headers = std::move(headers),
+                         .body = body,
+                         .timeout = config_.timeout,
+                         .max_response_bytes = 16 << 20,
+                         .stop = stop_});
+  }
+
+  // Some receivers repeat the credential that they refuse.
+  std::string quote(int status, std::string text) const {
+    if (!token_.empty()) boost::replace_all(text, token_, "[token]");
+    return fmt::format("HTTP {}: {}", status, inert(shorten(text, 200)));
+  }
+
+  static Receipt hold(std::span<const Event> events, std::string error) {
+    Receipt receipt{.again = std::vector<std::size_t>(events.size()), .error = std::move(error)};
+    std::iota(receipt.again.begin(), receipt.again.end(), 0);
+    return receipt;
+  }
+  Receipt hold(std::span<const Event> events, const HttpResponse& response) const {
+    Receipt receipt = hold(events, quote(response.status, response.body));
+    receipt.retry_after = retry_after_of(response);
+    return receipt;
+  }
+  Receipt split(const HttpResponse& response) const {
+    return {.split = true, .error = quote(response.status, response.body)};
+  }
+
+  const SinkConfig& config_;
+  std::stop_token stop_;
+  const std::string host_ = this_host();
+
+ private:
+  HttpClient client_;
+  std::string token_;
+};
+
+class SplunkTransport : public HttpTransport {
+ public:
+  using HttpTransport::HttpTransport;
+
+  void frame(std::string& out, const Record& record, std::string_view event) override {
+    const std::int64_t time = std::max<std::int64_t>(epoch_milliseconds(record), 0);
+    JsonWriter json(out);
+    json.open().raw("time", fmt::format("{}.{:03}", time / 1000, time % 1000)).text("host", host_);
+    json.text("source", "cordon").text("sourcetype", "cordon:audit").text("index", config_.index);
+    (event.starts_with('{') ? json.raw("event", event) : json.text("event", event)).close("}\n");
+  }
+
+ private:
+  Receipt exchange(std::span<const Event> events) override {
+    const HttpResponse response = post(config_.url, joined(events), headers_);
+    const Json body = object_in(response);
+    const int code = body.value("code", -1);
+    // A 200 with no code came from something that is not a collector.
+    if (is_success(response.status) && code >= 0) {
+      if (body.contains("ackId")) await_indexing(body["ackId"]);
+      return {};
+    }
+    // A 400 may also be about the token, the index or the channel, which are no event's fault.
+    constexpr std::array kBadData = {5, 6, 12, 13, 15};
+    if (response.status != 413 && (response.status != 400 || std::ranges::count(kBadData, code) == 0))
+      return hold(events, response);
+    Receipt receipt = split(response);
+    if (body.contains("invalid-event-number"))
+      receipt.suspect = body["invalid-event-number"].get<std::size_t>();
+    return receipt;
+  }
+
+  // With indexer acknowledgement on, a 200 means only that the batch is queued.
+  void await_indexing(const Json& id) {
+    const std::string base = config_.url.substr(0, config_.url.rfind("/services/collector"));
+    const auto deadline = std::chrono::steady_clock::now() + 10 * config_.timeout;
+    for (auto pause = 10ms;; pause = std::min(2 * pause, 2000ms)) {
+      const HttpResponse response =
+          post(base + "/services/collector/ack", dump_json({{"acks", Json::array({id})}}), headers_);
+      if (!is_success(response.status)) throw Error(quote(response.status, response.body));
+      if (object_in(response).value("acks", Json::object()).value(dump_json(id), false)) return;
+      if (std::chrono::steady_clock::now() > deadline || !pause_for(pause, stop_))
+        throw Error("the indexer has not acknowledged the batch");
+    }
+  }
+
+  const HttpHeaders headers_ = {{"Content-Type", "application/json"},
+                                {"X-Splunk-Request-Channel", to_string(boost::uuids::random_generator()())}};
+};
+
+class OtlpTransport : public HttpTransport {
+ public:
+  using HttpTransport::HttpTransport;
+
+  void frame(std::string& out, const Record&, std::string_view event) override {
+    out.append(event).append(",");
+  }
+
+ private:
+  HttpResponse export_logs(std::string_view body) {
+    return post(config_.url, body, {{"Content-Type", "application/json"}});
+  }
+
+  std::string request(std::span<const Event> events) const {
+    std::string body;
+    JsonWriter json(body);
+    json.open().open_array("resourceLogs").open().open("resource").open_array("attributes");
+    json.open().text("key", "service.name").open("value").text("stringValue", "cordon").close("}}");
+    json.open().text("key", "host.name").open("value").text("stringValue", host_).close("}}]}");
+    json.open_array("scopeLogs")
+        .open()
+        .open("scope")
+        .text("name", "cordon")
+        .text("version", CORDON_VERSION)
+        .close();
+    json.open_array("logRecords");
+    body += joined(events);
+    body.back() = ']';
+    return body + "}]}]}";
+  }
+
+  Receipt exchange(std::span<const Event> events) override {
+    // OTLP forbids repeating a request that was refused for good. Empty ones find out when the fault is
+    // mended.
+    if (broken_) {
+      if (const HttpResponse probe = export_logs("{}"); !is_success(probe.status) && probe.status != 400)
+        return hold(events, probe);
+      broken_ = false;
+    }
+    const HttpResponse response = export_logs(request(events));
+    const int status = response.status;
+    if (is_success(status)) return accept(events, response);
+    if (status == 429 || (status >= 502 && status <= 504)) return hold(events, response);
+    if (status == 400 || status == 413) return split(response);
+    broken_ = true;
+    // A token or an address is at fault, and the events are not.
+    if (status < 500) return hold(events, response);
+    const std::string error = quote(status, response.body);
+    return {.set_aside = {{events.front().seq, events.back().seq, events.size(), error}}, .error = error};
+  }
+
+  // A partial success is not to be retried, and does not say which records it means.
+  Receipt accept(std::span<const Event> events, const HttpResponse& response) const {
+    if (response.body.starts_with('<')) return hold(events, response);  // a web page, not a collector
+    const Json partial = object_in(response).value("partialSuccess", Json());
+    if (!partial.is_object()) return {};
+    const Json count = partial.value("rejectedLogRecords", Json(0));
+    const std::uint64_t rejected =
+        count.is_string() ? std::stoull(count.get<std::string>()) : count.get<std::uint64_t>();
+    if (rejected == 0) return {};
+    return {.set_aside = {{events.front().seq, events.back().seq,
+                           std::min<std::uint64_t>(rejected, events.size()),
+                           quote(response.status, partial.value("errorMessage", "rejected in part"))}}};
+  }
+
+  bool broken_ = false;
+};
+
+class ElasticsearchTransport : public HttpTransport {
+ public:
+  using HttpTransport::HttpTransport;
+
+  // Creating under the event's id makes a second delivery harmless, and is what data streams accept.
+  void frame(std::string& out, const Record& record, std::string_view event) override {
+    JsonWriter(out)
+        .open()
+        .open("create")
+        .text("_index", config_.index)
+        .text("_id", record[Field::kId])
+        .close("}}\n");
+    out.append(event).append("\n");
+  }
+
+ private:
+  Receipt exchange(std::span<const Event> events) override {
+    const std::string url = config_.url + (config_.url.find('?') == std::string::npos ? "?" : "&") +
+                            "filter_path=errors,error,items.*.status,items.*.error";
+    const HttpResponse response = post(url, joined(events), {{"Content-Type", "application/x-ndjson"}});
+    if (response.status == 413) return split(response);
+    const Json body = object_in(response);
+    if (!is_success(response.status) || !body.contains("errors")) return hold(events, response);
+    if (body["errors"] == false) return {};
+    const Json& items = body.at("items");
+    if (items.size() != events.size()) return hold(events, response);
+
+    Receipt receipt;
+    for (std::size_t i = 0; i < events.size(); ++i) {
+      const Json& item = items.at(i).at("create");
+      const int status = item.at("status");
+      if (is_success(status) || status == 409) continue;
+      std::string error = quote(status, dump_json(item.value("error", Json())));
+      if (status == 400 || status == 413) {
+        receipt.set_aside.push_back({events[i].seq, events[i].seq, 1, std::move(error)});
+      } else {
+        receipt.again.push_back(i);
+        receipt.error = std::move(error);
+      }
+    }
+    return receipt;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> make_http_transport(const SinkConfig& config, std::stop_token stop) {
+  if (config.protocol == Protocol::kSplunk) return std::make_unique<SplunkTransport>(config, std::move(stop));
+  if (config.protocol == Protocol::kOtlp) return std::make_unique<OtlpTransport>(config, std::move(stop));
+  return std::make_unique<ElasticsearchTransport>(config, std::move(stop));
+}
+
+}  // namespace cordon::audit

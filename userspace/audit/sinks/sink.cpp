@@ -1,0 +1,149 @@
+#include "userspace/audit/sinks/sink.hpp"
+
+#include <sys/resource.h>
+
+#include "base/error.hpp"
+#include "userspace/audit/thread.hpp"
+#include "userspace/common/json.hpp"
+#include "userspace/common/text.hpp"
+
+namespace cordon::audit {
+
+namespace {
+
+// Polling costs the writers nothing, where a file watch would tax each write.
+constexpr std::chrono::milliseconds kIdlePause(100);
+constexpr std::chrono::milliseconds kSaveInterval(250);
+
+// The failure has been counted and waited out already.
+class GaveUp : public std::exception {};
+
+}  // namespace
+
+Sink::Sink(Log& log, SinkConfig config)
+    : log_(log), config_(std::move(config)), store_(log.path()), files_(store_, config_.name) {
+  status_.state.delivered = files_.load().delivered;
+  thread_ = start_thread([this](const std::stop_token& stop) { run(stop); });
+}
+
+Sink::~Sink() { finish(); }
+
+SinkStatus Sink::status() const {
+  const std::lock_guard guard(mutex_);
+  return status_;
+}
+
+void Sink::run(const std::stop_token& stop) {
+  setpriority(PRIO_PROCESS, gettid(), 10);  // actions come first
+  for (bool again = true; again;) {
+    try {
+      pump(stop);
+      again = false;
+    } catch (const GaveUp&) {
+      again = false;
+    } catch (const std::exception& error) {
+      again = wait_out(error.what(), backoff_.next());
+    }
+  }
+  claim_.reset();
+  ended_.set_value();
+}
+
+bool Sink::wait_out(const std::string& error, std::chrono::milliseconds pause) {
+  if (error != status_.state.error)
+    std::fprintf(stderr, "cordon: sink %s: %s\n", name().c_str(), inert(error).c_str());
+  {
+    const std::lock_guard guard(mutex_);
+    status_.state.error = error;
+    ++status_.failures;
+  }
+  try {
+    save(true);
+  } catch (const Error&) {  // an old position only repeats events
+  }
+  return pause_for(pause, finishing_.get_token());
+}
+
+void Sink::save(bool now) {
+  const SinkState& state = status_.state;
+  const auto time = std::chrono::steady_clock::now();
+  if (!claim_ || (state.delivered.id == saved_.delivered.id && state.error == saved_.error)) return;
+  if (!now && time - saved_at_ < kSaveInterval) return;
+  files_.save(state);
+  saved_ = state;
+  saved_at_ = time;
+}
+
+// After a power cut or a restore, other records may stand where the position points.
+void Sink::resume(Cursor& cursor, const Position& sent) const {
+  if (sent.seq == 0) return;
+  cursor.seek(sent.place);
+  Record record;
+  const auto line = cursor.next();
+  if (line && record.parse(*line) && record.seq() == sent.seq && record[Field::kId] == sent.id) return;
+  cursor.seek_segment_of(sent.seq);
+}
+
+void Sink::report_missed(std::uint64_t after, std::uint64_t next) {
+  if (after == 0 || next <= after + 1 || next <= missed_through_) return;
+  missed_through_ = next;
+  try {
+    log_.append("gap", {{"reason", "records were gone before the sink could send them"},
+                        {"sink", name()},
+                        {"count", next - after - 1}});
+  } catch (const Error&) {  // the log counts it, and a full disk is no reason to hold back the rest
+  }
+}
+
+void Sink::pump(const std::stop_token& stop) {
+  if (!claim_) {
+    Fd claim = files_.try_claim();
+    if (!claim) throw Error("another process is delivering to this sink");
+    saved_ = {files_.load().delivered};
+    files_.save(saved_);  // retention waits for every sink that has a position
+    claim_ = std::move(claim);
+    const std::lock_guard guard(mutex_);
+    status_.state = saved_;
+  }
+  Courier courier(store_, config_, stop, [this](const std::string& error, std::chrono::milliseconds pause) {
+    if (!wait_out(error, pause)) throw GaveUp();
+  });
+  Cursor cursor(store_);
+  Position sent = status_.state.delivered;
+  resume(cursor, sent);
+  Record record;
+  while (!stop.stop_requested()) {
+    const bool finishing = finishing_.stop_requested();
+    std::optional<std::string_view> line;
+    while (!courier.full() && !stop.stop_requested() && (line = cursor.next())) {
+      if (!record.parse(*line)) continue;
+      report_missed(sent.seq, record.seq());
+      sent.seq = record.seq();
+      sent.id = record[Field::kId];
+      sent.place = cursor.place();
+      courier.add(record, sent.place.segment);
+    }
+    const Courier::Delivery delivery = courier.deliver();
+    files_.add_set_aside(delivery.set_aside);
+    const std::optional<Position> settled = courier.settle(sent, finishing && !line);
+    {
+      const std::lock_guard guard(mutex_);
+      status_.sent += delivery.taken;
+      for (const SetAside& entry : delivery.set_aside) status_.set_aside += entry.count;
+      if (settled) status_.state.delivered = *settled;
+      if (settled && (delivery.taken > 0 || delivery.set_aside.empty())) status_.state.error.clear();
+    }
+    if (settled) backoff_.reset();
+    try {
+      save(finishing && !line);
+    } catch (const Error&) {  // with the disk full, the feed matters all the more
+      if (finishing) throw;
+    }
+    if (line) continue;
+    if (finishing) return;
+    pause_for(kIdlePause, finishing_.get_token());
+  }
+  save(true);
+}
+
+}  // namespace cordon::audit

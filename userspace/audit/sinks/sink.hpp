@@ -1,0 +1,63 @@
+#pragma once
+
+#include <future>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "userspace/audit/config.hpp"
+#include "userspace/audit/log.hpp"
+#include "userspace/audit/sinks/courier.hpp"
+
+namespace cordon::audit {
+
+struct SinkStatus {
+  SinkState state;
+  // Since this process started.
+  std::uint64_t sent = 0;
+  std::uint64_t set_aside = 0;
+  std::uint64_t failures = 0;
+};
+
+// Follows the log from a saved position and delivers each record at least once, on a thread of its own.
+class Sink {
+ public:
+  Sink(Log& log, SinkConfig config);
+  ~Sink();
+
+  // From now on the thread ends at the end of the log, or at the first failure.
+  void finish() { finishing_.request_stop(); }
+  void wait_until(std::chrono::steady_clock::time_point deadline) const { done_.wait_until(deadline); }
+
+  const std::string& name() const { return config_.name; }
+  SinkStatus status() const;
+
+ private:
+  void run(const std::stop_token& stop);
+  void pump(const std::stop_token& stop);
+  void resume(Cursor& cursor, const Position& sent) const;
+  void report_missed(std::uint64_t after, std::uint64_t next);
+  void save(bool now);
+  // Returns false if it is time to give up.
+  bool wait_out(const std::string& error, std::chrono::milliseconds pause);
+
+  Log& log_;
+  const SinkConfig config_;
+  const Store store_;
+  const SinkFiles files_;
+  Fd claim_;
+  Backoff backoff_;
+  std::uint64_t missed_through_ = 0;
+  SinkState saved_;
+  std::chrono::steady_clock::time_point saved_at_;
+
+  mutable std::mutex mutex_;
+  SinkStatus status_;  // written by the thread alone, under the mutex
+
+  std::stop_source finishing_;
+  std::promise<void> ended_;
+  std::future<void> done_ = ended_.get_future();
+  std::jthread thread_;
+};
+
+}  // namespace cordon::audit

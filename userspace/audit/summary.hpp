@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "userspace/audit/record.hpp"
+#include "userspace/common/json_fwd.hpp"
+
+namespace cordon::audit {
+
+// Exact counts by name, in bounded memory: names past the bound are only added up.
+class Tally {
+ public:
+  using Rows = std::vector<std::pair<std::string, std::uint64_t>>;
+
+  void add(std::string_view name, std::uint64_t count = 1);
+  // The largest `limit`, then "(others)" with the rest.
+  Rows top(std::size_t limit) const;
+  std::uint64_t total() const { return total_; }
+
+ private:
+  std::map<std::string, std::uint64_t, std::less<>> counts_;
+  std::size_t bytes_ = 0;
+  std::uint64_t total_ = 0;
+};
+
+struct Summary {
+  struct Table {
+    const char* key;
+    const char* title;
+    Tally::Rows rows;
+  };
+
+  void add(const Record& record);
+  std::vector<Table> tables(std::size_t limit) const;
+  Json json(std::size_t limit) const;
+  std::string text(std::size_t limit) const;
+
+  std::uint64_t records = 0;
+  std::uint64_t actions = 0;
+  std::uint64_t gaps = 0;
+  std::optional<Time> first, last;
+  Tally statuses, kinds, rules, targets, agents, carriers, trials, tools;
+};
+
+}  // namespace cordon::audit

@@ -1,0 +1,48 @@
+#include "userspace/audit/timeline.hpp"
+
+#include <fmt/format.h>
+
+#include "userspace/common/text.hpp"
+
+namespace cordon::audit {
+
+void Timeline::add(const Record& record, std::uint64_t segment, std::size_t max_steps) {
+  using enum Field;
+  if (steps.empty()) {
+    action_id = record[kActionId];
+    tool_call_id = record[kToolCallId];
+    agent = record[kAgent];
+    policy_sha256 = record[kPolicySha256];
+  }
+  const bool violation = record.type() == "violation", end = record.type() == "action_end";
+  if (record.type() == "action_start") code = CodeReference(record, segment);
+  if (end) status = record[kStatus];
+  if (violation && !record.has(kTrial)) violations += record.integer(kCount, 1);
+  if (end || steps.size() / (violation ? 2 : 1) < max_steps)
+    steps.push_back(
+        {record.time(), verdict_of(record), describe(record), violation ? record.integer(kLine) : 0});
+  else
+    ++omitted_steps;
+}
+
+double Timeline::milliseconds_to(const Step& step) const {
+  return std::chrono::duration<double, std::milli>(step.time - steps.front().time).count();
+}
+
+std::string Timeline::text(std::string_view source) const {
+  std::string text =
+      fmt::format("action     {}\ntool call  {}\nstarted    {}\npolicy     {}\n", one_word(action_id),
+                  one_word(tool_call_id), format_time(steps.front().time), one_word(policy_sha256));
+  if (!code.sha256.empty())
+    text += fmt::format("code       {}{}\n", one_word(code.sha256), source.empty() ? " (not available)" : "");
+  text += '\n';
+  for (const Step& step : steps) {
+    text += fmt::format("{:>+10.3f} ms  {}\n", milliseconds_to(step), step.text);
+    if (const std::string_view line = source_line(source, step.line); !line.empty())
+      text += fmt::format("{:>19} | {}\n", step.line, inert(shorten(line, 400)));
+  }
+  if (status.empty()) text += "no end is recorded: the action is running, or its controller was killed\n";
+  return text;
+}
+
+}  // namespace cordon::audit

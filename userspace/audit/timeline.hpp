@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "userspace/audit/describe.hpp"
+#include "userspace/audit/kept_code.hpp"
+
+namespace cordon::audit {
+
+// What one action did, in order.
+struct Timeline {
+  struct Step {
+    Time time;
+    Verdict verdict;
+    std::string text;    // safe to print
+    std::uint64_t line;  // of the action's code; zero if none
+  };
+
+  // Past `max_steps`, only the action's end and the violations, up to as many again, are kept.
+  void add(const Record& record, std::uint64_t segment, std::size_t max_steps = SIZE_MAX);
+  double milliseconds_to(const Step& step) const;
+  // With the source line under each violation, where `code` has it.
+  std::string text(std::string_view code) const;
+
+  std::string action_id, tool_call_id, agent, policy_sha256;
+  std::string status;  // empty until the action has ended
+  std::uint64_t violations = 0;
+  std::uint64_t omitted_steps = 0;
+  CodeReference code;
+  std::vector<Step> steps;
+};
+
+}  // namespace cordon::audit

@@ -1,0 +1,139 @@
+#include "userspace/audit/verify.hpp"
+
+#include <fmt/format.h>
+
+#include <charconv>
+#include <thread>
+
+#include "base/error.hpp"
+#include "userspace/audit/cursor.hpp"
+#include "userspace/audit/search.hpp"
+#include "userspace/common/sha256.hpp"
+#include "userspace/common/text.hpp"
+
+namespace cordon::audit {
+namespace {
+
+class Verifier {
+ public:
+  Verifier(const Store& store, std::optional<Head> anchor)
+      : store_(store), cursor_(store), anchor_(std::move(anchor)) {}
+
+  Verification run() {
+    while (const auto line = next_line()) {
+      previous_ = here_;
+      here_ = {.file = cursor_.file(), .line = cursor_.place().offset == 0 ? 1 : here_.line + 1};
+      if (!follow(*line)) return result_;
+    }
+    const std::uint64_t next = result_.head.seq + 1;
+    if (cursor_.ends_torn()) {
+      here_ = {.file = cursor_.file(), .line = here_.file == cursor_.file() ? here_.line + 1 : 1};
+      fail("torn", next, "is only partly there; the next writer will remove it and record a gap");
+    } else if (anchor_ && anchor_->seq >= next) {
+      fail("truncated", next,
+           fmt::format("is missing: the log is truncated, since the anchor is at record {}", anchor_->seq));
+    }
+    return result_;
+  }
+
+ private:
+  // A line that is being written looks torn for a moment.
+  std::optional<std::string_view> next_line() {
+    if (const auto line = cursor_.next(); line || !cursor_.ends_torn()) return line;
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    return cursor_.next();
+  }
+
+  bool fail(const char* kind, std::uint64_t seq, std::string_view what) {
+    result_.damage = {kind, seq, fmt::format("record {} {}", seq, what), here_.file, here_.line};
+    return false;
+  }
+
+  std::uint64_t removed_by_retention() const {
+    std::uint64_t through = 0;
+    for (Search search(store_, {.equal = {{Field::kType, "retention"}}}); search.next();)
+      through = std::max(through, search.record().integer(Field::kRemovedThrough));
+    return through;
+  }
+
+  bool comes_later(std::uint64_t seq) {
+    while (const auto line = cursor_.next())
+      if (record_.parse(*line) && record_.seq() == seq) return true;
+    return false;
+  }
+
+  bool reaches_anchor() {
+    if (!anchor_ || anchor_->seq != result_.head.seq || anchor_->sha256 == result_.head.sha256) return true;
+    return fail("altered", anchor_->seq,
+                "does not match the anchor: it was altered, or the chain up to it was rewritten");
+  }
+
+  // Takes the oldest record's word for what came before, if retention removed that.
+  bool begin_after_retention() {
+    const std::uint64_t removed = removed_by_retention();
+    if (record_.seq() - 1 > removed) {
+      result_.head.seq = removed;
+      return true;
+    }
+    result_.head = {record_.seq() - 1, std::string(record_[Field::kPrev])};
+    if (anchor_ && anchor_->seq > 0 && anchor_->seq < result_.head.seq)
+      throw Error(fmt::format("cannot check the anchor: retention has removed record {}; use a later one",
+                              anchor_->seq));
+    return reaches_anchor();
+  }
+
+  bool follow(std::string_view line) {
+    if (!record_.parse(line))
+      return fail("altered", result_.head.seq + 1, "was altered: the line in its place is not a record");
+    if (result_.records == 0 && record_.seq() > 1 && !begin_after_retention()) return false;
+    const std::uint64_t expected = result_.head.seq + 1, found = record_.seq();
+    if (line.ends_with('\r')) return fail("altered", found, "was altered: its line ending is now CRLF");
+    const bool linked = record_[Field::kPrev] == result_.head.sha256;
+    if (found != expected) {
+      if (linked) return fail("altered", expected, fmt::format("was altered: its seq now reads {}", found));
+      if (found < expected || comes_later(expected))
+        return fail("reordered", expected,
+                    fmt::format("is out of order: record {} stands in its place", found));
+      return fail("missing", expected, fmt::format("is missing: the log goes on at record {}", found));
+    }
+    if (!linked && found == 1)
+      return fail("altered", 1, "was altered: the first record's prev must be zeros");
+    if (!linked) {
+      here_ = previous_;
+      return fail("altered", found - 1,
+                  fmt::format("was altered: it does not match the hash in record {}", found));
+    }
+    if (result_.records++ == 0) result_.first_seq = found;
+    if (record_.type() == "gap") ++result_.gaps;
+    result_.head = {found, sha256_hex(line)};
+    return reaches_anchor();
+  }
+
+  const Store& store_;
+  Cursor cursor_;
+  std::optional<Head> anchor_;
+  Record record_;
+  Damage here_, previous_;  // only their file and line
+  Verification result_;
+};
+
+}  // namespace
+
+std::string format_anchor(const Head& head) { return fmt::format("{}:{}", head.seq, head.sha256); }
+
+Head parse_anchor(std::string_view text) {
+  Head head;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), head.seq);
+  const std::string_view rest(end, text.end());
+  if (error != std::errc() || !rest.starts_with(':') || !is_sha256(rest.substr(1)))
+    throw Error("\"" + inert(text) +
+                "\" is not an anchor; write SEQ:SHA256, as `cordon audit verify` prints it");
+  head.sha256 = rest.substr(1);
+  return head;
+}
+
+Verification verify(const Store& store, const std::optional<Head>& anchor) {
+  return Verifier(store, anchor).run();
+}
+
+}  // namespace cordon::audit
