@@ -1,11 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "userspace/common/json_fwd.hpp"
 #include "userspace/common/violation.hpp"
 
 namespace cordon::controller {
@@ -16,6 +17,19 @@ inline constexpr int kExitTimeout = 124;
 inline constexpr int kExitRefused = 125;
 inline constexpr int kExitBlocked = 126;
 inline constexpr int kExitSignalBase = 128;
+
+struct ToolCallSummary {
+  std::uint64_t seq = 0;
+  std::string tool;
+  std::string status;
+};
+
+struct ResultFile {
+  std::string path;
+  std::uint64_t size = 0;
+  std::string media_type;
+  std::optional<std::string> content;  // any bytes
+};
 
 struct Result {
   std::string action_id;
@@ -33,11 +47,14 @@ struct Result {
   std::vector<Violation> violations;
   std::uint64_t violations_omitted = 0;  // refusals that are logged or counted, but not listed above
   std::vector<std::string> unsupported;  // system calls that got ENOSYS
+  std::vector<ToolCallSummary> tool_calls;
+  std::vector<ResultFile> files;
+  bool files_truncated = false;  // a limit left out a file or its content
 };
 
 std::string_view status_name(Status status);
 
-void to_json(nlohmann::ordered_json& json, const Result& result);
-void from_json(const nlohmann::ordered_json& json, Result& result);
+void to_json(Json& json, const Result& result);
+void from_json(const Json& json, Result& result);
 
 }  // namespace cordon::controller

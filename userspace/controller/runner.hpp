@@ -1,8 +1,6 @@
 // How anything starts an action. The controller implements this, and so does the client of its socket.
 #pragma once
 
-#include <sys/types.h>
-
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -11,19 +9,10 @@
 #include <string_view>
 #include <vector>
 
+#include "userspace/broker/tool.hpp"
 #include "userspace/controller/result.hpp"
 
 namespace cordon::controller {
-
-// Whose rights an action has. The kernel vouches for it; no request can claim it.
-struct Caller {
-  uid_t uid = 0;
-  gid_t gid = 0;
-  std::vector<gid_t> groups;  // sorted
-
-  static Caller self();
-  auto operator<=>(const Caller&) const = default;
-};
 
 struct ActionRequest {
   // A Python action has `code`, and `argv` becomes sys.argv. For a program, `argv` is the command line.
@@ -39,11 +28,17 @@ struct ActionRequest {
   std::string traceparent;
 
   std::string profile;            // empty for the controller's own policy
+  std::vector<std::string> ceilings;  // TOML texts that narrow the profile
   std::optional<double> timeout;  // seconds
   std::string input;              // absolute host folders, or empty
   std::string output;
   std::string working_directory;  // a host folder to start in and to read; empty for /output
   bool screen = false;            // screen the code and block on findings, whatever the policy's mode
+
+  std::shared_ptr<broker::ToolSource> tools;   // may be null
+  std::shared_ptr<broker::Approver> approver;  // null: the answer is no
+  // Whether the result's files carry their content. By default only those of a private /output do.
+  std::optional<bool> file_content;
 
   std::string stdin_text;
   bool stdin_open = false;  // RunningAction::send_input supplies more after `stdin_text`
@@ -72,6 +67,8 @@ class RunningAction {
  public:
   virtual ~RunningAction() = default;
 
+  // Empty while a client has not yet heard it from the controller.
+  virtual std::string id() const = 0;
   virtual void cancel() = 0;
   // One call at a time; empty `bytes` close the input. `sent` learns whether the action still reads.
   virtual void send_input(std::string bytes, std::function<void(bool)> sent) = 0;

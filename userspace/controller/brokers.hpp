@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "userspace/broker/session.hpp"
+#include "userspace/controller/runner.hpp"
+#include "userspace/controller/services.hpp"
+#include "userspace/controller/violation_ledger.hpp"
+
+namespace cordon::controller {
+
+// For vmm::PythonCode::screen.
+std::string screen_settings(const policy::Policy& policy, const ActionRequest& request);
+
+// One action's sessions with the tool broker and the egress broker. Each opens when the guest first needs it.
+class Brokers {
+ public:
+  // Writes one of the action's records. It does not throw.
+  using Recorder = std::function<void(std::string_view type, const Json& fields)>;
+
+  Brokers(Services& services, const Caller& caller, const ActionRequest& request,
+          std::shared_ptr<const policy::Policy> policy, ViolationLedger& ledger, Recorder record);
+
+  void adopt(vmm::Lane lane) { tools().adopt(std::move(lane.stream)); }
+  void adopt(vmm::NameService request) { egress().adopt(std::move(request)); }
+  void adopt(vmm::Connect request) { egress().adopt(std::move(request)); }
+  // Call once no guest process runs.
+  void finish();
+
+  std::optional<CallReference> last_call() const { return tools_ ? tools_->last_delivered() : std::nullopt; }
+  bool blocked() const { return tools_ && tools_->blocked(); }
+  std::vector<ToolCallSummary> calls() const;
+
+ private:
+  broker::Session& tools();
+  egress::Session& egress();
+
+  Services& services_;
+  const Caller& caller_;
+  const ActionRequest& request_;
+  std::shared_ptr<const policy::Policy> policy_;
+  ViolationLedger& ledger_;
+  Recorder record_;
+  std::optional<broker::Session> tools_;
+  std::unique_ptr<egress::Session> egress_;
+};
+
+}  // namespace cordon::controller

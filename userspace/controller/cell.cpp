@@ -1,0 +1,88 @@
+#include "userspace/controller/cell.hpp"
+
+#include <fcntl.h>
+#include <sys/syscall.h>
+
+#include <csignal>
+#include <limits>
+
+#include "base/error.hpp"
+
+namespace cordon::controller {
+namespace {
+
+// So that a flood from one cell leaves turns for the others.
+constexpr std::size_t kMessagesPerTurn = 64;
+
+}  // namespace
+
+Cell::Cell(IoContext& io, std::shared_ptr<vmm::Spawner> spawner, Listener& listener)
+    : io_(io), spawner_(std::move(spawner)), channel_(spawner_->spawn()), listener_(&listener) {
+  messages_.emplace(io_, channel_.fd(), Watch::For::kReading, [this] { receive(kMessagesPerTurn); });
+}
+
+// A cell that is not jailed yet ends when it finds its channel closed.
+Cell::~Cell() { signal_init(); }
+
+void Cell::signal_init() const {
+  if (is_jailed()) ::syscall(SYS_pidfd_send_signal, jail_.init.get(), SIGKILL, nullptr, 0);
+}
+
+void Cell::kill(std::function<void()> gone) {
+  signal_init();
+  end_.emplace(io_, jail_.init.get(), Watch::For::kReading, [this, gone = std::move(gone)] {
+    const std::weak_ptr alive = alive_;
+    end_.reset();
+    receive(std::numeric_limits<std::size_t>::max());
+    if (!alive.expired()) gone();
+  });
+}
+
+void Cell::receive(std::size_t most) {
+  const std::weak_ptr alive = alive_;
+  while (listener_ && most-- > 0) {
+    if (receive_one() == Received::kNothing || alive.expired()) return;
+  }
+  if (!listener_) messages_.reset();
+}
+
+Cell::Received Cell::receive_one() {
+  std::optional<vmm::CellMessage> message;
+  std::string failure;
+  try {
+    message = channel_.receive();
+    if (auto* jailed = message ? std::get_if<vmm::Jailed>(&*message) : nullptr) accept_jail(*jailed);
+    if (channel_.closed()) failure = "the cell ended unexpectedly";
+  } catch (const Error& error) {
+    failure = error.what();
+  }
+  if (!failure.empty()) {
+    messages_.reset();
+    std::exchange(listener_, nullptr)->on_lost(*this, failure);
+    return Received::kNothing;
+  }
+  if (!message) return Received::kNothing;
+  if (std::holds_alternative<vmm::Ready>(*message)) ready_ = true;
+  listener_->on_message(*this, std::move(*message));
+  return Received::kMessage;
+}
+
+void Cell::accept_jail(vmm::Jailed& jailed) {
+  if (is_jailed() || !jailed.init) throw Error("the cell sent a malformed description of its jail");
+  jail_ = std::move(jailed);
+  for (const Fd* pipe : {&jail_.input, &jail_.output, &jail_.errors})
+    check(::fcntl(pipe->get(), F_SETFL, O_NONBLOCK), "set up the cell's pipes");
+}
+
+bool read_pipe(int pipe, std::size_t most, const std::function<void(std::string_view)>& take) {
+  char block[65536];
+  for (std::size_t total = 0; total < most; total += sizeof block) {
+    const ssize_t count = TEMP_FAILURE_RETRY(::read(pipe, block, sizeof block));
+    if (count <= 0) return count < 0 && errno == EAGAIN;
+    take({block, static_cast<std::size_t>(count)});
+    if (count < std::ssize(block)) break;
+  }
+  return true;
+}
+
+}  // namespace cordon::controller

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "userspace/controller/loop.hpp"
+#include "vmm/host/spawner.hpp"
+
+namespace cordon::controller {
+
+// The controller's hold on one cell. Destroying it kills the cell.
+class Cell {
+ public:
+  // A listener may hand the cell on, or destroy it, from inside either call.
+  class Listener {
+   public:
+    // Jailed arrives empty: jail() has its content.
+    virtual void on_message(Cell& cell, vmm::CellMessage message) = 0;
+    // The channel closed, or carried something malformed. Nothing follows.
+    virtual void on_lost(Cell& cell, const std::string& reason) = 0;
+
+   protected:
+    ~Listener() = default;
+  };
+
+  // Throws Error if the spawner is gone.
+  Cell(IoContext& io, std::shared_ptr<vmm::Spawner> spawner, Listener& listener);
+  ~Cell();
+
+  void hand_to(Listener& listener) { listener_ = &listener; }
+  bool is_jailed() const { return static_cast<bool>(jail_.init); }
+  bool is_ready() const { return ready_; }
+  // Its pipes never block.
+  vmm::Jailed& jail() { return jail_; }
+
+  void start(vmm::Start start) { channel_.send(std::move(start)); }
+  // Delivers no more messages.
+  void stop_listening() { listener_ = nullptr; }
+  // Kills every process of a jailed cell. Once all are gone, delivers the messages that they left, then calls
+  // `gone`.
+  void kill(std::function<void()> gone);
+
+ private:
+  enum class Received { kMessage, kNothing };
+
+  void receive(std::size_t most);
+  Received receive_one();
+  void accept_jail(vmm::Jailed& jailed);
+  void signal_init() const;
+
+  IoContext& io_;
+  std::shared_ptr<vmm::Spawner> spawner_;  // a cell dies with its spawner
+  vmm::CellChannel channel_;
+  Listener* listener_;
+  vmm::Jailed jail_;
+  bool ready_ = false;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  std::optional<Watch> messages_;
+  std::optional<Watch> end_;
+};
+
+// Reads from one of a cell's pipes until it is empty or `most` bytes have come. Returns false at its end.
+bool read_pipe(int pipe, std::size_t most, const std::function<void(std::string_view)>& take);
+
+}  // namespace cordon::controller

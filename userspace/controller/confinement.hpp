@@ -1,0 +1,58 @@
+// Puts a cell under a compiled policy, with whichever enforcers this host has.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "userspace/controller/loop.hpp"
+#include "userspace/enforce/kernel_enforcer.hpp"
+#include "userspace/policy/compile.hpp"
+#include "vmm/channel/messages.hpp"
+
+namespace cordon::controller {
+
+// A compiled policy, in the forms that a cell and the kernel take. Many actions may share one.
+struct Confinement {
+  std::shared_ptr<const policy::Compiled> compiled;
+  Fd tables;
+  std::shared_ptr<const enforce::KernelPolicy> kernel_policy;  // null when the cell and Landlock enforce
+  std::vector<std::string> enforcers;
+
+  // A Start with the policy's part filled in.
+  vmm::Start start_message() const;
+};
+
+class Enforcement {
+ public:
+  using Handler = std::function<void(enforce::Event)>;
+  // Dropping it kills what is left of the cell.
+  using Binding = std::shared_ptr<enforce::Binding>;
+
+  // Loads the BPF programs if the host allows it.
+  explicit Enforcement(IoContext& io);
+
+  std::vector<int> held_fds() const;
+  // Throws Error unless this host has a kernel enforcer, and all that `policy` requires.
+  std::vector<std::string> enforcers_for(const policy::Policy& policy) const;
+  // Throws Error.
+  std::shared_ptr<const Confinement> prepare(std::shared_ptr<const policy::Compiled> compiled);
+  // Null if the cell enforces. `handler` hears the kernel's events while the binding lives. Throws Error.
+  Binding bind(const vmm::Jailed& cell, const Confinement& confinement, Handler handler);
+  // Delivers the kernel's events so far.
+  void drain();
+
+ private:
+  bool uses_kernel(const policy::Policy& policy) const;
+
+  enforce::KernelEnforcer::Loaded kernel_;
+  int landlock_abi_;
+  std::unordered_map<std::uint64_t, Handler> handlers_;  // by cookie
+  std::optional<Watch> ring_;
+  Alarm backlog_;
+};
+
+}  // namespace cordon::controller

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "userspace/controller/loop.hpp"
+#include "userspace/controller/origin.hpp"
+#include "userspace/controller/runner.hpp"
+#include "userspace/controller/settings.hpp"
+
+namespace cordon::policy {
+class Policy;
+}
+
+namespace cordon::controller {
+
+struct ActionSummary {
+  audit::ActionContext context;
+  bool is_program = false;
+  bool started = false;
+  double age_seconds = 0;
+};
+
+struct Load {
+  std::size_t running = 0;
+  std::size_t queued = 0;
+  std::size_t ready_cells = 0;
+  bool draining = false;
+};
+
+// Runs actions in this process. Use it from the io_context's thread, with SIGPIPE ignored.
+class Controller final : public Runner {
+ public:
+  // Throws Error on a bad policy, or a host that cannot run actions.
+  Controller(IoContext& io, const Settings& settings);
+  // Kills and logs the actions that remain, without calling back.
+  ~Controller() override;
+
+  // For this process's own user.
+  std::shared_ptr<RunningAction> start(ActionRequest request, ActionEvents events) override;
+  std::shared_ptr<RunningAction> start(Origin origin, ActionRequest request, ActionEvents events);
+
+  // Fills the first pool, then calls back with nothing, or with why it could not.
+  void warm_up(std::function<void(const std::string& failure)> done);
+  // Later actions get the new settings. Throws Error, and changes nothing, if they are bad.
+  void reload(const Settings& settings);
+  // Logs that new settings could not even be read.
+  void note_failed_reload(const std::string& cause);
+  // Refuses new actions as busy, and calls back once the others have ended.
+  void drain(std::function<void()> drained);
+
+  // Root and the controller's own user see, and may kill, every action; others only their own.
+  std::vector<ActionSummary> list(const Caller& viewer) const;
+  bool kill(const Caller& killer, const std::string& action_id);
+  void cancel_all(const std::string& reason);
+
+  Load load() const;
+  audit::Log& log();
+  // Throws Error unless `origin` may use the profile.
+  std::shared_ptr<const policy::Policy> policy_for(const Origin& origin, const std::string& profile) const;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace cordon::controller

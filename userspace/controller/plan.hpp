@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+
+#include "userspace/controller/caller.hpp"
+#include "userspace/controller/confinement.hpp"
+#include "userspace/controller/pool.hpp"
+
+namespace cordon::controller {
+
+// What a request comes to under its profile. An action keeps it to the end, whatever is reloaded meanwhile.
+struct Plan {
+  std::shared_ptr<const policy::Policy> policy;
+  std::shared_ptr<const Confinement> confinement;
+  std::shared_ptr<Pool> pool;
+  std::chrono::milliseconds timeout{};
+  std::string working_directory;  // empty for /output
+  Fd output_folder;               // absent when /output is private
+};
+
+}  // namespace cordon::controller

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <list>
+#include <memory>
+
+#include "userspace/controller/cell.hpp"
+#include "userspace/controller/services.hpp"
+
+namespace cordon::controller {
+
+class TemplateBuild;
+
+// Prepares cells ahead of need, for one caller and one template. No cell ever comes back.
+class Pool final : Cell::Listener, public std::enable_shared_from_this<Pool> {
+ public:
+  // Gets a jailed cell, or null and the cause.
+  using Taker = std::function<void(std::unique_ptr<Cell>, const std::string& failure)>;
+  // A place in the queue for cells. Dropping it gives the place up.
+  using Ticket = std::shared_ptr<Taker>;
+
+  // With a null `policy`, cells have no template, and load a program.
+  Pool(Services& services, Caller caller, std::shared_ptr<const policy::Policy> policy, std::size_t size);
+  ~Pool();
+
+  // Finds or builds the template, and starts at least one cell.
+  void warm_up();
+  // Calls the ticket's taker, perhaps before returning.
+  void take(const Ticket& ticket);
+  // Replaces the cells that were taken. Preparing one competes with a running action, so take() leaves it.
+  void refill();
+  // Calls back once, when every cell is ready or the pool has failed.
+  void when_settled(std::function<void()> settled);
+
+  std::size_t ready_cells() const;
+  // Why it could not make a cell; a pool that has failed is not used again.
+  const std::string& failure() const { return failure_; }
+  // Null until it is found or built, and for programs.
+  const std::shared_ptr<const Template>& current_template() const { return template_; }
+
+ private:
+  using Cells = std::list<std::unique_ptr<Cell>>;
+
+  void on_message(Cell& cell, vmm::CellMessage message) override;
+  void on_lost(Cell& cell, const std::string& reason) override;
+  bool use_cached_template();
+  void build_template();
+  void adopt_built_template(std::shared_ptr<const Template> built);
+  void start_spawner();
+  void spawn_up_to(std::size_t count);
+  void serve_takers();
+  void drop_failed(const Cell& cell, const std::string& reason);
+  void fail(const std::string& reason);
+  void attempt(const std::function<void()>& step);
+  void report_if_settled();
+
+  Services& services_;
+  Caller caller_;
+  std::shared_ptr<const policy::Policy> policy_;
+  std::size_t size_;
+  std::shared_ptr<const Template> template_;
+  bool template_is_unproven_ = false;  // it came from the disk, and no cell of it has been jailed yet
+  std::unique_ptr<TemplateBuild> build_;
+  std::shared_ptr<vmm::Spawner> spawner_;
+  Cells cells_;  // oldest first
+  std::deque<std::weak_ptr<Taker>> takers_;
+  std::function<void()> settled_;
+  std::string failure_;
+};
+
+}  // namespace cordon::controller

@@ -1,0 +1,36 @@
+#include "userspace/controller/services.hpp"
+
+namespace cordon::controller {
+
+Services::Services(IoContext& io, const Settings& settings)
+    : io(io),
+      kvm(vmm::open_kvm()),
+      enforcement(io),
+      log(settings.audit_log.empty() ? audit::default_log_path() : settings.audit_log, settings.log),
+      egress(io, settings.network),
+      templates(settings.cache_folder.empty() ? default_cache_folder() : settings.cache_folder),
+      protected_paths(audit::protected_paths(log.path())),
+      worker(io) {
+  if (!templates.folder().empty()) protected_paths.push_back(templates.folder());
+}
+
+std::shared_ptr<vmm::Spawner> Services::start_spawner(const Caller& caller, int template_file,
+                                                      bool rehearse) const {
+  return std::make_shared<vmm::Spawner>(vmm::SpawnerOptions{.uid = caller.uid,
+                                                            .gid = caller.gid,
+                                                            .groups = caller.groups,
+                                                            .kvm = kvm.get(),
+                                                            .template_file = template_file,
+                                                            .rehearse = rehearse,
+                                                            .held = enforcement.held_fds()});
+}
+
+std::vector<std::string> action_environment(const policy::Policy& policy, const std::string& program) {
+  const std::size_t slash = program.rfind('/');
+  std::vector<std::string> environment =
+      vmm::guest_environment(slash == std::string::npos ? "" : program.substr(0, slash));
+  for (std::string& variable : egress::Service::environment(policy)) environment.push_back(std::move(variable));
+  return environment;
+}
+
+}  // namespace cordon::controller

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+
+#include "userspace/audit/log.hpp"
+#include "userspace/controller/caller.hpp"
+#include "userspace/controller/confinement.hpp"
+#include "userspace/controller/settings.hpp"
+#include "userspace/controller/template_cache.hpp"
+#include "userspace/egress/service.hpp"
+#include "vmm/host/spawner.hpp"
+
+namespace cordon::controller {
+
+// What all of a controller's actions and pools share. It outlives them.
+struct Services {
+  // Throws Error if the host cannot run actions.
+  Services(IoContext& io, const Settings& settings);
+
+  // `template_file` is -1 for cells that load a program.
+  std::shared_ptr<vmm::Spawner> start_spawner(const Caller& caller, int template_file, bool rehearse) const;
+
+  IoContext& io;
+  Fd kvm;
+  Enforcement enforcement;
+  audit::Log log;
+  egress::Service egress;
+  TemplateCache templates;
+  std::vector<std::string> protected_paths;  // no action may reach these
+  Worker worker;
+};
+
+// The whole environment of an action under `policy`.
+std::vector<std::string> action_environment(const policy::Policy& policy, const std::string& program);
+
+}  // namespace cordon::controller

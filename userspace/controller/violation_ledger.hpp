@@ -1,0 +1,75 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "userspace/audit/log.hpp"
+#include "userspace/common/violation.hpp"
+#include "userspace/controller/loop.hpp"
+
+namespace cordon::controller {
+
+// One action's violations, on their way to the log and the result. A new violation is logged at once, and its
+// repeats as a count soon after.
+class ViolationLedger {
+ public:
+  static constexpr std::size_t kMostListed = 1000;     // in the result
+  static constexpr std::size_t kMostDistinct = 10000;  // before the action must end
+
+  // `give_up` is told why the action cannot go on: the log failed, or folding would now hide a violation.
+  ViolationLedger(IoContext& io, audit::Log& log, const audit::ActionContext& context,
+                  std::function<void(const std::string&)> give_up);
+
+  // A refusal, or with `trial` set what a report-only ceiling would have refused.
+  void add(Violation violation);
+  // Holds a refusal back for a moment, as the guest is about to say which line caused it.
+  void add_before_line(Violation violation);
+  void attach_line(std::uint32_t line);
+  void add_allowed_access(Violation access);
+  // Refusals of which only the number is known.
+  void add_lost(std::uint64_t count);
+  // Logs whatever is held back.
+  void flush();
+
+  // The first kMostListed, in order of first occurrence.
+  std::vector<Violation> listed() const;
+  std::uint64_t total() const { return total_; }
+
+ private:
+  struct Entry {
+    Violation violation;
+    std::uint64_t unlogged = 0;
+  };
+  struct Waiting {
+    Violation violation;
+    Clock::time_point since;
+  };
+  struct IgnoringCount {
+    bool operator()(const Violation& left, const Violation& right) const;
+    bool operator()(const Violation* left, const Violation* right) const { return (*this)(*left, *right); }
+  };
+  using Counts = std::map<Violation, std::uint64_t, IgnoringCount>;
+
+  void count_in(Counts& counts, Violation event);
+  void release_waiting(Clock::time_point until, std::optional<std::uint32_t> line);
+  void log_counts();
+  void flush_soon();
+  void write(const std::function<void()>& record);
+
+  audit::Log& log_;
+  const audit::ActionContext& context_;
+  std::function<void(const std::string&)> give_up_;
+  std::deque<Entry> entries_;
+  std::map<const Violation*, Entry*, IgnoringCount> index_;
+  std::vector<Entry*> repeated_;
+  std::deque<Waiting> waiting_;
+  Counts trials_;
+  Counts accesses_;
+  std::uint64_t total_ = 0;
+  Alarm alarm_;
+};
+
+}  // namespace cordon::controller
