@@ -1,0 +1,152 @@
+#include "userspace/api/request_json.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.hpp"
+#include "userspace/common/json.hpp"
+#include "userspace/common/text.hpp"
+
+namespace cordon::api {
+namespace {
+
+using controller::ActionRequest;
+
+constexpr std::pair<std::string_view, std::string ActionRequest::*> kTextParams[] = {
+    {"code", &ActionRequest::code},
+    {"filename", &ActionRequest::filename},
+    {"tool_call_id", &ActionRequest::tool_call_id},
+    {"agent", &ActionRequest::agent},
+    {"conversation_id", &ActionRequest::conversation_id},
+    {"traceparent", &ActionRequest::traceparent},
+    {"profile", &ActionRequest::profile},
+    {"input", &ActionRequest::input},
+    {"output", &ActionRequest::output},
+    {"working_directory", &ActionRequest::working_directory},
+    {"stdin", &ActionRequest::stdin_text},
+};
+
+void expect_param(bool holds, const std::string& name, const char* kind) {
+  if (!holds) throw Error("the parameter \"" + name + "\" must be " + kind);
+}
+
+// Bytes that are not UTF-8, such as a Latin-1 script or file name, travel as {"base64": "..."}.
+Json bytes_param(const std::string& bytes) {
+  return is_utf8(bytes) ? Json(bytes) : Json{{"base64", base64_encode(bytes)}};
+}
+
+std::string take_bytes(Json& value, const std::string& name) {
+  if (value.is_object() && value.size() == 1 && value["base64"].is_string())
+    return base64_decode(value["base64"].get_ref<const std::string&>());
+  expect_param(value.is_string(), name, "a string");
+  return std::move(value.get_ref<std::string&>());
+}
+
+std::vector<std::string> take_list(Json& value, const std::string& name) {
+  expect_param(value.is_array(), name, "a list of strings");
+  std::vector<std::string> list;
+  for (Json& item : value) list.push_back(take_bytes(item, name + "[]"));
+  return list;
+}
+
+bool take_flag(const Json& value, const std::string& name) {
+  expect_param(value.is_boolean(), name, "true or false");
+  return value;
+}
+
+broker::Tool take_tool(Json& value) {
+  expect_param(value.is_object(), "tools", "a list of objects");
+  broker::Tool tool;
+  for (const auto& [key, member] : value.items()) {
+    if (member.is_null()) continue;
+    if (key == "name" || key == "description") {
+      (key == "name" ? tool.name : tool.description) = take_bytes(member, "tools[]." + key);
+    } else if (key == "input_schema" || key == "output_schema") {
+      expect_param(member.is_object() || member.is_boolean(), "tools[]." + key, "a JSON Schema");
+      (key == "input_schema" ? tool.input_schema : tool.output_schema) = dump_json(member);
+    } else {
+      throw Error("a tool has the unknown member \"" + shorten(key, 64) + "\"");
+    }
+  }
+  expect_param(!tool.name.empty(), "tools[].name", "given");
+  return tool;
+}
+
+std::vector<broker::Tool> take_tools(Json& value) {
+  expect_param(value.is_array(), "tools", "a list of objects");
+  std::vector<broker::Tool> tools;
+  std::set<std::string> names;
+  for (Json& item : value) {
+    tools.push_back(take_tool(item));
+    if (!names.insert(tools.back().name).second)
+      throw Error("two tools are called \"" + shorten(tools.back().name, 64) + "\"");
+  }
+  return tools;
+}
+
+void take_param(WireRequest& wire, const std::string& name, Json& value) {
+  ActionRequest& action = wire.action;
+  const auto* text = std::ranges::find(kTextParams, name, [](const auto& param) { return param.first; });
+  if (text != std::end(kTextParams)) {
+    action.*text->second = take_bytes(value, name);
+  } else if (name == "argv") {
+    action.argv = take_list(value, name);
+  } else if (name == "ceilings") {
+    action.ceilings = take_list(value, name);
+  } else if (name == "timeout") {
+    expect_param(value.is_number(), name, "a number of seconds");
+    action.timeout = value.get<double>();
+  } else if (name == "screen") {
+    action.screen = take_flag(value, name);
+  } else if (name == "file_content") {
+    action.file_content = take_flag(value, name);
+  } else if (name == "stdin_open") {
+    action.stdin_open = take_flag(value, name);
+  } else if (name == "tools") {
+    wire.tools = take_tools(value);
+  } else if (name == "approver") {
+    wire.has_approver = take_flag(value, name);
+  } else if (name == "stream") {
+    wire.stream = take_flag(value, name);
+  } else {
+    throw Error("unknown parameter \"" + shorten(name, 64) + "\"");
+  }
+}
+
+Json tool_params(const broker::Tool& tool) {
+  Json json = {{"name", tool.name}, {"description", tool.description}};
+  if (!tool.input_schema.empty()) json["input_schema"] = parse_json(tool.input_schema);
+  if (!tool.output_schema.empty()) json["output_schema"] = parse_json(tool.output_schema);
+  return json;
+}
+
+}  // namespace
+
+WireRequest parse_request(Json params, bool is_program) {
+  const std::string required = is_program ? "argv" : "code";
+  expect_param(!params[required].is_null(), required, "given");
+  WireRequest wire;
+  wire.action.is_program = is_program;
+  for (auto& [name, value] : params.get_ref<Json::object_t&>())
+    if (!value.is_null()) take_param(wire, name, value);
+  if (is_program && (!wire.action.code.empty() || wire.action.screen))
+    throw Error(R"("code" and "screen" are for Python actions)");
+  return wire;
+}
+
+Json request_params(const ActionRequest& request, bool stream) {
+  Json params = {{"stream", stream},
+                 {"screen", request.screen},
+                 {"stdin_open", request.stdin_open},
+                 {"approver", request.approver != nullptr}};
+  for (const auto& [name, member] : kTextParams) params[std::string(name)] = bytes_param(request.*member);
+  for (const std::string& argument : request.argv) params["argv"].push_back(bytes_param(argument));
+  for (const std::string& ceiling : request.ceilings) params["ceilings"].push_back(bytes_param(ceiling));
+  if (request.timeout) params["timeout"] = *request.timeout;
+  if (request.file_content) params["file_content"] = *request.file_content;
+  if (request.tools)
+    for (const broker::Tool& tool : request.tools->tools()) params["tools"].push_back(tool_params(tool));
+  return params;
+}
+
+}  // namespace cordon::api

@@ -1,0 +1,22 @@
+// The params of `run` and `exec`, in both directions.
+#pragma once
+
+#include <vector>
+
+#include "userspace/common/json_fwd.hpp"
+#include "userspace/controller/runner.hpp"
+
+namespace cordon::api {
+
+struct WireRequest {
+  controller::ActionRequest action;  // without its tool source and approver
+  std::vector<broker::Tool> tools;
+  bool has_approver = false;
+  bool stream = false;
+};
+
+// Throws Error, naming the parameter, for one that is unknown, missing or of the wrong type.
+WireRequest parse_request(Json params, bool is_program);
+Json request_params(const controller::ActionRequest& request, bool stream);
+
+}  // namespace cordon::api

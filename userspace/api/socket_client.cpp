@@ -1,0 +1,177 @@
+#include "userspace/api/socket_client.hpp"
+
+#include <utility>
+
+#include <boost/asio/io_context.hpp>
+#include <map>
+
+#include "userspace/api/request_json.hpp"
+#include "userspace/api/rpc_peer.hpp"
+#include "userspace/api/unix_socket.hpp"
+#include "userspace/common/text.hpp"
+
+namespace cordon::api {
+namespace {
+
+using controller::Refusal;
+
+// A result is as large as the controller's policy lets it be.
+RpcLimits client_limits() {
+  return {.message_bytes = SIZE_MAX / 2, .depth = 256, .patience = std::chrono::minutes(5), .unsent_bytes = SIZE_MAX};
+}
+
+Refusal to_refusal(const RpcError& error) {
+  const Refusal::Cause other = error.code() == RpcCode::kSetUpFailed ? Refusal::Cause::kSetUp : Refusal::Cause::kInvalid;
+  return {error.code() == RpcCode::kBusy ? Refusal::Cause::kBusy : other, error.what()};
+}
+
+constexpr const char* kControllerGone = "the controller closed the connection";
+
+}  // namespace
+
+class SocketClient::State : public std::enable_shared_from_this<State> {
+ public:
+  State(controller::IoContext& io, const std::string& path)
+      : io_(io),
+        peer_(io, connect_to_controller(path), client_limits(),
+              {[this](RpcRequest request) { serve(request); }, [this] { peer_.close(); }, [this] { lose(); }}) {}
+
+  ~State() { abandon_calls(); }
+
+  std::shared_ptr<controller::RunningAction> start(controller::ActionRequest request,
+                                                   controller::ActionEvents events) {
+    const auto run = std::make_shared<Run>(weak_from_this());
+    const std::string params = dump_json(request_params(request, events.output != nullptr));
+    run->events = std::move(events);
+    run->tools = std::move(request.tools);
+    run->approver = std::move(request.approver);
+    run->request_id = peer_.call(request.is_program ? "exec" : "run", params,
+                                 [this, run](RpcResponse response) { finish(*run, std::move(response)); });
+    runs_.emplace(run->request_id, run);
+    if (lost_) controller::defer(io_, [self = shared_from_this()] { self->lose(); });
+    return run;
+  }
+
+ private:
+  struct Run final : controller::RunningAction {
+    explicit Run(std::weak_ptr<State> client) : client(std::move(client)) {}
+
+    std::string id() const override { return action_id; }
+
+    void cancel() override {
+      if (const auto state = client.lock()) state->peer_.notify("cancel", dump_json({{"id", request_id}}));
+    }
+
+    void send_input(std::string bytes, std::function<void(bool)> sent) override {
+      const auto state = client.lock();
+      if (!state) return;
+      state->peer_.call("input", dump_json({{"id", request_id}, {"base64", base64_encode(bytes)}}),
+                        [sent = std::move(sent)](const RpcResponse& response) { sent(response.result == true); });
+    }
+
+    std::weak_ptr<State> client;
+    std::string request_id;
+    std::string action_id;
+    controller::ActionEvents events;
+    std::shared_ptr<broker::ToolSource> tools;
+    std::shared_ptr<broker::Approver> approver;
+  };
+
+  void finish(Run& run, RpcResponse response) {
+    if (!runs_.erase(run.request_id)) return;
+    controller::Result result;
+    try {
+      if (!response.error) response.result.get_to(result);
+    } catch (const std::exception& error) {
+      response.error.emplace(RpcCode::kSetUpFailed, std::string("the controller's result is malformed: ") + error.what());
+    }
+    const controller::ActionEvents events = std::exchange(run.events, {});
+    if (response.error) return events.refused(to_refusal(*response.error));
+    events.finished(std::move(result));
+  }
+
+  void lose() {
+    const auto self = shared_from_this();
+    lost_ = true;
+    abandon_calls();
+    while (!runs_.empty()) {
+      const auto run = runs_.begin()->second;
+      peer_.forget_call(run->request_id);
+      finish(*run, {RpcError(RpcCode::kSetUpFailed, kControllerGone)});
+    }
+  }
+
+  void serve(const RpcRequest& request) {
+    const Json& params = request.params;
+    if (request.method == "cancel_call") return abandon_call(params.at("id"));
+    Run& run = *runs_.at(params.at("request_id"));
+    run.action_id = params.at("action_id");
+    if (request.method == "output") {
+      const auto stream = params.at("stream") == "stdout" ? controller::Stream::kOut : controller::Stream::kError;
+      return run.events.output(stream, base64_decode(params.at("base64").get_ref<const std::string&>()));
+    }
+
+    const std::string id = request.id.value_or("");
+    const broker::ToolCall call{params.at("seq"), params.at("name"),
+                                member_text(member_text(request.text, "params"), "arguments"), params.at("line")};
+    open_calls_[id];
+    broker::Cancel cancel;
+    if (request.method == "call_tool" && run.tools) {
+      cancel = run.tools->call(call, [this, id](const broker::ToolReply& reply) {
+        open_calls_.erase(id);
+        if (reply.ok) return peer_.respond(id, one_line(reply.text));
+        peer_.respond(id, RpcError(RpcCode::kSetUpFailed, reply.text));
+      });
+    } else if (request.method == "approve" && run.approver) {
+      cancel = run.approver->ask(call, params.at("rule"), [this, id](bool approved) {
+        open_calls_.erase(id);
+        peer_.respond(id, approved ? "true" : "false");
+      });
+    } else {
+      open_calls_.erase(id);
+      throw RpcError(RpcCode::kUnknownMethod, "this client does not answer " + request.method);
+    }
+    if (const auto open = open_calls_.find(id); open != open_calls_.end()) open->second = std::move(cancel);
+  }
+
+  void abandon_calls() {
+    while (!open_calls_.empty()) abandon_call(open_calls_.begin()->first);
+  }
+
+  void abandon_call(const std::string& id) {
+    const auto call = open_calls_.extract(id);
+    if (call && call.mapped()) call.mapped()();
+  }
+
+  controller::IoContext& io_;
+  std::map<std::string, std::shared_ptr<Run>> runs_;  // by request id
+  std::map<std::string, broker::Cancel> open_calls_;  // by the id of the controller's request
+  bool lost_ = false;
+  RpcPeer peer_;
+};
+
+SocketClient::SocketClient(controller::IoContext& io, const std::string& path)
+    : state_(std::make_shared<State>(io, path)) {}
+
+SocketClient::~SocketClient() = default;
+
+std::shared_ptr<controller::RunningAction> SocketClient::start(controller::ActionRequest request,
+                                                               controller::ActionEvents events) {
+  return state_->start(std::move(request), std::move(events));
+}
+
+Json call_controller(const std::string& path, std::string_view method, const Json& params) {
+  boost::asio::io_context io(1);
+  RpcResponse answer{RpcError(RpcCode::kSetUpFailed, kControllerGone)};
+  const auto stop = [&] { io.stop(); };
+  RpcPeer peer(io, connect_to_controller(path), client_limits(), {[](const RpcRequest&) {}, stop, stop});
+  peer.call(method, dump_json(params), [&](RpcResponse response) {
+    answer = std::move(response);
+    stop();
+  });
+  io.run();
+  if (answer.error) throw Error(answer.error->what());
+  return std::move(answer.result);
+}
+
+}  // namespace cordon::api

@@ -1,0 +1,124 @@
+// One action in the foreground of a shell: its input, its output and its signals.
+#include <utility>
+
+#include <fmt/format.h>
+#include <poll.h>
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <csignal>
+#include <future>
+#include <thread>
+
+#include "base/error.hpp"
+#include "base/fd.hpp"
+#include "userspace/cli/options.hpp"
+#include "userspace/common/text.hpp"
+#include "userspace/controller/loop.hpp"
+
+namespace cordon::cli {
+namespace {
+
+// Returns nothing at the end of the input.
+std::string read_some_input() {
+  std::string bytes(65536, '\0');
+  pollfd input{STDIN_FILENO, POLLIN};
+  TEMP_FAILURE_RETRY(::poll(&input, 1, -1));
+  bytes.resize(std::max<ssize_t>(0, TEMP_FAILURE_RETRY(::read(STDIN_FILENO, bytes.data(), bytes.size()))));
+  return bytes;
+}
+
+// On a thread, because stdin may be a file, which cannot be waited for, and is shared with other processes, so
+// it cannot be made non-blocking.
+void pass_input_on(controller::IoContext& io, controller::RunningAction& action) {
+  // A job in the background then finds the terminal's input ended, and is not stopped.
+  std::signal(SIGTTIN, SIG_IGN);
+  for (bool more = true; more;) {
+    const std::string bytes = read_some_input();
+    const auto taken = std::make_shared<std::promise<bool>>();
+    controller::defer(io, [&, taken] { action.send_input(bytes, [taken](bool yes) { taken->set_value(yes); }); });
+    more = taken->get_future().get() && !bytes.empty();
+  }
+}
+
+// The process exits right after its one action, and the kernel clears these up faster than their destructors.
+struct Foreground {
+  boost::asio::io_context io{1};
+  boost::asio::signal_set signals{io, SIGINT, SIGTERM, SIGHUP};
+  std::unique_ptr<controller::Runner> runner;
+  std::shared_ptr<controller::RunningAction> action;
+};
+
+}  // namespace
+
+controller::Result run_to_end(const ActionOptions& options, controller::ActionRequest request,
+                              std::function<void(controller::Stream, std::string_view)> output) {
+  static Foreground& job = *new Foreground;
+  job.runner = make_runner(job.io, options, Use::kOneAction);
+
+  controller::Result result;
+  std::optional<std::string> failure;
+  int output_error = 0;
+  controller::ActionEvents events;
+  events.finished = [&](controller::Result finished) {
+    result = std::move(finished);
+    job.io.stop();
+  };
+  events.refused = [&](const controller::Refusal& refusal) {
+    failure = refusal.message;
+    job.io.stop();
+  };
+  {
+    // A reader that is slow must not keep the loop from enforcing limits. The output limit bounds the backlog.
+    controller::Worker writer(job.io);
+    if (output) {
+      events.output = [&](controller::Stream stream, std::string_view bytes) {
+        writer.run([&, stream, bytes = std::string(bytes)] {
+          try {
+            output(stream, bytes);
+          } catch (const Error&) {
+            output_error = errno;
+            controller::defer(job.io, [] { job.action->cancel(); });
+          }
+        });
+      };
+    }
+    request.stdin_open = true;
+    job.action = job.runner->start(std::move(request), std::move(events));
+    std::thread(pass_input_on, std::ref(job.io), std::ref(*job.action)).detach();
+    job.signals.async_wait([](const boost::system::error_code& error, int) {
+      if (!error) job.action->cancel();
+    });
+    job.io.run();
+    job.signals.clear();
+  }
+  if (failure) throw Error(*failure);
+  if (output_error == EPIPE) std::_Exit(controller::kExitSignalBase + SIGPIPE);
+  if (output_error) {
+    result.reason = std::string("cannot write the action's output: ") + std::strerror(output_error);
+    result.exit_code = std::max(result.exit_code, 1);
+  }
+  return result;
+}
+
+void pass_output_on(controller::Stream stream, std::string_view bytes) {
+  write_all(stream == controller::Stream::kOut ? STDOUT_FILENO : STDERR_FILENO, bytes, "the action's output");
+}
+
+void print_notices(const controller::Result& result) {
+  const auto notice = [](const std::string& text) { std::fprintf(stderr, "cordon: %s\n", inert(text).c_str()); };
+  for (const Violation& violation : result.violations) {
+    std::string text = fmt::format("violation: {} {} {} (rule {}, by {}", violation.kind, violation.operation,
+                                   violation.target, violation.rule, violation.enforcer);
+    if (violation.line) text += fmt::format(", line {}", *violation.line);
+    if (violation.after_call) text += fmt::format(", after {}", violation.after_call->tool);
+    if (violation.count > 1) text += fmt::format(", {} times", violation.count);
+    notice(text + ")" + (violation.reason.empty() ? "" : ": " + violation.reason));
+  }
+  if (result.violations_omitted) notice(fmt::format("{} more violations; see the audit log", result.violations_omitted));
+  if (!result.unsupported.empty()) notice(fmt::format("unsupported system calls: {}", fmt::join(result.unsupported, ", ")));
+  if (result.signal) notice(fmt::format("the action ended with signal {} ({})", result.signal, ::strsignal(result.signal)));
+  if (!result.reason.empty()) notice(result.reason);
+}
+
+}  // namespace cordon::cli

@@ -1,0 +1,76 @@
+#include "userspace/cli/options.hpp"
+
+#include <CLI/CLI.hpp>
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "userspace/api/socket_client.hpp"
+#include "userspace/controller/controller.hpp"
+
+namespace cordon::cli {
+namespace {
+
+std::string absolute_folder(const std::string& path) {
+  return path.empty() ? "" : std::filesystem::absolute(path).string();
+}
+
+std::unique_ptr<controller::Runner> connect_to_socket(boost::asio::io_context& io, const ActionOptions& options) {
+  if (!options.policies.empty())
+    throw Error("--policy cannot widen a running controller's policy; use --profile, or narrow it with --ceiling");
+  if (!options.audit_log.empty()) throw Error("--audit-log has no effect with --socket: the controller keeps the log");
+  return std::make_unique<api::SocketClient>(io, options.socket);
+}
+
+}  // namespace
+
+void add_policy_options(CLI::App& command, std::vector<std::string>& policies,
+                        std::vector<std::string>& ceilings) {
+  command.add_option("-p,--policy", policies, "Grant what this policy grants (repeatable)")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+  command.add_option("--ceiling", ceilings, "Allow no more than this ceiling (repeatable)")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+}
+
+void add_action_options(CLI::App& command, ActionOptions& options) {
+  add_policy_options(command, options.policies, options.ceilings);
+  command.add_option("--tool-call-id", options.tool_call_id, "The id that results and records carry")->type_name("ID");
+  command.add_option("--input", options.input, "A folder to show, read-only, at /input")->type_name("DIR");
+  command.add_option("--output", options.output, "A folder to show, writable, at /output")->type_name("DIR");
+  command.add_option("-t,--timeout", options.timeout, "End the action after this long")->type_name("SECS");
+  command.add_option("--audit-log", options.audit_log, "The audit log to write")->type_name("FILE");
+  CLI::Option* socket = command.add_option("--socket", options.socket, "Use a running controller")->type_name("PATH");
+  command.add_option("--profile", options.profile, "One of that controller's profiles")->type_name("NAME")->needs(socket);
+  command.add_flag("--json", options.json, "Print only the result, as JSON");
+}
+
+controller::ActionRequest make_request(const ActionOptions& options) {
+  controller::ActionRequest request;
+  request.tool_call_id = options.tool_call_id;
+  request.profile = options.profile;
+  request.timeout = options.timeout;
+  request.input = absolute_folder(options.input);
+  request.output = absolute_folder(options.output);
+  if (!options.socket.empty())
+    for (const std::string& ceiling : options.ceilings) request.ceilings.push_back(read_file(ceiling));
+  return request;
+}
+
+std::unique_ptr<controller::Runner> make_runner(boost::asio::io_context& io, const ActionOptions& options,
+                                                Use use) {
+  if (!options.socket.empty()) return connect_to_socket(io, options);
+  controller::Settings settings{
+      .policies = options.policies, .ceilings = options.ceilings, .audit_log = options.audit_log};
+  if (use == Use::kOneAction) {
+    settings.ready_cells = 0;
+    return std::make_unique<controller::Controller>(io, settings);
+  }
+  settings.log.sync_interval = std::chrono::seconds(1);
+  auto controller = std::make_unique<controller::Controller>(io, settings);
+  // If the pool cannot fill, the first action is told why.
+  controller->warm_up([](const std::string&) {});
+  return controller;
+}
+
+}  // namespace cordon::cli

@@ -1,0 +1,88 @@
+// cordon run and cordon exec.
+#include <CLI/CLI.hpp>
+#include <filesystem>
+#include <sstream>
+
+#include "base/error.hpp"
+#include "base/fd.hpp"
+#include "userspace/cli/command.hpp"
+#include "userspace/cli/options.hpp"
+#include "userspace/common/json.hpp"
+
+namespace cordon::cli {
+namespace {
+
+struct RunArguments {
+  ActionOptions options;
+  std::optional<std::string> code;
+  std::vector<std::string> words;
+};
+
+int run_and_report(const ActionOptions& options, controller::ActionRequest request) {
+  if (!options.json) request.file_content = false;
+  const controller::Result result = run_to_end(options, std::move(request), options.json ? nullptr : pass_output_on);
+  if (options.json) {
+    write_all(STDOUT_FILENO, dump_json(result) + '\n', "the result");
+  } else {
+    print_notices(result);
+  }
+  return result.exit_code;
+}
+
+int run_python(const RunArguments& arguments) {
+  controller::ActionRequest request = make_request(arguments.options);
+  request.argv = arguments.words;
+  if (arguments.code) {
+    request.code = *arguments.code;
+    request.argv.insert(request.argv.begin(), "-c");
+  } else if (request.argv.empty()) {
+    throw Error("give the code with -c CODE, as a FILE, or on stdin with -");
+  } else if (request.argv[0] == "-") {
+    request.code = read_all(STDIN_FILENO, "stdin");
+  } else {
+    request.filename = request.argv[0];
+    request.code = read_file(request.filename);
+  }
+  return run_and_report(arguments.options, std::move(request));
+}
+
+// The action starts elsewhere and has a PATH of its own, so the program is found here, as a shell would.
+std::string locate_program(const std::string& name) {
+  if (name.find('/') != std::string::npos) return std::filesystem::absolute(name);
+  const char* path = std::getenv("PATH");
+  std::istringstream folders(path ? path : "");
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    const std::filesystem::path candidate = std::filesystem::path(folder) / name;
+    if (::access(candidate.c_str(), X_OK) == 0 && std::filesystem::is_regular_file(candidate))
+      return std::filesystem::absolute(candidate);
+  }
+  return name;
+}
+
+int run_program(const RunArguments& arguments) {
+  controller::ActionRequest request = make_request(arguments.options);
+  request.is_program = true;
+  request.argv = arguments.words;
+  request.argv[0] = locate_program(request.argv[0]);
+  return run_and_report(arguments.options, std::move(request));
+}
+
+}  // namespace
+
+void add_run_commands(CLI::App& app) {
+  const auto arguments = std::make_shared<RunArguments>();
+
+  CLI::App& run = *app.add_subcommand("run", "Run one Python action");
+  add_action_options(run, arguments->options);
+  run.add_option("-c", arguments->code, "The code to run")->type_name("CODE");
+  run.add_option("file", arguments->words, "The file to run, or - for stdin, then its arguments")->type_name("");
+  set_body(run, [arguments] { return run_python(*arguments); });
+
+  CLI::App& exec = *app.add_subcommand("exec", "Run one Linux program; naming it grants its execution");
+  add_action_options(exec, arguments->options);
+  exec.add_option("program", arguments->words, "The program and its arguments")->type_name("")->required();
+  exec.positionals_at_end();
+  set_body(exec, [arguments] { return run_program(*arguments); });
+}
+
+}  // namespace cordon::cli
