@@ -1,11 +1,13 @@
 #include "userspace/api/client_tools.hpp"
 
+#include "userspace/common/json_member.hpp"
+
 namespace cordon::api {
 
 broker::Cancel ClientTools::call(const broker::ToolCall& call, ToolSource::Done done) {
   return send("call_tool", call, Json::object(), [done = std::move(done)](const RpcResponse& response) {
     if (response.error) return done({false, response.error->what()});
-    done({true, response.result.is_null() ? "null" : member_text(response.text, "result")});
+    done({true, response.result.is_null() ? "null" : one_line(member_text(response.text, "result"))});
   });
 }
 

@@ -8,6 +8,7 @@
 #include "userspace/api/request_json.hpp"
 #include "userspace/api/rpc_peer.hpp"
 #include "userspace/api/unix_socket.hpp"
+#include "userspace/common/json_member.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::api {

@@ -84,6 +84,7 @@ controller::Result run_to_end(const ActionOptions& options, controller::ActionRe
       };
     }
     request.stdin_open = true;
+
     job.action = job.runner->start(std::move(request), std::move(events));
     std::thread(pass_input_on, std::ref(job.io), std::ref(*job.action)).detach();
     job.signals.async_wait([](const boost::system::error_code& error, int) {

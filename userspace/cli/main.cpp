@@ -1,8 +1,13 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cstdio>
+#include <sstream>
 
 #include "userspace/cli/command.hpp"
+#include "userspace/common/text.hpp"
 #include "userspace/controller/result.hpp"
 
 namespace cordon::cli {
@@ -13,8 +18,16 @@ void set_body(CLI::App& command, std::function<int()> body) {
 
 namespace {
 
+// If one were closed, the next file that Cordon opens would get its number, and the action's output.
+void reserve_standard_descriptors() {
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd)
+    if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
+}
+
+// A bad policy has a line for each of its errors.
 int report_failure(const std::string& message) {
-  std::fprintf(stderr, "cordon: %s\n", message.c_str());
+  std::istringstream lines(message);
+  for (std::string line; std::getline(lines, line);) std::fprintf(stderr, "cordon: %s\n", inert(line).c_str());
   return controller::kExitRefused;
 }
 
@@ -23,9 +36,12 @@ int report_failure(const std::string& message) {
 
 int main(int argc, char** argv) {
   using namespace cordon::cli;
+reserve_standard_descriptors();
+std::signal(SIGPIPE, SIG_IGN);
   CLI::App app("Runs each agent action in a fresh KVM guest, under a deny-by-default policy.", "cordon");
   app.set_version_flag("--version", "cordon " CORDON_VERSION);
   app.require_subcommand(1);
+add_run_commands(app);
 
   try {
     app.parse(argc, argv);

@@ -15,8 +15,20 @@ namespace {
 struct RunArguments {
   ActionOptions options;
   std::optional<std::string> code;
-  std::vector<std::string> words;
+  std::optional<std::string> first_word;
 };
+
+// The file or program, and its arguments. A list option would not do: CLI11 splits an argument such as "[a,b]".
+std::vector<std::string> command_line(const CLI::App& command, const RunArguments& arguments) {
+  std::vector<std::string> words = command.remaining();
+  if (!words.empty() && words[0] == "--") {
+    words.erase(words.begin());
+  } else if (!words.empty() && words[0].starts_with('-')) {
+    throw Error("unknown option " + words[0] + "; to pass it to the action, put -- before the file or program");
+  }
+  if (arguments.first_word) words.insert(words.begin(), *arguments.first_word);
+  return words;
+}
 
 int run_and_report(const ActionOptions& options, controller::ActionRequest request) {
   if (!options.json) request.file_content = false;
@@ -29,9 +41,9 @@ int run_and_report(const ActionOptions& options, controller::ActionRequest reque
   return result.exit_code;
 }
 
-int run_python(const RunArguments& arguments) {
+int run_python(const CLI::App& command, const RunArguments& arguments) {
   controller::ActionRequest request = make_request(arguments.options);
-  request.argv = arguments.words;
+  request.argv = command_line(command, arguments);
   if (arguments.code) {
     request.code = *arguments.code;
     request.argv.insert(request.argv.begin(), "-c");
@@ -59,10 +71,10 @@ std::string locate_program(const std::string& name) {
   return name;
 }
 
-int run_program(const RunArguments& arguments) {
+int run_program(const CLI::App& command, const RunArguments& arguments) {
   controller::ActionRequest request = make_request(arguments.options);
   request.is_program = true;
-  request.argv = arguments.words;
+  request.argv = command_line(command, arguments);
   request.argv[0] = locate_program(request.argv[0]);
   return run_and_report(arguments.options, std::move(request));
 }
@@ -75,14 +87,15 @@ void add_run_commands(CLI::App& app) {
   CLI::App& run = *app.add_subcommand("run", "Run one Python action");
   add_action_options(run, arguments->options);
   run.add_option("-c", arguments->code, "The code to run")->type_name("CODE");
-  run.add_option("file", arguments->words, "The file to run, or - for stdin, then its arguments")->type_name("");
-  set_body(run, [arguments] { return run_python(*arguments); });
+  run.add_option("file", arguments->first_word, "The file to run, or - for stdin, then its arguments")->type_name("");
+  run.prefix_command();
+set_body(run, [&run, arguments] { return run_python(run, *arguments); });
 
   CLI::App& exec = *app.add_subcommand("exec", "Run one Linux program; naming it grants its execution");
   add_action_options(exec, arguments->options);
-  exec.add_option("program", arguments->words, "The program and its arguments")->type_name("")->required();
-  exec.positionals_at_end();
-  set_body(exec, [arguments] { return run_program(*arguments); });
+  exec.add_option("program", arguments->first_word, "The program and its arguments")->type_name("")->required();
+  exec.prefix_command();
+set_body(exec, [&exec, arguments] { return run_program(exec, *arguments); });
 }
 
 }  // namespace cordon::cli

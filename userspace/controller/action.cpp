@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "userspace/broker/from_policy.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/controller/memory_use.hpp"
@@ -106,7 +107,7 @@ vmm::Start Action::start_message() {
   if (request_.is_program) {
     start.program = {request_.argv, action_environment(*plan_.policy, "")};
   } else {
-    start.python = {request_.code, request_.filename, request_.argv, screen_settings(*plan_.policy, request_)};
+    start.python = {request_.code, request_.filename, request_.argv, broker::screen_settings(*plan_.policy, request_.screen)};
     if (start.python.argv.empty()) start.python.argv = {request_.filename.empty() ? "-c" : request_.filename};
   }
   return start;

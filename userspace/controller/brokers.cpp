@@ -1,22 +1,10 @@
 #include "userspace/controller/brokers.hpp"
 
+#include "userspace/broker/from_policy.hpp"
 #include "userspace/common/json.hpp"
 
 namespace cordon::controller {
 namespace {
-
-broker::ScreenMode screen_mode(const policy::Policy& policy, const ActionRequest& request) {
-  using Mode = policy::Screen::Mode;
-  if (request.is_program) return broker::ScreenMode::kOff;
-  if (request.screen || policy.screen().mode == Mode::kBlock) return broker::ScreenMode::kBlock;
-  return policy.screen().mode == Mode::kWarn ? broker::ScreenMode::kWarn : broker::ScreenMode::kOff;
-}
-
-broker::ToolVerdict to_verdict(const policy::ToolDecision& decision) {
-  using Verdict = broker::ToolVerdict;
-  const Verdict::Effect plain = decision.allowed ? Verdict::kAllow : Verdict::kDeny;
-  return {decision.ask ? Verdict::kAsk : plain, decision.rule, decision.trial_rule};
-}
 
 Json call_fields(const broker::CallRecord& call) {
   Json fields = {{"call_seq", call.seq},
@@ -36,19 +24,6 @@ Json call_fields(const broker::CallRecord& call) {
 
 }  // namespace
 
-std::string screen_settings(const policy::Policy& policy, const ActionRequest& request) {
-  const broker::ScreenMode mode = screen_mode(policy, request);
-  if (mode == broker::ScreenMode::kOff) return "";
-  const auto list = [](const policy::ScreenList& names) {
-    return Json{{"defaults", names.defaults}, {"names", names.names}};
-  };
-  const policy::Screen& screen = policy.screen();
-  return dump_json({{"mode", mode == broker::ScreenMode::kBlock ? "block" : "warn"},
-                    {"imports", list(screen.imports)},
-                    {"builtins", list(screen.builtins)},
-                    {"methods", list(screen.methods)}});
-}
-
 Brokers::Brokers(Services& services, const Caller& caller, const ActionRequest& request,
                  std::shared_ptr<const policy::Policy> policy, ViolationLedger& ledger, Recorder record)
     : services_(services),
@@ -60,20 +35,12 @@ Brokers::Brokers(Services& services, const Caller& caller, const ActionRequest& 
 
 broker::Session& Brokers::tools() {
   if (tools_) return *tools_;
-  const policy::Limits& limits = policy_->limits();
-  broker::SessionOptions options{
-      .tools = request_.tools,
-      .approver = request_.approver,
-      .decide = [this](std::string_view tool,
-                       bool supplied) { return to_verdict(policy_->decide_tool(tool, supplied)); },
-      .max_calls = limits.tool_calls,
-      .max_value_bytes = limits.tool_call_size,
-      .call_timeout = limits.tool_call_timeout,
-      .record_arguments = policy_->recording().tool_arguments,
-      .screen = screen_mode(*policy_, request_),
-      .on_violation = [this](Violation violation) { ledger_.add(std::move(violation)); },
-      .on_call = [this](const broker::CallRecord& call) { record_("tool_call", call_fields(call)); }};
-  if (policy_->screen().mode != policy::Screen::Mode::kOff) options.screen_rule = policy_->screen().rule;
+  broker::SessionOptions options = broker::session_options(policy_, request_.screen);
+  if (request_.is_program) options.screen = broker::ScreenMode::kOff;
+  options.tools = request_.tools;
+  options.approver = request_.approver;
+  options.on_violation = [this](Violation violation) { ledger_.add(std::move(violation)); };
+  options.on_call = [this](const broker::CallRecord& call) { record_("tool_call", call_fields(call)); };
   return tools_.emplace(services_.io, std::move(options));
 }
 

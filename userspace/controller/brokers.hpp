@@ -10,9 +10,6 @@
 
 namespace cordon::controller {
 
-// For vmm::PythonCode::screen.
-std::string screen_settings(const policy::Policy& policy, const ActionRequest& request);
-
 // One action's sessions with the tool broker and the egress broker. Each opens when the guest first needs it.
 class Brokers {
  public:

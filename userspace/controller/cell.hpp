@@ -26,7 +26,7 @@ class Cell {
   };
 
   // Throws Error if the spawner is gone.
-  Cell(IoContext& io, std::shared_ptr<vmm::Spawner> spawner, Listener& listener);
+  Cell(IoContext& io, std::shared_ptr<vmm::Spawner> spawner, std::uint64_t disk_limit, Listener& listener);
   ~Cell();
 
   void hand_to(Listener& listener) { listener_ = &listener; }

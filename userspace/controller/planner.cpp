@@ -88,7 +88,8 @@ Plan Planner::plan(const Origin& origin, const Profile& profile, const ActionReq
   }
 
   // The pool comes first, so that a new cell gets ready while the policy compiles.
-  plan.pool = pool_for(caller, request.is_program ? nullptr : plan.policy);
+  const Pool::Kind kind = request.is_program ? Pool::Kind::kProgram : Pool::Kind::kPython;
+plan.pool = pool_for({caller, plan.policy->sha256(), kind}, plan.policy);
   plan.confinement = confinement_for(plan.policy, std::move(grants));
   return plan;
 }
@@ -128,17 +129,16 @@ std::shared_ptr<const Confinement> Planner::confinement_for(const PolicyPointer&
   return confinement;
 }
 
-std::shared_ptr<Pool> Planner::pool_for(const Caller& caller, const PolicyPointer& policy) {
-  const PoolKey key{caller, policy ? policy->sha256() : ""};
+std::shared_ptr<Pool> Planner::pool_for(const PoolKey& key, const PolicyPointer& policy) {
   if (!pools_.contains(key)) make_room(pools_);
   KeptPool& kept = pools_[key];
-  if (!kept.pool || !kept.pool->failure().empty()) kept = {policy, new_pool(caller, policy)};
+  if (!kept.pool || !kept.pool->failure().empty()) kept = {policy, new_pool(key, policy)};
   kept.used = Clock::now();
   return kept.pool;
 }
 
-std::shared_ptr<Pool> Planner::new_pool(const Caller& caller, const PolicyPointer& policy) {
-  auto pool = std::make_shared<Pool>(services_, caller, policy, ready_cells_);
+std::shared_ptr<Pool> Planner::new_pool(const PoolKey& key, const PolicyPointer& policy) {
+  auto pool = std::make_shared<Pool>(services_, key.caller, policy, key.kind, ready_cells_);
   pool->warm_up();
   return pool;
 }
@@ -149,7 +149,7 @@ std::shared_ptr<Pool> Planner::reset(const PolicyPointer& policy, std::size_t re
   plain_.clear();
   standing_pool_ = {Caller::self(), policy->sha256()};
   confinement_for(policy, {});
-  return pool_for(Caller::self(), policy);
+  return pool_for(standing_pool_, policy);
 }
 
 std::size_t Planner::ready_cells() const {
@@ -163,7 +163,7 @@ void Planner::maintain() {
   const auto is_idle = [&](const auto& kept) { return began - kept.used > kIdleLifetime; };
   std::erase_if(pools_, [&](const auto& entry) { return entry.first != standing_pool_ && is_idle(entry.second); });
   std::erase_if(plain_,
-                [&](const auto& entry) { return entry.first != standing_pool_.second && is_idle(entry.second); });
+                [&](const auto& entry) { return entry.first != standing_pool_.policy_sha256 && is_idle(entry.second); });
   if (ready_cells_ > 0) {
     for (auto& [key, kept] : pools_) recheck_pool(key, kept);
     for (const auto& [hash, kept] : plain_) recompile(kept.confinement->compiled->policy);
@@ -179,14 +179,14 @@ void Planner::recheck_pool(const PoolKey& key, KeptPool& kept) {
   if (kept.successor && !kept.successor->failure().empty()) kept.pool = std::exchange(kept.successor, nullptr);
   const std::shared_ptr<const Template> current = kept.pool->current_template();
   if (!current) return;
-  if (current->is_old() && !kept.successor) kept.successor = new_pool(key.first, kept.policy);
+  if (current->is_old() && !kept.successor) kept.successor = new_pool(key, kept.policy);
 
   const auto changed = std::make_shared<bool>();
   services_.worker.run([current, changed] { *changed = current->dependencies_changed(); },
                        [this, key, current, changed] {
                          const auto found = pools_.find(key);
                          if (*changed && found != pools_.end() && found->second.pool->current_template() == current)
-                           found->second.pool = new_pool(key.first, found->second.policy);
+                           found->second.pool = new_pool(key, found->second.policy);
                        });
 }
 

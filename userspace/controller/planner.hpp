@@ -2,7 +2,7 @@
 
 #include <map>
 #include <memory>
-#include <tuple>
+
 
 #include "userspace/controller/plan.hpp"
 #include "userspace/controller/profiles.hpp"
@@ -24,7 +24,7 @@ class Planner {
  private:
   using PolicyPointer = std::shared_ptr<const policy::Policy>;
   struct KeptPool {
-    PolicyPointer policy;  // null for programs
+    PolicyPointer policy;
     std::shared_ptr<Pool> pool;
     std::shared_ptr<Pool> successor;  // takes over from an old template once it is ready
     Clock::time_point used;
@@ -33,10 +33,15 @@ class Planner {
     std::shared_ptr<const Confinement> confinement;
     Clock::time_point used;
   };
-  using PoolKey = std::pair<Caller, std::string>;  // with the policy's hash, or nothing for programs
+  struct PoolKey {
+Caller caller;
+std::string policy_sha256;
+Pool::Kind kind = Pool::Kind::kPython;
+auto operator<=>(const PoolKey&) const = default;
+};
 
-  std::shared_ptr<Pool> pool_for(const Caller& caller, const PolicyPointer& policy);
-  std::shared_ptr<Pool> new_pool(const Caller& caller, const PolicyPointer& policy);
+  std::shared_ptr<Pool> pool_for(const PoolKey& key, const PolicyPointer& policy);
+  std::shared_ptr<Pool> new_pool(const PoolKey& key, const PolicyPointer& policy);
   std::shared_ptr<const Confinement> confinement_for(const PolicyPointer& policy, policy::Grants grants);
   void require_granted(const PolicyPointer& policy, const policy::Grants& grants);
   void maintain();

@@ -12,14 +12,14 @@ constexpr std::size_t kMostCellsForTakers = 16;
 
 }  // namespace
 
-Pool::Pool(Services& services, Caller caller, std::shared_ptr<const policy::Policy> policy, std::size_t size)
-    : services_(services), caller_(std::move(caller)), policy_(std::move(policy)), size_(size) {}
+Pool::Pool(Services& services, Caller caller, std::shared_ptr<const policy::Policy> policy, Kind kind, std::size_t size)
+    : services_(services), caller_(std::move(caller)), policy_(std::move(policy)), kind_(kind), size_(size) {}
 
 Pool::~Pool() = default;
 
 void Pool::warm_up() {
   attempt([this] {
-    if (!policy_) return start_spawner();
+    if (kind_ == Kind::kProgram) return start_spawner();
     if (!use_cached_template()) build_template();
   });
 }
@@ -71,7 +71,7 @@ void Pool::refill() {
 
 void Pool::spawn_up_to(std::size_t count) {
   Listener& listener = *this;
-  while (cells_.size() < count) cells_.push_back(std::make_unique<Cell>(services_.io, spawner_, listener));
+  while (cells_.size() < count) cells_.push_back(std::make_unique<Cell>(services_.io, spawner_, policy_->limits().disk, listener));
 }
 
 void Pool::take(const Ticket& ticket) {

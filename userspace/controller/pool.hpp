@@ -12,7 +12,7 @@ namespace cordon::controller {
 
 class TemplateBuild;
 
-// Prepares cells ahead of need, for one caller and one template. No cell ever comes back.
+// Prepares cells ahead of need, for one caller and one policy. No cell ever comes back.
 class Pool final : Cell::Listener, public std::enable_shared_from_this<Pool> {
  public:
   // Gets a jailed cell, or null and the cause.
@@ -20,8 +20,10 @@ class Pool final : Cell::Listener, public std::enable_shared_from_this<Pool> {
   // A place in the queue for cells. Dropping it gives the place up.
   using Ticket = std::shared_ptr<Taker>;
 
-  // With a null `policy`, cells have no template, and load a program.
-  Pool(Services& services, Caller caller, std::shared_ptr<const policy::Policy> policy, std::size_t size);
+  // Python cells are clones of a template; the others load a program.
+  enum class Kind { kPython, kProgram };
+
+  Pool(Services& services, Caller caller, std::shared_ptr<const policy::Policy> policy, Kind kind, std::size_t size);
   ~Pool();
 
   // Finds or builds the template, and starts at least one cell.
@@ -58,7 +60,8 @@ class Pool final : Cell::Listener, public std::enable_shared_from_this<Pool> {
   Services& services_;
   Caller caller_;
   std::shared_ptr<const policy::Policy> policy_;
-  std::size_t size_;
+  Kind kind_;
+ std::size_t size_;
   std::shared_ptr<const Template> template_;
   bool template_is_unproven_ = false;  // it came from the disk, and no cell of it has been jailed yet
   std::unique_ptr<TemplateBuild> build_;

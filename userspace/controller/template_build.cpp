@@ -49,7 +49,7 @@ TemplateBuild::TemplateBuild(Services& services, const Caller& caller,
       done_(std::move(done)),
       context_{.action_id = new_id(), .uid = caller.uid, .policy_sha256 = policy->sha256()},
       template_(std::make_shared<Template>()),
-      cell_(services.io, services.start_spawner(caller, -1, false), *this),
+      cell_(services.io, services.start_spawner(caller, -1, false), policy->limits().disk, *this),
       confinement_(services.enforcement.prepare(policy::compile(
           policy, {.program = policy->python().interpreter, .protected_paths = services.protected_paths}))),
       ledger_(services.io, services.log, context_, [this](const std::string& reason) { end(reason); }),
