@@ -1,0 +1,147 @@
+#include "userspace/api/config.hpp"
+
+#include <fmt/format.h>
+#include <grp.h>
+#include <pwd.h>
+
+#include <filesystem>
+
+#include "userspace/policy/table_reader.hpp"
+#include "userspace/policy/units.hpp"
+
+namespace cordon::api {
+namespace {
+
+using policy::TableReader;
+
+std::int64_t integer_in(const toml::node& node, std::int64_t least, std::int64_t most) {
+  const std::optional<std::int64_t> number = node.value_exact<std::int64_t>();
+  if (!number || *number < least || *number > most)
+    throw Error(fmt::format("expected a whole number from {} to {}", least, most));
+  return *number;
+}
+
+uid_t user_id(const toml::node& node) {
+  if (!node.is_string()) return integer_in(node, 0, UINT32_MAX - 1);
+  const passwd* user = ::getpwnam(node.as_string()->get().c_str());
+  if (!user) throw Error("there is no user \"" + node.as_string()->get() + "\"");
+  return user->pw_uid;
+}
+
+gid_t group_id(const toml::node& node) {
+  if (!node.is_string()) return integer_in(node, 0, UINT32_MAX - 1);
+  const group* found = ::getgrnam(node.as_string()->get().c_str());
+  if (!found) throw Error("there is no group \"" + node.as_string()->get() + "\"");
+  return found->gr_gid;
+}
+
+mode_t socket_mode(std::string_view text) {
+  constexpr std::array<std::string_view, 3> kNames = {"0600", "0660", "0666"};
+  return std::array<mode_t, 3>{0600, 0660, 0666}.at(policy::choose(text, kNames));
+}
+
+void read_count(TableReader& table, std::string_view key, std::size_t& count, std::int64_t least, std::int64_t most) {
+  table.value(key, [&](const toml::node& node) { return count = integer_in(node, least, most); });
+}
+
+template <typename Amount>
+void read_quantity(TableReader& table, std::string_view key, Amount& amount, policy::Unit unit) {
+  table.string(key, [&](std::string_view text) { return amount = Amount(policy::parse_quantity(text, unit)); });
+}
+
+class ConfigReader {
+ public:
+  ConfigReader(const std::string& path, Config& config)
+      : folder_(std::filesystem::absolute(path).parent_path()), config_(config) {}
+
+  void read(TableReader& top) {
+    top.value("version", [](const toml::node& node) { return integer_in(node, 1, 1); });
+    top.table("service", [&](TableReader& table) { read_service(table); });
+    top.table("limits", [&](TableReader& table) { read_limits(table); });
+    top.table("profiles", [&](TableReader& table) {
+      for (const std::string_view name : table.keys())
+        table.table(name, [&](TableReader& profile) { read_profile(profile, name); });
+    });
+    top.table("network", [&](TableReader& table) { read_network(table); });
+  }
+
+ private:
+  // A relative path starts at the file's own folder.
+  std::string resolve(std::string_view path) const {
+    if (path.empty() || path.find('\0') != std::string_view::npos) throw Error("expected a path");
+    return folder_ / path;
+  }
+
+  void read_path(TableReader& table, std::string_view key, std::string& path) const {
+    table.string(key, [&](std::string_view text) { return path = resolve(text); });
+  }
+
+  void read_paths(TableReader& table, std::string_view key, std::vector<std::string>& paths) const {
+    table.strings(key, [&](std::string_view text) { return paths.emplace_back(resolve(text)); });
+  }
+
+  void read_service(TableReader& table) {
+    read_path(table, "socket", config_.socket.path);
+    table.string("socket_mode", [&](std::string_view text) { return config_.socket.mode = socket_mode(text); });
+    table.value("socket_group", [&](const toml::node& node) { return config_.socket.group = group_id(node); });
+    read_paths(table, "policies", config_.controller.policies);
+    read_paths(table, "ceilings", config_.controller.ceilings);
+    read_path(table, "audit_log", config_.controller.audit_log);
+    read_path(table, "cache", config_.controller.cache_folder);
+    read_count(table, "ready_cells", config_.controller.ready_cells, 1, 1024);
+    read_quantity(table, "drain_timeout", config_.drain_timeout, policy::Unit::kMilliseconds);
+  }
+
+  void read_limits(TableReader& table) {
+    constexpr std::int64_t kMost = 1 << 20;
+    controller::Capacity& capacity = config_.controller.capacity;
+    read_count(table, "actions", capacity.actions, 1, kMost);
+    capacity.actions_per_caller = capacity.actions;
+    read_count(table, "actions_per_caller", capacity.actions_per_caller, 1, kMost);
+    read_count(table, "queue", capacity.queue, 0, kMost);
+    read_count(table, "connections_per_user", config_.connections.connections_per_user, 1, kMost);
+    read_quantity(table, "request_size", config_.connections.request_bytes, policy::Unit::kBytes);
+    read_quantity(table, "request_timeout", config_.connections.request_timeout, policy::Unit::kMilliseconds);
+  }
+
+  void read_profile(TableReader& table, std::string_view name) {
+    if (name.empty()) return table.fail(table.position(), "a profile needs a name");
+    controller::ProfileSettings& profile = config_.controller.profiles[std::string(name)];
+    read_paths(table, "policies", profile.policies);
+    read_paths(table, "ceilings", profile.ceilings);
+    table.elements("users", [&](const toml::node& node) { profile.users.push_back(user_id(node)); });
+    table.elements("groups", [&](const toml::node& node) { profile.groups.push_back(group_id(node)); });
+    profile.everyone = table.flag("everyone");
+    profile.request_grants = table.flag("request_grants");
+  }
+
+  void read_network(TableReader& table) {
+    egress::Settings& network = config_.controller.network;
+    table.string("proxy", [&](std::string_view text) { return network.proxy = text; });
+    table.strings("no_proxy", [&](std::string_view text) { return network.no_proxy.emplace_back(text); });
+    read_paths(table, "ca_files", network.ca_files);
+    table.table("hosts", [&](TableReader& hosts) {
+      for (const std::string_view name : hosts.keys()) {
+        std::vector<std::string>& addresses = network.hosts[std::string(name)];
+        hosts.strings(name, [&](std::string_view text) { return addresses.emplace_back(text); });
+      }
+    });
+  }
+
+  std::filesystem::path folder_;
+  Config& config_;
+};
+
+}  // namespace
+
+Config read_config(const std::string& path) {
+  Config config;
+  config.controller.log.sync_interval = std::chrono::seconds(1);
+  if (path.empty()) return config;
+  std::vector<policy::Diagnostic> mistakes =
+      TableReader::read(path, read_file(path), [&](TableReader& top) { ConfigReader(path, config).read(top); });
+  if (!mistakes.empty()) throw policy::InvalidPolicy(std::move(mistakes));
+  return config;
+}
+
+}  // namespace cordon::api

@@ -1,0 +1,22 @@
+// The file that `cordon serve --config` reads. docs/operations.md lists its keys.
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "userspace/api/socket_server.hpp"
+#include "userspace/controller/settings.hpp"
+
+namespace cordon::api {
+
+struct Config {
+  controller::Settings controller;
+  SocketSettings socket;
+  ConnectionSettings connections;
+  std::chrono::milliseconds drain_timeout{30'000};  // before a shutdown cancels the actions that remain
+};
+
+// With an empty path, gives the defaults. Throws Error, with a line for each mistake in the file.
+Config read_config(const std::string& path);
+
+}  // namespace cordon::api

@@ -1,0 +1,178 @@
+#include "userspace/api/service.hpp"
+
+#include <utility>
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <filesystem>
+
+#include "userspace/api/config.hpp"
+#include "userspace/common/text.hpp"
+#include "userspace/controller/template_cache.hpp"
+#include "userspace/policy/policy.hpp"
+
+namespace cordon::api {
+namespace {
+
+constexpr std::chrono::seconds kCeilingPoll{1};
+constexpr std::chrono::seconds kLongestGoodbye{5};  // for clients to take their last answers
+
+void say(const std::string& text) { std::fprintf(stderr, "cordon: %s\n", inert(text).c_str()); }
+
+Config configure(const ServeOptions& options) {
+  Config config = read_config(options.config);
+  controller::Settings& settings = config.controller;
+  if (!options.socket.empty()) config.socket.path = options.socket;
+  if (config.socket.path.empty()) throw Error("name the socket with --socket PATH");
+  if (!options.audit_log.empty()) settings.audit_log = options.audit_log;
+  settings.policies.insert(settings.policies.end(), options.policies.begin(), options.policies.end());
+  settings.ceilings.insert(settings.ceilings.end(), options.ceilings.begin(), options.ceilings.end());
+  return config;
+}
+
+// It follows links, so it also changes when Kubernetes swaps a ConfigMap's folder.
+std::string ceilings_fingerprint(const controller::Settings& settings) {
+  std::vector<std::string> paths = settings.ceilings;
+  for (const auto& [name, profile] : settings.profiles)
+    paths.insert(paths.end(), profile.ceilings.begin(), profile.ceilings.end());
+  std::error_code missing;
+  for (const auto& entry : std::filesystem::directory_iterator(policy::Sources().system_ceilings, missing))
+    paths.push_back(entry.path());
+  std::ranges::sort(paths);
+  return controller::fingerprint(paths);
+}
+
+// Each live action holds about six descriptors.
+void raise_descriptor_limit() {
+  rlimit limit{};
+  check(::getrlimit(RLIMIT_NOFILE, &limit), "read the limit on open files");
+  limit.rlim_cur = limit.rlim_max;
+  check(::setrlimit(RLIMIT_NOFILE, &limit), "raise the limit on open files");
+}
+
+class Service {
+ public:
+  explicit Service(const ServeOptions& options)
+      : options_(options),
+        config_(configure(options)),
+        ceilings_(ceilings_fingerprint(config_.controller)),
+        controller_(io_, config_.controller) {}
+
+  void run() {
+    if (options_.exit_with_stdin) watch_stdin();
+    controller_.warm_up([this](const std::string& failure) {
+      if (!failure.empty()) throw Error(failure);
+      if (!stopping_) open();
+    });
+    wait_for_signal();
+    io_.run();
+  }
+
+ private:
+  void open() {
+    server_.emplace(io_, controller_, config_.socket, config_.connections);
+    poll_ceilings();
+    notify_supervisor("READY=1");
+    std::printf("cordon: listening on %s\n", inert(config_.socket.path).c_str());
+    std::fflush(stdout);
+    if (std::exchange(reload_waits_, false)) reload();
+  }
+
+  void wait_for_signal() {
+    signals_.async_wait([this](const boost::system::error_code&, int signal) {
+      wait_for_signal();
+      if (signal == SIGHUP) return reload();
+      if (stopping_) return cancel_actions();
+      stop();
+    });
+  }
+
+  void watch_stdin() {
+    stdin_.emplace(io_, STDIN_FILENO, controller::Watch::For::kReading, [this] {
+      char ignored[256];
+      if (::read(STDIN_FILENO, ignored, sizeof ignored) > 0) return;
+      stdin_.reset();
+      if (!stopping_) stop();
+      cancel_actions();
+    });
+  }
+
+  void poll_ceilings() {
+    poll_.set(kCeilingPoll, [this] {
+      if (ceilings_fingerprint(config_.controller) != ceilings_) reload();
+      poll_ceilings();
+    });
+  }
+
+  void reload() {
+    reload_waits_ = !server_;
+    if (stopping_ || reload_waits_) return;
+    notify_supervisor("RELOADING=1");
+    // Taken before the files are read, so that a change in between is noticed, and a bad file is tried once.
+    ceilings_ = ceilings_fingerprint(config_.controller);
+    try {
+      apply(configure(options_));
+    } catch (const std::exception& error) {
+      report_failed_reload(error.what());
+    }
+    notify_supervisor("READY=1");
+  }
+
+  void apply(Config fresh) {
+    const auto fixed = [](const Config& of) {
+      return std::tie(of.socket.path, of.socket.mode, of.socket.group, of.controller.audit_log,
+                      of.controller.cache_folder);
+    };
+    if (fixed(fresh) != fixed(config_)) throw Error("changing the socket, the audit log or the cache needs a restart");
+    controller_.reload(fresh.controller);
+    server_->reconfigure(fresh.connections);
+    config_ = std::move(fresh);
+  }
+
+  void report_failed_reload(const std::string& cause) {
+    say("the old settings stay in force: " + cause);
+    try {
+      controller_.note_failed_reload(cause);
+    } catch (const Error& error) {
+      say(error.what());
+    }
+  }
+
+  void stop() {
+    stopping_ = true;
+    notify_supervisor("STOPPING=1");
+    deadline_.set(config_.drain_timeout, [this] { cancel_actions(); });
+    controller_.drain([this] {
+      if (!server_) return io_.stop();
+      deadline_.set(kLongestGoodbye, [this] { io_.stop(); });
+      server_->shut_down([this] { io_.stop(); });
+    });
+  }
+
+  void cancel_actions() { controller_.cancel_all("the controller is shutting down"); }
+
+  const ServeOptions& options_;
+  boost::asio::io_context io_{1};
+  boost::asio::signal_set signals_{io_, SIGHUP, SIGINT, SIGTERM};
+  Config config_;
+  std::string ceilings_;  // their fingerprint at the last load
+  controller::Controller controller_;
+  std::optional<SocketServer> server_;
+  std::optional<controller::Watch> stdin_;
+  controller::Alarm poll_{io_};
+  controller::Alarm deadline_{io_};
+  bool stopping_ = false;
+  bool reload_waits_ = false;
+};
+
+}  // namespace
+
+void serve(const ServeOptions& options) {
+  raise_descriptor_limit();
+  Service(options).run();
+}
+
+}  // namespace cordon::api

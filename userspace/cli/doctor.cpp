@@ -1,0 +1,240 @@
+// cordon doctor: proves each layer by using it.
+#include <utility>
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <linux/landlock.h>
+#include <netinet/in.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <CLI/CLI.hpp>
+#include <boost/asio/io_context.hpp>
+#include <filesystem>
+#include <fstream>
+#include <future>
+
+#include "base/error.hpp"
+#include "userspace/cli/command.hpp"
+#include "userspace/common/json.hpp"
+#include "userspace/common/text.hpp"
+#include "userspace/controller/controller.hpp"
+#include "userspace/controller/template_cache.hpp"
+#include "userspace/enforce/kernel_enforcer.hpp"
+#include "vmm/host/spawner.hpp"
+
+namespace cordon::cli {
+namespace {
+
+using controller::Result;
+using controller::Status;
+
+void require(bool holds, const std::string& otherwise) {
+  if (!holds) throw Error(otherwise);
+}
+
+std::string check_kvm() {
+  vmm::open_kvm();
+  return "/dev/kvm opens and has the capabilities that a guest needs";
+}
+
+std::string check_bpf() {
+  const enforce::KernelEnforcer::Loaded loaded = enforce::KernelEnforcer::load();
+  require(loaded.enforcer != nullptr, "the cell and Landlock enforce instead: " + loaded.reason);
+  return "the programs load, and refused a canary";
+}
+
+// Landlock binds only the thread that asks for it.
+std::string check_landlock() {
+  const auto try_in_thread = [] {
+    const landlock_ruleset_attr nothing_readable{.handled_access_fs = LANDLOCK_ACCESS_FS_READ_DIR};
+    const Fd rules(check(::syscall(SYS_landlock_create_ruleset, &nothing_readable, sizeof nothing_readable, 0),
+                         "use Landlock", "without BPF LSM it is needed: add landlock to the kernel's lsm= list"));
+    check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
+    check(::syscall(SYS_landlock_restrict_self, rules.get(), 0), "enter a Landlock domain");
+    require(!Fd(::open("/", O_RDONLY | O_CLOEXEC)), "a Landlock domain did not refuse a canary");
+  };
+  std::async(std::launch::async, try_in_thread).get();
+  return fmt::format("ABI {} refused a canary", vmm::landlock_abi());
+}
+
+std::string check_huge_pages() {
+  const std::string path = "/sys/kernel/mm/transparent_hugepage/enabled";
+  require(read_file(path).find("[never]") == std::string::npos,
+          "they are off, which makes cells slow to prepare; write madvise to " + path);
+  return "transparent huge pages are available";
+}
+
+std::string check_log(const std::string& chosen) {
+  audit::Log log(chosen.empty() ? audit::default_log_path() : chosen);
+  return log.path() + " opens for appending";
+}
+
+std::string check_cache() {
+  const controller::TemplateCache cache(controller::default_cache_folder());
+  require(cache.is_usable(), "each `cordon run` will warm Python up again, unless \"" + cache.folder() +
+                                 "\" is yours, with mode 0700; see XDG_CACHE_HOME");
+  return cache.folder() + " is private";
+}
+
+// Real actions. Their violations go to a log of their own, so that they alarm nobody.
+class Trials {
+ public:
+  Trials() {
+    folder_ = (std::filesystem::temp_directory_path() / "cordon-doctor-XXXXXX").string();
+    if (!::mkdtemp(folder_.data())) throw_errno("create a folder for the trials");
+  }
+  ~Trials() {
+    std::error_code ignored;
+    std::filesystem::remove_all(folder_, ignored);
+  }
+
+  std::string guest() {
+    const Result result = run("print(6 * 7)");
+    require(result.out == "42\n", "Python failed in a guest: " + result.errors + result.reason);
+    return fmt::format("Python ran in a new VM, under {}", fmt::join(result.enforcers, ", "));
+  }
+
+  std::string jail() {
+    std::string status;
+    bool own_namespace = false;
+    run("import time; print(flush=True); time.sleep(60)", [&] {
+      const std::string cell = fmt::format("/proc/{}", controller_->list(controller::Caller::self()).at(0).pid);
+      status = read_file(cell + "/status");
+      const std::size_t ids = status.find("\nNSpid:");
+      own_namespace = ids != std::string::npos && status.substr(0, status.find('\n', ids + 1)).ends_with("\t1");
+    });
+    require(own_namespace, "a cell does not have its own PID namespace");
+    for (const std::string fact : {"Seccomp:\t2", "NoNewPrivs:\t1", "CapEff:\t0000000000000000"})
+      require(status.find(fact) != std::string::npos, "a cell's status lacks " + fact);
+    return "a live cell has its own PID namespace, a seccomp filter and no capability";
+  }
+
+  std::string files() {
+    // Not in the temporary folder, which an action's private /tmp would hide.
+    return expect_refusal(run("open('/etc/passwd')"), "file", "reading /etc/passwd");
+  }
+
+  std::string network() {
+    const Fd listener(check(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "create a socket"));
+    sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof address;
+    check(::bind(listener.get(), reinterpret_cast<sockaddr*>(&address), size), "bind a loopback port");
+    check(::listen(listener.get(), 1), "listen on a loopback port");
+    check(::getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size), "find the port");
+    const Result result =
+        run(fmt::format("import socket; socket.socket().connect(('127.0.0.1', {}))", ntohs(address.sin_port)));
+    require(!Fd(::accept(listener.get(), nullptr, nullptr)), "an action reached a port that no policy grants");
+    return expect_refusal(result, "network", "a connection to a loopback port");
+  }
+
+  std::string limits() {
+    require(run("while True: pass", {}, 0.1).status == Status::kTimeout, "a spinning action did not time out");
+    const Result result = run("import time; kept = b'x' * (256 << 20); time.sleep(30)");
+    require(result.status == Status::kMemory, "an action was not ended at its memory limit: " + result.reason);
+    return "one action ended at its timeout, and one at its memory limit";
+  }
+
+ private:
+  static std::string expect_refusal(const Result& result, std::string_view kind, const std::string& attempt) {
+    require(result.errors.find("PermissionError") != std::string::npos, attempt + " was not refused");
+    require(result.violations.size() == 1 && result.violations[0].kind == kind, attempt + " was not reported");
+    return attempt + " was refused by " + result.violations[0].enforcer;
+  }
+
+  // If `when_alive` is given, it runs at the action's first output, and the action is then cancelled.
+  Result run(const std::string& code, const std::function<void()>& when_alive = {}, double timeout = 60) {
+    if (!controller_) controller_.emplace(io_, controller::Settings{.ready_cells = 0, .audit_log = folder_ + "/log"});
+    std::promise<Result> outcome;
+    std::shared_ptr<controller::RunningAction> action;
+    controller::ActionEvents events;
+    events.finished = [&](Result result) {
+      outcome.set_value(std::move(result));
+      io_.stop();
+    };
+    events.refused = [&](const controller::Refusal& refusal) {
+      outcome.set_exception(std::make_exception_ptr(Error(refusal.message)));
+      io_.stop();
+    };
+    if (when_alive) {
+      events.output = [&](controller::Stream, std::string_view) {
+        when_alive();
+        action->cancel();
+      };
+    }
+    action = controller_->start({.code = code, .ceilings = {"[limits]\nmemory = '128MiB'"}, .timeout = timeout},
+                                std::move(events));
+    io_.restart();
+    io_.run();
+    return outcome.get_future().get();
+  }
+
+  std::string folder_;
+  boost::asio::io_context io_{1};
+  std::optional<controller::Controller> controller_;
+};
+
+class Findings {
+ public:
+  explicit Findings(bool json) : json_(json) {}
+
+  // Returns whether the check passed. If not, it counts as `severity`.
+  bool add(const char* layer, const char* severity, const std::function<std::string()>& test) {
+    std::string status = "ok";
+    std::string detail;
+    try {
+      detail = test();
+    } catch (const std::exception& error) {
+      status = severity;
+      detail = error.what();
+    }
+    healthy_ = healthy_ && status != "fail";
+    checks_.push_back({{"layer", layer}, {"status", status}, {"detail", detail}});
+    if (!json_) fmt::print("{:4}  {:14}  {}\n", status, layer, inert(detail));
+    return status == "ok";
+  }
+
+  int conclude() const {
+    if (json_) fmt::print("{}\n", dump_json({{"ok", healthy_}, {"checks", checks_}}));
+    return healthy_ ? 0 : 1;
+  }
+
+ private:
+  bool json_;
+  bool healthy_ = true;
+  Json checks_ = Json::array();
+};
+
+int examine(bool json, const std::string& audit_log) {
+  Findings findings(json);
+  const bool has_kvm = findings.add("kvm", "fail", check_kvm);
+  const bool has_bpf = findings.add("bpf-lsm", "warn", check_bpf);
+  findings.add("landlock", has_bpf ? "warn" : "fail", check_landlock);
+  findings.add("huge-pages", "warn", check_huge_pages);
+  findings.add("audit-log", "fail", [&] { return check_log(audit_log); });
+  findings.add("template-cache", "warn", check_cache);
+  Trials trials;
+  if (has_kvm && findings.add("guest", "fail", [&] { return trials.guest(); })) {
+    findings.add("jail", "fail", [&] { return trials.jail(); });
+    findings.add("files", "fail", [&] { return trials.files(); });
+    findings.add("network", "fail", [&] { return trials.network(); });
+    findings.add("limits", "fail", [&] { return trials.limits(); });
+  }
+  return findings.conclude();
+}
+
+}  // namespace
+
+void add_doctor_command(CLI::App& app) {
+  struct Options {
+    std::string audit_log;
+    bool json = false;
+  };
+  const auto options = std::make_shared<Options>();
+  CLI::App& doctor = *app.add_subcommand("doctor", "Prove each layer by a real test, and give remedies");
+  doctor.add_option("--audit-log", options->audit_log, "The audit log to check")->type_name("FILE");
+  doctor.add_flag("--json", options->json, "Print JSON");
+  set_body(doctor, [options] { return examine(options->json, options->audit_log); });
+}
+
+}  // namespace cordon::cli
