@@ -40,13 +40,19 @@ mode_t socket_mode(std::string_view text) {
   return std::array<mode_t, 3>{0600, 0660, 0666}.at(policy::choose(text, kNames));
 }
 
-void read_count(TableReader& table, std::string_view key, std::size_t& count, std::int64_t least, std::int64_t most) {
+void read_count(TableReader& table, std::string_view key, std::size_t& count, std::int64_t least,
+                std::int64_t most) {
   table.value(key, [&](const toml::node& node) { return count = integer_in(node, least, most); });
 }
 
 template <typename Amount>
 void read_quantity(TableReader& table, std::string_view key, Amount& amount, policy::Unit unit) {
-  table.string(key, [&](std::string_view text) { return amount = Amount(policy::parse_quantity(text, unit)); });
+  table.string(key, [&](std::string_view text) {
+    const std::uint64_t quantity = policy::parse_quantity(text, unit);
+    if (quantity == 0 || quantity > UINT32_MAX)
+      throw Error("it must be more than 0, and less than 4GiB or 49 days");
+    return amount = Amount(quantity);
+  });
 }
 
 class ConfigReader {
@@ -82,8 +88,10 @@ class ConfigReader {
 
   void read_service(TableReader& table) {
     read_path(table, "socket", config_.socket.path);
-    table.string("socket_mode", [&](std::string_view text) { return config_.socket.mode = socket_mode(text); });
-    table.value("socket_group", [&](const toml::node& node) { return config_.socket.group = group_id(node); });
+    table.string("socket_mode",
+                 [&](std::string_view text) { return config_.socket.mode = socket_mode(text); });
+    table.value("socket_group",
+                [&](const toml::node& node) { return config_.socket.group = group_id(node); });
     read_paths(table, "policies", config_.controller.policies);
     read_paths(table, "ceilings", config_.controller.ceilings);
     read_path(table, "audit_log", config_.controller.audit_log);
@@ -138,8 +146,8 @@ Config read_config(const std::string& path) {
   Config config;
   config.controller.log.sync_interval = std::chrono::seconds(1);
   if (path.empty()) return config;
-  std::vector<policy::Diagnostic> mistakes =
-      TableReader::read(path, read_file(path), [&](TableReader& top) { ConfigReader(path, config).read(top); });
+  std::vector<policy::Diagnostic> mistakes = TableReader::read(
+      path, read_file(path), [&](TableReader& top) { ConfigReader(path, config).read(top); });
   if (!mistakes.empty()) throw policy::InvalidPolicy(std::move(mistakes));
   return config;
 }

@@ -18,7 +18,8 @@ RpcCode code_for(controller::Refusal::Cause cause) {
 
 const std::string& required_text(const Json& params, const std::string& name) {
   const auto found = params.find(name);
-  if (found == params.end() || !found->is_string()) throw Error("the parameter \"" + name + "\" must be a string");
+  if (found == params.end() || !found->is_string())
+    throw Error("the parameter \"" + name + "\" must be a string");
   return found->get_ref<const std::string&>();
 }
 
@@ -78,7 +79,8 @@ void Connection::start(RpcRequest request) {
     return peer_.respond(nullptr, RpcError(RpcCode::kInvalidRequest, request.method + " needs an \"id\""));
   const Json& id = *request.id;
   std::string key = dump_json(id);
-  if (in_flight_.contains(key)) throw RpcError(RpcCode::kInvalidRequest, "a request with this id is still in flight");
+  if (in_flight_.contains(key))
+    throw RpcError(RpcCode::kInvalidRequest, "a request with this id is still in flight");
   if (load_->request_bytes > kMostRequestBytesPerUser)
     throw RpcError(RpcCode::kBusy, "busy: too many large requests are in flight");
 
@@ -115,10 +117,11 @@ controller::ActionEvents Connection::events_for(const Json& id, bool stream) {
   events.output = [weak = weak_from_this(), id](controller::Stream which, std::string_view bytes) {
     const auto self = weak.lock();
     if (!self) return;
-    self->peer_.notify("output", dump_json({{"request_id", id},
-                                            {"action_id", self->in_flight_.at(dump_json(id)).action->id()},
-                                            {"stream", which == controller::Stream::kOut ? "stdout" : "stderr"},
-                                            {"base64", base64_encode(bytes)}}));
+    self->peer_.notify("output",
+                       dump_json({{"request_id", id},
+                                  {"action_id", self->in_flight_.at(dump_json(id)).action->id()},
+                                  {"stream", which == controller::Stream::kOut ? "stdout" : "stderr"},
+                                  {"base64", base64_encode(bytes)}}));
   };
   return events;
 }
@@ -163,6 +166,7 @@ Json Connection::list() const {
                        {"uid", action.context.uid},
                        {"state", action.started ? "running" : "queued"},
                        {"age_s", action.age_seconds},
+                       {"pid", action.pid},
                        {"language", action.is_program ? "program" : "python"},
                        {"profile", action.context.profile},
                        {"agent", action.context.agent}});
@@ -171,7 +175,8 @@ Json Connection::list() const {
 }
 
 Json Connection::describe(const Json& params) const {
-  const auto policy = controller_.policy_for({caller_}, params.contains("profile") ? required_text(params, "profile") : "");
+  const auto policy =
+      controller_.policy_for({caller_}, params.contains("profile") ? required_text(params, "profile") : "");
   return {{"version", CORDON_VERSION}, {"policy_sha256", policy->sha256()}, {"summary", policy->summary()}};
 }
 

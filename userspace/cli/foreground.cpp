@@ -28,15 +28,16 @@ std::string read_some_input() {
   return bytes;
 }
 
-// On a thread, because stdin may be a file, which cannot be waited for, and is shared with other processes, so
-// it cannot be made non-blocking.
+// On a thread, because stdin may be a file, which cannot be waited for, and is shared with other processes,
+// so it cannot be made non-blocking.
 void pass_input_on(controller::IoContext& io, controller::RunningAction& action) {
   // A job in the background then finds the terminal's input ended, and is not stopped.
   std::signal(SIGTTIN, SIG_IGN);
   for (bool more = true; more;) {
     const std::string bytes = read_some_input();
     const auto taken = std::make_shared<std::promise<bool>>();
-    controller::defer(io, [&, taken] { action.send_input(bytes, [taken](bool yes) { taken->set_value(yes); }); });
+    controller::defer(io,
+                      [&, taken] { action.send_input(bytes, [taken](bool yes) { taken->set_value(yes); }); });
     more = taken->get_future().get() && !bytes.empty();
   }
 }
@@ -69,7 +70,8 @@ controller::Result run_to_end(const ActionOptions& options, controller::ActionRe
     job.io.stop();
   };
   {
-    // A reader that is slow must not keep the loop from enforcing limits. The output limit bounds the backlog.
+    // A reader that is slow must not keep the loop from enforcing limits. The output limit bounds the
+    // backlog.
     controller::Worker writer(job.io);
     if (output) {
       events.output = [&](controller::Stream stream, std::string_view bytes) {
@@ -107,7 +109,9 @@ void pass_output_on(controller::Stream stream, std::string_view bytes) {
 }
 
 void print_notices(const controller::Result& result) {
-  const auto notice = [](const std::string& text) { std::fprintf(stderr, "cordon: %s\n", inert(text).c_str()); };
+  const auto notice = [](const std::string& text) {
+    std::fprintf(stderr, "cordon: %s\n", inert(text).c_str());
+  };
   for (const Violation& violation : result.violations) {
     std::string text = fmt::format("violation: {} {} {} (rule {}, by {}", violation.kind, violation.operation,
                                    violation.target, violation.rule, violation.enforcer);
@@ -116,9 +120,12 @@ void print_notices(const controller::Result& result) {
     if (violation.count > 1) text += fmt::format(", {} times", violation.count);
     notice(text + ")" + (violation.reason.empty() ? "" : ": " + violation.reason));
   }
-  if (result.violations_omitted) notice(fmt::format("{} more violations; see the audit log", result.violations_omitted));
-  if (!result.unsupported.empty()) notice(fmt::format("unsupported system calls: {}", fmt::join(result.unsupported, ", ")));
-  if (result.signal) notice(fmt::format("the action ended with signal {} ({})", result.signal, ::strsignal(result.signal)));
+  if (result.violations_omitted)
+    notice(fmt::format("{} more violations; see the audit log", result.violations_omitted));
+  if (!result.unsupported.empty())
+    notice(fmt::format("unsupported system calls: {}", fmt::join(result.unsupported, ", ")));
+  if (result.signal)
+    notice(fmt::format("the action ended with signal {} ({})", result.signal, ::strsignal(result.signal)));
   if (!result.reason.empty()) notice(result.reason);
 }
 

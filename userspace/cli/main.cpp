@@ -27,7 +27,8 @@ void reserve_standard_descriptors() {
 // A bad policy has a line for each of its errors.
 int report_failure(const std::string& message) {
   std::istringstream lines(message);
-  for (std::string line; std::getline(lines, line);) std::fprintf(stderr, "cordon: %s\n", inert(line).c_str());
+  for (std::string line; std::getline(lines, line);)
+    std::fprintf(stderr, "cordon: %s\n", inert(line).c_str());
   return controller::kExitRefused;
 }
 
@@ -36,12 +37,14 @@ int report_failure(const std::string& message) {
 
 int main(int argc, char** argv) {
   using namespace cordon::cli;
-reserve_standard_descriptors();
-std::signal(SIGPIPE, SIG_IGN);
+  reserve_standard_descriptors();
+  std::signal(SIGPIPE, SIG_IGN);
   CLI::App app("Runs each agent action in a fresh KVM guest, under a deny-by-default policy.", "cordon");
   app.set_version_flag("--version", "cordon " CORDON_VERSION);
   app.require_subcommand(1);
-add_run_commands(app);
+  add_run_commands(app);
+  add_service_commands(app);
+  add_doctor_command(app);
 
   try {
     app.parse(argc, argv);

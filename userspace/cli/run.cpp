@@ -18,13 +18,15 @@ struct RunArguments {
   std::optional<std::string> first_word;
 };
 
-// The file or program, and its arguments. A list option would not do: CLI11 splits an argument such as "[a,b]".
+// The file or program, and its arguments. A list option would not do: CLI11 splits an argument such as
+// "[a,b]".
 std::vector<std::string> command_line(const CLI::App& command, const RunArguments& arguments) {
   std::vector<std::string> words = command.remaining();
   if (!words.empty() && words[0] == "--") {
     words.erase(words.begin());
   } else if (!words.empty() && words[0].starts_with('-')) {
-    throw Error("unknown option " + words[0] + "; to pass it to the action, put -- before the file or program");
+    throw Error("unknown option " + words[0] +
+                "; to pass it to the action, put -- before the file or program");
   }
   if (arguments.first_word) words.insert(words.begin(), *arguments.first_word);
   return words;
@@ -32,7 +34,8 @@ std::vector<std::string> command_line(const CLI::App& command, const RunArgument
 
 int run_and_report(const ActionOptions& options, controller::ActionRequest request) {
   if (!options.json) request.file_content = false;
-  const controller::Result result = run_to_end(options, std::move(request), options.json ? nullptr : pass_output_on);
+  const controller::Result result =
+      run_to_end(options, std::move(request), options.json ? nullptr : pass_output_on);
   if (options.json) {
     write_all(STDOUT_FILENO, dump_json(result) + '\n', "the result");
   } else {
@@ -87,15 +90,18 @@ void add_run_commands(CLI::App& app) {
   CLI::App& run = *app.add_subcommand("run", "Run one Python action");
   add_action_options(run, arguments->options);
   run.add_option("-c", arguments->code, "The code to run")->type_name("CODE");
-  run.add_option("file", arguments->first_word, "The file to run, or - for stdin, then its arguments")->type_name("");
+  run.add_option("file", arguments->first_word, "The file to run, or - for stdin, then its arguments")
+      ->type_name("");
   run.prefix_command();
-set_body(run, [&run, arguments] { return run_python(run, *arguments); });
+  set_body(run, [&run, arguments] { return run_python(run, *arguments); });
 
   CLI::App& exec = *app.add_subcommand("exec", "Run one Linux program; naming it grants its execution");
   add_action_options(exec, arguments->options);
-  exec.add_option("program", arguments->first_word, "The program and its arguments")->type_name("")->required();
+  exec.add_option("program", arguments->first_word, "The program and its arguments")
+      ->type_name("")
+      ->required();
   exec.prefix_command();
-set_body(exec, [&exec, arguments] { return run_program(exec, *arguments); });
+  set_body(exec, [&exec, arguments] { return run_program(exec, *arguments); });
 }
 
 }  // namespace cordon::cli

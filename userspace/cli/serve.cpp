@@ -14,7 +14,7 @@ namespace cordon::cli {
 namespace {
 
 struct ManageOptions {
-  std::string socket = "/run/cordon/cordon.sock";
+  std::string socket = "/run/cordon/api.sock";
   std::string action_id;
   bool json = false;
 };
@@ -32,8 +32,9 @@ int list_actions(const ManageOptions& options) {
       const std::string value = action.at(key);
       return value.empty() ? "-" : inert(value);
     };
-    fmt::print(kRow, text("action_id"), text("state"), fmt::format("{:.1f}s", action.at("age_s").get<double>()),
-               action.at("uid").get<unsigned>(), text("profile"), text("tool_call_id"));
+    fmt::print(kRow, text("action_id"), text("state"),
+               fmt::format("{:.1f}s", action.at("age_s").get<double>()), action.at("uid").get<unsigned>(),
+               text("profile"), text("tool_call_id"));
   }
   return 0;
 }
@@ -42,7 +43,8 @@ int kill_action(const ManageOptions& options) {
   const Json answer = api::call_controller(options.socket, "kill", {{"action_id", options.action_id}});
   const bool killed = answer.at("killed");
   if (options.json) fmt::print("{}\n", dump_json(answer));
-  if (!killed) fmt::print(stderr, "cordon: you have no action {}; see `cordon ps`\n", inert(options.action_id));
+  if (!killed)
+    fmt::print(stderr, "cordon: you have no action {}; see `cordon ps`\n", inert(options.action_id));
   return killed ? 0 : 1;
 }
 

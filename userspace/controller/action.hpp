@@ -39,6 +39,7 @@ class Action final : Cell::Listener {
   const audit::ActionContext& context() const { return context_; }
   bool has_started() const { return phase_ != Phase::kWaiting; }
   bool has_ended() const { return phase_ == Phase::kEnded; }
+  pid_t pid() const { return cell_ ? cell_->jail().init_pid : 0; }
   Clock::duration age() const { return Clock::now() - received_; }
 
  private:

@@ -20,8 +20,8 @@ void validate(const Origin& origin, const ActionRequest& request) {
   if (request.code.size() > kLongestCode) throw Error("the code is larger than the limit of 16 MiB");
   if (request.is_program && request.argv.empty()) throw Error("no program is named");
   if (request.ceilings.size() > kMostRequestCeilings) throw Error("a request may carry at most 16 ceilings");
-  for (const std::string* label :
-       {&request.tool_call_id, &request.agent, &request.conversation_id, &request.traceparent, &request.profile}) {
+  for (const std::string* label : {&request.tool_call_id, &request.agent, &request.conversation_id,
+                                   &request.traceparent, &request.profile}) {
     if (label->size() > kLongestLabel) throw Error("an id or name is longer than the limit of 1024 bytes");
   }
   std::string names = request.filename + request.input + request.output + request.working_directory;
@@ -96,7 +96,8 @@ class Controller::State {
   // Throws Error unless each profile can be enforced on this host.
   void prove(const Profiles& loaded) {
     for (const auto& [name, profile] : loaded.all())
-      services.enforcement.prepare(policy::compile(profile.policy, {.protected_paths = services.protected_paths}));
+      services.enforcement.prepare(
+          policy::compile(profile.policy, {.protected_paths = services.protected_paths}));
   }
 
   void log_policies(const Profiles& loaded) {
@@ -111,7 +112,8 @@ class Controller::State {
     while (const std::optional<std::string> id = admission.overflow()) {
       admitted_.erase(*id);
       Action& action = *actions.at(*id);
-      if (!action.has_ended()) action.refuse(Refusal::Cause::kBusy, "busy: the queue is full; try again shortly");
+      if (!action.has_ended())
+        action.refuse(Refusal::Cause::kBusy, "busy: the queue is full; try again shortly");
     }
   }
 
@@ -171,7 +173,8 @@ class Controller::State {
   std::string last_kept_policy_;
 };
 
-Controller::Controller(IoContext& io, const Settings& settings) : state_(std::make_unique<State>(io, settings)) {}
+Controller::Controller(IoContext& io, const Settings& settings)
+    : state_(std::make_unique<State>(io, settings)) {}
 
 Controller::~Controller() = default;
 
@@ -182,8 +185,8 @@ std::shared_ptr<RunningAction> Controller::start(ActionRequest request, ActionEv
 std::shared_ptr<RunningAction> Controller::start(Origin origin, ActionRequest request, ActionEvents events) {
   // Only root can give a cell other groups than its own, and a user's groups differ between its sessions.
   if (origin.caller.uid == Caller::self().uid && origin.caller.uid != 0) origin.caller = Caller::self();
-  return std::make_shared<ActionHandle>(state_->services.io,
-                                        state_->accept(std::move(origin), std::move(request), std::move(events)));
+  return std::make_shared<ActionHandle>(
+      state_->services.io, state_->accept(std::move(origin), std::move(request), std::move(events)));
 }
 
 void Controller::warm_up(std::function<void(const std::string&)> done) {
@@ -226,7 +229,7 @@ std::vector<ActionSummary> Controller::list(const Caller& viewer) const {
   for (const auto& [id, action] : state_->actions) {
     if (action->has_ended() || !may_manage(viewer, *action)) continue;
     summaries.push_back({action->context(), action->request().is_program, action->has_started(),
-                         std::chrono::duration<double>(action->age()).count()});
+                         std::chrono::duration<double>(action->age()).count(), action->pid()});
   }
   return summaries;
 }
@@ -244,12 +247,14 @@ void Controller::cancel_all(const std::string& reason) {
 }
 
 Load Controller::load() const {
-  return {state_->admission.running(), state_->admission.waiting(), state_->planner.ready_cells(), state_->draining};
+  return {state_->admission.running(), state_->admission.waiting(), state_->planner.ready_cells(),
+          state_->draining};
 }
 
 audit::Log& Controller::log() { return state_->services.log; }
 
-std::shared_ptr<const policy::Policy> Controller::policy_for(const Origin& origin, const std::string& profile) const {
+std::shared_ptr<const policy::Policy> Controller::policy_for(const Origin& origin,
+                                                             const std::string& profile) const {
   return state_->profiles.choose(origin, profile).policy;
 }
 

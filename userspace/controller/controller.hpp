@@ -21,6 +21,7 @@ struct ActionSummary {
   bool is_program = false;
   bool started = false;
   double age_seconds = 0;
+  pid_t pid = 0;  // of its cell, once it has one
 };
 
 struct Load {

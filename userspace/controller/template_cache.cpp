@@ -118,11 +118,15 @@ std::optional<Template> TemplateCache::find(const std::string& key) const {
   return found;
 }
 
-bool TemplateCache::store(const std::string& key, const Template& built) const {
+Fd TemplateCache::create_folder() const {
   std::error_code ignored;
   std::filesystem::create_directories(std::filesystem::path(folder_).parent_path(), ignored);
   ::mkdir(folder_.c_str(), 0700);
-  const Fd folder = open_folder();
+  return open_folder();
+}
+
+bool TemplateCache::store(const std::string& key, const Template& built) const {
+  const Fd folder = create_folder();
   if (!folder) return false;
   prune(folder_);
   try {
@@ -134,7 +138,8 @@ bool TemplateCache::store(const std::string& key, const Template& built) const {
     });
     std::string index = file_identity(status) + '\0' + built.fingerprint + '\0';
     for (const std::string& path : built.dependencies) index += path + '\0';
-    replace_file(folder.get(), key + ".index", [&](int file) { write_all(file, index, "a template's index"); });
+    replace_file(folder.get(), key + ".index",
+                 [&](int file) { write_all(file, index, "a template's index"); });
     return true;
   } catch (const Error&) {
     return false;

@@ -35,6 +35,8 @@ class TemplateCache {
   explicit TemplateCache(std::string folder) : folder_(std::move(folder)) {}
 
   const std::string& folder() const { return folder_; }
+  // Creates the folder if need be.
+  bool is_usable() const { return static_cast<bool>(create_folder()); }
   // The caller checks the dependencies, and the spawner the content.
   std::optional<Template> find(const std::string& key) const;
   // Returns whether it could. Any thread may call this.
@@ -42,6 +44,7 @@ class TemplateCache {
 
  private:
   Fd open_folder() const;
+  Fd create_folder() const;
 
   std::string folder_;
 };

@@ -58,6 +58,12 @@ void TableReader::fail(Position at, std::string message, std::string suggestion)
   shared_.errors.push_back({shared_.file, at.line, at.column, std::move(message), std::move(suggestion)});
 }
 
+std::vector<std::string_view> TableReader::keys() const {
+  std::vector<std::string_view> names;
+  for (const auto& [key, value] : table_) names.push_back(key.str());
+  return names;
+}
+
 void TableReader::require(std::string_view key, std::string suggestion) {
   if (!has(key)) fail(position(), full_name(key) + " is missing", std::move(suggestion));
 }

@@ -23,6 +23,7 @@ class TableReader {
   static Position position_of(const toml::node& node);
   void fail(Position at, std::string message, std::string suggestion = {});
   bool has(std::string_view key) const { return table_.contains(key); }
+  std::vector<std::string_view> keys() const;
   void require(std::string_view key, std::string suggestion);
 
   void table(std::string_view key, const Visitor& visit);
