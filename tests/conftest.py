@@ -16,6 +16,10 @@ ROOT = pathlib.Path(__file__).resolve().parent.parent
 PATIENCE = 300
 
 
+def pytest_addoption(parser):
+    parser.addoption("--reloads", type=int, default=30, help="how often the reload test changes the policy")
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "rig: also runs in the QEMU rig, on each kernel")
 

@@ -11,7 +11,7 @@
 #include <thread>
 
 #include "base/error.hpp"
-#include "base/fd.hpp"
+
 #include "userspace/cli/options.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/controller/loop.hpp"
@@ -45,7 +45,7 @@ void pass_input_on(controller::IoContext& io, controller::RunningAction& action)
 // The process exits right after its one action, and the kernel clears these up faster than their destructors.
 struct Foreground {
   boost::asio::io_context io{1};
-  boost::asio::signal_set signals{io, SIGINT, SIGTERM, SIGHUP};
+  boost::asio::signal_set signals{io, SIGINT, SIGTERM};
   std::unique_ptr<controller::Runner> runner;
   std::shared_ptr<controller::RunningAction> action;
 };
@@ -55,7 +55,8 @@ struct Foreground {
 controller::Result run_to_end(const ActionOptions& options, controller::ActionRequest request,
                               std::function<void(controller::Stream, std::string_view)> output) {
   static Foreground& job = *new Foreground;
-  job.runner = make_runner(job.io, options, Use::kOneAction);
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) job.signals.add(SIGHUP);  // unless under nohup
+job.runner = make_runner(job.io, options, Use::kOneAction);
 
   controller::Result result;
   std::optional<std::string> failure;
@@ -105,7 +106,14 @@ controller::Result run_to_end(const ActionOptions& options, controller::ActionRe
 }
 
 void pass_output_on(controller::Stream stream, std::string_view bytes) {
-  write_all(stream == controller::Stream::kOut ? STDOUT_FILENO : STDERR_FILENO, bytes, "the action's output");
+  pollfd output{stream == controller::Stream::kOut ? STDOUT_FILENO : STDERR_FILENO, POLLOUT};
+while (!bytes.empty()) {
+const ssize_t count = TEMP_FAILURE_RETRY(::write(output.fd, bytes.data(), bytes.size()));
+if (count < 0 && errno != EAGAIN) throw_errno("write the action's output");
+// Another process that shares the stream may have made it non-blocking.
+if (count < 0) ::poll(&output, 1, -1);
+bytes.remove_prefix(std::max<ssize_t>(count, 0));
+}
 }
 
 void print_notices(const controller::Result& result) {

@@ -37,7 +37,7 @@ int run_and_report(const ActionOptions& options, controller::ActionRequest reque
   const controller::Result result =
       run_to_end(options, std::move(request), options.json ? nullptr : pass_output_on);
   if (options.json) {
-    write_all(STDOUT_FILENO, dump_json(result) + '\n', "the result");
+    pass_output_on(controller::Stream::kOut, dump_json(result) + '\n');
   } else {
     print_notices(result);
   }

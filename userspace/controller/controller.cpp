@@ -16,23 +16,25 @@ constexpr std::size_t kLongestLabel = 1024;
 constexpr std::size_t kLongestArguments = 1 << 20;
 constexpr std::size_t kMostRequestCeilings = 16;
 
-void validate(const Origin& origin, const ActionRequest& request) {
-  if (request.code.size() > kLongestCode) throw Error("the code is larger than the limit of 16 MiB");
-  if (request.is_program && request.argv.empty()) throw Error("no program is named");
-  if (request.ceilings.size() > kMostRequestCeilings) throw Error("a request may carry at most 16 ceilings");
+// Null if there is none.
+const char* find_fault(const Origin& origin, const ActionRequest& request) {
+  if (request.code.size() > kLongestCode) return "the code is larger than the limit of 16 MiB";
+  if (request.is_program && request.argv.empty()) return "no program is named";
+  if (request.ceilings.size() > kMostRequestCeilings) return "a request may carry at most 16 ceilings";
   for (const std::string* label : {&request.tool_call_id, &request.agent, &request.conversation_id,
                                    &request.traceparent, &request.profile}) {
-    if (label->size() > kLongestLabel) throw Error("an id or name is longer than the limit of 1024 bytes");
+    if (label->size() > kLongestLabel) return "an id or name is longer than the limit of 1024 bytes";
   }
   std::string names = request.filename + request.input + request.output + request.working_directory;
   for (const std::string& argument : request.argv) names += argument + ' ';
-  if (names.size() > kLongestArguments) throw Error("the arguments are larger than the limit of 1 MiB");
-  if (names.find('\0') != std::string::npos) throw Error("a path or argument holds a NUL character");
+  if (names.size() > kLongestArguments) return "the arguments are larger than the limit of 1 MiB";
+  if (names.find('\0') != std::string::npos) return "a path or argument holds a NUL character";
 
   if (!origin.principal.empty() && !(request.input + request.output + request.working_directory).empty())
-    throw Error("a remote caller cannot name host paths");
+    return "a remote caller cannot name host paths";
   if (origin.caller.uid != Caller::self().uid && Caller::self().uid != 0)
-    throw Error("this controller runs only its own user's actions; a shared one must run as root");
+    return "this controller runs only its own user's actions; a shared one must run as root";
+return nullptr;
 }
 
 bool may_manage(const Caller& caller, const Action& action) {
@@ -84,12 +86,12 @@ class Controller::State {
                                            std::move(events), std::move(hooks));
     actions.emplace(id, action);
     if (draining) {
-      action->refuse(Refusal::Cause::kBusy, "busy: the controller is shutting down");
-      return action;
-    }
-    admission.enqueue(share, id);
-    admitted_.insert(id);
-    advance();
+action->refuse(Refusal::Cause::kBusy, "busy: the controller is shutting down");
+} else if (const char* fault = find_fault(action->origin(), action->request())) {
+action->refuse(Refusal::Cause::kInvalid, fault);
+} else {
+admission.enqueue(share, id); admitted_.insert(id); advance();
+}
     return action;
   }
 
@@ -135,7 +137,7 @@ class Controller::State {
     if (action.has_ended()) return;
     Plan plan;
     try {
-      validate(action.origin(), action.request());
+      
       const Profile& profile = profiles.choose(action.origin(), action.request().profile);
       plan = planner.plan(action.origin(), profile, action.request());
       keep_policy(action.request().profile, profile, *plan.policy);

@@ -74,7 +74,7 @@ void Pool::spawn_up_to(std::size_t count) {
   while (cells_.size() < count) cells_.push_back(std::make_unique<Cell>(services_.io, spawner_, policy_->limits().disk, listener));
 }
 
-void Pool::take(const Ticket& ticket) {
+void Pool::take(Ticket ticket) {
   if (!failure_.empty()) return (*ticket)(nullptr, failure_);
   takers_.push_back(ticket);
   serve_takers();

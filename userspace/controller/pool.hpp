@@ -29,7 +29,7 @@ class Pool final : Cell::Listener, public std::enable_shared_from_this<Pool> {
   // Finds or builds the template, and starts at least one cell.
   void warm_up();
   // Calls the ticket's taker, perhaps before returning.
-  void take(const Ticket& ticket);
+  void take(Ticket ticket);
   // Replaces the cells that were taken. Preparing one competes with a running action, so take() leaves it.
   void refill();
   // Calls back once, when every cell is ready or the pool has failed.
