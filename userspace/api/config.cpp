@@ -4,6 +4,7 @@
 #include <grp.h>
 #include <pwd.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "userspace/policy/table_reader.hpp"
@@ -69,6 +70,9 @@ class ConfigReader {
         table.table(name, [&](TableReader& profile) { read_profile(profile, name); });
     });
     top.table("network", [&](TableReader& table) { read_network(table); });
+    config_.audit = audit::read_config(top, [this](std::string_view path) { return resolve(path); });
+    config_.controller.log = config_.audit.log;
+    std::ranges::copy(config_.audit.secret_files(), std::back_inserter(config_.controller.secret_files));
   }
 
  private:
@@ -144,7 +148,7 @@ class ConfigReader {
 
 Config read_config(const std::string& path) {
   Config config;
-  config.controller.log.sync_interval = std::chrono::seconds(1);
+  config.controller.log = config.audit.log;
   if (path.empty()) return config;
   std::vector<policy::Diagnostic> mistakes = TableReader::read(
       path, read_file(path), [&](TableReader& top) { ConfigReader(path, config).read(top); });

@@ -5,12 +5,14 @@
 #include <string>
 
 #include "userspace/api/socket_server.hpp"
+#include "userspace/audit/config.hpp"
 #include "userspace/controller/settings.hpp"
 
 namespace cordon::api {
 
 struct Config {
   controller::Settings controller;
+  audit::Config audit;
   SocketSettings socket;
   ConnectionSettings connections;
   std::chrono::milliseconds drain_timeout{30'000};  // before a shutdown cancels the actions that remain

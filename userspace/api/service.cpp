@@ -10,6 +10,7 @@
 #include <filesystem>
 
 #include "userspace/api/config.hpp"
+#include "userspace/audit/service.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/controller/template_cache.hpp"
 #include "userspace/policy/policy.hpp"
@@ -53,13 +54,20 @@ void raise_descriptor_limit() {
   check(::setrlimit(RLIMIT_NOFILE, &limit), "raise the limit on open files");
 }
 
+std::vector<audit::Metric> load_metrics(const controller::Load& load) {
+  return {{"actions_running", "Actions that are running.", {{"", load.running}}},
+          {"actions_queued", "Actions that wait for their turn.", {{"", load.queued}}},
+          {"ready_cells", "Cells in the pools.", {{"", load.ready_cells}}}};
+}
+
 class Service {
  public:
   explicit Service(const ServeOptions& options)
       : options_(options),
         config_(configure(options)),
         ceilings_(ceilings_fingerprint(config_.controller)),
-        controller_(io_, config_.controller) {}
+        controller_(io_, config_.controller),
+        audit_(io_, controller_.log(), config_.audit, [this] { return load_metrics(controller_.load()); }) {}
 
   void run() {
     if (options_.exit_with_stdin) watch_stdin();
@@ -126,7 +134,9 @@ class Service {
       return std::tie(of.socket.path, of.socket.mode, of.socket.group, of.controller.audit_log,
                       of.controller.cache_folder);
     };
-    if (fixed(fresh) != fixed(config_)) throw Error("changing the socket, the audit log or the cache needs a restart");
+    if (fixed(fresh) != fixed(config_))
+      throw Error("changing the socket, the audit log or the cache needs a restart");
+    if (fresh.audit != config_.audit) throw Error("changing [audit], [[sinks]] or [metrics] needs a restart");
     controller_.reload(fresh.controller);
     server_->reconfigure(fresh.connections);
     config_ = std::move(fresh);
@@ -160,6 +170,7 @@ class Service {
   Config config_;
   std::string ceilings_;  // their fingerprint at the last load
   controller::Controller controller_;
+  audit::Service audit_;
   std::optional<SocketServer> server_;
   std::optional<controller::Watch> stdin_;
   controller::Alarm poll_{io_};

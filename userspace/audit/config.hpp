@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +10,10 @@
 #include "userspace/audit/formats/format.hpp"
 #include "userspace/audit/log.hpp"
 #include "userspace/common/http.hpp"
+
+namespace cordon::policy {
+class TableReader;
+}
 
 namespace cordon::audit {
 
@@ -30,21 +35,27 @@ struct SinkConfig {
   std::size_t max_event_bytes = 0;
   std::chrono::milliseconds timeout = std::chrono::seconds(30);
   std::chrono::milliseconds confirm_every = std::chrono::seconds(5);  // syslog
+  bool operator==(const SinkConfig&) const = default;
 };
 
 struct MetricsConfig {
   std::string listen;
   TlsFiles tls;
+  bool operator==(const MetricsConfig&) const = default;
 };
 
 struct Config {
-  std::string log_path;  // empty if not set
   LogOptions log{.sync_interval = std::chrono::seconds(1)};
   std::vector<SinkConfig> sinks;
   std::optional<MetricsConfig> metrics;
 
   // The tokens and keys, which no action may reach.
   std::vector<std::string> secret_files() const;
+  bool operator==(const Config&) const = default;
 };
+
+// Reads the three tables from the file's top table. `resolve` makes one of its paths absolute.
+using ResolvePath = std::function<std::string(std::string_view)>;
+Config read_config(policy::TableReader& top, const ResolvePath& resolve);
 
 }  // namespace cordon::audit

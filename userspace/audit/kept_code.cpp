@@ -27,15 +27,17 @@ void attach_kept_code(Record& record, const Store& store, std::uint64_t segment)
   if (auto code = CodeReference(record, segment).read(store)) record.attach_code(std::move(*code));
 }
 
+std::string_view take_line(std::string_view& code) {
+  const std::string_view line = code.substr(0, code.find_first_of("\r\n"));
+  code.remove_prefix(line.size());
+  code.remove_prefix(code.starts_with("\r\n") ? 2 : std::min<std::size_t>(code.size(), 1));
+  return line;
+}
+
 std::string_view source_line(std::string_view code, std::uint64_t number) {
   if (code.starts_with("\xef\xbb\xbf")) code.remove_prefix(3);
-  for (; number > 0; --number) {
-    const std::size_t end = code.find_first_of("\r\n");
-    if (number == 1) return code.substr(0, end);
-    if (end == std::string_view::npos) break;
-    code.remove_prefix(end + (code.substr(end).starts_with("\r\n") ? 2 : 1));
-  }
-  return {};
+  for (; number > 1 && !code.empty(); --number) take_line(code);
+  return number == 1 ? take_line(code) : "";
 }
 
 }  // namespace cordon::audit

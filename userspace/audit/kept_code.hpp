@@ -27,7 +27,10 @@ struct CodeReference {
 // Gives an action_start record its code, if that can be read.
 void attach_kept_code(Record& record, const Store& store, std::uint64_t segment);
 
-// Line `number`, from 1, with lines ending as Python ends them. Empty if there is none.
+// Removes and returns the first line. Lines end as Python ends them.
+std::string_view take_line(std::string_view& code);
+
+// Line `number`, from 1. Empty if there is none.
 std::string_view source_line(std::string_view code, std::uint64_t number);
 
 }  // namespace cordon::audit

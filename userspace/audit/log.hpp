@@ -22,6 +22,7 @@ struct LogOptions {
   bool keep_code = true;
   // How often a thread of the log's own calls fdatasync. Zero starts no thread and leaves it to the kernel.
   std::chrono::milliseconds sync_interval{0};
+  bool operator==(const LogOptions&) const = default;
 };
 
 // What every record of an action says about it.

@@ -3,10 +3,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <charconv>
-
-#include "base/error.hpp"
-#include "userspace/common/text.hpp"
+#include <cstring>
 
 namespace cordon::audit {
 namespace {
@@ -23,24 +20,6 @@ std::string longest_plain_run(std::string_view text, std::string_view special) {
 }
 
 }  // namespace
-
-std::optional<std::chrono::seconds> parse_span(std::string_view text) {
-  std::uint32_t count = 0;
-  const auto [unit, error] = std::from_chars(text.begin(), text.end(), count);
-  const std::size_t which =
-      text.end() - unit == 1 ? std::string_view("smhdw").find(*unit) : std::string::npos;
-  if (error != std::errc() || which == std::string::npos) return {};
-  const std::chrono::seconds span(count * std::array<std::int64_t, 5>{1, 60, 3600, 86400, 604800}[which]);
-  if (span > std::chrono::years(1000)) return {};
-  return span;
-}
-
-Time parse_moment(std::string_view text) {
-  if (const auto time = parse_time(text)) return *time;
-  if (const auto span = parse_span(text)) return now() - *span;
-  throw Error("\"" + inert(text) +
-              "\" is not a time; write 2027-01-02, 2027-01-02T15:04:05Z, or 15m, 2h or 7d for that long ago");
-}
 
 Search::Search(const Store& store, Query query) : query_(std::move(query)), cursor_(store) {
   needles_.push_back(longest_plain_run(query_.id, ""));

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,12 +20,6 @@ struct Query {
 
   bool matches_all() const { return !since && !until && id.empty() && target.empty() && equal.empty(); }
 };
-
-// "90s", "15m", "12h", "30d" and the like.
-std::optional<std::chrono::seconds> parse_span(std::string_view text);
-
-// An RFC 3339 time, a date, or a span before now. Throws Error otherwise.
-Time parse_moment(std::string_view text);
 
 // The records that meet a query, oldest first.
 class Search {

@@ -27,7 +27,7 @@ Service::Service(boost::asio::io_context& io, Log& log, const Config& config, Mo
 
 Service::~Service() {
   log_.observe({});
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(3);
+  const auto deadline = std::chrono::steady_clock::now() + Sink::kLastEffort;
   for (const auto& sink : sinks_) sink->finish();
   for (const auto& sink : sinks_) sink->wait_until(deadline);
 }

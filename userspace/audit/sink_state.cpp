@@ -10,7 +10,6 @@
 
 #include "base/error.hpp"
 #include "userspace/common/json.hpp"
-#include "userspace/common/text.hpp"
 
 namespace cordon::audit {
 namespace {
@@ -18,17 +17,17 @@ namespace {
 // Each line starts with its newline, so one that a crash tore cannot swallow the next.
 std::string set_aside_lines(std::span<const SetAside> entries) {
   std::string lines;
-  for (const SetAside& entry : entries)
-    lines += '\n' + dump_json({{"first", entry.first},
-                               {"last", entry.last},
-                               {"count", entry.count},
-                               {"reason", shorten(entry.reason, 300)}});
+  for (const SetAside& entry : entries) lines += '\n' + dump_json(entry);
   return lines;
 }
 
 constexpr struct flock kWholeFile = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
 
 }  // namespace
+
+void to_json(Json& json, const SetAside& entry) {
+  json = {{"first", entry.first}, {"last", entry.last}, {"count", entry.count}, {"reason", entry.reason}};
+}
 
 SinkFiles::SinkFiles(const Store& store, const std::string& name)
     : store_(store), stem_(store.sinks() + "/" + name) {}

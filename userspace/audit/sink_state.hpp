@@ -7,6 +7,7 @@
 
 #include "userspace/audit/cursor.hpp"
 #include "userspace/audit/store.hpp"
+#include "userspace/common/json_fwd.hpp"
 
 namespace cordon::audit {
 
@@ -30,6 +31,8 @@ struct SetAside {
   std::string reason;
   bool operator==(const SetAside&) const = default;
 };
+
+void to_json(Json& json, const SetAside& entry);
 
 class SinkFiles {
  public:

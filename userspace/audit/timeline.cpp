@@ -45,4 +45,11 @@ std::string Timeline::text(std::string_view source) const {
   return text;
 }
 
+std::string listing(std::string_view title, std::string_view text) {
+  std::string lines = fmt::format("\n{}{}\n", title, text.empty() ? " (not available)" : ":");
+  for (std::size_t number = 1; !text.empty(); ++number)
+    lines += fmt::format("{:>6} | {}\n", number, inert(take_line(text)));
+  return lines;
+}
+
 }  // namespace cordon::audit

@@ -32,4 +32,7 @@ struct Timeline {
   std::vector<Step> steps;
 };
 
+// A text under a title, with numbered lines that are safe to print.
+std::string listing(std::string_view title, std::string_view text);
+
 }  // namespace cordon::audit

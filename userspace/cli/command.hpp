@@ -19,4 +19,7 @@ void add_service_commands(CLI::App& app);
 
 void add_doctor_command(CLI::App& app);
 
+void add_audit_commands(CLI::App& app);
+void add_sink_commands(CLI::App& app);
+
 }  // namespace cordon::cli

@@ -29,6 +29,7 @@ struct TlsFiles {
   std::string ca_file;    // whom to trust; a client without one trusts the system's authorities
   std::string cert_file;  // this end's certificate chain
   std::string key_file;
+  bool operator==(const TlsFiles&) const = default;
 };
 
 }  // namespace cordon

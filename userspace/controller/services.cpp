@@ -12,6 +12,7 @@ Services::Services(IoContext& io, const Settings& settings)
       protected_paths(audit::protected_paths(log.path())),
       worker(io) {
   if (!templates.folder().empty()) protected_paths.push_back(templates.folder());
+  protected_paths.insert(protected_paths.end(), settings.secret_files.begin(), settings.secret_files.end());
 }
 
 std::shared_ptr<vmm::Spawner> Services::start_spawner(const Caller& caller, int template_file,
@@ -29,7 +30,8 @@ std::vector<std::string> action_environment(const policy::Policy& policy, const 
   const std::size_t slash = program.rfind('/');
   std::vector<std::string> environment =
       vmm::guest_environment(slash == std::string::npos ? "" : program.substr(0, slash));
-  for (std::string& variable : egress::Service::environment(policy)) environment.push_back(std::move(variable));
+  for (std::string& variable : egress::Service::environment(policy))
+    environment.push_back(std::move(variable));
   return environment;
 }
 

@@ -41,6 +41,7 @@ struct Settings {
   std::string audit_log;
   audit::LogOptions log;
   std::string cache_folder;
+  std::vector<std::string> secret_files;  // the service's own, which no action may reach
 };
 
 }  // namespace cordon::controller

@@ -22,6 +22,9 @@ struct SinkStatus {
 // Follows the log from a saved position and delivers each record at least once, on a thread of its own.
 class Sink {
  public:
+  // How long a shutdown waits for the sinks to finish.
+  static constexpr std::chrono::seconds kLastEffort{3};
+
   Sink(Log& log, SinkConfig config);
   ~Sink();
 

@@ -1,0 +1,220 @@
+#include "userspace/audit/config.hpp"
+
+#include <arpa/inet.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/error.hpp"
+#include "userspace/policy/table_reader.hpp"
+#include "userspace/policy/units.hpp"
+
+namespace cordon::audit {
+namespace {
+
+using policy::TableReader;
+using policy::Unit;
+
+// In the order of Protocol.
+struct ProtocolDefaults {
+  std::string_view plain_scheme, tls_scheme, path, auth_scheme;
+  Format format;
+  std::size_t max_event_bytes;
+};
+constexpr std::array<std::string_view, 4> kProtocolNames = {"syslog", "splunk", "otlp", "elasticsearch"};
+constexpr std::array<ProtocolDefaults, 4> kProtocolDefaults = {{
+    {"tcp://", "tls://", "", "", append_ocsf, 8000},
+    {"http://", "https://", "/services/collector/event", "Splunk", append_ocsf, 256 << 10},
+    {"http://", "https://", "/v1/logs", "Bearer", append_otlp, 256 << 10},
+    {"http://", "https://", "/_bulk", "ApiKey", append_ecs, 256 << 10},
+}};
+
+template <typename Amount>
+void read_amount(TableReader& table, std::string_view key, Amount& amount, Unit unit, std::uint64_t least) {
+  table.string(key, [&](std::string_view text) {
+    const std::uint64_t quantity = policy::parse_quantity(text, unit);
+    if (quantity < least) throw Error("it must be at least " + policy::format_quantity(least, unit));
+    // A century, in milliseconds, still fits any clock.
+    return amount =
+               Amount(unit == Unit::kBytes ? quantity : std::min<std::uint64_t>(quantity, 3'155'760'000'000));
+  });
+}
+
+std::string plain_word(std::string_view text) {
+  const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-'; };
+  if (text.empty() || text.size() > 64 || !std::ranges::all_of(text, allowed))
+    throw Error("it must be 1 to 64 letters, digits, - and _");
+  return std::string(text);
+}
+
+bool is_loopback_host(const std::string& host) {
+  in_addr address{};
+  return host == "localhost" || host == "::1" ||
+         (inet_pton(AF_INET, host.c_str(), &address) == 1 && ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
+}
+
+void set_url(SinkConfig& sink, std::string_view url, const ProtocolDefaults& defaults) {
+  const std::string advice =
+      fmt::format("; write {}HOST:PORT or {}HOST:PORT", defaults.tls_scheme, defaults.plain_scheme);
+  sink.use_tls = url.starts_with(defaults.tls_scheme);
+  if (!sink.use_tls && !url.starts_with(defaults.plain_scheme))
+    throw Error("its scheme does not suit the sink's type" + advice);
+  const std::size_t start = url.find("//") + 2, end = std::min(url.find_first_of("/?", start), url.size());
+  std::string_view host = url.substr(start, end - start);
+  const std::string_view path = url.substr(end) == "/" ? "" : url.substr(end);
+  sink.port = sink.use_tls ? "6514" : "514";  // only syslog uses it
+  if (const std::size_t colon = host.rfind(':'); colon != std::string_view::npos && !host.ends_with(']')) {
+    std::uint16_t port = 0;
+    if (std::from_chars(host.begin() + colon + 1, host.end(), port).ptr != host.end() || port == 0)
+      throw Error("its port is not a number from 1 to 65535" + advice);
+    sink.port = std::to_string(port);
+    host = host.substr(0, colon);
+  }
+  sink.host = host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
+  const bool odd = std::ranges::any_of(url, [](char c) { return c <= ' ' || c == '#' || c == '\\'; });
+  if (odd || sink.host.empty() || (defaults.path.empty() && !path.empty()))
+    throw Error("it is not a receiver's address" + advice);
+  sink.url = fmt::format("{}{}", url.substr(0, end), path.empty() ? defaults.path : path);
+}
+
+class AuditConfigReader {
+ public:
+  explicit AuditConfigReader(const ResolvePath& resolve) : resolve_(resolve) {}
+
+  Config read(TableReader& top) {
+    top.table("audit", [this](TableReader& table) { read_log(table); });
+    top.tables("sinks", [this](TableReader& table) { read_sink(table); });
+    top.table("metrics", [this](TableReader& table) {
+      MetricsConfig& metrics = config_.metrics.emplace();
+      table.require("listen", "add listen = \"127.0.0.1:9464\"");
+      table.string("listen", [&](std::string_view text) { return metrics.listen = text; });
+      read_tls(table, metrics.tls);
+    });
+    return config_;
+  }
+
+ private:
+  void read_log(TableReader& table) {
+    LogOptions& log = config_.log;
+    read_amount(table, "rotate_size", log.rotate_bytes, Unit::kBytes, 4096);
+    read_amount(table, "keep_size", log.keep_bytes, Unit::kBytes, 4096);
+    read_amount(table, "sync_interval", log.sync_interval, Unit::kMilliseconds, 10);
+    std::chrono::milliseconds keep_for{0};
+    read_amount(table, "keep_for", keep_for, Unit::kMilliseconds, 1000);
+    log.keep_for = std::chrono::ceil<std::chrono::seconds>(keep_for);
+    log.keep_code = table.flag("keep_code") || !table.has("keep_code");
+  }
+
+  void read_file_name(TableReader& table, std::string_view key, std::string& path) const {
+    table.string(key, [&](std::string_view text) { return path = resolve_(text); });
+  }
+
+  void read_tls(TableReader& table, TlsFiles& tls) const {
+    read_file_name(table, "ca_file", tls.ca_file);
+    read_file_name(table, "cert_file", tls.cert_file);
+    read_file_name(table, "key_file", tls.key_file);
+    if (table.has("key_file")) table.require("cert_file", "name the certificate that goes with key_file");
+  }
+
+  void read_sink(TableReader& table) {
+    SinkConfig sink;
+    table.require("name", "the sink's position is kept under it");
+    table.require("type", "use one of syslog, splunk, otlp, elasticsearch");
+    table.require("url", "name the receiver");
+    table.string("name", [&](std::string_view text) {
+      if (std::ranges::count(config_.sinks, text, &SinkConfig::name) > 0)
+        throw Error("another sink has that name");
+      return sink.name = plain_word(text);
+    });
+    const auto type =
+        table.string("type", [](std::string_view text) { return policy::choose(text, kProtocolNames); });
+    const ProtocolDefaults& defaults = kProtocolDefaults[type ? type->value : 0];
+    sink.protocol = static_cast<Protocol>(type ? type->value : 0);
+    sink.format = defaults.format;
+    sink.auth_scheme = defaults.auth_scheme;
+    sink.max_event_bytes = defaults.max_event_bytes;
+    if (sink.protocol == Protocol::kElasticsearch) sink.index = "logs-cordon.audit-default";
+
+    const auto has_credential = table.value("url", [&](const toml::node& node) {
+      // Checked apart, because an error about a string repeats it.
+      if (node.value_or(std::string_view()).find('@') == std::string_view::npos) return false;
+      table.fail(TableReader::position_of(node), "a sink's url must not hold a credential", "use token_file");
+      return true;
+    });
+    if (has_credential && !has_credential->value)
+      table.string("url", [&](std::string_view text) {
+        if (type) set_url(sink, text, defaults);
+        return true;
+      });
+    read_sink_options(table, sink, !type);
+    check_secrecy(table, sink);
+    config_.sinks.push_back(std::move(sink));
+  }
+
+  // A key that the sink's type has no use for is left unread, and so is an error.
+  void read_sink_options(TableReader& table, SinkConfig& sink, bool type_unknown) const {
+    const auto is = [&](std::initializer_list<Protocol> protocols) {
+      return type_unknown || std::ranges::count(protocols, sink.protocol) > 0;
+    };
+    using enum Protocol;
+    read_tls(table, sink.tls);
+    read_amount(table, "timeout", sink.timeout, Unit::kMilliseconds, 100);
+    read_amount(table, "max_event_size", sink.max_event_bytes, Unit::kBytes, 2048);
+    sink.include_code = table.flag("include_code");
+    const auto types = table.strings("types", [&](std::string_view text) {
+      constexpr std::array<std::string_view, 10> kTypes = {
+          "action_start", "action_end",  "violation",      "tool_call", "access",
+          "egress",       "policy_load", "template_build", "retention", "gap"};
+      return sink.types.emplace_back(kTypes[policy::choose(text, kTypes)]);
+    });
+    if (types.at.line > 0 && types.empty())
+      table.fail(types.at, "sinks.types names no type", "leave it out to send them all");
+    if (is({kSyslog})) read_amount(table, "confirm_every", sink.confirm_every, Unit::kMilliseconds, 100);
+    if (is({kSplunk, kElasticsearch}))
+      table.string("index", [&](std::string_view text) { return sink.index = text; });
+    if (is({kSplunk, kOtlp, kElasticsearch})) {
+      read_file_name(table, "token_file", sink.token_file);
+      table.string("auth_scheme", [&](std::string_view text) { return sink.auth_scheme = plain_word(text); });
+    }
+    if (is({kSyslog, kSplunk, kElasticsearch}))
+      table.string("format", [&](std::string_view text) {
+        constexpr std::array<std::string_view, 3> kNames = {"ocsf", "ecs", "cef"};
+        const auto names = std::span(kNames).first(sink.protocol == kElasticsearch ? 2 : 3);
+        return sink.format = find_format(names[policy::choose(text, names)]);
+      });
+  }
+
+  static void check_secrecy(TableReader& table, const SinkConfig& sink) {
+    if (sink.use_tls || sink.url.empty()) return;
+    if (sink.tls != TlsFiles())
+      table.fail(table.position(), "the sink has TLS files but its url is not TLS", "use tls:// or https://");
+    if (!sink.token_file.empty() && !is_loopback_host(sink.host))
+      table.fail(table.position(), "the sink's token would cross the network in the clear", "use https://");
+  }
+
+  const ResolvePath& resolve_;
+  Config config_;
+};
+
+}  // namespace
+
+std::vector<std::string> Config::secret_files() const {
+  std::vector<std::string> files;
+  const auto add_key = [&files](const TlsFiles& tls) {
+    files.push_back(tls.key_file.empty() ? tls.cert_file : tls.key_file);
+  };
+  for (const SinkConfig& sink : sinks) {
+    files.push_back(sink.token_file);
+    add_key(sink.tls);
+  }
+  if (metrics) add_key(metrics->tls);
+  std::erase(files, "");
+  return files;
+}
+
+Config read_config(TableReader& top, const ResolvePath& resolve) {
+  return AuditConfigReader(resolve).read(top);
+}
+
+}  // namespace cordon::audit

@@ -1,0 +1,329 @@
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <deque>
+#include <thread>
+
+#include "base/error.hpp"
+#include "userspace/audit/formats/format.hpp"
+#include "userspace/audit/history.hpp"
+#include "userspace/audit/log.hpp"
+#include "userspace/audit/report.hpp"
+#include "userspace/audit/summary.hpp"
+#include "userspace/audit/timeline.hpp"
+#include "userspace/audit/verify.hpp"
+#include "userspace/cli/audit_options.hpp"
+#include "userspace/cli/command.hpp"
+#include "userspace/common/json.hpp"
+#include "userspace/common/text.hpp"
+#include "userspace/policy/units.hpp"
+
+namespace cordon::cli {
+namespace {
+
+using audit::Field;
+
+struct AuditArguments {
+  std::string log;
+  audit::Query query;
+  bool json = false;
+  bool follow = false;
+  bool include_code = false;
+  bool policy = false;
+  std::size_t limit = 0;
+  std::optional<std::string> anchor;
+  std::string format, host, output;
+};
+
+Time parse_moment(const std::string& text) {
+  if (const auto time = parse_time(text)) return *time;
+  try {
+    const std::chrono::milliseconds ago(policy::parse_quantity(text, policy::Unit::kMilliseconds));
+    return now() - std::min<std::chrono::milliseconds>(ago, std::chrono::years(1000));
+  } catch (const Error&) {
+    throw Error(audit::one_word(text) +
+                " is not a time; write 2027-01-02, 2027-01-02T15:04:05Z, or 15m, 2h or 7d for that long ago");
+  }
+}
+
+// A record as it stands in the log, unless someone has put bytes there that a terminal would act on.
+std::string record_line(audit::Search& search, bool json) {
+  return (json ? inert(search.line()) : audit::describe_with_ids(search.record())) + '\n';
+}
+
+int finish_scan(const audit::Search& search) {
+  if (search.damaged_lines() == 0) return 0;
+  fmt::print(stderr, "cordon: skipped {} lines that are not records; run `cordon audit verify`\n",
+             search.damaged_lines());
+  return 1;
+}
+
+int audit_tail(const audit::Store& store, const AuditArguments& arguments) {
+  audit::Search search(store, arguments.query);
+  if (arguments.query.matches_all()) {
+    const std::uint64_t head = audit::current_head(store).seq;
+    search.cursor().seek_near(head - std::min<std::uint64_t>(head, arguments.limit));
+  }
+  std::deque<std::string> last;
+  while (search.next()) {
+    last.push_back(record_line(search, arguments.json));
+    if (last.size() > arguments.limit) last.pop_front();
+  }
+  for (const std::string& line : last) print_text(line);
+  if (!arguments.follow) return finish_scan(search);
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
+    while (search.next()) print_text(record_line(search, arguments.json));
+    flush_stdout();
+  }
+}
+
+int audit_search(const audit::Store& store, const AuditArguments& arguments) {
+  audit::Search search(store, arguments.query);
+  for (std::size_t found = 0; found < arguments.limit && search.next(); ++found)
+    print_text(record_line(search, arguments.json));
+  return finish_scan(search);
+}
+
+int audit_show(const audit::Store& store, const AuditArguments& arguments) {
+  if (arguments.query.id.empty()) throw Error("the id to show is empty");
+  struct Shown {
+    audit::Timeline timeline;
+    Json records = Json::array();
+  };
+  std::deque<Shown> actions;
+  std::map<std::string, Shown*> by_id;
+  audit::Search search(store, arguments.query);
+  while (search.next()) {
+    if (!search.record().has(Field::kActionId)) continue;
+    Shown*& shown = by_id[std::string(search.record()[Field::kActionId])];
+    if (shown == nullptr) shown = &actions.emplace_back();
+    shown->timeline.add(search.record(), search.cursor().place().segment);
+    if (arguments.json) shown->records.push_back(parse_json(search.line(), "a record"));
+  }
+  if (actions.empty()) {
+    fmt::print(stderr, "cordon: no action or tool call has the id {}\n", audit::one_word(arguments.query.id));
+    return 1;
+  }
+  Json all = Json::array();
+  for (auto& [timeline, records] : actions) {
+    const std::string code = timeline.code.read(store).value_or("");
+    const std::string policy =
+        arguments.policy ? audit::kept_policy(store.log(), timeline.policy_sha256).value_or("") : "";
+    if (!arguments.json) {
+      print_text((&timeline == &actions.front().timeline ? "" : "\n") + timeline.text(code));
+      if (arguments.include_code) print_text(audit::listing("code", code));
+      if (arguments.policy) print_text(audit::listing("policy", policy));
+      continue;
+    }
+    for (std::size_t i = 0; i < records.size(); ++i)
+      if (const auto line = audit::source_line(code, timeline.steps[i].line); !line.empty())
+        records[i]["source"] = line;
+    all.push_back({{"action_id", timeline.action_id},
+                   {"tool_call_id", timeline.tool_call_id},
+                   {"records", std::move(records)}});
+    if (arguments.include_code) all.back()["code"] = code;
+    if (arguments.policy) all.back()["policy"] = policy;
+  }
+  if (arguments.json) print_text(dump_json({{"actions", std::move(all)}}) + '\n');
+  return finish_scan(search);
+}
+
+int audit_summary(const audit::Store& store, const AuditArguments& arguments) {
+  audit::Summary summary;
+  audit::Search search(store, arguments.query);
+  while (search.next()) summary.add(search.record());
+  print_text(arguments.json ? dump_json(summary.json(arguments.limit)) + '\n'
+                            : summary.text(arguments.limit));
+  return finish_scan(search);
+}
+
+int audit_verify(const audit::Store& store, const AuditArguments& arguments) {
+  const auto chain = audit::verify(
+      store, arguments.anchor ? std::optional(audit::parse_anchor(*arguments.anchor)) : std::nullopt);
+  const auto& damage = chain.damage;
+  if (arguments.json) {
+    Json json = {
+        {"ok", !damage}, {"records", chain.records}, {"first_seq", chain.first_seq}, {"gaps", chain.gaps}};
+    if (!damage) json["anchor"] = audit::format_anchor(chain.head);
+    if (damage)
+      json["damage"] = {{"kind", damage->kind},
+                        {"seq", damage->seq},
+                        {"message", damage->message},
+                        {"file", damage->file},
+                        {"line", damage->line}};
+    print_text(dump_json(json) + '\n');
+  } else if (damage) {
+    const std::string where =
+        damage->line > 0 ? fmt::format("{}:{}: ", inert(damage->file), damage->line) : "";
+    print_text(fmt::format("damaged: {}{}\n", where, damage->message));
+  } else {
+    print_text(fmt::format("ok: {} records, {} recorded gaps\n", chain.records, chain.gaps));
+    if (chain.first_seq > 1)
+      print_text(fmt::format("retention has removed the records before {}\n", chain.first_seq));
+    print_text(fmt::format("anchor: {}\n", audit::format_anchor(chain.head)));
+  }
+  return damage ? 1 : 0;
+}
+
+int audit_export(const audit::Store& store, const AuditArguments& arguments) {
+  const audit::Format format = audit::find_format(arguments.format);
+  const std::string host = arguments.host.empty() ? audit::this_host() : arguments.host;
+  if (format == audit::append_csv) print_text(audit::csv_header() + '\n');
+  audit::Search search(store, arguments.query);
+  for (std::string line; search.next(); line.clear()) {
+    if (arguments.include_code)
+      audit::attach_kept_code(search.record(), store, search.cursor().place().segment);
+    format(line, search.record(), host);
+    print_text(line += '\n');
+  }
+  return finish_scan(search);
+}
+
+int audit_report(const audit::Store& store, const AuditArguments& arguments) {
+  if (arguments.json) return audit_summary(store, arguments);
+  if (!arguments.output.empty() && audit::Store(arguments.output).log() == store.log())
+    throw Error("the report would overwrite the audit log");
+  const std::string page =
+      audit::html_report(store, arguments.query, {arguments.limit, arguments.include_code});
+  if (arguments.output.empty())
+    print_text(page);
+  else
+    audit::replace_file(arguments.output, page, audit::Durability::kCached);
+  return 0;
+}
+
+struct AuditCommand {
+  CLI::App& app;
+  AuditArguments& arguments;
+
+  AuditCommand& with_json() {
+    app.add_flag("--json", arguments.json, "Print JSON");
+    return *this;
+  }
+  AuditCommand& with_query() {
+    add_query_options(app, arguments.query);
+    return *this;
+  }
+  AuditCommand& with_code(const char* help) {
+    app.add_flag("--include-code", arguments.include_code, help);
+    return *this;
+  }
+  AuditCommand& with_limit(const char* name, std::size_t otherwise, const char* help) {
+    app.add_option(name, arguments.limit = otherwise, help)
+        ->check(CLI::Range(0, INT32_MAX).description(""))
+        ->type_name("N");
+    return *this;
+  }
+};
+
+AuditCommand add_audit_command(CLI::App& parent, const char* name, const char* help,
+                               int (*body)(const audit::Store&, const AuditArguments&)) {
+  const auto arguments = std::make_shared<AuditArguments>();
+  CLI::App& command = *parent.add_subcommand(name, help);
+  command.add_option("--audit-log", arguments->log, "The log; by default, under the XDG state folder")
+      ->type_name("FILE");
+  set_body(command, [arguments, body] {
+    std::signal(SIGPIPE, SIG_DFL);  // `| head` is no error
+    const std::string path = arguments->log.empty() ? audit::default_log_path() : arguments->log;
+    const int status = body(arguments->follow ? audit::Store(path) : audit::existing_store(path), *arguments);
+    flush_stdout();
+    return status;
+  });
+  return {command, *arguments};
+}
+
+}  // namespace
+
+void print_text(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size()) throw_errno("write to stdout");
+}
+
+void flush_stdout() { check(std::fflush(stdout), "write to stdout"); }
+
+void add_query_options(CLI::App& command, audit::Query& query) {
+  const auto add = [&command](const std::string& name, const char* type, const char* help,
+                              std::function<void(const std::string&)> take) {
+    command
+        .add_option_function<std::string>(
+            name,
+            [name, take = std::move(take)](const std::string& value) {
+              // An unset shell variable must not turn into a search for everything.
+              if (value.empty()) throw Error(name + " is empty");
+              take(value);
+            },
+            help)
+        ->type_name(type)
+        ->group("Conditions");
+  };
+  const auto equal = [&query](Field field) {
+    return [&query, field](const std::string& value) {
+      query.equal.emplace_back(field, escape_invalid_utf8(value));
+    };
+  };
+  add("--since", "TIME", "From this RFC 3339 time, UTC date, or span ago such as 15m",
+      [&query](const std::string& value) { query.since = parse_moment(value); });
+  add("--until", "TIME", "Before this time",
+      [&query](const std::string& value) { query.until = parse_moment(value); });
+  add("--id", "ID", "Of an action, a tool call, a conversation or a record",
+      [&query](const std::string& value) { query.id = escape_invalid_utf8(value); });
+  add("--target", "GLOB", "In which * matches any text, slashes too",
+      [&query](const std::string& value) { query.target = escape_invalid_utf8(value); });
+  add("--tool-call-id", "ID", "Of this tool call", equal(Field::kToolCallId));
+  add("--action-id", "ID", "Of this action", equal(Field::kActionId));
+  add("--type", "TYPE", "violation, action_start, action_end, tool_call, ...", equal(Field::kType));
+  add("--kind", "KIND", "file, network, exec, tool or screen", equal(Field::kKind));
+  add("--rule", "RULE", "FILE:LINE or default-deny", equal(Field::kRule));
+  add("--agent", "NAME", "As the caller claimed it", equal(Field::kAgent));
+  add("--uid", "UID", "The caller's, as the kernel gave it", equal(Field::kUid));
+  add("--tool", "NAME", "Calls of this tool", equal(Field::kTool));
+  add("--status", "STATUS", "Of an action or a tool call", equal(Field::kStatus));
+}
+
+void add_audit_commands(CLI::App& app) {
+  CLI::App& audit =
+      *app.add_subcommand("audit", "Read, check and export the audit log")->require_subcommand(1);
+
+  AuditCommand tail = add_audit_command(audit, "tail", "Print the last records", audit_tail);
+  tail.with_json().with_query().with_limit("-n,--lines", 10, "How many; 10 by default");
+  tail.app.add_flag("-f,--follow", tail.arguments.follow, "Go on printing new records, across rotations");
+
+  add_audit_command(audit, "search", "Print the records that meet every condition", audit_search)
+      .with_json()
+      .with_query()
+      .with_limit("--limit", SIZE_MAX, "Stop after this many");
+
+  AuditCommand show = add_audit_command(audit, "show", "Print one tool call's timeline", audit_show);
+  show.with_json().with_code("Print all of the code");
+  show.app.add_flag("--include-policy", show.arguments.policy, "Print the policy that was in force");
+  show.app.add_option("id", show.arguments.query.id, "Of a tool call, an action or a conversation")
+      ->required();
+
+  add_audit_command(audit, "summary", "Count actions, violations and tool calls", audit_summary)
+      .with_json()
+      .with_query()
+      .with_limit("--top", 10, "Rows in each table; 10 by default");
+
+  AuditCommand verify =
+      add_audit_command(audit, "verify", "Check the hash chain; exits 1 if it is damaged", audit_verify);
+  verify.with_json()
+      .app.add_option("--anchor", verify.arguments.anchor, "From an earlier verify; shows truncation")
+      ->type_name("SEQ:SHA256");
+
+  AuditCommand exported =
+      add_audit_command(audit, "export", "Print records in a SIEM's format", audit_export);
+  exported.with_query().with_code("Add each action's code");
+  exported.app.add_option("--format", exported.arguments.format)
+      ->required()
+      ->check(CLI::IsMember({"ocsf", "ecs", "cef", "csv"}));
+  exported.app.add_option("--host", exported.arguments.host,
+                          "The machine that the log is from; this one by default");
+
+  AuditCommand report =
+      add_audit_command(audit, "report", "Write one self-contained HTML page", audit_report);
+  report.with_json().with_query().with_code("Show each violation's source line");
+  report.with_limit("--timelines", 100, "How many actions get one; 100 by default");
+  report.app.add_option("-o,--output", report.arguments.output, "Instead of stdout")->type_name("FILE");
+}
+
+}  // namespace cordon::cli
