@@ -38,7 +38,8 @@ def test_two_actions_share_nothing(serve):
     code = (
         "import json, os, random, secrets, ssl, tempfile, uuid\n"
         "print('left' in globals(), hasattr(json, 'left'), os.listdir('/tmp'), os.listdir('/output'))\n"
-        "print(random.random(), secrets.token_hex(), uuid.uuid4(), ssl.RAND_bytes(8).hex(), tempfile.mktemp())\n"
+        "print(random.random(), secrets.token_hex(), uuid.uuid4(),\n"
+        "      ssl.RAND_bytes(8).hex(), tempfile.mktemp())\n"
         "left = json.left = 1\n"
         "for folder in '/tmp', '/output': open(folder + '/left', 'w').close()"
     )
@@ -84,6 +85,15 @@ def test_tools_and_approvals_go_to_the_client(serve):
     assert result["stdout"] == f"{2**70 + 1}\n"
     assert [call["status"] for call in result["tool_calls"]] == ["ok", "denied"]
     assert result["violations"][0]["after_call"] == {"seq": 1, "tool": "add"}
+
+
+def test_a_malformed_tool_reply_fails_only_its_call(configured):
+    client = configured("limits.request_size = '64KiB'").client
+    code = "for _ in range(4):\n    try: print(call_tool('add'))\n    except Exception as error: print(error)"
+    request = client.send("run", code=code, tools=[ADD])
+    for value in ("{oops", "[" * 1000, '"' + "x" * 200_000 + '"', "3"):
+        client.socket.sendall(f'{{"jsonrpc":"2.0","id":"{client.read()["id"]}","result":{value}}}\n'.encode())
+    assert [call["status"] for call in client.wait(request)["tool_calls"]] == ["error"] * 3 + ["ok"]
 
 
 def test_output_streams_while_input_is_still_open(serve):

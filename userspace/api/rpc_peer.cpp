@@ -10,6 +10,8 @@
 #include <deque>
 #include <map>
 
+#include "userspace/common/json_member.hpp"
+
 namespace cordon::api {
 
 using boost::system::error_code;
@@ -79,43 +81,56 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
   void take(std::string_view bytes) {
     while (!bytes.empty() && !closing_) {
       const std::size_t end = bytes.find('\n');
-      const std::string_view piece = bytes.substr(0, end);
-      if (partial_.size() + piece.size() > limits_.message_bytes) {
-        return refuse(RpcCode::kInvalidRequest,
-                      fmt::format("the message is larger than the limit of {} bytes", limits_.message_bytes));
-      }
-      if (end == std::string_view::npos) return hold(piece);
-      if (partial_.empty()) {
-        dispatch(piece);
+      if (end != std::string_view::npos && partial_.empty() && !skipping_) {
+        dispatch(bytes.substr(0, end));
       } else {
-        dispatch(take_partial().append(piece));
+        hold(bytes.substr(0, end));
+        if (end == std::string_view::npos) return expect_the_rest();
+        slow_sender_.cancel();
+        skipping_ = false;
+        dispatch(take_partial());
       }
       bytes.remove_prefix(end + 1);
     }
   }
 
   void hold(std::string_view piece) {
-    if (*limits_.buffered + piece.size() > std::max(limits_.most_buffered, limits_.message_bytes))
-      return refuse(RpcCode::kBusy, "busy: too many large messages are arriving at once");
-    *limits_.buffered += piece.size();
+    if (skipping_) return;
     partial_ += piece;
-    if (slow_sender_.is_set()) return;
+    *limits_.buffered += piece.size();
+    const bool too_large = partial_.size() > limits_.message_bytes;
+    skipping_ = too_large || *limits_.buffered > std::max(limits_.most_buffered, limits_.message_bytes);
+    if (!skipping_) return;
+    reject(take_partial(),
+           too_large ? RpcError(RpcCode::kInvalidRequest,
+                                fmt::format("the message is larger than the limit of {} bytes",
+                                            limits_.message_bytes))
+                     : RpcError(RpcCode::kBusy, "busy: too many large messages are arriving at once"));
+  }
+
+  void expect_the_rest() {
+    if (slow_sender_.is_set() || closing_) return;
     slow_sender_.set(limits_.patience, [this] {
-      refuse(RpcCode::kInvalidRequest,
-             fmt::format("the message took longer than the limit of {} ms; each must end with a newline",
-                         limits_.patience.count()));
+      const std::string message =
+          fmt::format("the message took longer than the limit of {} ms; each must end with a newline",
+                      limits_.patience.count());
+      reject(take_partial(), RpcError(RpcCode::kInvalidRequest, message));
+      close();
     });
   }
 
-  std::string take_partial() {
-    slow_sender_.cancel();
-    *limits_.buffered -= partial_.size();
-    return std::exchange(partial_, {});
+  // A message that cannot be read usually begins with its id, and then only that request or call fails.
+  void reject(std::string_view text, const RpcError& error) {
+    Json id = Json::parse(member_text(text.substr(0, 1024), "id"), nullptr, false);
+    if (!id.is_string() && !id.is_number()) id = nullptr;
+    if (id.is_string())
+      if (auto call = calls_.extract(id.get<std::string>())) return call.mapped()({error});
+    respond(id, error);
   }
 
-  void refuse(RpcCode code, const std::string& message) {
-    respond(nullptr, RpcError(code, message));
-    close();
+  std::string take_partial() {
+    *limits_.buffered -= partial_.size();
+    return std::exchange(partial_, {});
   }
 
   void dispatch(std::string_view text) {
@@ -124,7 +139,7 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
     try {
       message = parse_json(text, "the message", {limits_.message_bytes, limits_.depth});
     } catch (const Error& error) {
-      return respond(nullptr, RpcError(RpcCode::kParseError, error.what()));
+      return reject(text, RpcError(RpcCode::kParseError, error.what()));
     }
     if (!message.is_object())
       return respond(nullptr, RpcError(RpcCode::kInvalidRequest, "a message must be one JSON object"));
@@ -138,9 +153,10 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
     if (message.contains("id")) id = message["id"];
     const bool usable_id = !id || id->is_primitive();
     if (!usable_id || message["jsonrpc"] != "2.0" || !message["method"].is_string()) {
-      return respond(usable_id ? id.value_or(Json()) : Json(),
-                     RpcError(RpcCode::kInvalidRequest,
-                              R"(a request needs "jsonrpc": "2.0", a "method", and a string or number as "id")"));
+      return respond(
+          usable_id ? id.value_or(Json()) : Json(),
+          RpcError(RpcCode::kInvalidRequest,
+                   R"(a request needs "jsonrpc": "2.0", a "method", and a string or number as "id")"));
     }
     try {
       Json params = std::move(message["params"]);
@@ -158,8 +174,10 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
     RpcResponse response{.text = text};
     if (Json error = std::move(message["error"]); !error.is_null()) {
       if (!error.is_object()) error = {{"message", error}};
-      const RpcCode code = error["code"].is_number_integer() ? error["code"].get<RpcCode>() : RpcCode::kInvalidRequest;
-      response.error.emplace(code, error["message"].is_string() ? error["message"].get<std::string>() : dump_json(error));
+      const RpcCode code =
+          error["code"].is_number_integer() ? error["code"].get<RpcCode>() : RpcCode::kInvalidRequest;
+      response.error.emplace(
+          code, error["message"].is_string() ? error["message"].get<std::string>() : dump_json(error));
     }
     response.result = std::move(message["result"]);
     const Json& id = message["id"];
@@ -169,7 +187,9 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
     if (auto call = calls_.extract(id.get<std::string>())) call.mapped()(std::move(response));
   }
 
-  void fail_calls() { fail_calls_with(RpcError(RpcCode::kSetUpFailed, "the other side closed the connection")); }
+  void fail_calls() {
+    fail_calls_with(RpcError(RpcCode::kSetUpFailed, "the other side closed the connection"));
+  }
 
   void fail_calls_with(const RpcError& error) {
     while (!calls_.empty() && !detached_) calls_.extract(calls_.begin()).mapped()({error});
@@ -179,11 +199,13 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
   void end_input() {
     pollfd state{socket_.native_handle()};
     if (::poll(&state, 1, 0) != 0) return shut();
+    slow_sender_.cancel();
     dispatch(take_partial());
     input_ended_ = true;
     fail_calls();
     if (detached_) return;
-    socket_.async_wait(UnixStream::socket::wait_error, [self = shared_from_this()](const error_code&) { self->shut(); });
+    socket_.async_wait(UnixStream::socket::wait_error,
+                       [self = shared_from_this()](const error_code&) { self->shut(); });
     handlers_.input_ended();
   }
 
@@ -212,6 +234,7 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
 
   void stop_reading() {
     closing_ = true;
+    slow_sender_.cancel();
     take_partial();
   }
 
@@ -232,6 +255,7 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
   Handlers handlers_;
   std::array<char, 65536> block_;
   std::string partial_;
+  bool skipping_ = false;  // the rest of a message that was refused
   std::deque<std::string> unsent_;
   std::size_t sent_ = 0;  // of the first unsent message
   std::size_t unsent_bytes_ = 0;
@@ -264,8 +288,8 @@ void RpcPeer::notify(std::string_view method, std::string_view params) {
 std::string RpcPeer::call(std::string_view method, std::string_view params,
                           std::function<void(RpcResponse)> done) {
   std::string id = state_->expect(std::move(done));
-  state_->send(
-      fmt::format("{{\"jsonrpc\":\"2.0\",\"id\":\"{}\",\"method\":\"{}\",\"params\":{}}}\n", id, method, params));
+  state_->send(fmt::format("{{\"jsonrpc\":\"2.0\",\"id\":\"{}\",\"method\":\"{}\",\"params\":{}}}\n", id,
+                           method, params));
   return id;
 }
 

@@ -68,13 +68,15 @@ std::string member_text(std::string_view object, std::string_view key) {
   TrackedText text(object);
   std::istream stream(&text);
   MemberLocator member(text, key);
-  if (!Json::sax_parse(stream, &member) || member.after_value == 0) return "";
+  Json::sax_parse(stream, &member);
+  if (member.after_value <= member.after_key) return "";
   const std::size_t first = object.find_first_not_of(" \t\r\n:", member.after_key);
   return std::string(object.substr(first, member.after_value - first));
 }
 
 std::string one_line(std::string json) {
-  std::ranges::replace_if(json, [](char c) { return c == '\n' || c == '\r'; }, ' ');
+  std::ranges::replace_if(
+      json, [](char c) { return c == '\n' || c == '\r'; }, ' ');
   return json;
 }
 
