@@ -22,4 +22,6 @@ void add_doctor_command(CLI::App& app);
 void add_audit_commands(CLI::App& app);
 void add_sink_commands(CLI::App& app);
 
+void add_policy_commands(CLI::App& app);
+
 }  // namespace cordon::cli

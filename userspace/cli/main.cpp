@@ -47,6 +47,7 @@ int main(int argc, char** argv) {
   add_audit_commands(app);
   add_sink_commands(app);
   add_doctor_command(app);
+  add_policy_commands(app);
 
   try {
     app.parse(argc, argv);

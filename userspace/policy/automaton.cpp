@@ -226,6 +226,14 @@ unsigned Interner::intern(std::span<const unsigned> list) {
   return slot - 1;
 }
 
+unsigned Automaton::step(unsigned state, unsigned char byte) const {
+  if (byte == '/') return states[state].slash;
+  for (const Edge& edge : edges_of(states[state])) {
+    if (edge.byte == byte) return edge.target;
+  }
+  return states[state].other;
+}
+
 Automaton build_automaton(const std::vector<std::vector<Pattern>>& lists, unsigned final_marks) {
   Trie trie;
   std::vector<unsigned> roots;

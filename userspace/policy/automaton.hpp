@@ -50,6 +50,7 @@ struct Automaton {
   std::vector<unsigned> starts;
   Interner mark_sets;
 
+  unsigned step(unsigned state, unsigned char byte) const;
   std::span<const Edge> edges_of(const State& state) const {
     return {edges.data() + state.first_edge, state.edge_count};
   }

@@ -44,19 +44,10 @@ const std::string& Compiled::rule_name(unsigned id) const {
 }
 
 std::shared_ptr<const Compiled> compile(std::shared_ptr<const Policy> policy, const Grants& grants) {
-  auto compiled = std::make_shared<Compiled>();
-  compiled->policy = std::move(policy);
-  PathRules rules = gather_path_rules(*compiled->policy, grants);
-  build_tables(rules, *compiled);
-  for (const Demand& demand : rules.demands) {
-    const cordon_verdict verdict = decide_path(*compiled, demand.path, demand.access);
-    if (verdict.allowed) continue;
-    const std::string& rule = compiled->rule_name(verdict.rule);
-    throw Error("cannot use " + demand.what + ": " +
-                (rule == "protected" ? "Cordon keeps its own files there" : rule + " forbids it"));
-  }
+  const PathRules rules = gather_path_rules(*policy, grants, Purpose::kRun);
+  auto compiled = std::make_shared<Compiled>(build_tables(std::move(policy), rules));
+  if (const auto problem = unmet_demand(*compiled, rules)) throw Error(*problem);
   compiled->roots = landlock_roots(rules);
-  compiled->mounts = std::move(rules.mounts);
   return compiled;
 }
 

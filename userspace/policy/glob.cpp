@@ -80,6 +80,12 @@ bool Wildcard::matches(std::string_view name) const {
   return name.ends_with(pieces.back());
 }
 
+std::string Wildcard::example() const {
+  std::string name;
+  for (const std::string& piece : pieces) name.append(&piece == &pieces.front() ? "" : "x").append(piece);
+  return name;
+}
+
 std::string Wildcard::text() const {
   if (pieces.empty()) return "**";
   std::string text;
@@ -156,6 +162,12 @@ std::vector<Glob> Glob::beneath(std::string_view folder) const {
     if (progress.live[i] && !follows_any_depth) rests.push_back({{names.begin() + i, names.end()}});
   }
   return rests;
+}
+
+std::string Glob::example() const {
+  std::string path;
+  for (const Wildcard& name : names) path.append("/").append(name.pieces.empty() ? "x" : name.example());
+  return path.empty() ? "/" : path;
 }
 
 std::string Glob::text() const {

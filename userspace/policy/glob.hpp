@@ -15,6 +15,7 @@ struct Wildcard {
   static Wildcard parse(std::string_view text);
   bool is_literal() const { return pieces.size() == 1; }
   bool matches(std::string_view name) const;
+  std::string example() const;
   std::string text() const;
   auto operator<=>(const Wildcard&) const = default;
 };
@@ -41,6 +42,8 @@ struct Glob {
   bool covers(std::string_view path) const;
   // What is left to match beneath `folder`. An empty Glob means that the folder is covered.
   std::vector<Glob> beneath(std::string_view folder) const;
+  // One path that it matches.
+  std::string example() const;
 
   std::string text() const;
   auto operator<=>(const Glob&) const = default;

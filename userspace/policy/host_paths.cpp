@@ -13,8 +13,6 @@
 namespace cordon::policy {
 namespace {
 
-constexpr std::size_t kMostLinks = 40;  // as in Linux
-
 std::string_view take_until(std::string_view& text, char separator) {
   const std::string_view taken = text.substr(0, text.find(separator));
   text.remove_prefix(std::min(taken.size() + 1, text.size()));

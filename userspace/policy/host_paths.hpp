@@ -11,6 +11,8 @@
 
 namespace cordon::policy {
 
+inline constexpr std::size_t kMostLinks = 40;  // as in Linux
+
 struct Resolved {
   std::string path;                // the part that does not exist is kept as written
   std::vector<std::string> links;  // each link that was followed, by its own resolved path

@@ -40,13 +40,6 @@ Decision decide_by_host(const Policy& policy, const HostName& host,
   return refusal.empty() ? decision : Decision{false, refusal};
 }
 
-bool fits_request(const NetworkRule& rule, std::string_view method, std::string_view path) {
-  const auto is_method = [&](const auto& listed) { return listed.value == method; };
-  const auto is_path = [&](const auto& listed) { return listed.value.matches(path); };
-  return (!rule.methods.is_set() || std::ranges::any_of(rule.methods, is_method)) &&
-         (!rule.paths.is_set() || std::ranges::any_of(rule.paths, is_path));
-}
-
 }  // namespace
 
 bool Policy::has_host_rules() const {
@@ -83,7 +76,6 @@ HostDecision Policy::decide_host(const HostName& host, std::uint16_t port) const
   HostDecision decision{
       decide_by_host(*this, host, [&](const NetworkRule& rule) { return rule.has_port(port); })};
   if (!decision.allowed) return decision;
-  decision.names_localhost = host.text() == "localhost";
   const auto is_open = [&](const NetworkRule& rule) {
     return rule.has_port(port) && !rule.methods.is_set() && !rule.paths.is_set();
   };
@@ -98,9 +90,7 @@ HostDecision Policy::decide_host(const HostName& host, std::uint16_t port) const
 
 RequestDecision Policy::decide_request(const HostName& host, std::uint16_t port, std::string_view method,
                                        std::string_view path) const {
-  const auto fits = [&](const NetworkRule& rule) {
-    return rule.has_port(port) && fits_request(rule, method, path);
-  };
+  const auto fits = [&](const NetworkRule& rule) { return rule.has_port(port) && rule.fits(method, path); };
   RequestDecision decision{decide_by_host(*this, host, fits)};
   if (!decision.allowed) return decision;
   for (const auto& layer : layers_) {

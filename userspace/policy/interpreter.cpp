@@ -82,6 +82,13 @@ bool is_named_python(std::string_view path) {
   return name.starts_with("python") && name.find_first_not_of("0123456789.td", 6) == name.npos;
 }
 
+std::string find_program(const std::string& name) {
+  for (const char* folder : {"/usr/local/bin/", "/usr/bin/", "/bin/"}) {
+    if (is_file(folder + name)) return folder + name;
+  }
+  return {};
+}
+
 std::vector<std::string> script_interpreters(const std::string& program) {
   const std::string start = read_start(program, 256);
   if (!start.starts_with("#!")) return {};
@@ -90,9 +97,7 @@ std::vector<std::string> script_interpreters(const std::string& program) {
   std::istringstream(start.substr(2, start.find('\n') - 2)) >> interpreter >> argument;
   if (!interpreter.starts_with('/')) return {};
   if (interpreter.ends_with("/env") && !argument.empty() && argument.find('/') == argument.npos) {
-    for (const char* folder : {"/usr/local/bin/", "/usr/bin/", "/bin/"}) {
-      if (path_exists(folder + argument)) return {interpreter, folder + argument};
-    }
+    if (const std::string found = find_program(argument); !found.empty()) return {interpreter, found};
   }
   return {interpreter};
 }

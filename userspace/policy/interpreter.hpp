@@ -18,6 +18,9 @@ InterpreterFiles interpreter_files(const std::string& interpreter, Resolver& res
 // Whether the last name of the path is python3, python3.11 or the like.
 bool is_named_python(std::string_view path);
 
+// Where a guest's PATH finds `name`, or nothing.
+std::string find_program(const std::string& name);
+
 // The programs that the #! line of `program` runs: none, one, or env and its argument.
 std::vector<std::string> script_interpreters(const std::string& program);
 

@@ -25,6 +25,17 @@ bool NetworkRule::has_port(std::uint16_t port) const {
                              [&](PortRange range) { return range.first <= port && port <= range.last; });
 }
 
+bool NetworkRule::fits(std::string_view method, std::string_view path) const {
+  const auto is_method = [&](const auto& listed) { return listed.value == method; };
+  const auto is_path = [&](const auto& listed) { return !path.empty() && listed.value.matches(path); };
+  return (!methods.is_set() || std::ranges::any_of(methods, is_method)) &&
+         (!paths.is_set() || std::ranges::any_of(paths, is_path));
+}
+
+std::string MountRule::text() const {
+  return host + (guest.empty() ? "" : " at " + guest) + (writable ? " (write)" : " (read)");
+}
+
 std::string NetworkRule::text() const {
   std::string text = cidr ? cidr->text() : host.value_or(HostPattern()).text();
   for (const PortRange& range : ports) {
@@ -43,7 +54,7 @@ std::string_view role_name(Role role) {
   return kNames[static_cast<int>(role)];
 }
 
-std::string Layer::rule(Position at) const { return name + ":" + std::to_string(at.line); }
+std::string Layer::rule(Position at) const { return at.line ? name + ":" + std::to_string(at.line) : name; }
 
 Diagnostic Layer::diagnostic(Position at, std::string message, std::string suggestion) const {
   return {path.empty() ? name : path, at.line, at.column, std::move(message), std::move(suggestion)};

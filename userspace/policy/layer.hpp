@@ -37,6 +37,8 @@ struct MountRule {
   std::string host;
   std::string guest;  // a ceiling may leave it out
   bool writable = false;
+
+  std::string text() const;
 };
 
 struct PortRange {
@@ -53,6 +55,7 @@ struct NetworkRule {
   std::optional<Secret> secret;
 
   bool has_port(std::uint16_t port) const;
+  bool fits(std::string_view method, std::string_view path) const;
   std::string text() const;
 };
 

@@ -108,7 +108,12 @@ std::shared_ptr<const Policy> narrow(const Policy& base, std::string_view ceilin
                                      const std::string& name) {
   Loader loader;
   loader.add_text(Role::kCeiling, name, ceiling_toml);
-  return loader.finish(base.layers());
+  auto narrowed = loader.finish(base.layers());
+  // The interpreter brings grants of its own.
+  if (narrowed->python().interpreter != base.python().interpreter) {
+    throw InvalidPolicy({{name, 0, 0, "it cannot choose another python.interpreter"}});
+  }
+  return narrowed;
 }
 
 }  // namespace cordon::policy

@@ -10,8 +10,6 @@
 namespace cordon::policy {
 namespace {
 
-const char* const kProtected = "protected";
-
 PathRule with_glob(PathRule rule, Glob glob) {
   rule.glob = std::move(glob);
   return rule;
@@ -19,7 +17,8 @@ PathRule with_glob(PathRule rule, Glob glob) {
 
 class Gatherer {
  public:
-  Gatherer(const Policy& policy, const Grants& grants) : policy_(policy), grants_(grants) {}
+  Gatherer(const Policy& policy, const Grants& grants, Purpose purpose)
+      : policy_(policy), grants_(grants), purpose_(purpose) {}
 
   PathRules gather() {
     find_writable_trees();
@@ -131,7 +130,12 @@ class Gatherer {
     const int error = resolved.error                              ? resolved.error
                       : needs_folder && !is_folder(resolved.path) ? ENOTDIR
                                                                   : 0;
-    if (error) throw Error("cannot use " + what + ": " + std::strerror(error));
+    if (error && rule.layer && purpose_ != Purpose::kRun) {
+      rules_.warnings.push_back(
+          rule.layer->diagnostic(rule.at, "cannot mount " + path + " here: " + std::strerror(error)));
+    } else if (error && purpose_ != Purpose::kReplay) {
+      throw Error("cannot use " + what + ": " + std::strerror(error));
+    }
     if (const auto problem = suspect_link(resolved)) throw Error("cannot use " + what + ": " + *problem);
     rule.glob = Glob::literal(resolved.path);
     add_permission(rule);
@@ -245,7 +249,8 @@ class Gatherer {
       }
     }
     // An action that could edit its policy would choose the next action's.
-    if (!writable_.empty() && is_file(layer.path)) protect(layer.path, Access::kWrite);
+    if (purpose_ != Purpose::kCompare && !writable_.empty() && is_file(layer.path))
+      protect(layer.path, Access::kWrite);
   }
 
   void add_secrets(const Layer& layer) {
@@ -272,6 +277,7 @@ class Gatherer {
 
   const Policy& policy_;
   const Grants& grants_;
+  Purpose purpose_;
   Resolver resolver_;
   std::optional<MountTable> mount_table_;
   std::multimap<std::string, Glob> writable_;  // a folder, and the pattern beneath it
@@ -281,8 +287,8 @@ class Gatherer {
 
 }  // namespace
 
-PathRules gather_path_rules(const Policy& policy, const Grants& grants) {
-  return Gatherer(policy, grants).gather();
+PathRules gather_path_rules(const Policy& policy, const Grants& grants, Purpose purpose) {
+  return Gatherer(policy, grants, purpose).gather();
 }
 
 const List<Glob>& bound_of(const Layer& layer, Access access) {

@@ -9,6 +9,9 @@
 
 namespace cordon::policy {
 
+// The rule for Cordon's own files: the log, templates, secrets and policies.
+inline constexpr const char* kProtected = "protected";
+
 enum class Access { kRead, kWrite, kExec };
 inline constexpr Access kAccesses[] = {Access::kRead, Access::kWrite, Access::kExec};
 
@@ -50,8 +53,15 @@ struct PathRules {
   std::vector<Diagnostic> warnings;
 };
 
+enum class Purpose {
+  kRun,
+  kInspect,  // perhaps on another machine, so a mount's folder may be missing
+  kReplay,   // so may a request's
+  kCompare,  // as kInspect, and the policy's own files get no rule, since two policies differ in those
+};
+
 // Throws Error.
-PathRules gather_path_rules(const Policy& policy, const Grants& grants);
+PathRules gather_path_rules(const Policy& policy, const Grants& grants, Purpose purpose);
 
 // The list of a ceiling that bounds `access`, if it is set.
 const List<Glob>& bound_of(const Layer& layer, Access access);

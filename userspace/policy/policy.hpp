@@ -98,8 +98,7 @@ struct ToolDecision : Decision {
 };
 
 struct HostDecision : Decision {
-  bool names_localhost = false;  // the rule is for `localhost` itself, so the name may resolve to loopback
-  bool inspect = false;          // each request must pass decide_request(), so the broker has to end TLS
+  bool inspect = false;  // each request must pass decide_request(), so the broker has to end TLS
 };
 
 struct RequestDecision : Decision {
@@ -138,7 +137,8 @@ class Policy {
   // Whether the name may be looked up: it is allowed on some port.
   Decision decide_name(const HostName& host) const;
   HostDecision decide_host(const HostName& host, std::uint16_t port) const;
-  // `path` is normalised and has no query.
+  // `path` is normalised and has no query. An empty one stands for an ambiguous path, and fits no `paths`
+  // list.
   RequestDecision decide_request(const HostName& host, std::uint16_t port, std::string_view method,
                                  std::string_view path) const;
   // By the cidr rules alone.

@@ -176,7 +176,8 @@ void write_rows(const Automaton& automaton, const std::vector<Label>& labels, st
 
 }  // namespace
 
-void build_tables(const PathRules& rules, Compiled& compiled) {
+Compiled build_tables(std::shared_ptr<const Policy> policy, const PathRules& rules) {
+  Compiled compiled{.policy = std::move(policy), .mounts = rules.mounts};
   compiled.rules = compiled.policy->range_rules();
   compiled.words = compiled.policy->range_words();
   compiled.words.insert(compiled.words.begin() + CORDON_BYTE_CLASSES,
@@ -190,6 +191,18 @@ void build_tables(const PathRules& rules, Compiled& compiled) {
   for (unsigned set = 0; set < automaton.mark_sets.size(); ++set)
     labels.push_back(labeller.label(automaton.mark_sets[set]));
   write_rows(automaton, labels, compiled.words);
+  return compiled;
+}
+
+std::optional<std::string> unmet_demand(const Compiled& compiled, const PathRules& rules) {
+  for (const Demand& demand : rules.demands) {
+    const cordon_verdict verdict = decide_path(compiled, demand.path, demand.access);
+    if (verdict.allowed) continue;
+    const std::string& rule = compiled.rule_name(verdict.rule);
+    return "cannot use " + demand.what + ": " +
+           (rule == kProtected ? "Cordon keeps its own files there" : rule + " forbids it");
+  }
+  return std::nullopt;
 }
 
 cordon_operation operation_for(Access access) {

@@ -5,8 +5,11 @@
 
 namespace cordon::policy {
 
-// Fills in `words` and `rules` from `compiled.policy` and its path rules. Throws Error if they are too large.
-void build_tables(const PathRules& rules, Compiled& compiled);
+// Leaves `roots` empty. Throws Error if the tables are too large.
+Compiled build_tables(std::shared_ptr<const Policy> policy, const PathRules& rules);
+
+// Why the first demand that the tables refuse cannot be met.
+std::optional<std::string> unmet_demand(const Compiled& compiled, const PathRules& rules);
 
 cordon_operation operation_for(Access access);
 

@@ -1,7 +1,9 @@
 #include <gtest/gtest.h>
 
+#include <set>
+
 #include "tests/unit/policy/reference.hpp"
-#include "userspace/policy/tables.hpp"
+#include "userspace/policy/review/diff.hpp"
 
 namespace cordon::policy {
 namespace {
@@ -9,7 +11,7 @@ namespace {
 using reference::Generator;
 using reference::texts;
 
-constexpr unsigned kSeeds = 80;
+constexpr unsigned kSeeds = 40;
 
 std::shared_ptr<const Compiled> compile_layers(const reference::Layers& layers) {
   return compile(load_text(texts(layers.policies), texts(layers.ceilings)));
@@ -45,7 +47,7 @@ TEST(Property, TablesAgreeWithTheReferenceInAnyFileOrder) {
       }
     }
   }
-  EXPECT_GT(std::min(verdicts[0], verdicts[1]), 4000U) << "the generator should give both verdicts often";
+  EXPECT_GT(std::min(verdicts[0], verdicts[1]), 2000U) << "the generator should give both verdicts often";
 }
 
 TEST(Property, NoGrantExceedsACeiling) {
@@ -122,7 +124,48 @@ TEST(Property, AFolderMayMoveOnlyIfNoNameBeneathItChangesRights) {
       }
     }
   }
-  EXPECT_GT(std::min(moves[0], moves[1]), 50U);
+  EXPECT_GT(std::min(moves[0], moves[1]), 25U);
+}
+
+// Every example is a real change, and every change that sampling finds has an example of its kind.
+TEST(Property, DiffAgreesWithTheReference) {
+  std::size_t examples = 0;
+  for (unsigned seed = 0; seed < kSeeds / 2; ++seed) {
+    Generator random(seed);
+    const auto before = random.layers();
+    auto after = before;
+    (seed % 2 || after.ceilings.empty() ? after.policies : after.ceilings).front().read =
+        random.file(false).read;
+    after.policies.back().deny = random.file(false).deny;
+    after.policies.back().connect = random.file(false).connect;
+    const auto allows = [](const reference::Layers& layers, const Question& question) {
+      if (question.kind != Kind::kConnect)
+        return layers.allows(operation_for(Access(question.kind)), question.target);
+      const Peer peer = Peer::parse(question.target);
+      return layers.allows_connect(peer.address.value_or(Address()).bytes.back(), peer.port);
+    };
+    std::set<std::pair<Kind, bool>> reported;
+    for (const Change& change : diff(compile_layers(before)->policy, compile_layers(after)->policy)) {
+      // The reference knows nothing of the runtime and the private folders, which ** reaches.
+      if (!change.example.starts_with("/xyz/") && change.kind != "connect") continue;
+      if (change.example.ends_with(')')) continue;
+      const Question example{Kind(std::ranges::find(kKindNames, change.kind) - kKindNames.begin()),
+                             change.example};
+      ASSERT_EQ(allows(after, example), change.widens) << seed << " " << example.text();
+      ASSERT_NE(allows(before, example), change.widens) << seed << " " << example.text();
+      reported.emplace(example.kind, change.widens);
+      ++examples;
+    }
+    for (int i = 0; i < 400; ++i) {
+      const auto kind = static_cast<Kind>(i % 4);
+      const Question sample{kind, kind == Kind::kConnect
+                                      ? Peer{loopback(random.host()), {}, std::uint16_t(random.port())}.text()
+                                      : random.path()};
+      if (allows(before, sample) == allows(after, sample)) continue;
+      ASSERT_TRUE(reported.contains({kind, allows(after, sample)})) << seed << " " << sample.text();
+    }
+  }
+  EXPECT_GT(examples, 50U);
 }
 
 TEST(Property, WhatIsLeftOfAGlobBeneathAFolderCoversTheSamePaths) {

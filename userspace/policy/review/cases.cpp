@@ -1,0 +1,45 @@
+#include "userspace/policy/review/cases.hpp"
+
+#include <filesystem>
+
+#include "userspace/policy/table_reader.hpp"
+
+namespace cordon::policy {
+
+CaseFile read_cases(std::string path) {
+  if (!path.ends_with(kCasesSuffix))
+    path = std::filesystem::path(path).replace_extension().string().append(kCasesSuffix);
+  CaseFile file{path};
+  const auto beside = [&](std::string_view name) {
+    return (std::filesystem::path(path).parent_path() / name).string();
+  };
+  auto errors = TableReader::read(path, read_small_file(path), [&](TableReader& top) {
+    for (const auto& policy : top.strings("policies", beside)) file.sources.policies.push_back(policy.value);
+    for (const auto& ceiling : top.strings("ceilings", beside))
+      file.sources.ceilings.push_back(ceiling.value);
+    if (!top.has("policies"))
+      file.sources.policies = {path.substr(0, path.size() - kCasesSuffix.size()) + ".toml"};
+    if (const auto input = top.string("input", beside)) file.grants.input = input->value;
+    if (const auto output = top.string("output", beside)) file.grants.output = output->value;
+    for (const Verdict expected : {Verdict::kAllow, Verdict::kAsk, Verdict::kDeny}) {
+      top.table(kVerdictNames[static_cast<int>(expected)], [&](TableReader& table) {
+        for (std::size_t i = 0; i < kKindNames.size(); ++i) {
+          const auto kind = static_cast<Kind>(i);
+          const auto question_about = [&](std::string_view target) {
+            const bool is_path =
+                kind < Kind::kExec || (kind == Kind::kExec && target.find('/') != target.npos);
+            return Question{kind, is_path ? beside(target) : std::string(target)};
+          };
+          for (const auto& [question, at] : table.strings(kKindNames[i], question_about))
+            file.cases.push_back({question, expected, at});
+        }
+      });
+    }
+  });
+  if (errors.empty() && file.cases.empty())
+    errors.push_back({path, 0, 0, "it has no cases", "list some under [allow] and [deny]"});
+  if (!errors.empty()) throw InvalidPolicy(std::move(errors));
+  return file;
+}
+
+}  // namespace cordon::policy

@@ -1,0 +1,29 @@
+// The cases of a NAME.test.toml file, which lies beside the policy NAME.toml.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "userspace/policy/review/explain.hpp"
+
+namespace cordon::policy {
+
+inline constexpr std::string_view kCasesSuffix = ".test.toml";
+
+struct Case {
+  Question question;
+  Verdict expected;
+  Position at;
+};
+
+struct CaseFile {
+  std::string path;
+  Sources sources;
+  Grants grants;
+  std::vector<Case> cases;
+};
+
+// `path` is the cases' file or the policy's. Throws Error.
+CaseFile read_cases(std::string path);
+
+}  // namespace cordon::policy

@@ -1,0 +1,248 @@
+#include "userspace/policy/review/diff.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "userspace/policy/review/explore.hpp"
+#include "userspace/policy/review/network_examples.hpp"
+#include "userspace/policy/review/settings.hpp"
+
+namespace cordon::policy {
+namespace {
+
+NetworkRules network_rules_of(const Policy& one, const Policy& other) {
+  NetworkRules rules;
+  for (const Policy* policy : {&one, &other}) {
+    for (const auto& layer : policy->layers()) {
+      for (const auto& rule : layer->network_allow) rules.push_back(&rule.value);
+      for (const auto& rule : layer->network_deny) rules.push_back(&rule.value);
+    }
+  }
+  return rules;
+}
+
+class Comparison {
+ public:
+  Comparison(const std::shared_ptr<const Policy>& before, const std::shared_ptr<const Policy>& after)
+      : before_(before, {}, Purpose::kCompare), after_(after, {}, Purpose::kCompare) {}
+
+  std::vector<Change> run() {
+    compare_paths(false);
+    compare_paths(true);
+    const NetworkRules rules = network_rules_of(before_.policy(), after_.policy());
+    for (const Peer& peer : distinguishing_peers(rules)) {
+      if (peer.address) compare_address(*peer.address, peer);
+      if (peer.host) compare_host(*peer.host, peer, rules);
+    }
+    compare_tools();
+    compare_settings();
+    std::ranges::stable_partition(changes_, &Change::widens);
+    return std::move(changes_);
+  }
+
+ private:
+  // Keeps one example for each pair of deciding rules.
+  void record(Change change, const std::string& subject = {}) {
+    if (seen_
+            .insert(
+                {change.kind, subject, change.before, change.after, change.rule_before, change.rule_after})
+            .second) {
+      changes_.push_back(std::move(change));
+    }
+  }
+
+  // `subject` tells apart the rules that share a line.
+  void compare(const Question& example, const Explanation& was, const Explanation& now,
+               const std::string& subject = {}) {
+    if (was.verdict == now.verdict) return;
+    record(
+        {now.verdict > was.verdict, std::string(kKindNames[static_cast<int>(example.kind)]), example.target,
+         std::string(was.verdict_name()), std::string(now.verdict_name()), was.rule, now.rule},
+        subject);
+  }
+
+  void compare_path(const std::string& path, Access access, bool is_private,
+                    const std::string& subject = {}) {
+    if (decide_path(before_.compiled(), path, access, is_private).allowed ==
+        decide_path(after_.compiled(), path, access, is_private).allowed) {
+      return;
+    }
+    const Question example{static_cast<Kind>(access), path};
+    const Explanation was = before_.explain_resolved(path, access, is_private);
+    const Explanation now = after_.explain_resolved(path, access, is_private);
+    // A rule applies to private files as to the host's, which needs saying only once.
+    if (is_private &&
+        named_.contains({access, was.verdict, was.verdict == Verdict::kDeny ? now.rule : was.rule}))
+      return;
+    if (is_private &&
+        named_.contains({access, was.verdict, was.verdict == Verdict::kDeny ? was.rule : now.rule}))
+      return;
+    compare(is_private ? Question{example.kind, path + " (in a private folder)"} : example, was, now,
+            subject);
+    if (!subject.empty()) note_exemplified(example, was, now);
+    named_.insert({{access, was.verdict, was.rule}, {access, was.verdict, now.rule}});
+  }
+
+  // Keeps the search from adding a second example for rules that have one.
+  void note_exemplified(const Question& example, const Explanation& was, const Explanation& now) {
+    seen_.insert({std::string(kKindNames[static_cast<int>(example.kind)]), "",
+                  std::string(was.verdict_name()), std::string(now.verdict_name()), was.rule, now.rule});
+  }
+
+  // Each rule's own example reads best, and rules share states. The search then proves that nothing is
+  // missed.
+  void compare_paths(bool is_private) {
+    for (const Explainer* side : {&before_, &after_}) {
+      for (const PathRule& rule : is_private ? side->rules().private_files : side->rules().host) {
+        if (rule.exact && rule.access == Access::kRead) continue;
+        const std::string path = rule.glob.example();
+        for (const Access access : kAccesses) {
+          if (access == rule.access || !rule.grants()) compare_path(path, access, is_private, path);
+        }
+      }
+    }
+    const cordon_tables old_tables = before_.compiled().tables();
+    const cordon_tables new_tables = after_.compiled().tables();
+    explore(Walker::over(before_.compiled(), is_private), Walker::over(after_.compiled(), is_private), false,
+            [&](unsigned old_state, unsigned new_state, const auto& path) {
+              for (const Access access : kAccesses) {
+                if (cordon_decide_path(&old_tables, old_state, operation_for(access), 0).allowed !=
+                    cordon_decide_path(&new_tables, new_state, operation_for(access), 0).allowed) {
+                  compare_path(path(), access, is_private);
+                }
+              }
+              return true;
+            });
+  }
+
+  void compare_address(const Address& address, const Peer& peer) {
+    const Question example{Kind::kConnect, peer.text()};
+    compare(example, before_.explain(example), after_.explain(example));
+    // A deny rule also stops allowed names that resolve to the address.
+    const auto was = before_.policy().address_denial(address, peer.port);
+    if (was && !after_.policy().address_denial(address, peer.port) && after_.policy().has_host_rules()) {
+      compare({Kind::kConnect, example.target + " (through an allowed name)"}, {Verdict::kDeny, *was},
+              {Verdict::kAllow, ""});
+    }
+  }
+
+  void compare_host(const HostName& host, const Peer& peer, const NetworkRules& rules) {
+    const HostDecision was = before_.policy().decide_host(host, peer.port);
+    const HostDecision now = after_.policy().decide_host(host, peer.port);
+    compare({Kind::kConnect, peer.text()}, explain_decision(was), explain_decision(now), host.text());
+    if (!was.allowed || !now.allowed || (!was.inspect && !now.inspect)) return;
+    compare({Kind::kConnect, peer.text() + " (with any protocol)"},
+            {was.inspect ? Verdict::kDeny : Verdict::kAllow, was.rule},
+            {now.inspect ? Verdict::kDeny : Verdict::kAllow, now.rule}, host.text());
+    for (const auto& [method, path] : distinguishing_requests(rules_for(rules, peer))) {
+      compare_request(host, peer.port, method, path);
+    }
+  }
+
+  void compare_request(const HostName& host, std::uint16_t port, const std::string& method,
+                       const std::string& path) {
+    const std::string origin = " https://" + host.text() + (port == 443 ? "" : ":" + std::to_string(port));
+    const RequestDecision was = before_.policy().decide_request(host, port, method, path);
+    const RequestDecision now = after_.policy().decide_request(host, port, method, path);
+    const Question example{Kind::kRequest, method + origin + path};
+    compare(example, explain_decision(was), explain_decision(now), method + origin);
+    if (!was.allowed || !now.allowed || was.secrets == now.secrets) return;
+    const auto is_new = [&](const Secret& secret) { return std::ranges::count(was.secrets, secret) == 0; };
+    record({std::ranges::any_of(now.secrets, is_new), "request", example.target, describe(was.secrets),
+            describe(now.secrets), was.rule, now.rule},
+           origin);
+  }
+
+  static std::string describe(const std::vector<Secret>& secrets) {
+    std::string text;
+    for (const Secret& secret : secrets)
+      text += (text.empty() ? "" : ", ") + secret.header + " from " + secret.file;
+    return text.empty() ? "no secret" : text;
+  }
+
+  void compare_tool(const std::string& name, const std::string& subject) {
+    for (const bool supplied : {true, false}) {
+      const Explanation was = explain_decision(before_.policy().decide_tool(name, supplied));
+      const Explanation now = explain_decision(after_.policy().decide_tool(name, supplied));
+      if (was.verdict == now.verdict) continue;
+      const Question example{Kind::kTool, supplied ? name : name + " (unless the caller supplies it)"};
+      compare(example, was, now, subject);
+      return note_exemplified(example, was, now);
+    }
+  }
+
+  // A tool's name is searched as a path of one name, with a byte that no pattern has in place of '/'.
+  void compare_tools() {
+    constexpr char kSlash = '\1';
+    std::vector<std::pair<Glob, unsigned>> globs;
+    unsigned mark = 0;
+    for (const Explainer* side : {&before_, &after_}) {
+      for (const auto& layer : side->policy().layers()) {
+        for (const auto* list : {&layer->tools_allow, &layer->tools_ask, &layer->tools_deny}) {
+          for (auto [pattern, at] : *list) {
+            compare_tool(pattern.example(), pattern.text());
+            for (std::string& piece : pattern.pieces) std::ranges::replace(piece, '/', kSlash);
+            globs.emplace_back(Glob{{pattern}}, mark);
+          }
+          ++mark;
+        }
+      }
+    }
+    std::vector<Pattern> patterns;
+    patterns.reserve(globs.size());
+    for (const auto& [glob, list] : globs) patterns.push_back({&glob, list, false});
+    for (const std::string& path : distinguishing_paths(patterns)) {
+      std::string name = path.substr(1, path.find('/', 1) - 1);
+      std::ranges::replace(name, kSlash, '/');
+      if (!name.empty()) compare_tool(name, "");
+    }
+  }
+
+  void compare_settings() {
+    const std::vector<Setting> old_settings = settings_of(before_.policy());
+    const std::vector<Setting> new_settings = settings_of(after_.policy());
+    for (std::size_t i = 0; i < old_settings.size(); ++i) {
+      const Setting& was = old_settings[i];
+      const Setting& now = new_settings[i];
+      if (was.value == now.value) continue;
+      changes_.push_back(
+          {now.is_looser_than(was), "setting", was.key, was.value, now.value, was.origin, now.origin});
+    }
+  }
+
+  Explainer before_;
+  Explainer after_;
+  std::vector<Change> changes_;
+  std::set<std::array<std::string, 6>> seen_;
+  std::set<std::tuple<Access, Verdict, std::string>> named_;
+};
+
+}  // namespace
+
+std::vector<Change> diff(const std::shared_ptr<const Policy>& before,
+                         const std::shared_ptr<const Policy>& after) {
+  return Comparison(before, after).run();
+}
+
+std::shared_ptr<const Policy> with_widest_policy(const Policy& ceilings, const Policy& others) {
+  Layer widest{.name = "any policy"};
+  widest.write.push_back({});
+  widest.exec_allow.push_back({});
+  widest.tools_allow.push_back({Wildcard::parse("*")});
+  for (std::size_t key = 0; key < kLimitKeys.size(); ++key) widest.limits[key] = {kLimitKeys[key].most};
+  for (auto* list : {&widest.screen_imports, &widest.screen_builtins, &widest.screen_methods})
+    list->at = {1, 1};
+  const auto allow = [&](std::optional<Cidr> cidr, std::optional<HostPattern> host) {
+    widest.network_allow.push_back({{cidr, std::move(host), {PortRange()}}});
+  };
+  for (const char* everywhere : {"0.0.0.0/0", "::/0"}) allow(Cidr::parse(everywhere), {});
+  allow({}, HostPattern{"other.example"});
+  for (const NetworkRule* rule : network_rules_of(ceilings, others)) {
+    if (rule->host) allow({}, rule->host);
+  }
+  auto layers = ceilings.layers();
+  layers.push_back(std::make_shared<const Layer>(std::move(widest)));
+  return std::make_shared<const Policy>(std::move(layers));
+}
+
+}  // namespace cordon::policy

@@ -1,0 +1,202 @@
+#include "userspace/policy/review/explain.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <deque>
+#include <filesystem>
+
+#include "userspace/policy/host_paths.hpp"
+#include "userspace/policy/interpreter.hpp"
+
+namespace cordon::policy {
+
+Peer Peer::parse(std::string_view text, std::uint16_t default_port) {
+  const std::string attempt = "cannot read \"" + std::string(text) + "\" as host:port";
+  Peer peer{.port = default_port};
+  if (const std::size_t colon = text.rfind(':'); colon != text.npos && !text.ends_with(']')) {
+    const auto [end, error] = std::from_chars(text.begin() + colon + 1, text.end(), peer.port);
+    if (error != std::errc() || end != text.end()) peer.port = 0;
+    text = text.substr(0, colon);
+  }
+  if (!peer.port) throw Error(attempt + ": it needs a port from 1 to 65535, as in example.com:443");
+  const bool bracketed = text.starts_with('[') && text.ends_with(']');
+  if (!bracketed && text.find(':') != text.npos)
+    throw Error(attempt + ": write an IPv6 address as [::1]:443");
+  peer.address = Address::parse(bracketed ? text.substr(1, text.size() - 2) : text);
+  std::string why;
+  if (!peer.address && !(peer.host = HostName::parse(text, &why))) throw Error(attempt + ": " + why);
+  return peer;
+}
+
+std::string Peer::text() const {
+  const std::string name = address ? address->text() : host ? host->text() : "";
+  return (address && !address->is_ipv4() ? "[" + name + "]" : name) + ":" + std::to_string(port);
+}
+
+Explanation explain_decision(const Decision& decision) {
+  return {decision.allowed ? Verdict::kAllow : Verdict::kDeny, decision.rule, decision.trial_rule};
+}
+
+Explanation explain_decision(const ToolDecision& decision) {
+  if (decision.ask)
+    return {Verdict::kAsk, decision.rule, decision.trial_rule, "", "each call needs approval"};
+  return explain_decision(static_cast<const Decision&>(decision));
+}
+
+Explainer::Explainer(const std::shared_ptr<const Policy>& policy, const Grants& grants, Purpose purpose)
+    : rules_(gather_path_rules(*policy, grants, purpose)), compiled_(build_tables(policy, rules_)) {}
+
+Explanation Explainer::explain(const Question& question) const {
+  if (question.target.empty()) throw Error("the target is empty");
+  switch (question.kind) {
+    case Kind::kRead:
+    case Kind::kWrite:
+      return explain_path(question.target, static_cast<Access>(question.kind));
+    case Kind::kExec:
+      return explain_program(question.target);
+    case Kind::kRequest:
+      return explain_request(question.target);
+    case Kind::kTool:
+      return explain_decision(policy().decide_tool(question.target));
+    case Kind::kConnect:
+      break;
+  }
+  const Peer peer = Peer::parse(question.target);
+  if (!peer.host)
+    return explain_decision(policy().decide_address(peer.address.value_or(Address()), peer.port));
+  const HostDecision decision = policy().decide_host(*peer.host, peer.port);
+  // As in a run, localhost is the loopback address unless a host rule is about it.
+  if (peer.host->text() == "localhost" && !policy().decide_name(*peer.host).allowed) {
+    return explain_decision(policy().decide_address(Cidr::parse("127.0.0.1").first, peer.port));
+  }
+  Explanation explanation = explain_decision(decision);
+  if (decision.inspect)
+    explanation.note = "each request is checked too; try `request \"GET https://HOST/PATH\"`";
+  return explanation;
+}
+
+Explanation Explainer::explain_resolved(const std::string& path, Access access, bool is_private) const {
+  const cordon_verdict verdict = decide_path(compiled_, path, access, is_private);
+  Explanation explanation{verdict.allowed ? Verdict::kAllow : Verdict::kDeny,
+                          compiled_.rule_name(verdict.rule), "", path};
+  if (!verdict.allowed) return explanation;
+  if (compiled_.is_trial(verdict.rule)) explanation.trial_rule = explanation.rule;
+  // The tables do not say which grant it was.
+  for (const PathRule& rule : is_private ? rules_.private_files : rules_.host) {
+    if (!rule.grants() || (rule.access != access && access != Access::kRead) || !rule.applies_to(path))
+      continue;
+    explanation.rule = rule.name;
+    break;
+  }
+  return explanation;
+}
+
+bool Explainer::leads_to_grant(const std::string& path) const {
+  const cordon_tables tables = compiled_.tables();
+  return cordon_row(&tables, cordon_walk(&tables, cordon_start(&tables, 0), path), CORDON_ROW_RIGHTS) &
+         CORDON_LEADS_TO_GRANT;
+}
+
+bool Explainer::is_private(const std::string& path) const {
+  if (mounted_path(rules_.mounts, path)) return false;
+  if (is_within(path, "/output") || is_within(path, vmm::kGuestHome)) return true;
+  // A name in these two is the host's if it leads to a grant. Otherwise a question about something that
+  // exists on the host is taken to be about the host's file.
+  const std::string folder = parent_of(path);
+  return (folder == "/tmp" || folder == "/dev/shm") && !leads_to_grant(path) &&
+         Resolver().resolve(path).error &&
+         decide_path(compiled_, path, Access::kRead).rule == CORDON_RULE_DEFAULT_DENY;
+}
+
+// Follows links as a cell does: a link's text is a guest path, wherever the link lies.
+std::string Explainer::follow_guest_path(const std::string& path) const {
+  std::deque<std::string> names;
+  std::string guest = "/";
+  const auto push = [&](const std::string& text) {
+    const auto added = split_path(text);
+    for (auto name = added.rbegin(); name != added.rend(); ++name) names.emplace_front(*name);
+    if (text.starts_with('/')) guest = "/";
+  };
+  push(std::filesystem::absolute(path));
+  for (unsigned links = 0; !names.empty();) {
+    const std::string name = std::move(names.front());
+    names.pop_front();
+    if (name == "..") guest = parent_of(guest);
+    if (name == "." || name == "..") continue;
+    const std::string next = (guest == "/" ? "" : guest) + "/" + name;
+    std::error_code not_a_link;
+    const auto target =
+        std::filesystem::read_symlink(mounted_path(rules_.mounts, next).value_or(next), not_a_link);
+    if (not_a_link || is_within(next, "/proc")) {
+      guest = next;
+    } else if (++links > kMostLinks) {
+      throw Error("cannot resolve " + path + ": too many levels of symbolic links");
+    } else {
+      push(target);
+    }
+  }
+  return guest;
+}
+
+Explanation Explainer::explain_path(const std::string& path, Access access) const {
+  const std::string guest = follow_guest_path(path);
+  const bool is_scratch = is_within(guest, "/tmp") || is_within(guest, "/dev/shm");
+  const bool in_private = is_private(guest) && (!is_scratch || access != Access::kRead);
+  Explanation explanation =
+      explain_resolved(mounted_path(rules_.mounts, guest).value_or(guest), access, in_private);
+  if (in_private) {
+    explanation.note = "the path is in the action's private folders, not on the host";
+  } else if (is_within(guest, "/proc") || is_within(guest, "/sys")) {
+    explanation = {.resolved = guest,
+                   .note = "the host's file is never reachable; an action sees a small synthetic tree"};
+  }
+  return explanation;
+}
+
+Explanation Explainer::explain_program(const std::string& name) const {
+  const std::string path = name.find('/') == name.npos ? find_program(name) : name;
+  if (path.empty()) throw Error("no program named " + name + " is in an action's PATH; give its full path");
+  Explanation explanation = explain_path(path, Access::kExec);
+  if (explanation.verdict != Verdict::kAllow) return explanation;
+  for (const std::string& interpreter : script_interpreters(explanation.resolved)) {
+    Explanation refusal = explain_path(interpreter, Access::kExec);
+    refusal.note = "the script's #! line runs " + interpreter + ", which needs an exec rule too";
+    if (refusal.verdict != Verdict::kAllow) return refusal;
+  }
+  return explanation;
+}
+
+Explanation Explainer::explain_request(std::string_view request) const {
+  const std::size_t space = request.find(' ');
+  std::string_view url = request.substr(space + 1);
+  const bool is_plain = url.starts_with("http://");
+  if (space == request.npos || !(is_plain || url.starts_with("https://"))) {
+    throw Error("write a request as \"GET https://host/path\"");
+  }
+  url = url.substr(0, url.find('?')).substr(url.find("//") + 2);
+  const std::size_t slash = std::min(url.find('/'), url.size());
+  const Peer peer = Peer::parse(url.substr(0, slash), is_plain ? 80 : 443);
+  if (!peer.host) return explain({Kind::kConnect, peer.text()});
+  const std::string path = slash == url.size() ? "/" : std::string(url.substr(slash));
+  if (path.find_first_of("%;\\") != path.npos ||
+      std::filesystem::path(path).lexically_normal().native() != path) {
+    throw Error("give the path " + path + " in its normal form, with no escape, dot segment, ';' or '//'");
+  }
+  const RequestDecision decision =
+      policy().decide_request(*peer.host, peer.port, request.substr(0, space), path);
+  Explanation explanation = explain_decision(decision);
+  for (const Secret& secret : decision.secrets) {
+    explanation.note += (explanation.note.empty() ? "adds " : ", ") + secret.header + " from " + secret.file;
+  }
+  return explanation;
+}
+
+std::string Explainer::layer_of(const std::string& rule) const {
+  for (const auto& layer : policy().layers()) {
+    if (rule.substr(0, rule.rfind(':')) == layer->name) return std::string(role_name(layer->role));
+  }
+  if (rule == kDefaultDeny) return "default";
+  return rule == "runtime" || rule == "private" || rule == kProtected ? "runtime" : "request";
+}
+
+}  // namespace cordon::policy

@@ -1,0 +1,84 @@
+// Answers "may an action do this?" from the same tables that enforce the answer.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+
+#include "userspace/policy/tables.hpp"
+
+namespace cordon::policy {
+
+// The first three are those of Access.
+enum class Kind { kRead, kWrite, kExec, kConnect, kRequest, kTool };
+inline constexpr std::array<std::string_view, 6> kKindNames = {"read",    "write",   "exec",
+                                                               "connect", "request", "tool"};
+
+// From least access to most.
+enum class Verdict { kDeny, kAsk, kAllow };
+inline constexpr std::array<std::string_view, 3> kVerdictNames = {"deny", "ask", "allow"};
+
+struct Question {
+  Kind kind = Kind::kRead;
+  std::string target;  // a path, "host:port", "METHOD https://host/path" or a tool's name
+
+  std::string text() const { return std::string(kKindNames[static_cast<int>(kind)]) + " " + target; }
+  auto operator<=>(const Question&) const = default;
+};
+
+struct Explanation {
+  Verdict verdict = Verdict::kDeny;
+  std::string rule{kDefaultDeny};
+  std::string trial_rule;
+  std::string resolved;  // the path that was judged
+  std::string note;
+
+  std::string_view verdict_name() const { return kVerdictNames[static_cast<int>(verdict)]; }
+};
+
+// An address or a name, and a port.
+struct Peer {
+  std::optional<Address> address;
+  std::optional<HostName> host;
+  std::uint16_t port = 0;
+
+  // Throws Error.
+  static Peer parse(std::string_view text, std::uint16_t default_port = 0);
+  std::string text() const;
+};
+
+Explanation explain_decision(const Decision& decision);
+Explanation explain_decision(const ToolDecision& decision);
+
+class Explainer {
+ public:
+  // Throws Error.
+  Explainer(const std::shared_ptr<const Policy>& policy, const Grants& grants,
+            Purpose purpose = Purpose::kInspect);
+
+  // A path is read as an action would name it. Throws Error if the target is malformed.
+  Explanation explain(const Question& question) const;
+  // For a path that is already resolved.
+  Explanation explain_resolved(const std::string& path, Access access, bool is_private = false) const;
+  // Whether a folder at this resolved path may be examined, because a grant lies beneath it.
+  bool leads_to_grant(const std::string& path) const;
+  // Whether a resolved path names a file in the action's private folders.
+  bool is_private(const std::string& path) const;
+
+  // "policy", "ceiling", "runtime" and so on.
+  std::string layer_of(const std::string& rule) const;
+  const Policy& policy() const { return *compiled_.policy; }
+  const Compiled& compiled() const { return compiled_; }
+  const PathRules& rules() const { return rules_; }
+
+ private:
+  Explanation explain_path(const std::string& path, Access access) const;
+  Explanation explain_program(const std::string& name) const;
+  Explanation explain_request(std::string_view request) const;
+  std::string follow_guest_path(const std::string& path) const;
+
+  PathRules rules_;
+  Compiled compiled_;
+};
+
+}  // namespace cordon::policy

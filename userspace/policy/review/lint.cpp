@@ -1,0 +1,188 @@
+#include "userspace/policy/review/lint.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "userspace/policy/review/explore.hpp"
+#include "userspace/policy/review/network_examples.hpp"
+#include "userspace/policy/units.hpp"
+
+namespace cordon::policy {
+namespace {
+
+class Linter {
+ public:
+  explicit Linter(const Explainer& explainer)
+      : explainer_(explainer), policy_(explainer.policy()), warnings_(explainer.rules().warnings) {}
+
+  std::vector<Diagnostic> run() {
+    check_path_grants();
+    for (const auto& layer : policy_.layers()) {
+      check_unreachable_paths(*layer);
+      if (layer->bounds()) continue;
+      for (const auto& rule : layer->network_allow) check_network_grant(*layer, rule);
+      check_tools(*layer);
+      check_settings(*layer);
+    }
+    const auto key = [](const Diagnostic& one) {
+      return std::tie(one.file, one.line, one.column, one.message);
+    };
+    std::ranges::sort(warnings_, {}, key);
+    warnings_.erase(std::ranges::unique(warnings_, {}, key).begin(), warnings_.end());
+    return std::move(warnings_);
+  }
+
+ private:
+  void warn(const Layer& layer, Position at, std::string message, std::string suggestion = {}) {
+    warnings_.push_back(layer.diagnostic(at, std::move(message), std::move(suggestion)));
+  }
+
+  void warn_cancelled(const Layer& layer, Position at, const std::string& what, const std::string& rule) {
+    warn(layer, at, what + " has no effect: " + rule + " (" + explainer_.layer_of(rule) + ") cancels it");
+  }
+
+  bool allows_any(const PathRule& rule) const {
+    const Compiled& compiled = explainer_.compiled();
+    bool allowed = decide_path(compiled, rule.glob.example(), rule.access).allowed;
+    if (allowed) return true;
+    const Automaton automaton = build_automaton({{{&rule.glob, 0, false}}}, 0);
+    const cordon_tables tables = compiled.tables();
+    explore(Walker::over(automaton), Walker::over(compiled, false), true,
+            [&](unsigned own, unsigned state, const auto&) {
+              allowed = !automaton.mark_sets[automaton.states[own].marks].empty() &&
+                        cordon_decide_path(&tables, state, operation_for(rule.access), 0).allowed;
+              return !allowed;
+            });
+    return allowed;
+  }
+
+  void check_path_grants() {
+    // A rule may have several spellings, and any one that works is enough.
+    std::map<std::tuple<const Layer*, unsigned, unsigned>, std::vector<const PathRule*>> spellings;
+    for (const PathRule& rule : explainer_.rules().host) {
+      if (rule.layer && rule.effect == Effect::kGrant && !rule.exact) {
+        spellings[{rule.layer, rule.at.line, rule.at.column}].push_back(&rule);
+      }
+    }
+    for (const auto& [place, rules] : spellings) {
+      const PathRule& rule = *rules.front();
+      const std::string what = Question{static_cast<Kind>(rule.access), rule.glob.text()}.text();
+      if (std::ranges::none_of(rules, [&](const PathRule* one) { return allows_any(*one); })) {
+        warn_cancelled(*rule.layer, rule.at, what,
+                       explainer_.explain_resolved(rule.glob.example(), rule.access).rule);
+      }
+      const std::string path = rule.glob.prefix();
+      if (rule.access == Access::kExec &&
+          (path.ends_with("/busybox") || path.ends_with("/toybox") || path.ends_with("/coreutils"))) {
+        warn(*rule.layer, rule.at, path + " is many programs in one file, and this allows them all");
+      }
+    }
+  }
+
+  void check_unreachable_paths(const Layer& layer) {
+    for (const auto* list : {&layer.read, &layer.write}) {
+      for (const auto& [glob, at] : *list) {
+        if (glob.starts_with("input") || glob.starts_with("output")) {
+          warn(layer, at, glob.text() + " never matches a mounted file: read and write rules take host paths",
+               "name the host folder");
+        } else if (glob.starts_with("proc") || glob.starts_with("sys")) {
+          warn(layer, at, glob.text() + " never matches: an action cannot reach the host's /proc or /sys");
+        }
+      }
+    }
+  }
+
+  // Whether a rule keeps any effect depends on the other layers only where their rules start or end.
+  void check_network_grant(const Layer& layer, const Located<NetworkRule>& grant) {
+    const NetworkRule& rule = grant.value;
+    if (rule.ports.empty() || (rule.methods.is_set() && rule.methods.empty()) ||
+        (rule.paths.is_set() && rule.paths.empty())) {
+      return warn(layer, grant.at, "the rule never matches, since one of its lists is empty");
+    }
+    NetworkRules rules{&rule};
+    for (const auto& other : policy_.layers()) {
+      for (const auto& one : other->network_deny) rules.push_back(&one.value);
+      if (!other->bounds()) continue;
+      for (const auto& one : other->network_allow) rules.push_back(&one.value);
+    }
+    Decision first{.rule = ""};
+    const auto works = [&](const Decision& decision) {
+      if (first.rule.empty()) first = decision;
+      return decision.allowed;
+    };
+    for (const Peer& peer : distinguishing_peers(rules, &rule)) {
+      if (peer.address && works(policy_.decide_address(*peer.address, peer.port))) return;
+      if (!peer.host) continue;
+      for (const auto& [method, path] : distinguishing_requests(rules_for(rules, peer))) {
+        if (rule.fits(method, path) && works(policy_.decide_request(*peer.host, peer.port, method, path)))
+          return;
+      }
+    }
+    warn_cancelled(layer, grant.at, rule.text(), first.rule);
+  }
+
+  void check_tools(const Layer& layer) {
+    for (const auto* list : {&layer.tools_allow, &layer.tools_ask}) {
+      for (const auto& [pattern, at] : *list) {
+        const ToolDecision decision = policy_.decide_tool(pattern.example());
+        if (decision.allowed || decision.ask || overlaps_a_ceiling(pattern)) continue;
+        warn_cancelled(layer, at, "tool " + pattern.text(), decision.rule);
+      }
+    }
+    if (!layer.tools_allow.empty() && layer.tools_ask.empty() && layer.tools_deny.empty() &&
+        policy_.decide_tool("\1").allowed) {
+      warn(layer, layer.tools_allow.at,
+           "tools.allow in a policy does not shut out other tools that the caller supplies",
+           "to allow only these, put the list in a ceiling");
+    }
+  }
+
+  // As crm.* does under a ceiling that allows only crm.get_*.
+  bool overlaps_a_ceiling(const Wildcard& pattern) const {
+    std::vector<Wildcard> bounds;
+    for (const auto& layer : policy_.layers()) {
+      for (const auto* list : {&layer->tools_allow, &layer->tools_ask}) {
+        for (const auto& [bound, at] : *list) {
+          if (layer->role == Role::kCeiling) bounds.push_back(bound);
+        }
+      }
+    }
+    return std::ranges::any_of(bounds, [&](const Wildcard& bound) {
+      const std::string mine = pattern.example();
+      const std::string theirs = bound.example();
+      return std::ranges::any_of(std::array{theirs, mine + theirs, theirs + mine},
+                                 [&](const std::string& name) {
+                                   const ToolDecision decision = policy_.decide_tool(name);
+                                   return pattern.matches(name) && (decision.allowed || decision.ask);
+                                 });
+    });
+  }
+
+  void check_settings(const Layer& layer) {
+    const LimitValues limits = limit_values(policy_.limits());
+    for (std::size_t i = 0; i < limits.size(); ++i) {
+      const auto& limit = layer.limits[i];
+      if (!limit || limit->value == limits[i]) continue;
+      warn(layer, limit->at,
+           std::string(limit->value > limits[i] ? "a ceiling lowers" : "another policy raises") + " limits." +
+               std::string(kLimitKeys[i].name) + " to " + format_quantity(limits[i], kLimitKeys[i].unit));
+    }
+    for (const auto& [module, at] : layer.preload) {
+      if (std::ranges::count(policy_.python().preload, module) == 0)
+        warn(layer, at, "a ceiling keeps " + module + " from being preloaded");
+    }
+    if (layer.screen_mode && layer.screen_mode->value != policy_.screen().mode) {
+      warn_cancelled(layer, layer.screen_mode->at, "screen.mode", policy_.screen().rule);
+    }
+  }
+
+  const Explainer& explainer_;
+  const Policy& policy_;
+  std::vector<Diagnostic> warnings_;
+};
+
+}  // namespace
+
+std::vector<Diagnostic> lint(const Explainer& explainer) { return Linter(explainer).run(); }
+
+}  // namespace cordon::policy
