@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <string>
 
 namespace CLI {
 class App;
@@ -23,5 +24,10 @@ void add_audit_commands(CLI::App& app);
 void add_sink_commands(CLI::App& app);
 
 void add_policy_commands(CLI::App& app);
+void add_mcp_command(CLI::App& app);
+
+void add_safe_run_command(CLI::App& app);
+// safe-run has its own wording and exit code for a failure.
+int report_safe_run_failure(const std::string& message);
 
 }  // namespace cordon::cli

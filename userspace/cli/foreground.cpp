@@ -12,7 +12,10 @@
 
 #include "base/error.hpp"
 
+#include "base/fd.hpp"
+#include "userspace/api/mcp/toolbox.hpp"
 #include "userspace/cli/options.hpp"
+#include "userspace/cli/terminal.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/controller/loop.hpp"
 
@@ -23,9 +26,13 @@ namespace {
 std::string read_some_input() {
   std::string bytes(65536, '\0');
   pollfd input{STDIN_FILENO, POLLIN};
-  TEMP_FAILURE_RETRY(::poll(&input, 1, -1));
-  bytes.resize(std::max<ssize_t>(0, TEMP_FAILURE_RETRY(::read(STDIN_FILENO, bytes.data(), bytes.size()))));
-  return bytes;
+  for (;;) {
+    TEMP_FAILURE_RETRY(::poll(&input, 1, -1));
+    const auto turn = between_questions();
+    if (::poll(&input, 1, 0) == 0) continue;  // it was the answer to a question
+    bytes.resize(std::max<ssize_t>(0, TEMP_FAILURE_RETRY(::read(STDIN_FILENO, bytes.data(), bytes.size()))));
+    return bytes;
+  }
 }
 
 // On a thread, because stdin may be a file, which cannot be waited for, and is shared with other processes,
@@ -42,6 +49,15 @@ void pass_input_on(controller::IoContext& io, controller::RunningAction& action)
   }
 }
 
+std::shared_ptr<mcp::Toolbox> start_servers(boost::asio::io_context& io, const std::string& file) {
+  auto toolbox = std::make_shared<mcp::Toolbox>(io, mcp::read_servers_file(file));
+  bool ready = false;
+  toolbox->when_ready([&] { ready = true; });
+  while (!ready) io.run_one();
+  io.restart();
+  return toolbox;
+}
+
 // The process exits right after its one action, and the kernel clears these up faster than their destructors.
 struct Foreground {
   boost::asio::io_context io{1};
@@ -56,7 +72,16 @@ controller::Result run_to_end(const ActionOptions& options, controller::ActionRe
                               std::function<void(controller::Stream, std::string_view)> output) {
   static Foreground& job = *new Foreground;
   if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) job.signals.add(SIGHUP);  // unless under nohup
-job.runner = make_runner(job.io, options, Use::kOneAction);
+  job.runner = make_runner(job.io, options, Use::kOneAction);
+  std::shared_ptr<mcp::Toolbox> toolbox;
+  if (!options.servers.empty()) {
+    job.signals.async_wait([](const boost::system::error_code& error, int signal) {
+      if (!error) std::_Exit(controller::kExitSignalBase + signal);
+    });
+    request.tools = toolbox = start_servers(job.io, options.servers);
+    job.signals.cancel();
+    request.approver = make_terminal_approver(job.io);
+  }
 
   controller::Result result;
   std::optional<std::string> failure;
@@ -78,6 +103,7 @@ job.runner = make_runner(job.io, options, Use::kOneAction);
       events.output = [&](controller::Stream stream, std::string_view bytes) {
         writer.run([&, stream, bytes = std::string(bytes)] {
           try {
+            const auto turn = between_questions();
             output(stream, bytes);
           } catch (const Error&) {
             output_error = errno;
@@ -96,6 +122,7 @@ job.runner = make_runner(job.io, options, Use::kOneAction);
     job.io.run();
     job.signals.clear();
   }
+  if (toolbox) toolbox->close();
   if (failure) throw Error(*failure);
   if (output_error == EPIPE) std::_Exit(controller::kExitSignalBase + SIGPIPE);
   if (output_error) {

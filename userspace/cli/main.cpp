@@ -48,14 +48,18 @@ int main(int argc, char** argv) {
   add_sink_commands(app);
   add_doctor_command(app);
   add_policy_commands(app);
+  add_mcp_command(app);
+  add_safe_run_command(app);
 
+  const auto report =
+      argc > 1 && argv[1] == std::string_view("safe-run") ? report_safe_run_failure : report_failure;
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    return report_failure(std::string(error.what()) + "; see --help");
+    return report(std::string(error.what()) + "; see --help");
   } catch (const std::exception& error) {
-    return report_failure(error.what());
+    return report(error.what());
   }
 }

@@ -14,10 +14,13 @@ std::string absolute_folder(const std::string& path) {
   return path.empty() ? "" : std::filesystem::absolute(path).string();
 }
 
-std::unique_ptr<controller::Runner> connect_to_socket(boost::asio::io_context& io, const ActionOptions& options) {
+std::unique_ptr<controller::Runner> connect_to_socket(boost::asio::io_context& io,
+                                                      const ActionOptions& options) {
   if (!options.policies.empty())
-    throw Error("--policy cannot widen a running controller's policy; use --profile, or narrow it with --ceiling");
-  if (!options.audit_log.empty()) throw Error("--audit-log has no effect with --socket: the controller keeps the log");
+    throw Error(
+        "--policy cannot widen a running controller's policy; use --profile, or narrow it with --ceiling");
+  if (!options.audit_log.empty())
+    throw Error("--audit-log has no effect with --socket: the controller keeps the log");
   return std::make_unique<api::SocketClient>(io, options.socket);
 }
 
@@ -35,14 +38,23 @@ void add_policy_options(CLI::App& command, std::vector<std::string>& policies,
 
 void add_action_options(CLI::App& command, ActionOptions& options) {
   add_policy_options(command, options.policies, options.ceilings);
-  command.add_option("--tool-call-id", options.tool_call_id, "The id that results and records carry")->type_name("ID");
+  command.add_option("--tool-call-id", options.tool_call_id, "The id that results and records carry")
+      ->type_name("ID");
   command.add_option("--input", options.input, "A folder to show, read-only, at /input")->type_name("DIR");
   command.add_option("--output", options.output, "A folder to show, writable, at /output")->type_name("DIR");
   command.add_option("-t,--timeout", options.timeout, "End the action after this long")->type_name("SECS");
   command.add_option("--audit-log", options.audit_log, "The audit log to write")->type_name("FILE");
-  CLI::Option* socket = command.add_option("--socket", options.socket, "Use a running controller")->type_name("PATH");
-  command.add_option("--profile", options.profile, "One of that controller's profiles")->type_name("NAME")->needs(socket);
+  CLI::Option* socket =
+      command.add_option("--socket", options.socket, "Use a running controller")->type_name("PATH");
+  command.add_option("--profile", options.profile, "One of that controller's profiles")
+      ->type_name("NAME")
+      ->needs(socket);
   command.add_flag("--json", options.json, "Print only the result, as JSON");
+}
+
+void add_servers_option(CLI::App& command, ActionOptions& options) {
+  command.add_option("--servers", options.servers, "Offer the tools of the servers in this mcpServers JSON")
+      ->type_name("FILE");
 }
 
 controller::ActionRequest make_request(const ActionOptions& options) {

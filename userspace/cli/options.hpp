@@ -27,6 +27,7 @@ struct ActionOptions {
   std::string audit_log;
   std::string socket;
   std::string profile;
+  std::string servers;
   bool json = false;
 };
 
@@ -34,6 +35,7 @@ struct ActionOptions {
 void add_policy_options(CLI::App& command, std::vector<std::string>& policies,
                         std::vector<std::string>& ceilings);
 void add_action_options(CLI::App& command, ActionOptions& options);
+void add_servers_option(CLI::App& command, ActionOptions& options);
 
 // A request with what `options` say, and no code yet.
 controller::ActionRequest make_request(const ActionOptions& options);

@@ -89,6 +89,7 @@ void add_run_commands(CLI::App& app) {
 
   CLI::App& run = *app.add_subcommand("run", "Run one Python action");
   add_action_options(run, arguments->options);
+  add_servers_option(run, arguments->options);
   run.add_option("-c", arguments->code, "The code to run")->type_name("CODE");
   run.add_option("file", arguments->first_word, "The file to run, or - for stdin, then its arguments")
       ->type_name("");

@@ -1,7 +1,5 @@
 #include "userspace/api/mcp/connection.hpp"
 
-#include <boost/asio/io_context.hpp>
-
 #include "base/error.hpp"
 #include "userspace/api/mcp/protocol.hpp"
 #include "userspace/common/text.hpp"
@@ -18,15 +16,6 @@ constexpr std::chrono::seconds kDoubtPatience{5};
 
 Connection::Connection(boost::asio::io_context& io, ServerEntry server, std::function<void()> tools_changed)
     : io_(io), server_(std::move(server)), tools_changed_(std::move(tools_changed)), opening_(io) {}
-
-void Connection::after(boost::asio::steady_timer& timer, std::chrono::milliseconds delay,
-                       std::function<void()> action) {
-  timer.expires_after(delay);
-  timer.async_wait(
-      [alive = std::weak_ptr(alive_), action = std::move(action)](boost::system::error_code error) {
-        if (!error && !alive.expired()) action();
-      });
-}
 
 std::int64_t Connection::send(Request request, Done done) {
   const std::int64_t id = ++last_id_;
@@ -48,21 +37,21 @@ void Connection::connect() {
   phase_ = Phase::kProbing;
   probe_succeeded_ = false;
   TransportEvents events{
-      .message = [this](Json message) { receive(std::move(message)); },
-      .failed = [this](std::int64_t id, const std::string& why) { settle(id, {}, why); },
+      .message = [this](Json message, std::string_view text) { receive(std::move(message), text); },
+      .failed = [this](std::int64_t id, const std::string& why) { settle(id, {.failure = why}); },
       .garbled = [this](const std::string& why, bool like_answer) { doubt(why, like_answer); },
       .expired = [this](std::int64_t id) { renew_session(id); },
       .closed = [this](const std::string& why) { lose(why); }};
   try {
     transport_ = (server_.url.empty() ? open_stdio : open_http)(io_, server_, std::move(events));
   } catch (const Error& error) {
-    return after(opening_, {}, [this, why = std::string(error.what())] { lose(why); });
+    return opening_.set({}, [this, why = std::string(error.what())] { lose(why); });
   }
   if (skip_probe_) return initialize();
   modern_ = true;
   version_ = kModernVersion;
   transmit(probe_id_ = ++last_id_, {"server/discover"});
-  after(opening_, kProbePatience, [this] {
+  opening_.set(kProbePatience, [this] {
     if (phase_ == Phase::kProbing) initialize();
   });
 }
@@ -75,7 +64,7 @@ void Connection::initialize() {
                                          {{"protocolVersion", kLegacyVersions.front()},
                                           {"capabilities", Json::object()},
                                           {"clientInfo", implementation()}}});
-  after(opening_, kOpeningPatience, [this] {
+  opening_.set(kOpeningPatience, [this] {
     if (phase_ == Phase::kInitializing) lose("it did not answer initialize");
   });
 }
@@ -127,7 +116,7 @@ void Connection::transmit(std::optional<std::int64_t> id, const Request& request
   transport_->send(std::move(message));
 }
 
-void Connection::receive(Json message) {
+void Connection::receive(Json message, std::string_view text) {
   const Json id = member(message, "id");
   if (message.contains("method")) {
     const std::string& method = text_member(message, "method");
@@ -139,39 +128,40 @@ void Connection::receive(Json message) {
     return transport_->send({.text = dump_json(reply), .headers = {{"MCP-Protocol-Version", version_}}});
   }
   if (!id.is_number_integer()) return;
-  if (member(message, "result").is_object()) return settle(id, std::move(message["result"]), "");
+  if (member(message, "result").is_object()) return settle(id, {std::move(message["result"]), "", text});
   const std::string& failure = text_member(member(message, "error"), "message");
-  settle(id, {}, failure.empty() ? "its answer has neither a result object nor an error message" : failure);
+  settle(id, {.failure =
+                  failure.empty() ? "its answer has neither a result object nor an error message" : failure});
 }
 
-void Connection::settle(std::int64_t id, Json result, const std::string& failure) {
+void Connection::settle(std::int64_t id, const Answer& answer) {
   if (id != 0 && id == probe_id_) {
     probe_id_ = 0;
-    return hear_probe(result);
+    return hear_probe(answer.result);
   }
   if (id != 0 && id == initialize_id_) {
     initialize_id_ = 0;
-    return hear_initialize(result, failure);
+    return hear_initialize(answer.result, answer.failure);
   }
-  if (const auto pending = pending_.extract(id)) pending.mapped().done(std::move(result), failure);
+  if (const auto pending = pending_.extract(id)) pending.mapped().done(answer);
 }
 
 // A stray line is either a log line or a ruined answer. Calls that get a real answer soon are unharmed.
 void Connection::doubt(const std::string& why, bool like_answer) {
   if (phase_ != Phase::kReady || pending_.empty()) logs_to_stdout_ = true;
   if (phase_ != Phase::kReady || (logs_to_stdout_ && !like_answer)) return;
-  if (like_answer && pending_.size() == 1) return settle(pending_.begin()->first, {}, why);
+  if (like_answer && pending_.size() == 1) return settle(pending_.begin()->first, {.failure = why});
   for (auto& [id, pending] : pending_) {
     if (pending.doubt) continue;
-    pending.doubt = std::make_unique<boost::asio::steady_timer>(io_);
-    after(*pending.doubt, kDoubtPatience, [this, id = id, why] { settle(id, {}, why); });
+    pending.doubt = std::make_unique<controller::Alarm>(io_);
+    pending.doubt->set(kDoubtPatience, [this, id = id, why] { settle(id, {.failure = why}); });
   }
 }
 
 void Connection::renew_session(std::int64_t id) {
   const auto pending = pending_.find(id);
   if (pending == pending_.end() || std::exchange(pending->second.resent, true))
-    return settle(id, {}, "it does not keep its session");
+    return settle(id, {.failure = "it does not keep its session"});
   pending->second.sent = false;
   if (phase_ == Phase::kReady) initialize();
 }
@@ -185,7 +175,7 @@ void Connection::lose(const std::string& why) {
   probe_id_ = initialize_id_ = 0;
   skip_probe_ = probe_killed_it;
   if (probe_killed_it) return connect();
-  for (const auto& [id, pending] : std::exchange(pending_, {})) pending.done({}, why);
+  for (const auto& [id, pending] : std::exchange(pending_, {})) pending.done({.failure = why});
 }
 
 }  // namespace cordon::mcp

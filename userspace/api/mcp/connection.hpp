@@ -2,12 +2,10 @@
 #pragma once
 
 #include <map>
-#include <utility>
-// Boost 1.74 needs <utility> first.
-#include <boost/asio/steady_timer.hpp>
 
 #include "userspace/api/mcp/transport.hpp"
 #include "userspace/common/json.hpp"
+#include "userspace/controller/loop.hpp"
 
 namespace cordon::mcp {
 
@@ -19,8 +17,13 @@ class Connection {
     std::string arguments;  // JSON text for params.arguments, if not empty
     HttpHeaders headers;    // for the modern revision
   };
-  // `failure` is empty if there is a result. Never called from within send().
-  using Done = std::function<void(Json result, const std::string& failure)>;
+  struct Answer {
+    Json result;
+    std::string failure;       // empty if there is a result
+    std::string_view message;  // as the server wrote it
+  };
+  // Never called from within send().
+  using Done = std::function<void(const Answer&)>;
 
   Connection(boost::asio::io_context& io, ServerEntry server, std::function<void()> tools_changed);
 
@@ -38,18 +41,17 @@ class Connection {
     Done done;
     bool sent = false;
     bool resent = false;
-    std::unique_ptr<boost::asio::steady_timer> doubt;  // runs after a line that may have been its answer
+    std::unique_ptr<controller::Alarm> doubt;  // runs after a line that may have been its answer
   };
 
-  void after(boost::asio::steady_timer& timer, std::chrono::milliseconds delay, std::function<void()> action);
   void connect();
   void initialize();
   void hear_probe(const Json& result);
   void hear_initialize(const Json& result, const std::string& failure);
   void become_ready(bool modern, std::string version);
   void transmit(std::optional<std::int64_t> id, const Request& request);
-  void receive(Json message);
-  void settle(std::int64_t id, Json result, const std::string& failure);
+  void receive(Json message, std::string_view text);
+  void settle(std::int64_t id, const Answer& answer);
   void doubt(const std::string& why, bool like_answer);
   void renew_session(std::int64_t id);
   void lose(const std::string& why);
@@ -68,8 +70,7 @@ class Connection {
   std::int64_t probe_id_ = 0;
   std::int64_t initialize_id_ = 0;
   std::map<std::int64_t, Pending> pending_;
-  boost::asio::steady_timer opening_;
-  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  controller::Alarm opening_;
 };
 
 }  // namespace cordon::mcp

@@ -2,9 +2,6 @@
 #include <list>
 #include <thread>
 #include <utility>
-// Boost 1.74 needs <utility> first.
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/post.hpp>
 
 #include "base/error.hpp"
 #include "userspace/api/mcp/protocol.hpp"
@@ -12,6 +9,7 @@
 #include "userspace/common/http_client.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
+#include "userspace/controller/loop.hpp"
 
 namespace cordon::mcp {
 namespace {
@@ -55,6 +53,7 @@ struct PostOutcome {
   int status = 0;
   std::string session;
   std::optional<Json> response;
+  std::string response_text;
   std::string problem;  // why there is none
 };
 
@@ -69,8 +68,9 @@ PostOutcome post_message(HttpClient& client, HttpCall call, const std::function<
     if (++events > kMaxEventsPerPost) throw Error("it sent a flood of events");
     Json message = parse_json(text, "its message", {.bytes = kMaxServerMessageBytes});
     if (message.contains("method")) return aside(std::move(message));
-    if (message.contains("result") || member(message, "error").is_object())
-      outcome.response = std::move(message);
+    if (!message.contains("result") && !member(message, "error").is_object()) return;
+    outcome.response = std::move(message);
+    outcome.response_text = text;
   };
   call.on_body = [&](const HttpResponse& head, std::string_view chunk) {
     if ((bytes += chunk.size()) > kMaxServerMessageBytes)
@@ -170,11 +170,11 @@ class HttpTransport : public Transport, public std::enable_shared_from_this<Http
         std::jthread([&io = io_, weak = weak_from_this(), post, call](std::stop_token stop) mutable {
           call.stop = std::move(stop);
           PostOutcome outcome = post_message(*post->client, std::move(call), [&](Json aside) {
-            boost::asio::post(io, [weak, aside = std::move(aside)]() mutable {
-              if (const auto self = weak.lock()) self->events_.message(std::move(aside));
+            controller::defer(io, [weak, aside = std::move(aside)]() mutable {
+              if (const auto self = weak.lock()) self->events_.message(std::move(aside), {});
             });
           });
-          boost::asio::post(io, [weak, post, outcome = std::move(outcome)]() mutable {
+          controller::defer(io, [weak, post, outcome = std::move(outcome)]() mutable {
             if (const auto self = weak.lock()) self->end_post(post, std::move(outcome));
           });
         });
@@ -193,7 +193,7 @@ class HttpTransport : public Transport, public std::enable_shared_from_this<Http
     if (expired) return events_.expired(*id);
     if (!outcome.response) return events_.failed(*id, outcome.problem);
     (*outcome.response)["id"] = *id;  // an HTTP error's body need not repeat it
-    events_.message(*std::move(outcome.response));
+    events_.message(*std::move(outcome.response), outcome.response_text);
   }
 
   boost::asio::io_context& io_;

@@ -23,6 +23,7 @@ struct ServerOptions {
   controller::Runner* runner = nullptr;          // outlives the server
   controller::ActionRequest base;                // each action starts as a copy of this
   std::shared_ptr<const policy::Policy> policy;  // for the tool's description only; may be null
+  std::string policy_summary;                    // stands in for `policy` where another process holds it
   std::shared_ptr<Toolbox> toolbox;              // the servers of --servers; may be null, or shared
   // For a server that unrelated clients share, as over HTTP without a session. Their ids may collide, so it
   // ignores notifications/cancelled; it serves legacy requests without `initialize`, and asks those nothing.

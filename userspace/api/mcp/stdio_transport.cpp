@@ -110,7 +110,7 @@ class StdioTransport : public Transport, public std::enable_shared_from_this<Std
       if (const auto id = salvage_id(line)) return events_.failed(*id, error.what());
       return events_.garbled(error.what(), line.find("\"jsonrpc\"") != std::string_view::npos);
     }
-    events_.message(std::move(message));
+    events_.message(std::move(message), line);
   }
 
   void take_excess(std::string_view fragment, bool ended) {

@@ -7,9 +7,8 @@
 #include "userspace/api/mcp/connection.hpp"
 #include "userspace/api/mcp/header_arguments.hpp"
 #include "userspace/api/mcp/protocol.hpp"
+#include "userspace/common/json_member.hpp"
 #include "userspace/common/text.hpp"
-// Boost 1.74 needs <utility> first.
-#include <boost/asio/io_context.hpp>
 
 namespace cordon::mcp {
 namespace {
@@ -27,11 +26,12 @@ void warn_of_server(const std::string& server, const std::string& problem) {
 }
 
 // The value is structuredContent if there is one, else the text if all content is text, else the blocks.
-broker::ToolReply reply_from(const Json& result) {
+broker::ToolReply reply_from(const Json& result, std::string_view message) {
   const Json& content = member(result, "content");
   const Json& structured = member(result, "structuredContent");
   const bool failed = member(result, "isError") == true;
-  if (!failed && !structured.is_null()) return {true, dump_json(structured)};
+  if (!failed && !structured.is_null())
+    return {true, member_text(member_text(message, "result"), "structuredContent")};
   if (!content.is_array()) return {false, "the server's result has no content"};
   std::string text;
   for (const Json& block : content) {
@@ -89,16 +89,15 @@ struct RemoteCall : std::enable_shared_from_this<RemoteCall> {
       : connection(connection), done(std::move(done)) {}
 
   void send() {
-    id =
-        connection.send(request, [self = shared_from_this()](const Json& result, const std::string& failure) {
-          self->take(result, failure);
-        });
+    id = connection.send(
+        request, [self = shared_from_this()](const Connection::Answer& answer) { self->take(answer); });
   }
 
-  void take(const Json& result, const std::string& failure) {
+  void take(const Connection::Answer& answer) {
+    const auto& [result, failure, message] = answer;
     if (!done) return;
     if (!failure.empty()) return done({false, "MCP server " + connection.server().name + ": " + failure});
-    if (member(result, "resultType") != "input_required") return done(reply_from(result));
+    if (member(result, "resultType") != "input_required") return done(reply_from(result, message));
     if (!member(result, "inputRequests").empty() || !result.contains("requestState") ||
         ++rounds > kMaxCallRounds)
       return done({false, "the server asks for input, which an action cannot give"});
@@ -115,7 +114,7 @@ struct RemoteCall : std::enable_shared_from_this<RemoteCall> {
 
 }  // namespace
 
-class Toolbox::State : public std::enable_shared_from_this<State> {
+class Toolbox::State {
  public:
   State(boost::asio::io_context& io, std::vector<ServerEntry> servers) : overdue_(io) {
     for (ServerEntry& server : servers) {
@@ -131,10 +130,7 @@ class Toolbox::State : public std::enable_shared_from_this<State> {
     if (ready_ || remotes.empty()) return ready();
     waiting_.push_back(std::move(ready));
     if (waiting_.size() > 1) return;
-    overdue_.expires_after(kReadyPatience);
-    overdue_.async_wait([weak = weak_from_this()](boost::system::error_code) {
-      if (const auto self = weak.lock()) self->release_waiting();
-    });
+    overdue_.set(kReadyPatience, [this] { release_waiting(); });
   }
 
   std::list<Remote> remotes;
@@ -150,8 +146,9 @@ class Toolbox::State : public std::enable_shared_from_this<State> {
 
   void list_page(Remote& remote, Json params) {
     remote.connection->send(
-        {"tools/list", std::move(params)}, [this, &remote](const Json& page, const std::string& failure) {
-          if (!failure.empty()) return end_listing(remote, failure);
+        {"tools/list", std::move(params)}, [this, &remote](const Connection::Answer& answer) {
+          if (!answer.failure.empty()) return end_listing(remote, answer.failure);
+          const Json& page = answer.result;
           if (!member(page, "tools").is_array()) return end_listing(remote, "its list of tools is malformed");
           for (const Json& tool : page["tools"]) add_listed_tool(remote, tool);
           if (++remote.listing->pages > kMaxListPages || remote.listing->bytes > kMaxListBytes)
@@ -182,16 +179,21 @@ class Toolbox::State : public std::enable_shared_from_this<State> {
     for (const auto& ready : std::exchange(waiting_, {})) ready();
   }
 
-  boost::asio::steady_timer overdue_;
+  controller::Alarm overdue_;
   std::vector<std::function<void()>> waiting_;
   bool ready_ = false;
 };
 
 Toolbox::Toolbox(boost::asio::io_context& io, std::vector<ServerEntry> servers)
-    : state_(std::make_shared<State>(io, std::move(servers))) {}
+    : state_(std::make_unique<State>(io, std::move(servers))) {}
 Toolbox::~Toolbox() = default;
 
 void Toolbox::when_ready(std::function<void()> ready) { state_->when_ready(std::move(ready)); }
+
+void Toolbox::close() {
+  state_->tools.clear();
+  state_->remotes.clear();
+}
 
 std::vector<std::string> Toolbox::problems() const {
   std::vector<std::string> lines;

@@ -27,12 +27,15 @@ class Toolbox : public broker::ToolSource {
   // A line for each server that has no list of tools.
   std::vector<std::string> problems() const;
 
+  // Stops the servers now, once no call is in flight. It then has no tools.
+  void close();
+
   const std::vector<broker::Tool>& tools() const override;
   broker::Cancel call(const broker::ToolCall& call, Done done) override;
 
  private:
   class State;
-  std::shared_ptr<State> state_;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace cordon::mcp

@@ -27,7 +27,7 @@ struct Outgoing {
 
 // Never called from within a method of the transport, nor after its destruction, which they may cause.
 struct TransportEvents {
-  std::function<void(Json message)> message;
+  std::function<void(Json message, std::string_view text)> message;
   // That request will get no answer.
   std::function<void(std::int64_t id, const std::string& why)> failed;
   // The server sent something unreadable, which may or may not have been an answer.

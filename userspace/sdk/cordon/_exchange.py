@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import os
 from collections.abc import Awaitable, Iterable, Iterator
@@ -17,6 +18,11 @@ from ._tools import Tool
 Approve = Callable[[ApprovalRequest], Union[bool, Awaitable[bool]]]
 
 _TOOL_FAILED = 1
+# The controller cannot tell which call a message past these limits answers.
+_MAX_MESSAGE_BYTES = 64 << 20
+_MAX_DEPTH = 120
+_MAX_ERROR_CHARACTERS = 1 << 16
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _encode = json.JSONEncoder(
     ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=plain_value
 ).encode
@@ -51,6 +57,14 @@ def _line(**message: Any) -> bytes:
     return (_encode({"jsonrpc": "2.0", **message}) + "\n").encode()
 
 
+def _is_too_deep(line: bytes) -> bool:
+    if line.count(b"[") + line.count(b"{") <= _MAX_DEPTH:
+        return False
+    outside_strings = b"".join(line.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
+    steps = (1 if bracket in b"[{" else -1 for bracket in outside_strings.translate(None, _NOT_BRACKETS))
+    return max(itertools.accumulate(steps)) > _MAX_DEPTH
+
+
 class Job(NamedTuple):
     """A request from the controller: `work` is a tool or the approver, and may return an awaitable."""
 
@@ -60,10 +74,19 @@ class Job(NamedTuple):
     is_approval: bool = False
 
     def answer(self, value: Any) -> bytes:
-        return _line(id=self.id, result=value is True if self.is_approval else value)
+        line = _line(id=self.id, result=value is True if self.is_approval else value)
+        if len(line) > _MAX_MESSAGE_BYTES:
+            raise ValueError(f"the result is {len(line)} bytes, and the limit is {_MAX_MESSAGE_BYTES}")
+        if _is_too_deep(line):
+            raise ValueError(f"the result is nested too deeply; the limit is {_MAX_DEPTH} levels")
+        return line
 
     def failure(self, error: BaseException) -> bytes:
-        message = f"{type(error).__name__}: {error}".encode(errors="backslashreplace").decode()
+        message = (
+            f"{type(error).__name__}: {error}"[:_MAX_ERROR_CHARACTERS]
+            .encode(errors="backslashreplace")
+            .decode()
+        )
         return _line(id=self.id, error={"code": _TOOL_FAILED, "message": message})
 
 

@@ -1,0 +1,68 @@
+// One run of execute_code. Under the modern revision it spans several requests: for an approval it answers
+// input_required and stays parked, guest and all, until the client calls again. So no code ever runs twice.
+#pragma once
+
+#include <map>
+
+#include "userspace/api/mcp/server.hpp"
+#include "userspace/common/json.hpp"
+#include "userspace/controller/loop.hpp"
+
+namespace cordon::mcp {
+
+// A request that awaits its response.
+struct OpenRequest {
+  Json id;
+  Server::Send send;
+  bool modern = false;
+  bool can_elicit = false;
+  Json progress_token;
+
+  void succeed(Json result) const;
+  void fail(int code, std::string_view message) const;
+};
+
+class Execution : public broker::Approver, public std::enable_shared_from_this<Execution> {
+ public:
+  // `over` is called once nothing more will be sent.
+  Execution(boost::asio::io_context& io, std::shared_ptr<const OpenRequest> request, std::string code_sha256,
+            std::function<void(Execution&)> over);
+
+  void start(controller::Runner& runner, controller::ActionRequest action);
+  // With `tell`, sends the null that ends the open request's stream.
+  void cancel(bool tell);
+
+  const OpenRequest* request() const { return request_.get(); }
+  bool is_parked_as(const std::string& state, const std::string& code_sha256) const;
+  void resume(std::shared_ptr<const OpenRequest> request, const Json& responses);
+  // An ElicitResult, for the question with that key if this execution asked it.
+  void answer(const std::string& key, const Json& response);
+
+  broker::Cancel ask(const broker::ToolCall& call, const std::string& rule, Done done) override;
+
+ private:
+  struct Question {
+    Json params;
+    Done done;
+    bool put = false;
+  };
+
+  void beat_later();
+  void park_soon();
+  void park();
+  void withdraw(const std::string& key);
+  void conclude(Json result);
+
+  std::shared_ptr<const OpenRequest> request_;  // null while parked
+  std::string code_sha256_;
+  std::function<void(Execution&)> over_;
+  std::shared_ptr<controller::RunningAction> action_;
+  std::map<std::string, Question> questions_;
+  std::string state_;  // good for one resume()
+  Json held_result_;   // of an action that ended while parked
+  std::uint64_t progress_ = 0;
+  controller::Alarm heartbeat_;
+  controller::Alarm parking_;
+};
+
+}  // namespace cordon::mcp
