@@ -5,10 +5,9 @@ import json
 import random
 import threading
 
+import cordon as sdk
 import jsonschema
 import pytest
-
-import cordon as sdk
 
 POLICY = """version = 1
 [tools]

@@ -9,8 +9,10 @@ IMPORTS = (
     "multiprocessing threading importlib builtins"
 )
 BUILTINS = "eval exec compile open __import__ getattr setattr delattr globals locals vars breakpoint input"
-METHODS = ("write_text write_bytes touch mkdir rmdir unlink rmtree rename replace "
-"symlink_to hardlink_to link_to chmod lchmod")
+METHODS = (
+    "write_text write_bytes touch mkdir rmdir unlink rmtree rename replace "
+    "symlink_to hardlink_to link_to chmod lchmod"
+)
 FORMS = {
     "import": (
         IMPORTS,

@@ -13,10 +13,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Literal, Optional, TypedDict, Union
 
+import cordon as sdk
 import pytest
 from mcp_peers import wait_until
-
-import cordon as sdk
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 
