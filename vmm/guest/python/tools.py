@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import ast
 import builtins
+import contextlib
 import itertools
 import json
 import opcode
@@ -106,8 +107,9 @@ class _Mailbox:
         while True:
             number, _, reply = _cordon.request(b"next\n%d\n" % self._address).partition(b"\n")
             future = self._futures.get(int(number))
-            if future is not None and not future.get_loop().is_closed():
-                future.get_loop().call_soon_threadsafe(self._settle, future, reply)
+            if future is not None:
+                with contextlib.suppress(RuntimeError):  # its loop has closed
+                    future.get_loop().call_soon_threadsafe(self._settle, future, reply)
 
     @staticmethod
     def _settle(future: asyncio.Future[bytes], reply: bytes) -> None:
@@ -149,8 +151,8 @@ def list_tools(query: str = "") -> Any:
 
 
 def install() -> None:
-    for value in (call_tool, call_tool_async, list_tools, ToolError):
-        setattr(builtins, value.__name__, value)
+    for name in ("call_tool", "call_tool_async", "list_tools", "ToolError"):
+        setattr(builtins, name, globals()[name])
     os.register_at_fork(after_in_child=_mailbox.reset)
 
 
