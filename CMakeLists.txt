@@ -27,6 +27,7 @@ add_subdirectory(vmm)
 foreach(part common policy enforce audit broker egress controller api cli)
   add_subdirectory(userspace/${part})
 endforeach()
+add_subdirectory(tools/packaging)
 
 if(CORDON_TESTS)
   enable_testing()

@@ -36,6 +36,11 @@ gid_t group_id(const toml::node& node) {
   return found->gr_gid;
 }
 
+std::string_view not_empty(std::string_view text) {
+  if (text.empty()) throw Error("it cannot be empty");
+  return text;
+}
+
 mode_t socket_mode(std::string_view text) {
   constexpr std::array<std::string_view, 3> kNames = {"0600", "0660", "0666"};
   return std::array<mode_t, 3>{0600, 0660, 0666}.at(policy::choose(text, kNames));
@@ -73,6 +78,7 @@ class ConfigReader {
     config_.audit = audit::read_config(top, [this](std::string_view path) { return resolve(path); });
     config_.controller.log = config_.audit.log;
     std::ranges::copy(config_.audit.secret_files(), std::back_inserter(config_.controller.secret_files));
+    top.table("http", [&](TableReader& table) { read_http(table); });
   }
 
  private:
@@ -84,6 +90,11 @@ class ConfigReader {
 
   void read_path(TableReader& table, std::string_view key, std::string& path) const {
     table.string(key, [&](std::string_view text) { return path = resolve(text); });
+  }
+
+  void read_secret_path(TableReader& table, std::string_view key, std::string& path) const {
+    read_path(table, key, path);
+    if (!path.empty()) config_.controller.secret_files.push_back(path);
   }
 
   void read_paths(TableReader& table, std::string_view key, std::vector<std::string>& paths) const {
@@ -130,6 +141,7 @@ class ConfigReader {
   void read_network(TableReader& table) {
     egress::Settings& network = config_.controller.network;
     table.string("proxy", [&](std::string_view text) { return network.proxy = text; });
+    network.proxy_resolves = table.flag("proxy_resolves");
     table.strings("no_proxy", [&](std::string_view text) { return network.no_proxy.emplace_back(text); });
     read_paths(table, "ca_files", network.ca_files);
     table.table("hosts", [&](TableReader& hosts) {
@@ -138,6 +150,41 @@ class ConfigReader {
         hosts.strings(name, [&](std::string_view text) { return addresses.emplace_back(text); });
       }
     });
+  }
+
+  void read_http(TableReader& table) {
+    HttpSettings& http = config_.http;
+    table.require("listen", R"(as in listen = "0.0.0.0:8443")");
+    table.require("cert_file", "the remote API speaks only TLS");
+    table.require("key_file", "the remote API speaks only TLS");
+    table.require("clients", "add an [[http.clients]] table for each caller");
+    table.string("listen", [&](std::string_view text) { return http.listen = not_empty(text); });
+    read_path(table, "cert_file", http.tls.cert_file);
+    read_secret_path(table, "key_file", http.tls.key_file);
+    read_path(table, "client_ca_file", http.tls.ca_file);
+    read_quantity(table, "request_size", http.request_bytes, policy::Unit::kBytes);
+    read_quantity(table, "request_timeout", http.request_timeout, policy::Unit::kMilliseconds);
+    table.tables("clients",
+                 [&](TableReader& client) { read_http_client(client, http.clients.emplace_back()); });
+  }
+
+  void read_http_client(TableReader& table, RemoteClientSettings& client) {
+    table.require("name", "the audit log calls the client by it");
+    table.require("profile", "it decides what the client's actions may do");
+    if (!table.has("certificate"))
+      table.require("token_file", "or name a client certificate in `certificate`");
+    table.string("name", [&](std::string_view text) { return client.name = not_empty(text); });
+    table.string("profile", [&](std::string_view text) {
+      if (!config_.controller.profiles.contains(std::string(text)))
+        throw Error(fmt::format("there is no [profiles.{}]", text));
+      return client.profile = text;
+    });
+    read_secret_path(table, "token_file", client.token_file);
+    table.string("certificate", [&](std::string_view text) {
+      if (config_.http.tls.ca_file.empty()) throw Error("a client certificate needs http.client_ca_file");
+      return client.certificate = not_empty(text);
+    });
+    table.value("user", [&](const toml::node& node) { return client.user = user_id(node); });
   }
 
   std::filesystem::path folder_;
@@ -153,6 +200,8 @@ Config read_config(const std::string& path) {
   std::vector<policy::Diagnostic> mistakes = TableReader::read(
       path, read_file(path), [&](TableReader& top) { ConfigReader(path, config).read(top); });
   if (!mistakes.empty()) throw policy::InvalidPolicy(std::move(mistakes));
+  if (config.controller.network.proxy.find('@') != std::string::npos)
+    config.controller.secret_files.push_back(std::filesystem::absolute(path));
   return config;
 }
 

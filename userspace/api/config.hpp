@@ -4,6 +4,7 @@
 #include <chrono>
 #include <string>
 
+#include "userspace/api/http/settings.hpp"
 #include "userspace/api/socket_server.hpp"
 #include "userspace/audit/config.hpp"
 #include "userspace/controller/settings.hpp"
@@ -15,6 +16,7 @@ struct Config {
   audit::Config audit;
   SocketSettings socket;
   ConnectionSettings connections;
+  HttpSettings http;
   std::chrono::milliseconds drain_timeout{30'000};  // before a shutdown cancels the actions that remain
 };
 

@@ -10,6 +10,7 @@
 #include <filesystem>
 
 #include "userspace/api/config.hpp"
+#include "userspace/api/http/http_api.hpp"
 #include "userspace/audit/service.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/controller/template_cache.hpp"
@@ -39,6 +40,7 @@ std::string ceilings_fingerprint(const controller::Settings& settings) {
   std::vector<std::string> paths = settings.ceilings;
   for (const auto& [name, profile] : settings.profiles)
     paths.insert(paths.end(), profile.ceilings.begin(), profile.ceilings.end());
+  paths.insert(paths.end(), settings.secret_files.begin(), settings.secret_files.end());  // for rotation
   std::error_code missing;
   for (const auto& entry : std::filesystem::directory_iterator(policy::Sources().system_ceilings, missing))
     paths.push_back(entry.path());
@@ -82,6 +84,7 @@ class Service {
  private:
   void open() {
     server_.emplace(io_, controller_, config_.socket, config_.connections);
+    if (!config_.http.listen.empty()) http_.emplace(io_, controller_, config_.http);
     poll_ceilings();
     notify_supervisor("READY=1");
     std::printf("cordon: listening on %s\n", inert(config_.socket.path).c_str());
@@ -132,12 +135,15 @@ class Service {
   void apply(Config fresh) {
     const auto fixed = [](const Config& of) {
       return std::tie(of.socket.path, of.socket.mode, of.socket.group, of.controller.audit_log,
-                      of.controller.cache_folder);
+                      of.controller.cache_folder, of.http.listen, of.http.request_bytes,
+                      of.http.request_timeout);
     };
     if (fixed(fresh) != fixed(config_))
-      throw Error("changing the socket, the audit log or the cache needs a restart");
+      throw Error("changing a listener, the audit log or the cache needs a restart");
     if (fresh.audit != config_.audit) throw Error("changing [audit], [[sinks]] or [metrics] needs a restart");
+    const auto reload_http = http_ ? http_->prepare_reload(fresh.http) : [] {};
     controller_.reload(fresh.controller);
+    reload_http();
     server_->reconfigure(fresh.connections);
     config_ = std::move(fresh);
   }
@@ -158,7 +164,7 @@ class Service {
     controller_.drain([this] {
       if (!server_) return io_.stop();
       deadline_.set(kLongestGoodbye, [this] { io_.stop(); });
-      server_->shut_down([this] { io_.stop(); });
+      server_->shut_down([this] { http_ ? http_->shut_down([this] { io_.stop(); }) : io_.stop(); });
     });
   }
 
@@ -172,6 +178,7 @@ class Service {
   controller::Controller controller_;
   audit::Service audit_;
   std::optional<SocketServer> server_;
+  std::optional<HttpApi> http_;
   std::optional<controller::Watch> stdin_;
   controller::Alarm poll_{io_};
   controller::Alarm deadline_{io_};

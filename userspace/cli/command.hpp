@@ -29,5 +29,6 @@ void add_mcp_command(CLI::App& app);
 void add_safe_run_command(CLI::App& app);
 // safe-run has its own wording and exit code for a failure.
 int report_safe_run_failure(const std::string& message);
+void add_manual_commands(CLI::App& app);
 
 }  // namespace cordon::cli

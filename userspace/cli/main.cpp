@@ -50,6 +50,7 @@ int main(int argc, char** argv) {
   add_policy_commands(app);
   add_mcp_command(app);
   add_safe_run_command(app);
+  add_manual_commands(app);
 
   const auto report =
       argc > 1 && argv[1] == std::string_view("safe-run") ? report_safe_run_failure : report_failure;

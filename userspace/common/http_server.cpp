@@ -30,19 +30,22 @@ class HttpConnection;
 struct HttpServer::Listener : std::enable_shared_from_this<Listener> {
   Listener(asio::io_context& io, HttpServerOptions options, Handler handler);
   void accept();
+  void report_if_closed();
 
   HttpServerOptions options;
   Handler handler;
-  std::optional<asio::ssl::context> tls;
+  std::shared_ptr<asio::ssl::context> tls;
   tcp::acceptor acceptor;
   asio::steady_timer pause;
   std::unordered_set<HttpConnection*> connections;
+  std::function<void()> closed;  // set while shutting down
 };
 
 namespace {
 
 constexpr std::size_t kMaxHeaderBytes = 32 << 10;
 constexpr std::chrono::seconds kLinger(2);
+constexpr std::chrono::milliseconds kLastCall(250);
 
 tcp::endpoint listen_endpoint(const std::string& text) {
   const std::size_t colon = text.rfind(':');
@@ -55,6 +58,21 @@ tcp::endpoint listen_endpoint(const std::string& text) {
   if (error || colon == std::string::npos || failure != std::errc() || *end != '\0')
     throw Error("cannot listen on \"" + text + "\": write an address and a port, as in 127.0.0.1:9464");
   return {address, port};
+}
+
+std::shared_ptr<asio::ssl::context> server_context(const TlsFiles& files, const HttpServerOptions& options) {
+  if (files.cert_file.empty()) {
+    if ((files.ca_file + files.key_file).empty()) return nullptr;
+    throw Error("cannot serve TLS on " + options.listen + " without a certificate");
+  }
+  auto tls = std::make_shared<asio::ssl::context>(make_tls_context(files));
+  // Each connection shows its certificate anew, so an expired one cannot live on in a session.
+  SSL_CTX_set_session_cache_mode(tls->native_handle(), SSL_SESS_CACHE_OFF);
+  SSL_CTX_set_options(tls->native_handle(), SSL_OP_NO_TICKET | SSL_OP_NO_RENEGOTIATION);
+  SSL_CTX_set_num_tickets(tls->native_handle(), 0);
+  const int required = options.require_client_certificate ? asio::ssl::verify_fail_if_no_peer_cert : 0;
+  if (!files.ca_file.empty()) tls->set_verify_mode(asio::ssl::verify_peer | required);
+  return tls;
 }
 
 std::string client_common_name(SSL* ssl) {
@@ -77,12 +95,16 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
       : listener_(std::move(listener)), socket_(std::move(socket)), deadline_(socket_.get_executor()) {
     listener_->connections.insert(this);
   }
-  ~HttpConnection() { listener_->connections.erase(this); }
+  ~HttpConnection() {
+    listener_->connections.erase(this);
+    listener_->report_if_closed();
+  }
 
   void start() {
     await_request();
     if (!listener_->tls) return read();
-    tls_.emplace(socket_, *listener_->tls);
+    context_ = listener_->tls;
+    tls_.emplace(socket_, *context_);
     tls_->async_handshake(asio::ssl::stream_base::server, [self = shared_from_this()](error_code error) {
       error ? self->close() : self->read();
     });
@@ -94,8 +116,14 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
     deadline_.cancel();
     // The callback may hold the reply, and the reply holds this connection.
     asio::post(socket_.get_executor(), [listener = listener_, callback = std::exchange(on_disconnect_, {})] {
-      if (callback && listener->acceptor.is_open()) callback();
+      if (callback && (listener->acceptor.is_open() || listener->closed)) callback();
     });
+  }
+
+  // The client may be about to send a request, so an idle connection gets a moment to be answered.
+  void close_after_reply() {
+    keep_alive_ = false;
+    if (state_ == State::kReading) expire_after(kLastCall);
   }
 
   void on_disconnect(std::function<void()> callback) {
@@ -165,8 +193,12 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void expire_after(std::chrono::milliseconds timeout) {
     deadline_.expires_after(timeout);
     deadline_.async_wait([self = shared_from_this()](error_code error) {
-      if (!error && self->deadline_.expiry() <= std::chrono::steady_clock::now()) self->close();
+      if (!error && self->deadline_.expiry() <= std::chrono::steady_clock::now()) self->expire();
     });
+  }
+  void expire() {
+    if (state_ != State::kReading || !parser_->got_some() || writing_) return close();
+    respond({408, {{"Content-Type", "text/plain"}}, "the request took too long to arrive\n"});
   }
   void never_expire() { deadline_.expires_at(std::chrono::steady_clock::time_point::max()); }
 
@@ -191,6 +223,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
 
   void received(std::size_t size) {
     if (state_ != State::kReading && !keep_alive_) return;
+    if (state_ == State::kReading && !parser_->got_some()) expire_after(listener_->options.timeout);
     unparsed_.append(chunk_.data(), size);
     parse();
     if (unparsed_.size() > kMaxHeaderBytes + listener_->options.max_body_bytes) close();
@@ -256,6 +289,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
 
   std::shared_ptr<HttpServer::Listener> listener_;
   tcp::socket socket_;
+  std::shared_ptr<asio::ssl::context> context_;
   std::optional<asio::ssl::stream<tcp::socket&>> tls_;
   asio::steady_timer deadline_;
   State state_ = State::kReading;
@@ -307,7 +341,7 @@ class ConnectionReply : public HttpReply {
 
 void HttpConnection::handle() {
   state_ = State::kHandling;
-  keep_alive_ = parser_->keep_alive() && parser_->get().version() == 11;
+  keep_alive_ = parser_->keep_alive() && parser_->get().version() == 11 && !listener_->closed;
   request_.body = std::move(parser_->get().body());
   if (!writing_) never_expire();
   const auto reply = std::make_shared<ConnectionReply>(shared_from_this());
@@ -322,18 +356,7 @@ void HttpConnection::handle() {
 
 HttpServer::Listener::Listener(asio::io_context& io, HttpServerOptions server_options, Handler on_request)
     : options(std::move(server_options)), handler(std::move(on_request)), acceptor(io), pause(io) {
-  const TlsFiles& files = options.tls;
-  if (files.cert_file.empty() && !(files.ca_file + files.key_file).empty())
-    throw Error("cannot serve TLS on " + options.listen + " without a certificate");
-  if (!files.cert_file.empty()) {
-    tls = make_tls_context(files);
-    // Each connection shows its certificate anew, so an expired one cannot live on in a session.
-    SSL_CTX_set_session_cache_mode(tls->native_handle(), SSL_SESS_CACHE_OFF);
-    SSL_CTX_set_options(tls->native_handle(), SSL_OP_NO_TICKET | SSL_OP_NO_RENEGOTIATION);
-    SSL_CTX_set_num_tickets(tls->native_handle(), 0);
-    const int required = options.require_client_certificate ? asio::ssl::verify_fail_if_no_peer_cert : 0;
-    if (!files.ca_file.empty()) tls->set_verify_mode(asio::ssl::verify_peer | required);
-  }
+  tls = server_context(options.tls, options);
   try {
     acceptor = tcp::acceptor(io, listen_endpoint(options.listen));
   } catch (const boost::system::system_error& error) {
@@ -362,7 +385,24 @@ HttpServer::HttpServer(asio::io_context& io, HttpServerOptions options, Handler 
   listener_->accept();
 }
 
+void HttpServer::Listener::report_if_closed() {
+  if (closed && connections.empty()) std::exchange(closed, {})();
+}
+
+std::function<void()> HttpServer::prepare_tls(const TlsFiles& files) {
+  return [listener = listener_, tls = server_context(files, listener_->options)] { listener->tls = tls; };
+}
+
+void HttpServer::shut_down(std::function<void()> done) {
+  error_code ignored;
+  listener_->acceptor.close(ignored);
+  listener_->closed = std::move(done);
+  for (HttpConnection* connection : listener_->connections) connection->close_after_reply();
+  listener_->report_if_closed();
+}
+
 HttpServer::~HttpServer() {
+  listener_->closed = {};
   error_code ignored;
   listener_->acceptor.close(ignored);
   for (HttpConnection* connection : listener_->connections) connection->close();

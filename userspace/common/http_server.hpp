@@ -62,6 +62,11 @@ class HttpServer {
   HttpServer(boost::asio::io_context& io, HttpServerOptions options, Handler handler);
   ~HttpServer();
 
+  // Loads the files, or throws Error. Calling the result gives them to later connections.
+  std::function<void()> prepare_tls(const TlsFiles& files);
+  // Stops listening, closes each connection once its reply is sent, and then calls back.
+  void shut_down(std::function<void()> done);
+
   std::uint16_t port() const;
   bool is_loopback() const;
 

@@ -34,7 +34,7 @@ const char* find_fault(const Origin& origin, const ActionRequest& request) {
     return "a remote caller cannot name host paths";
   if (origin.caller.uid != Caller::self().uid && Caller::self().uid != 0)
     return "this controller runs only its own user's actions; a shared one must run as root";
-return nullptr;
+  return nullptr;
 }
 
 bool may_manage(const Caller& caller, const Action& action) {
@@ -86,12 +86,14 @@ class Controller::State {
                                            std::move(events), std::move(hooks));
     actions.emplace(id, action);
     if (draining) {
-action->refuse(Refusal::Cause::kBusy, "busy: the controller is shutting down");
-} else if (const char* fault = find_fault(action->origin(), action->request())) {
-action->refuse(Refusal::Cause::kInvalid, fault);
-} else {
-admission.enqueue(share, id); admitted_.insert(id); advance();
-}
+      action->refuse(Refusal::Cause::kBusy, "busy: the controller is shutting down");
+    } else if (const char* fault = find_fault(action->origin(), action->request())) {
+      action->refuse(Refusal::Cause::kInvalid, fault);
+    } else {
+      admission.enqueue(share, id);
+      admitted_.insert(id);
+      advance();
+    }
     return action;
   }
 
@@ -137,7 +139,6 @@ admission.enqueue(share, id); admitted_.insert(id); advance();
     if (action.has_ended()) return;
     Plan plan;
     try {
-      
       const Profile& profile = profiles.choose(action.origin(), action.request().profile);
       plan = planner.plan(action.origin(), profile, action.request());
       keep_policy(action.request().profile, profile, *plan.policy);
@@ -203,6 +204,7 @@ void Controller::warm_up(std::function<void(const std::string&)> done) {
 
 void Controller::reload(const Settings& settings) {
   Profiles loaded(settings);
+  state_->services.protect(settings.secret_files);
   state_->prove(loaded);
   state_->services.egress.reconfigure(settings.network);
   state_->log_policies(loaded);

@@ -1,5 +1,7 @@
 #include "userspace/controller/services.hpp"
 
+#include <algorithm>
+
 namespace cordon::controller {
 
 Services::Services(IoContext& io, const Settings& settings)
@@ -12,7 +14,13 @@ Services::Services(IoContext& io, const Settings& settings)
       protected_paths(audit::protected_paths(log.path())),
       worker(io) {
   if (!templates.folder().empty()) protected_paths.push_back(templates.folder());
-  protected_paths.insert(protected_paths.end(), settings.secret_files.begin(), settings.secret_files.end());
+  protect(settings.secret_files);
+}
+
+void Services::protect(const std::vector<std::string>& paths) {
+  for (const std::string& path : paths) {
+    if (std::ranges::count(protected_paths, path) == 0) protected_paths.push_back(path);
+  }
 }
 
 std::shared_ptr<vmm::Spawner> Services::start_spawner(const Caller& caller, int template_file,

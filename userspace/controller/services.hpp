@@ -16,6 +16,8 @@ namespace cordon::controller {
 struct Services {
   // Throws Error if the host cannot run actions.
   Services(IoContext& io, const Settings& settings);
+  // Keeps later actions from these too.
+  void protect(const std::vector<std::string>& paths);
 
   // `template_file` is -1 for cells that load a program.
   std::shared_ptr<vmm::Spawner> start_spawner(const Caller& caller, int template_file, bool rehearse) const;

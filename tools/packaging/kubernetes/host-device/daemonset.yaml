@@ -1,0 +1,21 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: cordon
+  namespace: cordon
+spec:
+  template:
+    spec:
+      securityContext: {runAsNonRoot: false, runAsUser: 0, runAsGroup: 0}
+      initContainers:
+        - name: own-log
+          command: [chown, "0:0", /var/log/cordon]
+      containers:
+        - name: cordon
+          resources:
+            limits: {devices.kubevirt.io/kvm: null}
+          securityContext: {privileged: true, allowPrivilegeEscalation: true, capabilities: null}
+          volumeMounts:
+            - {name: kvm, mountPath: /dev/kvm}
+      volumes:
+        - {name: kvm, hostPath: {path: /dev/kvm, type: CharDevice}}

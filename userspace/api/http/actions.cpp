@@ -1,0 +1,62 @@
+#include "base/error.hpp"
+#include "userspace/api/http/endpoints.hpp"
+#include "userspace/api/request_json.hpp"
+#include "userspace/common/json.hpp"
+
+namespace cordon::api {
+namespace {
+
+controller::ActionRequest read_action(const HttpRequest& request) {
+  Json params = parse_json(request.body, "the request");
+  if (!params.is_object()) throw Error("the request must be a JSON object");
+  const bool is_program = !params.contains("code") && params.contains("argv");
+  WireRequest wire = parse_request(std::move(params), is_program);
+  if (!wire.tools.empty() || wire.has_approver || wire.stream || wire.action.stdin_open)
+    throw Error(R"("tools", "approver", "stream" and "stdin_open" need the socket API, which can call back)");
+  if (wire.action.traceparent.empty())
+    wire.action.traceparent = find_header(request.headers, "traceparent").value_or("");
+  return std::move(wire.action);
+}
+
+HttpResponse refusal_response(const controller::Refusal& refusal) {
+  using Cause = controller::Refusal::Cause;
+  if (refusal.cause == Cause::kBusy) return busy_response(refusal.message);
+  return refusal.cause == Cause::kInvalid ? error_response(400, "invalid", refusal.message)
+                                          : error_response(500, "set_up", refusal.message);
+}
+
+}  // namespace
+
+HttpResponse json_response(int status, const Json& body) {
+  return {
+      status, {{"Content-Type", "application/json"}, {"Cache-Control", "no-store"}}, dump_json(body) + '\n'};
+}
+
+HttpResponse error_response(int status, std::string_view code, std::string_view message) {
+  return json_response(status, {{"error", {{"code", code}, {"message", message}}}});
+}
+
+HttpResponse busy_response(std::string_view message) {
+  HttpResponse response = error_response(503, "busy", message);
+  response.headers.emplace_back("Retry-After", "1");
+  return response;
+}
+
+void post_action(RemoteClient& client, const HttpRequest& request, const std::shared_ptr<HttpReply>& reply) {
+  controller::ActionRequest action;
+  try {
+    action = read_action(request);
+  } catch (const Error& error) {
+    return reply->send(error_response(400, "invalid", error.what()));
+  }
+  if (!action.profile.empty() && action.profile != client.profile())
+    return reply->send(
+        error_response(403, "forbidden", "these credentials are for the profile " + client.profile()));
+  const auto running = client.start(
+      std::move(action),
+      {.finished = [reply](const controller::Result& result) { reply->send(json_response(200, result)); },
+       .refused = [reply](const controller::Refusal& refusal) { reply->send(refusal_response(refusal)); }});
+  reply->on_disconnect([running] { running->cancel(); });
+}
+
+}  // namespace cordon::api

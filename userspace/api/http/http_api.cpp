@@ -1,0 +1,86 @@
+#include "userspace/api/http/http_api.hpp"
+
+#include "base/embedded.hpp"
+#include "userspace/api/http/endpoints.hpp"
+
+CORDON_EMBEDDED(openapi_json)
+
+namespace cordon::api {
+namespace {
+
+std::string_view route_of(const HttpRequest& request) {
+  return std::string_view(request.target).substr(0, request.target.find('?'));
+}
+
+HttpResponse with_header(HttpResponse response, const char* name, const char* value) {
+  response.headers.emplace_back(name, value);
+  return response;
+}
+
+}  // namespace
+
+HttpApi::HttpApi(controller::IoContext& io, controller::Controller& controller, const HttpSettings& settings)
+    : io_(io),
+      controller_(controller),
+      clients_(load_clients(controller, settings)),
+      server_(io, server_options(settings),
+              [this](const HttpRequest& request, const auto& reply) { handle(request, reply); }) {}
+
+HttpServerOptions HttpApi::server_options(const HttpSettings& settings) {
+  return {.listen = settings.listen,
+          .tls = settings.tls,
+          .require_client_certificate = false,
+          .max_body_bytes = settings.request_bytes,
+          .max_connections = 4096,
+          .timeout = settings.request_timeout,
+          .screen = [this](const HttpRequest& request) { return answer_from_head(request); }};
+}
+
+std::function<void()> HttpApi::prepare_reload(const HttpSettings& settings) {
+  return [this, clients = load_clients(controller_, settings), use_tls = server_.prepare_tls(settings.tls)] {
+    clients_ = clients;
+    use_tls();
+  };
+}
+
+std::shared_ptr<RemoteClient> HttpApi::sender(const HttpRequest& request) const {
+  for (const auto& client : clients_) {
+    if (client->made(request)) return client;
+  }
+  return nullptr;
+}
+
+// No body is read until its sender is known.
+std::optional<HttpResponse> HttpApi::answer_from_head(const HttpRequest& request) const {
+  const std::string_view route = route_of(request);
+  const bool draining = controller_.load().draining;
+  constexpr std::string_view kDraining = "busy: the controller is shutting down";
+  if (request.method == "GET" && route == "/readyz")
+    return draining ? busy_response(kDraining)
+                    : HttpResponse{200, {{"Content-Type", "text/plain"}}, "ready\n"};
+  if (request.method == "GET" && route == "/v1/openapi.json")
+    return HttpResponse{200, {{"Content-Type", "application/json"}}, std::string(openapi_json())};
+  if (route != "/v1/actions" && route != "/mcp")
+    return error_response(404, "not_found", "see /v1/openapi.json");
+  // A browser would send its user's client certificate on any page's behalf.
+  if (find_header(request.headers, "Origin"))
+    return error_response(403, "forbidden", "web pages may not call Cordon");
+  if (!sender(request)) {
+    return with_header(
+        error_response(401, "unauthenticated", "give a known bearer token or client certificate"),
+        "WWW-Authenticate", "Bearer");
+  }
+  if (request.method != "POST")
+    return with_header(error_response(405, "invalid", "use POST"), "Allow", "POST");
+  if (draining) return busy_response(kDraining);
+  return {};
+}
+
+void HttpApi::handle(const HttpRequest& request, const std::shared_ptr<HttpReply>& reply) {
+  // A reload may have revoked the sender while its body arrived.
+  if (const auto refusal = answer_from_head(request)) return reply->send(*refusal);
+  const auto client = sender(request);
+  route_of(request) == "/mcp" ? post_mcp(io_, client, request, reply) : post_action(*client, request, reply);
+}
+
+}  // namespace cordon::api

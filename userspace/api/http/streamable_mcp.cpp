@@ -1,0 +1,91 @@
+#include "base/error.hpp"
+#include "userspace/api/http/endpoints.hpp"
+#include "userspace/api/mcp/protocol.hpp"
+#include "userspace/api/mcp/server.hpp"
+#include "userspace/common/json.hpp"
+
+namespace cordon::api {
+namespace {
+
+const Json& stated_version(const Json& message) {
+  return mcp::member(mcp::member(mcp::member(message, "params"), "_meta"), mcp::kVersionKey);
+}
+
+// A gateway may route or authorise by these headers, so they have to say what the body does. Throws Error.
+void check_mirrored_headers(const HttpHeaders& headers, const Json& message) {
+  const bool modern = stated_version(message).is_string();
+  const auto expect = [&](const char* name, const std::string& wanted) {
+    const auto value = find_header(headers, name);
+    if (value ? mcp::decode_header_value(*value) != wanted : modern)
+      throw Error(std::string("the header ") + name + " is missing, or differs from the body");
+  };
+  const std::string& method = mcp::text_member(message, "method");
+  expect("Mcp-Method", method);
+  if (method == "tools/call") expect("Mcp-Name", mcp::text_member(mcp::member(message, "params"), "name"));
+  if (modern) expect("MCP-Protocol-Version", stated_version(message));
+}
+
+// A legacy client reads 404 as "the session is gone", so all its errors come with 200.
+int status_for(const Json& response, bool modern) {
+  const Json& code = mcp::member(mcp::member(response, "error"), "code");
+  if (code.is_null() || (!modern && code != mcp::kInvalidRequest)) return 200;
+  return code == mcp::kMethodNotFound ? 404 : 400;
+}
+
+// One POST. The answer is plain JSON unless progress comes first.
+struct McpPost {
+  std::shared_ptr<RemoteClient> client;
+  std::shared_ptr<HttpReply> reply;
+  bool modern = false;
+  bool streaming = false;
+  bool answered = false;
+
+  void send(const Json& message, bool last) {
+    answered = last;
+    if (last && !streaming && !message.is_null())
+      return reply->send(json_response(status_for(message, modern), message));
+    if (!std::exchange(streaming, true))
+      reply->begin(200, {{"Content-Type", "text/event-stream"},
+                         {"Cache-Control", "no-store"},
+                         {"X-Accel-Buffering", "no"}});
+    if (!message.is_null()) reply->write("event: message\ndata: " + dump_json(message) + "\n\n");
+    if (last) reply->end();
+  }
+};
+
+}  // namespace
+
+void post_mcp(controller::IoContext& io, const std::shared_ptr<RemoteClient>& client,
+              const HttpRequest& request, const std::shared_ptr<HttpReply>& reply) {
+  Json message;
+  int failure = mcp::kParseError;
+  try {
+    message = parse_json(request.body, "the request");
+    failure = mcp::kHeaderMismatch;
+    if (message.contains("id")) check_mirrored_headers(request.headers, message);
+    failure = mcp::kInvalidParams;
+    const auto version = find_header(request.headers, "MCP-Protocol-Version");
+    if (message.contains("id") && version && stated_version(message).is_null() &&
+        !mcp::is_legacy_version(*version))
+      throw Error(std::string("MCP-Protocol-Version is no legacy version, and _meta has no ") +
+                  mcp::kVersionKey);
+  } catch (const Error& error) {
+    return reply->send(
+        json_response(400, mcp::error_message(mcp::member(message, "id"), failure, error.what())));
+  }
+
+  const auto post = std::make_shared<McpPost>(McpPost{client, reply, !stated_version(message).is_null()});
+  const auto server = std::make_shared<mcp::Server>(
+      io, mcp::ServerOptions{.runner = client.get(), .policy = client->policy(), .shared = true});
+  const auto cancel =
+      server->receive(message, [&io, post, weak = std::weak_ptr(server)](const Json& answer, bool last) {
+        if (last) controller::defer(io, [outlives_this_call = weak.lock()] {});
+        post->send(answer, last);
+      });
+  if (post->answered) return;
+  if (!message.contains("id") || !message.contains("method")) return reply->send({202});
+  // This callback is also what keeps the server until the answer is sent.
+  reply->on_disconnect([server, cancel] { cancel(); });
+}
+
+}  // namespace cordon::api
