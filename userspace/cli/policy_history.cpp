@@ -11,6 +11,7 @@
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/policy/host_paths.hpp"
+#include "userspace/policy/interpreter.hpp"
 #include "userspace/policy/review/learn.hpp"
 
 namespace cordon::cli {
@@ -79,9 +80,12 @@ std::optional<Question> logged_question(const Json& record) {
 
 // The folders that the request brought, which are granted under any policy.
 policy::Grants logged_grants(const Json& start) {
-  policy::Grants grants{.input = logged_text(start, "input"),
-                        .output = logged_text(start, "output"),
-                        .program = logged_text(start, "program")};
+  policy::Grants grants{.input = logged_text(start, "input"), .output = logged_text(start, "output")};
+  if (const auto argv = start.find("argv");
+      logged_text(start, "language") == "program" && argv != start.end()) {
+    const std::string name = argv->at(0);
+    grants.program = name.starts_with('/') ? name : policy::find_program(name);
+  }
   if (const std::string folder = logged_text(start, "working_directory"); !folder.empty())
     grants.readable = {folder};
   return grants;
@@ -123,8 +127,9 @@ policy::Explanation decide_again(const policy::Explainer& explainer, const Logge
   if (kind > Kind::kExec) return explainer.explain(operation.question);
   if (operation.only_examines && explainer.leads_to_grant(target) && policy::is_folder(target))
     return {Verdict::kAllow, "granted"};
-  const bool is_private = policy::is_within(target, "/output") || policy::is_within(target, vmm::kGuestHome);
-  return explainer.explain_resolved(target, static_cast<policy::Access>(kind), is_private);
+
+  return explainer.explain_resolved(target, static_cast<policy::Access>(kind),
+                                    policy::is_always_private(target));
 }
 
 }  // namespace

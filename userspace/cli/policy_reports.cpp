@@ -34,6 +34,8 @@ struct Findings {
 
   void check(const PolicyOptions& options, const std::string& file) {
     try {
+      if (file.ends_with("runtime.toml") && policy::read_small_file(file) == policy::runtime_layer().text)
+        return;
       if (file.ends_with(policy::kCasesSuffix)) return static_cast<void>(policy::read_cases(file));
       const Explainer explainer(policy::load(sources_with(options, file)), {});
       if (const auto problem = unmet_demand(explainer.compiled(), explainer.rules())) throw Error(*problem);

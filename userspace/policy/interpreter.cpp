@@ -61,15 +61,16 @@ void add_installation(InterpreterFiles& files, const std::string& programs) {
 InterpreterFiles interpreter_files(const std::string& interpreter, Resolver& resolver) {
   InterpreterFiles files;
   const std::string real = resolver.resolve(interpreter).path;
+  if (!is_named_python(real)) return files;
   add_installation(files, parent_of(real));
-  if (is_named_python(real)) files.read.push_back(Glob::literal("/etc" + real.substr(real.rfind('/'))));
+  files.read.push_back(Glob::literal("/etc" + real.substr(real.rfind('/'))));
 
   const std::string programs = resolver.resolve(parent_of(interpreter)).path;
   const std::string venv = parent_of(programs);
-  if (!path_exists(venv + "/pyvenv.cfg")) return files;
+  if (!is_file(venv + "/pyvenv.cfg")) return files;
   add_under(files.read, venv, {"/pyvenv.cfg", "/lib/python3*", "/lib64/python3*"});
   add_under(files.absent, venv, {"/local/lib"});
-  files.read.push_back(Glob::literal(programs));
+  add_under(files.read, venv, {"/bin"});
   if (const std::string home = venv_home(venv + "/pyvenv.cfg"); !home.empty()) {
     add_installation(files, resolver.resolve(home).path);
     add_under(files.read, home, {"/python*"});

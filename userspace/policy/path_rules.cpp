@@ -66,10 +66,15 @@ class Gatherer {
     return "the link " + *link + " lies where an action may write, so it is not followed";
   }
 
+  // A link gains an action nothing if it ends where the action may write anyway.
+  std::optional<std::string> widening_link(const Resolved& resolved, Effect effect) const {
+    return effect == Effect::kGrant && is_writable(resolved.path) ? std::nullopt : suspect_link(resolved);
+  }
+
   // A grant or a bound.
   void add_permission(const PathRule& rule, bool trust_links = false) {
     const Resolved resolved = resolver_.resolve(rule.glob.prefix());
-    if (const auto problem = trust_links ? std::nullopt : suspect_link(resolved)) {
+    if (const auto problem = trust_links ? std::nullopt : widening_link(resolved, rule.effect)) {
       if (rule.layer) rules_.warnings.push_back(rule.layer->diagnostic(rule.at, *problem, "name its target"));
       return;
     }
@@ -136,7 +141,8 @@ class Gatherer {
     } else if (error && purpose_ != Purpose::kReplay) {
       throw Error("cannot use " + what + ": " + std::strerror(error));
     }
-    if (const auto problem = suspect_link(resolved)) throw Error("cannot use " + what + ": " + *problem);
+    if (const auto problem = widening_link(resolved, rule.effect))
+      throw Error("cannot use " + what + ": " + *problem);
     rule.glob = Glob::literal(resolved.path);
     add_permission(rule);
     rules_.demands.push_back({what, resolved.path, rule.access});
@@ -180,18 +186,25 @@ class Gatherer {
     });
   }
 
+  // A policy names the interpreter, so it must not be a way to reach other files past a ceiling. What does
+  // not look like part of a Python installation is an ordinary grant.
   void add_python(const std::string& interpreter, Effect effect) {
     const InterpreterFiles files = interpreter_files(interpreter, resolver_);
-    for (const Glob& glob : files.read) add_permission({glob, effect, Access::kRead, "runtime"});
+    for (const Glob& glob : files.read) {
+      const Resolved resolved = resolver_.resolve(glob.prefix());
+      const bool stays_home =
+          resolved.links.empty() || is_within(resolved.path, parent_of(resolved.links.front()));
+      add_permission({glob, stays_home ? effect : Effect::kGrant, Access::kRead, "runtime"});
+    }
     for (const Glob& glob : files.absent) rules_.host.push_back({glob, Effect::kAbsent});
     // A virtual environment's interpreter is a link, and often lies in a project that actions may write.
-    const bool trust_links = is_named_python(resolver_.resolve(interpreter).path);
+    const bool is_python = is_named_python(resolver_.resolve(interpreter).path);
     add_permission({.glob = Glob::literal(interpreter),
-                    .effect = effect,
+                    .effect = is_python ? effect : Effect::kGrant,
                     .access = Access::kExec,
                     .name = "runtime",
                     .exact = true},
-                   trust_links);
+                   is_python);
   }
 
   void add_runtime() {

@@ -188,6 +188,18 @@ TEST_F(Paths, AVirtualEnvironmentGrantsNothingAroundIt) {
   }
 }
 
+TEST_F(Paths, NamingAnInterpreterOpensNothingPastACeiling) {
+  write("@/secret/key");
+  use("python.interpreter = '@/secret/key'", {}, "files.read = []");
+  EXPECT_EQ(rights("@/secret/key"), "---");
+  write("@/work/bin/python3");
+  write("@/work/conda-meta/history");
+  link("@/work/share", "@/secret");
+  use("python.interpreter = '@/work/bin/python3'", {}, "files.read = []");
+  EXPECT_EQ(rights("@/work/bin/python3"), "r-x");
+  EXPECT_EQ(rights("@/secret/key"), "---");
+}
+
 TEST_F(Paths, LandlockRootsHoldEveryGrant) {
   use("files = {read = ['@/data/*/x', '@/data/sub'], write = ['@/work/new.txt']}");
   std::vector<std::pair<std::string, bool>> roots;

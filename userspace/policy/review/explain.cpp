@@ -33,6 +33,10 @@ std::string Peer::text() const {
   return (address && !address->is_ipv4() ? "[" + name + "]" : name) + ":" + std::to_string(port);
 }
 
+bool is_always_private(std::string_view path) {
+  return is_within(path, "/output") || is_within(path, "/dev/shm") || is_within(path, vmm::kGuestHome);
+}
+
 Explanation explain_decision(const Decision& decision) {
   return {decision.allowed ? Verdict::kAllow : Verdict::kDeny, decision.rule, decision.trial_rule};
 }
@@ -97,13 +101,12 @@ bool Explainer::leads_to_grant(const std::string& path) const {
          CORDON_LEADS_TO_GRANT;
 }
 
-bool Explainer::is_private(const std::string& path) const {
+// The host's /tmp shows through where the policy names it. Elsewhere in /tmp, a question is taken to be about
+// the host's file, which is out of reach, unless it is about making a new one.
+bool Explainer::is_private(const std::string& path, Access access) const {
   if (mounted_path(rules_.mounts, path)) return false;
-  if (is_within(path, "/output") || is_within(path, vmm::kGuestHome)) return true;
-  // A name in these two is the host's if it leads to a grant. Otherwise a question about something that
-  // exists on the host is taken to be about the host's file.
-  const std::string folder = parent_of(path);
-  return (folder == "/tmp" || folder == "/dev/shm") && !leads_to_grant(path) &&
+  if (is_always_private(path)) return true;
+  return access != Access::kRead && parent_of(path) == "/tmp" && !leads_to_grant(path) &&
          Resolver().resolve(path).error &&
          decide_path(compiled_, path, Access::kRead).rule == CORDON_RULE_DEFAULT_DENY;
 }
@@ -140,15 +143,19 @@ std::string Explainer::follow_guest_path(const std::string& path) const {
 
 Explanation Explainer::explain_path(const std::string& path, Access access) const {
   const std::string guest = follow_guest_path(path);
-  const bool is_scratch = is_within(guest, "/tmp") || is_within(guest, "/dev/shm");
-  const bool in_private = is_private(guest) && (!is_scratch || access != Access::kRead);
-  Explanation explanation =
-      explain_resolved(mounted_path(rules_.mounts, guest).value_or(guest), access, in_private);
+  const std::optional<std::string> mounted = mounted_path(rules_.mounts, guest);
+  if (!mounted && (is_within(guest, "/proc") || is_within(guest, "/sys"))) {
+    return {.resolved = guest,
+            .note = "the host's file is never reachable; an action sees a small synthetic tree"};
+  }
+  if (!mounted && is_within(guest, "/input"))
+    return {.resolved = guest, .note = "nothing is mounted there; pass --input"};
+  const bool in_private = is_private(guest, access);
+  Explanation explanation = explain_resolved(mounted.value_or(guest), access, in_private);
   if (in_private) {
     explanation.note = "the path is in the action's private folders, not on the host";
-  } else if (is_within(guest, "/proc") || is_within(guest, "/sys")) {
-    explanation = {.resolved = guest,
-                   .note = "the host's file is never reachable; an action sees a small synthetic tree"};
+  } else if (!mounted && is_within(guest, "/tmp") && explanation.rule == kDefaultDeny) {
+    explanation.note = "this is the verdict on the host's file; an action has a private /tmp too";
   }
   return explanation;
 }

@@ -47,6 +47,9 @@ struct Peer {
   std::string text() const;
 };
 
+// Whether a guest path that lies in no mount is private, whatever the policy.
+bool is_always_private(std::string_view path);
+
 Explanation explain_decision(const Decision& decision);
 Explanation explain_decision(const ToolDecision& decision);
 
@@ -62,8 +65,6 @@ class Explainer {
   Explanation explain_resolved(const std::string& path, Access access, bool is_private = false) const;
   // Whether a folder at this resolved path may be examined, because a grant lies beneath it.
   bool leads_to_grant(const std::string& path) const;
-  // Whether a resolved path names a file in the action's private folders.
-  bool is_private(const std::string& path) const;
 
   // "policy", "ceiling", "runtime" and so on.
   std::string layer_of(const std::string& rule) const;
@@ -75,6 +76,7 @@ class Explainer {
   Explanation explain_path(const std::string& path, Access access) const;
   Explanation explain_program(const std::string& name) const;
   Explanation explain_request(std::string_view request) const;
+  bool is_private(const std::string& path, Access access) const;
   std::string follow_guest_path(const std::string& path) const;
 
   PathRules rules_;
