@@ -49,7 +49,7 @@ class Activity {
       bars += fmt::format(R"(<div style="height:{:.1f}%" title="{}: {}"></div>)",
                           count == 0 ? 0 : std::max(1.5, 100.0 * count / peak), to_the_second(start), count);
     }
-    return fmt::format(R"(<section class="{}"><h3>{} per {}, at most {}</h3><div class="columns">{}</div>)"
+    return fmt::format(R"(<section class="{}"><h3>{} per {} (peak {})</h3><div class="columns">{}</div>)"
                        R"(<div class="axis"><span>{}</span><span>{}</span></div></section>)",
                        tone, title, width_text(), peak, bars, to_the_second(first), to_the_second(end));
   }
@@ -185,7 +185,7 @@ constexpr std::string_view kPage = R"(<!DOCTYPE html>
 <title>Cordon audit report</title>
 <style>{style}</style>
 <h1>Cordon audit report</h1>
-<p><code>{log}</code> &middot; {span}</p>
+<p><code>{log}</code> &middot; {span}{filtered}</p>
 {chain}
 <div class="grid totals">{totals}</div>
 <div class="grid">{charts}</div>
@@ -223,10 +223,11 @@ std::string html_report(const Store& store, const Query& query, const ReportOpti
       summary.first && summary.last
           ? fmt::format("{} to {} UTC", to_the_second(*summary.first), to_the_second(*summary.last))
           : "no records";
-  return fmt::format(kPage, fmt::arg("style", report_css()), fmt::arg("log", html(store.log())),
-                     fmt::arg("span", span), fmt::arg("chain", chain_banner(verify(store))),
-                     fmt::arg("totals", totals(summary)), fmt::arg("charts", charts),
-                     fmt::arg("shown", shown), fmt::arg("timelines", timelines));
+  return fmt::format(
+      kPage, fmt::arg("style", report_css()), fmt::arg("log", html(store.log())), fmt::arg("span", span),
+      fmt::arg("filtered", query.matches_all() ? "" : " &middot; only the records that were asked for"),
+      fmt::arg("chain", chain_banner(verify(store))), fmt::arg("totals", totals(summary)),
+      fmt::arg("charts", charts), fmt::arg("shown", shown), fmt::arg("timelines", timelines));
 }
 
 }  // namespace cordon::audit

@@ -34,10 +34,11 @@ Store::Store(const std::string& log_path) {
   fs::path path = fs::absolute(log_path, error);
   for (int hops = 0; hops < 40 && fs::is_symlink(path, error); ++hops)
     path = path.parent_path() / fs::read_symlink(path, error);
-  log_ = fs::weakly_canonical(path, error);
+  // Only the folder, since a rotation may take the file away in the middle of it.
+  log_ = fs::weakly_canonical(path.parent_path(), error) / path.filename();
   if (error) throw Error("cannot use the audit log " + log_path + ": " + error.message());
   if (const auto status = fs::status(log_, error);
-      log_.empty() || (exists(status) && !is_regular_file(status)))
+      !path.has_filename() || (exists(status) && !is_regular_file(status)))
     throw Error("cannot use the audit log " + log_path + ": it is not a regular file");
 }
 

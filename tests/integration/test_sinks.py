@@ -1,0 +1,393 @@
+"""Sinks and metrics, against a real rsyslog, a real promtool, and mocks of the HTTP protocols."""
+
+import contextlib
+import http.client
+import json
+import pathlib
+import random
+import re
+import signal
+import socket
+import ssl
+import subprocess
+import time
+
+import pytest
+from audit_logs import TRACEPARENT, event_id, every_kind, traffic, violation, write_log
+from receivers import TAKEN, Collector, Rsyslog, free_port, wait_until
+from web_servers import make_certificate
+
+MONITORING = pathlib.Path(__file__).resolve().parents[2] / "tools" / "monitoring"
+
+
+@pytest.fixture
+def configure(tmp_path):
+    """configure(*sinks, more=toml): writes the configuration. Each sink is a dict, named after its type."""
+
+    def write(*sinks, more=""):
+        for sink in sinks:
+            settings = {"name": sink["type"], **sink}
+            more += "\n[[sinks]]\n" + "".join(
+                f"{key} = {json.dumps(value, default=str)}\n" for key, value in settings.items()
+            )
+        (tmp_path / "cordon.toml").write_text(more)
+        return tmp_path / "cordon.toml"
+
+    return write
+
+
+@pytest.fixture
+def sink(cli, tmp_path):
+    """sink(command, *arguments): what `cordon sink` says of the first sink."""
+
+    def call(*arguments):
+        done = cli("sink", *arguments, "--config", tmp_path / "cordon.toml", "--json")
+        assert done.stdout, done.stderr
+        sinks = json.loads(done.stdout)["sinks"]
+        assert done.returncode == (0 if all(each["ok"] for each in sinks) else 1)
+        return sinks[0]
+
+    return call
+
+
+@pytest.fixture
+def delivering(cordon, tmp_path):
+    """A context in which `cordon sink run` is running."""
+
+    @contextlib.contextmanager
+    def context():
+        with subprocess.Popen([cordon, "sink", "run", "--config", tmp_path / "cordon.toml"]) as process:
+            try:
+                yield
+            finally:
+                process.terminate()
+
+    return context
+
+
+@pytest.fixture
+def collector():
+    with Collector() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def pki(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pki")
+    authority = make_certificate(folder, "authority")
+    client = make_certificate(folder, "client", issuer=authority)
+    return {
+        "server": make_certificate(folder, "server", ["localhost"], authority),
+        "stranger": make_certificate(folder, "stranger"),
+        "files": {"ca_file": authority, "cert_file": client, "key_file": client.with_suffix(".key")},
+    }
+
+
+def assert_tls_is_verified(configure, sink, pki, **good):
+    assert "cert_file" in good
+    for fault in [
+        {"ca_file": pki["stranger"]},
+        {"ca_file": None},
+        {"url": good["url"].replace("localhost", "127.0.0.1")},
+        {"cert_file": None, "key_file": None},
+    ]:
+        configure({key: value for key, value in {**good, **fault}.items() if value})
+        assert not sink("test")["ok"], fault
+
+
+def test_rsyslog_parses_every_event_over_tls(configure, sink, audit_log, pki, tmp_path):
+    name = 'a\nb "c" ] \\ é\x1b'
+    write_log(audit_log, [*every_kind(name), violation(2, "/" + "é\n" * 9000)])
+    with Rsyslog(tmp_path, pki["files"]["ca_file"], pki["server"]) as rsyslog:
+        assert_tls_is_verified(configure, sink, pki, type="syslog", url=rsyslog.url, **pki["files"])
+        configure({"type": "syslog", "url": rsyslog.url, **pki["files"]})
+        assert sink("run", "--once")["backlog"] == 0
+    lines = [
+        line.split(" ", 6) for line in rsyslog.received.read_text().splitlines() if " cordon " in line[:60]
+    ]
+    events = [json.loads(line[6]) for line in lines]
+    assert [event["metadata"]["uid"] for event in events] == [
+        event_id(seq + 1) for seq in range(len(every_kind()) + 1)
+    ]
+    assert lines[2][:6] == ["audit.warning", "1", "2027-01-02T12:00:03.000000Z", "cordon", "violation", "OK"]
+    assert events[2]["file"]["path"] == name
+    assert events[-1]["unmapped"]["shortened"] and events[-1]["file"]["path"].startswith("/é\né\n")
+
+
+def test_https_is_verified_both_ways(configure, sink, pki):
+    with Collector(pki["server"]) as collector:
+        collector.tls.load_verify_locations(pki["files"]["ca_file"])
+        collector.tls.verify_mode = ssl.CERT_REQUIRED
+        assert_tls_is_verified(configure, sink, pki, type="splunk", url=collector.url, **pki["files"])
+        configure({"type": "splunk", "url": collector.url, **pki["files"]})
+        assert sink("test")["ok"]
+
+
+def test_syslog_counts_nothing_that_the_receiver_did_not_read(configure, sink, audit_log):
+    write_log(audit_log, traffic(4))
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        configure({"type": "syslog", "url": f"tcp://127.0.0.1:{deaf.getsockname()[1]}", "timeout": "300ms"})
+        assert "confirm" in sink("run", "--once")["error"]
+    assert sink("status")["delivered_seq"] == 0
+
+
+def test_each_http_protocol_has_its_own_shape(configure, sink, audit_log, collector, tmp_path):
+    write_log(audit_log, every_kind("a\nb"))
+    (tmp_path / "token").write_bytes(b"\xef\xbb\xbfs3cret\r\n")
+    posts = {}
+
+    def answer(request):
+        posts[request.path.split("?")[0]] = request.headers["Authorization"], request.data
+        return collector.take(request)
+
+    collector.answer = answer
+    common = {"url": collector.url, "token_file": "token", "types": ["violation"]}
+    configure(*({"type": type, **common} for type in ("splunk", "otlp", "elasticsearch")))
+    assert sink("run", "--once")["ok"]
+    count = sum(record["type"] == "violation" for record in every_kind())
+    assert len(collector.taken) == 3 * count
+
+    token, body = posts["/services/collector/event"]
+    first = json.loads(body.splitlines()[0])
+    assert (token, first["time"], first["event"]["file"]["path"]) == ("Splunk s3cret", 1798891203.0, "a\nb")
+    token, body = posts["/_bulk"]
+    action, document = map(json.loads, body.splitlines()[:2])
+    assert (token, body.count(b"\n"), document["file"]["path"]) == ("ApiKey s3cret", 2 * count, "a\nb")
+    assert action == {"create": {"_index": "logs-cordon.audit-default", "_id": event_id(3)}}
+    token, body = posts["/v1/logs"]
+    record = json.loads(body)["resourceLogs"][0]["scopeLogs"][0]["logRecords"][0]
+    attributes = {item["key"]: item["value"] for item in record["attributes"]}
+    assert (token, record["timeUnixNano"], record["severityNumber"]) == (
+        "Bearer s3cret",
+        "1798891203000000000",
+        13,
+    )
+    assert [record["traceId"], record["spanId"]] == TRACEPARENT.split("-")[1:3]
+    assert (attributes["cordon.target"], attributes["cordon.count"]) == (
+        {"stringValue": "a\nb"},
+        {"intValue": "1"},
+    )
+
+
+@pytest.mark.parametrize("type", ["splunk", "otlp", "elasticsearch"])
+def test_one_rejected_event_is_set_aside_and_can_be_replayed(configure, sink, audit_log, collector, type):
+    write_log(audit_log, traffic(1500))
+
+    def answer(request):
+        if 77 not in request.seqs:
+            return collector.take(request)
+        if type != "elasticsearch":
+            return 400, {
+                "code": 6,
+                "text": "Invalid data format",
+                "invalid-event-number": request.seqs.index(77),
+            }
+        collector.taken += [seq for seq in request.seqs if seq != 77]
+        statuses = [{77: 400, 78: 409}.get(seq, 201) for seq in request.seqs]
+        return 200, {"errors": True, "items": [{"create": {"status": status}} for status in statuses]}
+
+    collector.answer = answer
+    configure({"type": type, "url": collector.url})
+    status = sink("run", "--once")
+    assert (status["backlog"], status["set_aside"], status["last_set_aside"][0]["first"]) == (0, 1, 77)
+    assert collector.taken == [seq for seq in range(1, 1501) if seq != 77]
+    assert (sink("replay", "--set-aside")["refused"], sink("status")["set_aside"]) == (1, 1)
+    collector.answer = collector.take
+    assert (sink("replay", "--set-aside")["sent"], sink("status")["set_aside"]) == (1, 0)
+    assert sink("replay", "--from", 1400, "--to", 1408, "--kind", "file")["sent"] == 2
+    assert collector.taken[1499:] == [77, 1403, 1407]
+
+
+@pytest.mark.parametrize(
+    ("type", "refusal"), [("splunk", 400), ("splunk", 403), ("otlp", 401), ("elasticsearch", 401)]
+)
+def test_an_expired_token_loses_no_backlog(
+    configure, sink, delivering, audit_log, collector, tmp_path, type, refusal
+):
+    write_log(audit_log, traffic(1200))
+    (tmp_path / "token").write_text("stale")
+    refused = []
+
+    def answer(request):
+        if request.headers["Authorization"].endswith(" fresh"):
+            return collector.take(request)
+        refused.append(len(request.seqs))
+        return refusal, {"code": 21, "text": "stale has expired"}
+
+    collector.answer = answer
+    configure({"type": type, "url": collector.url, "token_file": "token"})
+    with delivering():
+        wait_until(lambda: len(refused) > 1)
+        status = sink("status")
+        assert (status["running"], status["backlog"]) == (True, 1200)
+        assert "[token] has expired" in status["error"]
+        (tmp_path / "token").write_text("fresh")
+        wait_until(lambda: sink("status")["backlog"] == 0)
+    assert collector.taken == [*range(1, 1201)]
+    assert (refused[1] == 0) == (type == "otlp"), "OTLP alone may not repeat a refused request"
+
+
+def test_otlp_retries_only_what_its_specification_allows(configure, sink, delivering, audit_log, collector):
+    answers = [
+        (503, {}, ("Retry-After", "1")),
+        None,
+        (200, {"partialSuccess": {"rejectedLogRecords": "1", "errorMessage": "too old"}}),
+        (500, {}),
+        (200, {}),
+        (200, {"partialSuccess": {"errorMessage": "only a warning"}}),
+    ]
+    posts, times = [], []
+
+    def answer(request):
+        posts.append(request.seqs)
+        times.append(time.monotonic())
+        return answers.pop(0)
+
+    collector.answer = answer
+    configure({"type": "otlp", "url": collector.url})
+    write_log(audit_log, traffic(2))
+    with delivering():
+        for seq in (2, 3):
+            wait_until(lambda seq=seq: sink("status")["delivered_seq"] == seq)
+            write_log(audit_log, traffic(1))
+        wait_until(lambda: sink("status")["delivered_seq"] == 4)
+    assert posts == [[1, 2], [1, 2], [1, 2], [3], [], [4]]
+    assert times[1] - times[0] >= 1
+    assert [
+        (entry["first"], entry["last"], entry["count"]) for entry in sink("status")["last_set_aside"]
+    ] == [(1, 2, 1), (3, 3, 1)]
+
+
+def test_elasticsearch_gets_again_only_the_items_it_was_too_busy_for(configure, sink, audit_log, collector):
+    posts = []
+
+    def answer(request):
+        posts.append(request.seqs)
+        items = [{"create": {"status": 429 if seq % 2 and len(posts) == 1 else 201}} for seq in request.seqs]
+        return 200, {"errors": True, "items": items}
+
+    collector.answer = answer
+    configure({"type": "elasticsearch", "url": collector.url})
+    write_log(audit_log, traffic(4))
+    assert sink("replay")["sent"] == 4
+    assert posts == [[1, 2, 3, 4], [1, 3]]
+
+
+def test_splunk_waits_for_the_indexers_acknowledgement(configure, sink, collector):
+    polls = []
+
+    def answer(request):
+        if not request.path.endswith("/ack"):
+            return 200, {**TAKEN, "ackId": 7}
+        polls.append(json.loads(request.data))
+        return 200, {"acks": {"7": len(polls) == 3}}
+
+    collector.answer = answer
+    configure({"type": "splunk", "url": collector.url})
+    assert sink("test")["ok"]
+    assert polls == [{"acks": [7]}] * 3
+
+
+def test_a_position_holds_until_the_log_is_another(configure, sink, audit_log, collector):
+    configure({"type": "splunk", "url": collector.url})
+    for _ in range(2):
+        write_log(audit_log, traffic(3))
+        sink("run", "--once")
+    audit_log.unlink()
+    write_log(audit_log, every_kind()[:8])
+    sink("run", "--once")
+    assert collector.taken == [*range(1, 7), *range(1, 9)]
+
+
+def test_every_event_arrives_through_outages_and_kills(cordon, configure, sink, serve, audit_log, tmp_path):
+    events, chance = 100_000, random.Random(6)
+    write_log(audit_log, traffic(events))
+    with contextlib.ExitStack() as stack:
+        rsyslog = stack.enter_context(Rsyslog(tmp_path))
+        collectors = {type: stack.enter_context(Collector()) for type in ("splunk", "otlp", "elasticsearch")}
+        config = configure(
+            {"type": "syslog", "url": rsyslog.url, "confirm_every": "100ms", "format": "cef"},
+            *({"type": type, "url": collector.url} for type, collector in collectors.items()),
+        )
+        for _ in range(5):
+            with subprocess.Popen(
+                [cordon, "serve", "--config", config, "--socket", "api.sock"], cwd=tmp_path
+            ) as process:
+                stack.callback(process.kill)
+                before = len(collectors["splunk"].taken)
+                wait_until(lambda before=before: len(collectors["splunk"].taken) > before or before >= events)
+                time.sleep(chance.uniform(0, 0.1))
+                rsyslog.process.send_signal(signal.SIGSTOP)
+                for collector in collectors.values():
+                    collector.answer = lambda request: None
+                time.sleep(chance.uniform(0, 0.1))
+                rsyslog.kill()
+                rsyslog.start()
+                for collector in collectors.values():
+                    collector.answer = collector.take
+                time.sleep(chance.uniform(0, 0.15))
+                process.kill()
+        assert sink("run", "--once")["ok"]
+        for receiver in (rsyslog, *collectors.values()):
+            assert set(receiver.taken) == set(range(1, events + 1))
+
+
+def fetch(port, path):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+
+
+def test_dead_sinks_hold_up_nothing_and_show_in_the_metrics(configure, serve, sink, collector, tmp_path):
+    port = free_port()
+    (tmp_path / "token").write_text("s3cret")
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        config = configure(
+            {"type": "splunk", "url": collector.url, "token_file": "token"},
+            {"type": "otlp", "url": f"http://127.0.0.1:{deaf.getsockname()[1]}", "timeout": "1h"},
+            {"type": "syslog", "url": f"tcp://127.0.0.1:{free_port()}"},
+            more=f'metrics.listen = "127.0.0.1:{port}"',
+        )
+        server = serve("--config", config, policy=f"files.read = ['{tmp_path}']")
+        assert "PermissionError" in server.run(f"open('{tmp_path}/token')")["stderr"]
+        assert server.run("pass")["status"] == "ok"
+        wait_until(lambda: sink("status")["backlog"] == 0)
+        status, metrics = fetch(port, "/metrics")
+        health = fetch(port, "/healthz")
+    values = dict(line.split(" ") for line in metrics.splitlines() if not line.startswith("#"))
+    assert status == 200
+    assert (
+        values['cordon_violations_total{kind="file"}'] == values['cordon_actions_total{status="ok"}'] == "1"
+    )
+    assert (values['cordon_sink_up{sink="splunk"}'], values['cordon_sink_up{sink="syslog"}']) == ("1", "0")
+    assert int(values['cordon_sink_backlog_records{sink="otlp"}']) >= 5
+    assert (health[0], json.loads(health[1])["failing_sinks"]) == (200, ["syslog"])
+
+    subprocess.run(["promtool", "check", "metrics"], input=metrics.encode(), check=True)
+    alerted = set(re.findall(r"cordon_\w+", (MONITORING / "alerts.yml").read_text()))
+    assert alerted <= {series.split("{")[0] for series in values}
+
+
+def test_promtool_accepts_the_alert_rules():
+    subprocess.run(["promtool", "check", "rules", MONITORING / "alerts.yml"], check=True)
+    subprocess.run(["promtool", "test", "rules", MONITORING / "alerts_test.yml"], check=True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"tokn_file": "token"}, 'cordon.toml:6:1: .*unknown key "tokn_file"'),
+        ({"type": "syslog"}, "scheme does not suit"),
+        ({"url": "https://siem.example.test:99999"}, "port is not a number"),
+        ({"url": "https://user:s3cret@siem.example.test"}, "must not hold a credential"),
+        ({"url": "http://siem.example.test", "token_file": "token"}, "in the clear"),
+        ({"name": "../x"}, "letters, digits"),
+        ({"types": ["violations"]}, 'did you mean "violation"'),
+    ],
+)
+def test_a_bad_sink_is_an_error(cli, configure, settings, message):
+    config = configure({"type": "splunk", "url": "https://siem.example.test", **settings})
+    done = cli("sink", "status", "--config", config)
+    assert done.returncode == 125
+    assert re.search(message, done.stderr) and "s3cret" not in done.stderr

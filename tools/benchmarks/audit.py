@@ -1,0 +1,107 @@
+"""Searching the audit log against jq, and the rate at which a sink delivers it."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import pathlib
+import socketserver
+import subprocess
+import sys
+import tempfile
+import time
+from typing import Any
+
+RECORDS = int(os.environ.get("CORDON_BENCH_RECORDS", 1_000_000))
+# Cordon's conditions, and the jq filter that finds the same records.
+SEARCHES = {
+    "one tool call": (["--id", "toolu_1234"], '.tool_call_id == "toolu_1234"'),
+    "a target glob": (
+        ["--target", "/srv/*77/.env"],
+        '.target // "" | startswith("/srv/") and endswith("77/.env")',
+    ),
+    "every violation": (["--type", "violation"], '.type == "violation"'),
+}
+
+
+def timed(command: list[str | pathlib.Path], output: pathlib.Path) -> float:
+    start = time.perf_counter()
+    with output.open("wb") as file:
+        subprocess.run(command, stdout=file, check=True)
+    return time.perf_counter() - start
+
+
+def peak_mebibytes(command: list[str | pathlib.Path]) -> float:
+    done = subprocess.run(
+        ["/usr/bin/time", "-f", "%M", *command], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=True
+    )
+    return int(done.stderr) / 1024
+
+
+def searches(cordon: pathlib.Path, log: pathlib.Path) -> list[tuple[str, str]]:
+    figures = []
+    ours, theirs = log.with_name("ours"), log.with_name("theirs")
+    for label, (conditions, condition) in SEARCHES.items():
+        command: list[str | pathlib.Path] = [
+            cordon,
+            "audit",
+            "search",
+            "--json",
+            "--audit-log",
+            log,
+            *conditions,
+        ]
+        seconds, jq_seconds = timed(command, ours), timed(["jq", "-c", f"select({condition})", log], theirs)
+        if ours.read_bytes() != theirs.read_bytes():
+            raise RuntimeError(f"Cordon and jq disagree about {label}")
+        figure = f"{seconds:.2f} s in {peak_mebibytes(command):.0f} MiB, "
+        figure += f"{jq_seconds / seconds:.0f}x faster than jq ({jq_seconds:.1f} s)"
+        figures.append((f"Search {RECORDS:,} records for {label}", figure))
+    seconds = timed([cordon, "audit", "verify", "--audit-log", log], ours)
+    return [*figures, (f"Verify {RECORDS:,} records", f"{seconds:.2f} s")]
+
+
+def deliveries(cordon: pathlib.Path, log: pathlib.Path) -> list[tuple[str, str]]:
+    """The receivers only count events, so that the sink is what is measured."""
+    servers: Any = importlib.import_module("web_servers")
+
+    class Syslog(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            server: Any = self.server
+            # One byte, since a read may end anywhere. It opens each message and is in none of these events.
+            while data := self.request.recv(1 << 20):
+                server.seen.append(data.count(b"<"))
+
+    def count_post(request: Any) -> None:
+        request.server.seen.append(request.body().count(b"01EVENT"))
+        request.wfile.write(b'HTTP/1.1 200 OK\r\nContent-Length: 25\r\n\r\n{"code":0,"errors":false}')
+
+    collector = type("Collector", (servers.Site,), {"do_POST": count_post})
+    certificate = servers.make_certificate(log.parent, "receiver", ["localhost"])
+    figures = []
+    # Elasticsearch's format gives each event's id twice.
+    for kind, mentions in {"syslog": 1, "splunk": 1, "otlp": 1, "elasticsearch": 2}.items():
+        with servers.LoopbackServer(Syslog if kind == "syslog" else collector, certificate) as server:
+            url = f"{'tls' if kind == 'syslog' else 'https'}://localhost:{server.port}"
+            config = log.with_name("cordon.toml")
+            config.write_text(
+                f'[[sinks]]\nname = "{kind}"\ntype = "{kind}"\nurl = "{url}"\nca_file = "{certificate}"'
+            )
+            seconds = timed(
+                [cordon, "sink", "run", "--once", "--config", config, "--audit-log", log],
+                log.with_name("ours"),
+            )
+            if sum(server.seen) != RECORDS * mentions:
+                raise RuntimeError(f"the {kind} receiver counted {sum(server.seen)} events")
+        figures.append(
+            (f"Deliver to a loopback {kind} mock over TLS", f"{RECORDS / seconds:,.0f} events a second")
+        )
+    return figures
+
+
+def run(cordon: pathlib.Path) -> list[tuple[str, str]]:
+    sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[2] / "tests"))
+    logs: Any = importlib.import_module("audit_logs")
+    with tempfile.TemporaryDirectory() as folder:
+        log = logs.write_log(pathlib.Path(folder, "audit.jsonl"), logs.traffic(RECORDS))
+        return searches(cordon, log) + deliveries(cordon, log)
