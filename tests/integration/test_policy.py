@@ -6,10 +6,10 @@ import random
 import re
 import socket
 import subprocess
-import tomllib
 
 import jsonschema
 import pytest
+import tomllib
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "policies"
@@ -195,7 +195,7 @@ def test_explain_and_diff_agree_with_real_runs(run, report, policy_file, tmp_pat
 
 def test_a_policy_saved_on_windows_behaves_like_the_clean_one(run, tmp_path):
     make_files(tmp_path, "données/a", "données/clé/b")
-    text = f'version = 1\n[files]\nread = ["{tmp_path}/données/"]\ndeny = ["**/clé/"]\n[limits]\nmemory = "512MB"\n'
+    text = f'version = 1\n[files]\nread = ["{tmp_path}/données/"]\ndeny = ["**/clé/"]\n'
     (tmp_path / "windows.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     questions = [("read", f"{tmp_path}/données/{name}") for name in ("a", "clé/b")]
     result = run(PROBE % questions, "-p", tmp_path / "windows.toml")

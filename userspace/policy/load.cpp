@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "userspace/policy/host_paths.hpp"
 #include "userspace/policy/layer.hpp"
 
 namespace cordon::policy {
@@ -38,7 +39,12 @@ class Loader {
     const auto is_same = [&](const Layer& layer) { return layer.role == role && layer.path == path; };
     if (std::ranges::any_of(pending_, is_same)) return;
     try {
-      add_text(role, path.substr(path.rfind('/') + 1), read_small_file(path), path);
+      const std::string text = read_small_file(path);
+      // A failed copy or a save in progress looks like this, and must not lift the ceiling.
+      if (role == Role::kCeiling && text.empty() && is_file(path)) {
+        throw Error("the ceiling " + path + " is empty; write `version = 1` in it if it is to bound nothing");
+      }
+      add_text(role, path.substr(path.rfind('/') + 1), text, path);
     } catch (const Error& error) {
       errors_.push_back({.message = error.what()});
     }

@@ -166,8 +166,10 @@ TEST_F(Paths, EverySystemCeilingAppliesAndABadOneStopsTheLoad) {
   write("@/ceiling.d/a.conf", "limits.processes = 3");
   const Sources sources{.system_ceilings = at("@/ceiling.d")};
   EXPECT_EQ(load(sources)->limits().processes, 3U);
-  link("@/ceiling.d/b.toml", "missing");
-  EXPECT_THROW(load(sources), InvalidPolicy);
+  link("@/ceiling.d/b.toml", "../target");
+  EXPECT_THROW(load(sources), InvalidPolicy) << "missing";
+  write("@/target");
+  EXPECT_THROW(load(sources), InvalidPolicy) << "empty";
   EXPECT_THROW(load({.system_ceilings = at("@/ceiling.d/a.conf")}), InvalidPolicy);
 }
 

@@ -36,7 +36,7 @@ class Comparison {
     }
     compare_tools();
     compare_settings();
-    std::ranges::stable_partition(changes_, &Change::widens);
+    std::ranges::stable_sort(changes_, std::greater(), &Change::widens);
     return std::move(changes_);
   }
 

@@ -28,7 +28,10 @@ class Linter {
       return std::tie(one.file, one.line, one.column, one.message);
     };
     std::ranges::sort(warnings_, {}, key);
-    warnings_.erase(std::ranges::unique(warnings_, {}, key).begin(), warnings_.end());
+    const auto is_same = [&](const Diagnostic& one, const Diagnostic& other) {
+      return key(one) == key(other);
+    };
+    warnings_.erase(std::unique(warnings_.begin(), warnings_.end(), is_same), warnings_.end());
     return std::move(warnings_);
   }
 
