@@ -28,6 +28,17 @@ std::vector<std::string> spellings(const CLI::Option& option) {
   return names;
 }
 
+// A command may put off defining its parts until it is named.
+void define_all_commands(CLI::App& app) {
+  for (const CLI::App* command : visible_commands(app)) {
+    try {
+      app.parse(command->get_name() + " --help");
+    } catch (const CLI::CallForHelp&) {
+      continue;
+    }
+  }
+}
+
 std::string roff(std::string_view text) {
   std::string escaped = "\\&";  // so that a leading dot is no request
   for (const char c : text) {
@@ -104,6 +115,7 @@ void add_manual_commands(CLI::App& app) {
   CLI::App& manual = *app.add_subcommand("write-man-pages")->group(kHiddenGroup);
   manual.add_option("folder", *words)->required()->expected(1);
   set_body(manual, [&app, words] {
+    define_all_commands(app);
     std::filesystem::create_directories(words->front());
     write_man_pages(app, words->front());
     return 0;
@@ -112,6 +124,7 @@ void add_manual_commands(CLI::App& app) {
   CLI::App& complete = *app.add_subcommand("complete-words")->group(kHiddenGroup);
   complete.add_option("words", *words)->required();
   set_body(complete, [&app, words] {
+    define_all_commands(app);
     print_completions(&app, *words);
     return 0;
   });

@@ -1,0 +1,74 @@
+"""What `cpack -G DEB` and `cmake --install` give, used away from the checkout."""
+
+import json
+import os
+import pathlib
+import re
+import shutil
+import subprocess
+
+import pytest
+
+ROOT = pathlib.Path(__file__).resolve().parents[2]
+
+
+def output_of(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+@pytest.fixture
+def build(cordon):
+    if not (cordon.parent / "CPackConfig.cmake").exists():
+        pytest.skip("the binary under test is not in a build folder")
+    return cordon.parent
+
+
+def test_the_deb_works_unpacked(build, tmp_path):
+    output_of("cpack", "-G", "DEB", "-B", tmp_path, cwd=build)
+    (package,) = tmp_path.glob("cordon_*_amd64.deb")
+    root = tmp_path / "root"
+    output_of("dpkg-deb", "--raw-extract", package, root)
+    assert {"libssl3", "libcurl4", "python3"} <= set(
+        re.findall(r"\w+", output_of("dpkg-deb", "-f", package, "Depends"))
+    )
+    assert all((root / name[1:]).is_file() for name in (root / "DEBIAN/conffiles").read_text().split())
+    assert (root / "etc/cordon/ceiling.d").is_dir()
+
+    # verify looks for the programs that the unit names, and for the units that every service needs.
+    shutil.copy(shutil.which("kill"), root / "usr/bin")
+    units = root / "usr/lib/systemd/system"
+    (units / "sysinit.target").write_text("[Unit]\n")
+    verify = ["systemd-analyze", "verify", "--man=no", f"--root={root}", units / "cordon.service"]
+    assert output_of(*verify, stderr=subprocess.STDOUT) == ""
+
+    command = [root / "usr/bin/cordon", "run", "--json", "-c", "print(6 * 7); open('/etc/hostname')"]
+    result = json.loads(subprocess.run(command, cwd="/", capture_output=True, check=False).stdout)
+    assert (result["stdout"], [v["target"] for v in result["violations"]]) == ("42\n", ["/etc/hostname"])
+
+
+def test_install_stays_in_its_prefix_and_documents_every_option(build, tmp_path):
+    output_of("cmake", "--install", build, "--prefix", "/opt/c", env={**os.environ, "DESTDIR": tmp_path})
+    assert [path.name for path in tmp_path.iterdir()] == ["opt"]
+    prefix = tmp_path / "opt/c"
+    pages = list((prefix / "share/man/man1").iterdir())
+    assert {"cordon.1.gz", "cordon-run.1.gz", "cordon-policy-check.1.gz"} <= {page.name for page in pages}
+    options = set(re.findall(r"--[a-z-]+", output_of(prefix / "bin/cordon", "serve", "--help")))
+    page = output_of("zcat", prefix / "share/man/man1/cordon-serve.1.gz").replace("\\-", "-")
+    assert options == set(re.findall(r"--[a-z-]+", page))
+
+
+@pytest.mark.parametrize(
+    ("line", "offers"),
+    [
+        ("ru", ["run"]),
+        ("policy ch", ["check"]),
+        ("run --json --ti", ["--timeout"]),
+        ("run ''", []),
+        ("write", []),
+    ],
+)
+def test_bash_completion(cordon, line, offers):
+    script = f"""source "$1"; COMP_WORDS=(cordon {line}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+        _cordon "$2"; echo "${{COMPREPLY[@]}}" """
+    completion = ROOT / "tools/packaging/completions/cordon.bash"
+    assert output_of("bash", "-c", script, "bash", completion, cordon).split() == offers
