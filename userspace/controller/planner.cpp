@@ -10,7 +10,8 @@ namespace cordon::controller {
 namespace {
 
 constexpr std::chrono::seconds kMaintenancePause{2};
-constexpr std::chrono::minutes kIdleLifetime{10};
+constexpr std::chrono::minutes kIdlePoolLifetime{10};
+constexpr std::chrono::minutes kIdleConfinementLifetime{2};
 constexpr std::size_t kMostKept = 32;  // pools, and compiled policies
 
 template <typename Map>
@@ -108,23 +109,21 @@ void Planner::require_granted(const PolicyPointer& policy, const policy::Grants&
   for (const std::string& folder : grants.readable) require(folder, CORDON_OP_LIST, "read");
 }
 
-// A request's own grants are compiled each time, since they follow links that its caller may just have changed.
 std::shared_ptr<const Confinement> Planner::confinement_for(const PolicyPointer& policy, policy::Grants grants) {
-  const bool plain = grants == policy::Grants{};
-  if (const auto kept = plain_.find(policy->sha256()); plain && kept != plain_.end()) {
+  grants.protected_paths = services_.protected_paths;
+  const ConfinementKey key{policy->sha256(), grants};
+  if (const auto kept = confinements_.find(key); kept != confinements_.end()) {
     kept->second.used = Clock::now();
     return kept->second.confinement;
   }
-  grants.protected_paths = services_.protected_paths;
   auto confinement = services_.enforcement.prepare(policy::compile(policy, grants));
   for (const vmm::Mount& mount : confinement->compiled->mounts) {
     const std::string& opened = mount.guest == "/input" ? grants.input : grants.output;
     if ((mount.guest == "/input" || mount.guest == "/output") && !opened.empty() && mount.host != opened)
       throw Error("the folder " + opened + " moved while the action was being set up");
   }
-  if (plain) {
-    make_room(plain_);
-    plain_[policy->sha256()] = {confinement, Clock::now()};
+  // A request's folders are resolved afresh, but its program's links and #! line may have changed unseen.
+if (grants.program.empty()) { make_room(confinements_); confinements_[key] = {confinement, Clock::now()};
   }
   return confinement;
 }
@@ -146,7 +145,7 @@ std::shared_ptr<Pool> Planner::new_pool(const PoolKey& key, const PolicyPointer&
 std::shared_ptr<Pool> Planner::reset(const PolicyPointer& policy, std::size_t ready_cells) {
   ready_cells_ = ready_cells;
   pools_.clear();
-  plain_.clear();
+  confinements_.clear();
   standing_pool_ = {Caller::self(), policy->sha256()};
   confinement_for(policy, {});
   return pool_for(standing_pool_, policy);
@@ -160,13 +159,13 @@ std::size_t Planner::ready_cells() const {
 
 void Planner::maintain() {
   const Clock::time_point began = Clock::now();
-  const auto is_idle = [&](const auto& kept) { return began - kept.used > kIdleLifetime; };
-  std::erase_if(pools_, [&](const auto& entry) { return entry.first != standing_pool_ && is_idle(entry.second); });
-  std::erase_if(plain_,
-                [&](const auto& entry) { return entry.first != standing_pool_.policy_sha256 && is_idle(entry.second); });
+  const auto is_idle = [&](const auto& kept, Clock::duration lifetime) { return began - kept.used > lifetime; };
+  std::erase_if(pools_, [&](const auto& entry) { return entry.first != standing_pool_ && is_idle(entry.second, kIdlePoolLifetime); });
+  const ConfinementKey standing{standing_pool_.policy_sha256, {.protected_paths = services_.protected_paths}};
+std::erase_if(confinements_, [&](const auto& entry) { return entry.first != standing && is_idle(entry.second, kIdleConfinementLifetime); });
   if (ready_cells_ > 0) {
     for (auto& [key, kept] : pools_) recheck_pool(key, kept);
-    for (const auto& [hash, kept] : plain_) recompile(kept.confinement->compiled->policy);
+    for (const auto& [key, kept] : confinements_) recompile(key, kept.confinement->compiled->policy);
   }
   // The worker takes its jobs in order. However large the policies, it rests most of the time.
   services_.worker.run([] {}, [this, began] {
@@ -191,9 +190,9 @@ void Planner::recheck_pool(const PoolKey& key, KeptPool& kept) {
 }
 
 // The tables hold resolved paths, so they go stale when a granted folder appears or a link changes.
-void Planner::recompile(const PolicyPointer& policy) {
+void Planner::recompile(const ConfinementKey& key, const PolicyPointer& policy) {
   const auto fresh = std::make_shared<std::shared_ptr<const policy::Compiled>>();
-  const auto compile = [policy, fresh, grants = policy::Grants{.protected_paths = services_.protected_paths}] {
+  const auto compile = [policy, fresh, grants = key.second] {
     try {
       *fresh = policy::compile(policy, grants);
     } catch (const std::exception&) {
@@ -201,10 +200,9 @@ void Planner::recompile(const PolicyPointer& policy) {
       fresh->reset();
     }
   };
-  services_.worker.run(compile, [this, policy, fresh] {
-    const auto kept = plain_.find(policy->sha256());
-    if (kept != plain_.end() && !(*fresh && same_effect(**fresh, *kept->second.confinement->compiled)))
-      plain_.erase(kept);
+  services_.worker.run(compile, [this, key, fresh] { const auto kept = confinements_.find(key);
+    if (kept != confinements_.end() && !(*fresh && same_effect(**fresh, *kept->second.confinement->compiled)))
+      confinements_.erase(kept);
   });
 }
 

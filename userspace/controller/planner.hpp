@@ -40,19 +40,21 @@ Pool::Kind kind = Pool::Kind::kPython;
 auto operator<=>(const PoolKey&) const = default;
 };
 
-  std::shared_ptr<Pool> pool_for(const PoolKey& key, const PolicyPointer& policy);
+  using ConfinementKey = std::pair<std::string, policy::Grants>;  // with the policy's hash
+
+std::shared_ptr<Pool> pool_for(const PoolKey& key, const PolicyPointer& policy);
   std::shared_ptr<Pool> new_pool(const PoolKey& key, const PolicyPointer& policy);
   std::shared_ptr<const Confinement> confinement_for(const PolicyPointer& policy, policy::Grants grants);
   void require_granted(const PolicyPointer& policy, const policy::Grants& grants);
   void maintain();
   void recheck_pool(const PoolKey& key, KeptPool& kept);
-  void recompile(const PolicyPointer& policy);
+  void recompile(const ConfinementKey& key, const PolicyPointer& policy);
 
   Services& services_;
   std::size_t ready_cells_;
   PoolKey standing_pool_;  // is kept however long it is idle
   std::map<PoolKey, KeptPool> pools_;
-  std::map<std::string, KeptConfinement> plain_;  // for requests that add no grant, by the policy's hash
+  std::map<ConfinementKey, KeptConfinement> confinements_;
   Alarm maintenance_;
 };
 
