@@ -16,9 +16,8 @@ constexpr std::size_t kMessagesPerTurn = 64;
 
 }  // namespace
 
-Cell::Cell(IoContext& io, std::shared_ptr<vmm::Spawner> spawner, std::uint64_t /*disk_limit*/,
-           Listener& listener)
-    : io_(io), spawner_(std::move(spawner)), channel_(spawner_->spawn()), listener_(&listener) {
+Cell::Cell(IoContext& io, std::shared_ptr<vmm::Spawner> spawner, std::uint64_t disk_limit, Listener& listener)
+    : io_(io), spawner_(std::move(spawner)), channel_(spawner_->spawn(disk_limit)), listener_(&listener) {
   messages_.emplace(io_, channel_.fd(), Watch::For::kReading, [this] { receive(kMessagesPerTurn); });
 }
 

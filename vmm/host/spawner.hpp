@@ -70,7 +70,8 @@ class Spawner {
 
   // Returns at once. The channel then yields Jailed and Ready, or Failed. Throws Error if the spawner is
   // gone.
-  CellChannel spawn();
+  // `disk_limit` is the size of the private file system.
+  CellChannel spawn(std::uint64_t disk_limit);
 
  private:
   Fd socket_;

@@ -1,0 +1,99 @@
+#include "vmm/cell/cell_process.hpp"
+
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "base/error.hpp"
+#include "vmm/linux/cell.hpp"
+#include "vmm/linux/private_files.hpp"
+#include "vmm/linux/startup.hpp"
+
+namespace cordon::vmm {
+namespace {
+
+// Gives the guest one end of a new pipe as `number`, and returns the other.
+Fd connect_standard_stream(int number) {
+  int ends[2];
+  check(::pipe2(ends, O_CLOEXEC), "create a pipe");
+  const int guest_end = number == STDIN_FILENO ? 0 : 1;
+  process.state.descriptors.put(GuestFd{number}, make_file(Fd(ends[guest_end])), false);
+  if (number == STDOUT_FILENO) cell.standard_output = duplicate(ends[guest_end]);
+  return Fd(ends[1 - guest_end]);
+}
+
+Jailed build_jail(Blueprint& blueprint, std::uint64_t disk_limit) {
+  Jailed jailed;
+  // The host's /proc still counts in the controller's terms.
+  const Result<std::string> pid = read_link(AT_FDCWD, "/proc/self");
+  struct stat status {};
+  if (!pid || ::stat("/proc/self/ns/pid", &status) < 0)
+    throw Error("cannot find a cell in /proc, which must be mounted");
+  jailed.init_pid = std::stoi(*pid);
+  jailed.pid_namespace = status.st_ino;
+  jailed.init = Fd(check(::syscall(SYS_pidfd_open, ::getpid(), 0), "open a cell's pidfd"));
+
+  check(::setsid(), "start a cell's session");
+  cell.private_root = enter_private_file_system(blueprint.identity, disk_limit);
+  check(::fstat(cell.private_root.get(), &status), "examine the private file system");
+  jailed.private_device = cell.private_device = status.st_dev;
+  drop_privileges(blueprint.identity);
+  die_with_parent(blueprint.spawner);
+  blueprint.spawner.reset();
+
+  place_private_folders();
+  jailed.private_output =
+      Fd(check(::open("output", O_RDONLY | O_DIRECTORY | O_CLOEXEC), "open the private /output"));
+  jailed.input = connect_standard_stream(STDIN_FILENO);
+  jailed.output = connect_standard_stream(STDOUT_FILENO);
+  jailed.errors = connect_standard_stream(STDERR_FILENO);
+  cell.ledger = Ledger::create();
+  load_seccomp(std::move(blueprint.seccomp));
+  return jailed;
+}
+
+[[noreturn]] void supervise(pid_t first) {
+  process.state = {};
+  cell.standard_output.reset();
+  int status = 0;
+  while (check(TEMP_FAILURE_RETRY(::wait(&status)), "wait for the guest") != first) {
+  }
+  // A process that forks as it is killed can leave a child, so this goes on until none is left.
+  do {
+    ::kill(-1, SIGKILL);
+  } while (::wait(nullptr) > 0 || errno == EINTR);
+  if (!cell.ledger->exit_reported) {
+    cell.send(WIFEXITED(status) ? Exited{.code = WEXITSTATUS(status)} : Exited{.signal = WTERMSIG(status)});
+  }
+  ::_exit(0);
+}
+
+// Before the action starts this is a failed set-up. Afterwards it is a crash, and the guest's parent sees it
+// as one.
+[[noreturn]] void fail() {
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    if (!cell.running) {
+      if (cell.ledger) cell.ledger->exit_reported = true;
+      std::set_terminate([] { ::_exit(1); });
+      cell.send(Failed{error.what()});
+      ::_exit(1);
+    }
+  }
+  die_of_signal(SIGABRT);
+}
+
+}  // namespace
+
+void run_cell(Blueprint& blueprint, SpawnRequest request) {
+  std::set_terminate(fail);
+  ::signal(SIGCHLD, SIG_DFL);
+  cell.channel = std::move(request.channel);
+  cell.send(build_jail(blueprint, request.disk_limit));
+
+  if (const pid_t first = check(::fork(), "start the guest's first process")) supervise(first);
+  if (blueprint.image) run_clone(*blueprint.image, std::move(blueprint.template_file), blueprint.rehearse);
+  run_program();
+}
+
+}  // namespace cordon::vmm

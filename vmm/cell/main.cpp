@@ -1,0 +1,88 @@
+// The cell program. The controller starts it as a spawner, which forks a cell for each request until the
+// controller closes the socket.
+#include <sys/stat.h>
+
+#include <cstdio>
+
+#include "vmm/cell/cell_process.hpp"
+#include "vmm/channel/socket.hpp"
+#include "vmm/linux/cell.hpp"
+#include "vmm/linux/syscall_table.hpp"
+
+namespace cordon::vmm {
+namespace {
+
+constexpr int kControllerSocket = STDIN_FILENO;
+
+SeccompProgram filter_from_table() {
+  std::vector<unsigned> forwarded;
+  for (const SyscallSection& section : syscall_sections()) {
+    for (const Syscall& call : section.rows()) {
+      if (call.support == Support::kForwarded) forwarded.push_back(call.number);
+    }
+  }
+  return compile_seccomp(forwarded, forwarded_ioctls());
+}
+
+Blueprint prepare(SpawnerSetup setup) {
+  Blueprint blueprint{
+      .identity = {setup.uid, setup.gid, std::move(setup.groups)},
+      .seccomp = filter_from_table(),
+      .spawner = Fd(check(::syscall(SYS_pidfd_open, ::getpid(), 0), "open the spawner's pidfd")),
+      .template_file = std::move(setup.template_file),
+      .rehearse = setup.rehearse};
+  cell.held = std::move(setup.held);
+  cell.kvm = new Kvm(std::move(setup.kvm));
+  gain_namespace_rights(blueprint.identity);
+  prepare_dispatch();
+  GuestMemory::reserve();
+  if (blueprint.template_file) blueprint.image = load_template(blueprint.template_file);
+
+  // A guest has a limit of its own, and the cell needs descriptors on top of that.
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &files);
+  ::umask(022);
+  ::signal(SIGCHLD, SIG_IGN);
+  return blueprint;
+}
+
+void refuse(const SpawnRequest& request, const std::string& reason) try {
+  send_message(request.channel.get(), CellMessage(Failed{reason}));
+} catch (const Error&) {
+  // Nobody is waiting for that cell any more.
+  return;
+}
+
+void serve() {
+  close_all_except({STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO});
+  std::optional<Blueprint> blueprint;
+  std::string failure;
+  try {
+    blueprint = prepare(await_message<SpawnerSetup>(kControllerSocket).value());
+  } catch (const std::exception& error) {
+    failure = error.what();
+  }
+  while (std::optional<SpawnRequest> request = await_message<SpawnRequest>(kControllerSocket)) {
+    try {
+      if (!blueprint) throw Error(failure);
+      if (fork_into_namespaces() != 0) continue;
+    } catch (const Error& error) {
+      refuse(*request, error.what());
+      continue;
+    }
+    for (const int inherited : {kControllerSocket, STDOUT_FILENO, STDERR_FILENO}) ::close(inherited);
+    run_cell(*blueprint, std::move(*request));
+  }
+}
+
+}  // namespace
+}  // namespace cordon::vmm
+
+int main(int argc, char** argv) {
+  if (argc == 2 && std::string_view(argv[1]) == "--manual")
+    return std::fputs(cordon::vmm::syscall_manual().c_str(), stdout) < 0;
+  cordon::vmm::serve();
+  ::_exit(0);
+}

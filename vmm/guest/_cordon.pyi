@@ -1,0 +1,24 @@
+"""The native module that extension.c builds."""
+
+from typing import Any
+
+def write(data: Any, /) -> int:
+    """Prints bytes to standard output, without leaving the VM if they fit the ring."""
+
+def save_template() -> bool:
+    """Returns in each clone of the saved process: true if it has time to rehearse."""
+
+def next_action() -> bytes:
+    """Waits for the action, and returns its fields."""
+
+def request(message: bytes, /) -> bytes:
+    """One round trip to the broker."""
+
+def name_action(filename: str, /) -> None:
+    """Says which frames are the action's own."""
+
+def line() -> int:
+    """The action's current source line, or 0."""
+
+def finish(code: int, /) -> None:
+    """Ends the process, unless open files call for a full shutdown."""

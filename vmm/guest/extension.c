@@ -1,0 +1,161 @@
+/* `_cordon`, the guest's Python module for hypercalls. It uses the stable ABI, so one build serves 3.9 on. */
+#define Py_LIMITED_API 0x03090000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <sys/syscall.h>
+
+#include "vmm/guest/abi.h"
+
+static volatile struct cordon_output* output;
+static PyObject* action_filename;
+
+static PyObject* raise_errno(long negative_errno) {
+  errno = (int)-negative_errno;
+  return PyErr_SetFromErrno(PyExc_OSError);
+}
+
+static PyObject* call_for_reply(enum cordon_hypercall call, const char* request, long request_size) {
+  char buffer[8192];
+  PyThreadState* thread = PyEval_SaveThread();
+  const long size = cordon_syscall(call, (long)buffer, sizeof buffer, (long)request, request_size);
+  PyEval_RestoreThread(thread);
+  if (size < 0) return raise_errno(size);
+  if (size <= (long)sizeof buffer) return PyBytes_FromStringAndSize(buffer, size);
+
+  PyObject* reply = PyBytes_FromStringAndSize(NULL, size);
+  if (reply) cordon_syscall(CORDON_CALL_FETCH_REPLY, (long)PyBytes_AsString(reply), size, 0, 0);
+  return reply;
+}
+
+/* Returns `object.name`, and drops the reference to `object`. */
+static PyObject* descend(PyObject* object, const char* name) {
+  PyObject* attribute = object ? PyObject_GetAttrString(object, name) : NULL;
+  Py_XDECREF(object);
+  return attribute;
+}
+
+static long action_line(void) {
+  PyObject* frame = (PyObject*)PyEval_GetFrame();
+  long line = 0;
+  Py_XINCREF(frame);
+  for (; action_filename && frame && frame != Py_None && !line; frame = descend(frame, "f_back")) {
+    PyObject* filename = descend(PyObject_GetAttrString(frame, "f_code"), "co_filename");
+    if (filename && PyUnicode_Compare(filename, action_filename) == 0) {
+      line = PyFrame_GetLineNumber((PyFrameObject*)frame);
+    }
+    Py_XDECREF(filename);
+  }
+  Py_XDECREF(frame);
+  PyErr_Clear();
+  return line;
+}
+
+/* The cell runs this like a signal handler, on a thread whose system call it has just refused. */
+static void report_line(void) {
+  if (!Py_IsInitialized() || !PyGILState_GetThisThreadState()) return;
+  const int saved_errno = errno;
+  const PyGILState_STATE lock = PyGILState_Ensure();
+  PyObject *type, *value, *traceback;
+  PyErr_Fetch(&type, &value, &traceback);
+  const long line = action_line();
+  PyErr_Restore(type, value, traceback);
+  PyGILState_Release(lock);
+  cordon_syscall(CORDON_CALL_REPORT_LINE, line, 0, 0, 0);
+  errno = saved_errno;
+}
+
+static int print_into_ring(const char* bytes, Py_ssize_t size) {
+  if (!output->state.enabled || size > CORDON_OUTPUT_CAPACITY) return 0;
+  const uint32_t printed = output->state.printed;
+  if (printed - output->state.written + size > CORDON_OUTPUT_CAPACITY) return 0;
+  const Py_ssize_t start = printed % CORDON_OUTPUT_CAPACITY;
+  const Py_ssize_t before_wrap = Py_MIN(size, CORDON_OUTPUT_CAPACITY - start);
+  memcpy((char*)output->ring + start, bytes, before_wrap);
+  memcpy((char*)output->ring, bytes + before_wrap, size - before_wrap);
+  __atomic_store_n(&output->state.printed, printed + size, __ATOMIC_RELEASE);
+  return 1;
+}
+
+/* Any exit empties the ring first, so this keeps the order. */
+static int print_directly(const char* bytes, Py_ssize_t size) {
+  while (size > 0) {
+    PyThreadState* thread = PyEval_SaveThread();
+    const long count = cordon_syscall(SYS_write, STDOUT_FILENO, (long)bytes, size, 0);
+    PyEval_RestoreThread(thread);
+    if (count >= 0) {
+      bytes += count;
+      size -= count;
+    } else if (count != -EINTR) {
+      raise_errno(count);
+      return 0;
+    } else if (PyErr_CheckSignals() < 0) {
+      return 0;
+    }
+  }
+  return 1;
+}
+
+static PyObject* write_output(PyObject* Py_UNUSED(module), PyObject* data) {
+  if (PyUnicode_Check(data))
+    return PyErr_Format(PyExc_TypeError, "a bytes-like object is required, not 'str'");
+  PyObject* bytes = PyBytes_FromObject(data);
+  if (!bytes) return NULL;
+  const char* start = PyBytes_AsString(bytes);
+  const Py_ssize_t size = PyBytes_Size(bytes);
+  const int printed = print_into_ring(start, size) || print_directly(start, size);
+  Py_DECREF(bytes);
+  return printed ? PyLong_FromSsize_t(size) : NULL;
+}
+
+static PyObject* save_template(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing)) {
+  const long rehearse = cordon_syscall(CORDON_CALL_SAVE_TEMPLATE, 0, 0, 0, 0);
+  return rehearse < 0 ? raise_errno(rehearse) : PyBool_FromLong(rehearse);
+}
+
+static PyObject* next_action(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing)) {
+  return call_for_reply(CORDON_CALL_NEXT_ACTION, NULL, 0);
+}
+
+static PyObject* request(PyObject* Py_UNUSED(module), PyObject* message) {
+  char* bytes;
+  Py_ssize_t size;
+  if (PyBytes_AsStringAndSize(message, &bytes, &size) < 0) return NULL;
+  return call_for_reply(CORDON_CALL_REQUEST, bytes, size);
+}
+
+static PyObject* name_action(PyObject* Py_UNUSED(module), PyObject* filename) {
+  Py_INCREF(filename);
+  action_filename = filename;
+  Py_RETURN_NONE;
+}
+
+static PyObject* line(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing)) {
+  return PyLong_FromLong(action_line());
+}
+
+static PyObject* finish(PyObject* Py_UNUSED(module), PyObject* code) {
+  const unsigned long status = PyLong_AsUnsignedLongMask(code);
+  if (PyErr_Occurred()) return NULL;
+  fflush(NULL);
+  cordon_syscall(CORDON_CALL_FINISH, (long)status, 0, 0, 0);
+  Py_RETURN_NONE;
+}
+
+PyMODINIT_FUNC PyInit__cordon(void) {
+  static PyMethodDef functions[] = {
+      {"write", write_output, METH_O, NULL},
+      {"save_template", save_template, METH_NOARGS, NULL},
+      {"next_action", next_action, METH_NOARGS, NULL},
+      {"request", request, METH_O, NULL},
+      {"name_action", name_action, METH_O, NULL},
+      {"line", line, METH_NOARGS, NULL},
+      {"finish", finish, METH_O, NULL},
+      {NULL, NULL, 0, NULL},
+  };
+  static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "_cordon", .m_methods = functions};
+
+  const long address = cordon_syscall(CORDON_CALL_ATTACH, (long)report_line, 0, 0, 0);
+  if (address < 0) return raise_errno(address);
+  output = (struct cordon_output*)address;
+  return PyModule_Create(&module);
+}

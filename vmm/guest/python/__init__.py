@@ -1,0 +1,1 @@
+"""Cordon's code inside the guest. It belongs to the action, so nothing here is a security boundary."""

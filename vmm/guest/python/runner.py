@@ -1,0 +1,143 @@
+"""Runs one action as `python3` would run a script."""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+import gc
+import io
+import linecache
+import os
+import signal
+import sys
+import threading
+import tokenize
+import traceback
+from types import ModuleType, TracebackType
+from typing import NoReturn
+
+import _cordon
+
+from . import figures, screen, tools
+
+BLOCKED = 126
+FLUSH_FAILED = 120
+OWN_FOLDER = os.path.dirname(__file__)
+
+
+def new_main_module(path: str) -> ModuleType:
+    module = ModuleType("__main__")
+    module.__dict__.update(__file__=path, __cached__=None, __builtins__=builtins, __annotations__={})
+    sys.modules["__main__"] = module
+    return module
+
+
+def release_main_module() -> None:
+    """Runs the finalisers of the action's globals. All that is older is frozen, so this is quick."""
+    sys.modules["__main__"] = ModuleType("__main__")
+    gc.collect()
+
+
+def remember_source(source: bytes, filename: str) -> None:
+    """Lets tracebacks and `inspect` show lines of a file that the guest may not be able to open."""
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(source).readline)
+    lines = [line.decode(encoding, "replace") + "\n" for line in source.splitlines()]
+    linecache.cache[filename] = (len(source), None, lines, filename)
+
+
+def execute(source: bytes, filename: str, module: ModuleType) -> None:
+    code = tools.compile_action(source, filename)
+    remember_source(source, filename)
+    awaitable = eval(code, module.__dict__)
+    if awaitable is not None:
+        import asyncio
+
+        asyncio.run(awaitable)
+
+
+def action_frames(trace: TracebackType | None, filename: str | None) -> TracebackType | None:
+    """The traceback from the action's first frame on, without Cordon's own."""
+    entries = []
+    while trace:
+        path = trace.tb_frame.f_code.co_filename
+        if not path.startswith(OWN_FOLDER) and (entries or filename in (path, None)):
+            entries.append(trace)
+        trace = trace.tb_next
+    for entry in reversed(entries):
+        trace = TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return trace
+
+
+def report(error: BaseException, filename: str) -> None:
+    error.__traceback__ = action_frames(error.__traceback__, filename)
+    seen = {id(error)}
+    cause = error
+    while (earlier := cause.__cause__ or cause.__context__) and id(earlier) not in seen:
+        seen.add(id(earlier))
+        cause = earlier.with_traceback(action_frames(earlier.__traceback__, None))
+    if sys.excepthook is sys.__excepthook__:
+        # The built-in hook would try to open the file.
+        sys.stderr.write("".join(traceback.format_exception(type(error), error, error.__traceback__)))
+    else:
+        sys.excepthook(type(error), error, error.__traceback__)
+
+
+def exit_code(request: SystemExit) -> int:
+    if request.code is None or isinstance(request.code, int):
+        return request.code or 0
+    print(request.code, file=sys.stderr)
+    return 1
+
+
+def outcome(source: bytes, filename: str, path: str, settings: str) -> int:
+    """The exit code, or the negative of the signal to die of."""
+    try:
+        if settings and not screen.check(source, filename, settings):
+            return BLOCKED
+        try:
+            execute(source, filename, new_main_module(path))
+        finally:
+            if "matplotlib.pyplot" in sys.modules:
+                figures.save_open()
+    except SystemExit as request:
+        return exit_code(request) & 0xFF
+    except BaseException as error:
+        report(error, filename)
+        return -signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    return 0
+
+
+def flush_streams() -> bool:
+    try:
+        for stream in (sys.stdout, sys.stderr):
+            if stream is not None and not getattr(stream, "closed", False):
+                stream.flush()
+    except Exception:
+        return False
+    return True
+
+
+def shut_down(code: int) -> NoReturn:
+    """What a program can observe of the interpreter's shutdown, without the cost of freeing everything."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    flushed = flush_streams()
+    release_main_module()
+    if code < 0:
+        signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    if not (flushed and flush_streams()):
+        code = FLUSH_FAILED
+    _cordon.finish(code)
+    sys.exit(code)
+
+
+def run(fields: bytes) -> NoReturn:
+    count, name, path, settings, rest = fields.split(b"\0", 4)
+    *arguments, source = rest.split(b"\0", int(count))
+    filename = os.fsdecode(name) or "<action>"
+    if name == path:
+        sys.path[0] = os.path.dirname(filename)
+    sys.argv = [os.fsdecode(argument) for argument in arguments] or ["-c"]
+    _cordon.name_action(filename)
+    shut_down(outcome(source, filename, os.fsdecode(path), settings.decode()))

@@ -1,0 +1,114 @@
+"""Warms the interpreter up and saves it. Each clone then carries on from here, with its own action."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import gc
+import importlib
+import io
+import os
+import random
+import sys
+import threading
+
+import _cordon
+
+from . import runner, tools, web
+
+COMMON_MODULES = (
+    "base64 collections copy csv dataclasses datetime enum functools glob heapq itertools json math operator "
+    "pathlib re string struct textwrap time typing encodings.utf_8_sig encodings.latin_1"
+)
+
+# Run before the save to fill the interpreter's caches, and by each waiting clone to touch its pages.
+REHEARSAL = b"""
+import json, math, re
+def describe(row):
+    return f"{row['name']}: {row['value'] * 1.5:.2f}"
+rows = [{"name": str(n), "value": math.sqrt(n)} for n in range(3) if n >= 0]
+try:
+    text = json.dumps({"total": sum(row["value"] for row in rows), "names": sorted(map(describe, rows))})
+    print(len(json.loads(text)), re.sub("a", "b", text).upper().split(","), 2 + 2, file=sink)
+    print(end="")
+except ValueError:
+    pass
+"""
+
+
+class RingWriter(io.BufferedWriter):
+    write = staticmethod(_cordon.write)  # type: ignore[assignment]
+
+
+def replace_standard_output() -> None:
+    old = sys.stdout
+    old.flush()
+    raw = io.FileIO(old.fileno(), "wb", closefd=False)
+    raw.name = "<stdout>"
+    new = io.TextIOWrapper(RingWriter(raw), old.encoding, old.errors, "\n", write_through=True)
+    new.mode = "w"  # type: ignore[misc]
+    sys.stdout = sys.__stdout__ = new  # type: ignore[misc]
+
+
+def rehearse() -> None:
+    module = runner.new_main_module(__file__)
+    module.__dict__["sink"] = io.StringIO()
+    runner.execute(REHEARSAL, "<rehearsal>", module)
+    runner.release_main_module()
+
+
+def reseed() -> None:
+    """OpenSSL and tempfile do this for themselves, on seeing that the process id has changed."""
+    random.seed()
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+
+
+def wait_for(child: int) -> None:
+    os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) & 0xFF)
+
+
+def preload(names: list[str]) -> None:
+    for name in names:
+        try:
+            importlib.import_module(name)
+        except Exception as error:
+            sys.exit(f"cannot preload {name}: {type(error).__name__}: {error}")
+    # OpenBLAS stops its idle threads at a fork and starts them when needed, which spares each clone their vCPUs.
+    if names and len(os.listdir("/proc/self/task")) > 1:
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(os.fork() or os._exit(0), 0)
+
+
+def save() -> bool:
+    try:
+        return _cordon.save_template()
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        sys.exit("a preloaded module keeps a pipe, socket or writable file open; import it in the action instead")
+
+
+def main() -> None:
+    # A clone is always process 2. Saving process 3 lets libraries see each clone as a fork.
+    if child := os.fork():
+        wait_for(child)
+    del sys.path[:2]
+    for name in COMMON_MODULES.split():
+        importlib.import_module(name)
+    replace_standard_output()
+    tools.install()
+    web.install()
+    preload(sys.argv[1:])
+    sys.path.insert(0, "")
+    for _ in range(10):
+        rehearse()
+    gc.collect()
+    gc.freeze()
+
+    has_time = save()
+    threading.main_thread()._set_native_id()  # type: ignore[attr-defined]
+    reseed()
+    if has_time:
+        rehearse()
+    runner.run(_cordon.next_action())

@@ -1,0 +1,102 @@
+#include "vmm/jail/jail.hpp"
+
+#include <fcntl.h>
+#include <grp.h>
+#include <linux/capability.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include <string>
+
+#include "base/error.hpp"
+
+namespace cordon::vmm {
+namespace {
+
+bool in_user_namespace = false;
+
+void write_setting(const std::string& path, const std::string& text) {
+  const Fd file(::open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  if (!file) throw_errno("open " + path);
+  write_all(file.get(), text, path);
+}
+
+std::string same_id(unsigned id) { return std::to_string(id) + " " + std::to_string(id) + " 1"; }
+
+}  // namespace
+
+void gain_namespace_rights(const Identity& identity) {
+  if (::unshare(CLONE_NEWNS) < 0) {
+    if (identity.user != ::geteuid())
+      throw_errno("run an action as another user", "run the controller as root");
+    const gid_t group = ::getegid();
+    check(
+        ::unshare(CLONE_NEWUSER | CLONE_NEWNS), "create a user namespace",
+        "allow unprivileged user namespaces (sysctl user.max_user_namespaces, or AppArmor), or run as root");
+    write_setting("/proc/self/setgroups", "deny");
+    write_setting("/proc/self/uid_map", same_id(identity.user));
+    write_setting("/proc/self/gid_map", same_id(group));
+    in_user_namespace = true;
+  }
+  // The host's new mounts still arrive, and nothing goes back.
+  check(::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr), "stop mounts from propagating");
+}
+
+pid_t fork_into_namespaces() {
+  const long flags = CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | SIGCHLD;
+  return static_cast<pid_t>(check(::syscall(SYS_clone, flags, 0, 0, 0, 0), "create a cell's namespaces"));
+}
+
+Fd enter_private_file_system(const Identity& identity, std::uint64_t size) {
+  constexpr std::uint64_t kBytesPerInode = 4096, kSpareInodes = 256;
+  const char* const attempt = "create the private file system";
+  const Fd context(check(::fsopen("tmpfs", FSOPEN_CLOEXEC), attempt));
+  const auto set = [&](const char* key, std::uint64_t value) {
+    check(::fsconfig(context.get(), FSCONFIG_SET_STRING, key, std::to_string(value).c_str(), 0), attempt);
+  };
+  // To tmpfs, a size of 0 means no limit.
+  set("size", std::max(size, kBytesPerInode));
+  set("nr_inodes", size / kBytesPerInode + kSpareInodes);
+  set("mode", 755);
+  if (!in_user_namespace) {
+    set("uid", identity.user);
+    set("gid", identity.group);
+  }
+  check(::fsconfig(context.get(), FSCONFIG_CMD_CREATE, nullptr, nullptr, 0), attempt);
+  Fd root(check(::fsmount(context.get(), FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV), attempt));
+  check(::fchdir(root.get()), attempt);
+  return root;
+}
+
+void drop_privileges(const Identity& identity) {
+  // With no_new_privs and no execve, nothing can bring a capability back.
+  check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "forbid new privileges");
+  if (!in_user_namespace && ::geteuid() == 0) {
+    check(::setgroups(identity.groups.size(), identity.groups.data()), "take on the caller's groups");
+    check(::setresgid(identity.group, identity.group, identity.group), "take on the caller's group");
+    check(::setresuid(identity.user, identity.user, identity.user), "take on the caller's user");
+  }
+  if (::geteuid() != identity.user)
+    throw Error("cannot run an action as another user; run the controller as root");
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {};
+  check(::syscall(SYS_capset, &header, none), "drop capabilities");
+  // A core limit of 1, unlike 0, also stops a dump that would be piped to a program.
+  rlimit core{};
+  ::getrlimit(RLIMIT_CORE, &core);
+  core.rlim_cur = core.rlim_max = std::min<rlim_t>(core.rlim_max, 1);
+  check(::setrlimit(RLIMIT_CORE, &core), "forbid core dumps");
+}
+
+void die_with_parent(const Fd& parent_pidfd) {
+  check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "tie a cell to its spawner");
+  pollfd parent{parent_pidfd.get(), POLLIN, 0};
+  if (::poll(&parent, 1, 0) != 0) throw Error("the spawner has gone");
+}
+
+}  // namespace cordon::vmm

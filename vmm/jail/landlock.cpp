@@ -1,0 +1,93 @@
+#include "vmm/jail/landlock.hpp"
+
+#include <fcntl.h>
+#include <linux/landlock.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace cordon::vmm {
+namespace {
+
+// Newer than Debian 12's header.
+constexpr std::uint64_t kTruncate = 1ULL << 14;        // ABI 3
+constexpr std::uint64_t kDeviceIoctl = 1ULL << 15;     // ABI 5
+constexpr std::uint64_t kAbstractSockets = 1ULL << 0;  // ABI 6
+struct RulesetAttributes {
+  std::uint64_t files, network, scopes;
+};
+
+constexpr std::uint64_t kReading = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR;
+constexpr std::uint64_t kOnAFile = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_WRITE_FILE | kTruncate;
+constexpr std::uint64_t kWriting = kReading | kOnAFile | LANDLOCK_ACCESS_FS_REMOVE_DIR |
+                                   LANDLOCK_ACCESS_FS_REMOVE_FILE | LANDLOCK_ACCESS_FS_MAKE_DIR |
+                                   LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_MAKE_FIFO |
+                                   LANDLOCK_ACCESS_FS_MAKE_SYM | LANDLOCK_ACCESS_FS_REFER;
+
+bool is_systems(const Root& root) {
+  return root.path.starts_with("/dev/") ||
+         (!root.writable && (root.path.starts_with("/usr/") || root.path.starts_with("/etc/")));
+}
+
+}  // namespace
+
+void Landlock::prepare(int private_root, const std::vector<Root>& likely_roots) {
+  if (::syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION) < 2) return;
+  create(private_root);
+  for (const Root& root : likely_roots) {
+    if (is_systems(root)) add(root);
+  }
+}
+
+void Landlock::complete(int private_root, const std::vector<Root>& roots) {
+  const auto was_added = [&](const Root& root) { return added_.contains({root.path, root.writable}); };
+  if (!ruleset_ || std::ranges::count_if(roots, was_added) != std::ssize(added_)) create(private_root);
+  for (const Root& root : roots) {
+    if (!was_added(root)) add(root);
+  }
+}
+
+void Landlock::bind_thread() const {
+  check(::syscall(SYS_landlock_restrict_self, ruleset_.get(), 0), "enter a Landlock domain");
+}
+
+void Landlock::create(int private_root) {
+  const char* const remedy =
+      "without BPF LSM, Cordon needs Linux 6.1 or later with landlock in the lsm= boot option";
+  const long abi = check(::syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION),
+                         "use Landlock", remedy);
+  handled_ = (LANDLOCK_ACCESS_FS_REFER * 2 - 1) | (abi >= 3 ? kTruncate : 0) | (abi >= 5 ? kDeviceIoctl : 0);
+  const RulesetAttributes attributes{handled_, 0, abi >= 6 ? kAbstractSockets : 0};
+  ruleset_ = Fd(check(::syscall(SYS_landlock_create_ruleset, &attributes, sizeof attributes, 0),
+                      "create a Landlock rule set", remedy));
+  added_.clear();
+  allow(private_root, kWriting | LANDLOCK_ACCESS_FS_MAKE_SOCK);
+}
+
+void Landlock::add(const Root& root) {
+  added_.emplace(root.path, root.writable);
+  // A rule sticks to an inode, so creating or replacing a writable file takes rights on the folder above it.
+  const bool may_step_up = root.writable && !is_systems(root);
+  std::string path = root.path;
+  Fd file;
+  struct stat status {};
+  while (true) {
+    file = Fd(::open(path.c_str(), O_PATH | O_CLOEXEC));
+    if (file) check(::fstat(file.get(), &status), "examine a granted path");
+    if (file && (S_ISDIR(status.st_mode) || !may_step_up)) break;
+    if (!may_step_up || path == "/") return;
+    path.resize(std::max<std::size_t>(path.rfind('/'), 1));
+  }
+  allow(file.get(), (root.writable ? kWriting : kReading) & (S_ISDIR(status.st_mode) ? kWriting : kOnAFile));
+}
+
+void Landlock::allow(int fd, std::uint64_t rights) {
+  const landlock_path_beneath_attr rule{rights & handled_, fd};
+  check(::syscall(SYS_landlock_add_rule, ruleset_.get(), LANDLOCK_RULE_PATH_BENEATH, &rule, 0),
+        "add a Landlock rule");
+}
+
+}  // namespace cordon::vmm

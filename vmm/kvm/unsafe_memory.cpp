@@ -1,0 +1,76 @@
+#include "vmm/kvm/unsafe_memory.hpp"
+
+#include <sys/mman.h>
+
+#include "base/error.hpp"
+
+// A fault between `begin` and `failed` resumes at `failed`.
+asm(R"(
+        .pushsection .text
+cordon_access_begin:
+cordon_copy_bytes:
+        mov %rdx, %rcx
+        rep movsb
+        mov $1, %eax
+        ret
+cordon_zero_bytes:
+        mov %rsi, %rcx
+        xor %eax, %eax
+        rep stosb
+        mov $1, %eax
+        ret
+cordon_access_failed:
+        xor %eax, %eax
+        ret
+        .popsection
+)");
+
+extern "C" {
+bool cordon_copy_bytes(void* to, const void* from, std::size_t size);
+bool cordon_zero_bytes(void* to, std::size_t size);
+extern const char cordon_access_begin[], cordon_access_failed[];
+}
+
+namespace cordon::vmm {
+
+void GuestMemory::reserve() {
+  // Some calls leave a hole in the window for a moment. Linux places the cell's own mappings from the top
+  // down, with terabytes to spare above this address, so none can land in one. The surplus is a guard.
+  void* const low = reinterpret_cast<void*>(1ULL << 40);
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
+  if (::mmap(low, kSize + kHugePage, PROT_NONE, flags, -1, 0) != low) {
+    throw_errno("reserve address space for a guest", "lift the limit of `ulimit -v`");
+  }
+  base_ = static_cast<char*>(low);
+}
+
+void* GuestMemory::for_kernel(GuestAddress address, std::uint64_t size) {
+  constexpr std::uintptr_t kKernelHalf = 0xffff800000000000;
+  return contains(address, size) ? base_ + address : reinterpret_cast<void*>(kKernelHalf);
+}
+
+bool GuestMemory::read(GuestAddress from, void* to, std::size_t size) {
+  return contains(from, size) && cordon_copy_bytes(to, base_ + from, size);
+}
+
+bool GuestMemory::write(GuestAddress to, const void* from, std::size_t size) {
+  return contains(to, size) && cordon_copy_bytes(base_ + to, from, size);
+}
+
+bool GuestMemory::copy(GuestAddress to, GuestAddress from, std::size_t size) {
+  return contains(from, size) && write(to, base_ + from, size);
+}
+
+bool GuestMemory::zero(GuestAddress address, std::size_t size) {
+  return contains(address, size) && cordon_zero_bytes(base_ + address, size);
+}
+
+bool GuestMemory::recover(ucontext_t& context) {
+  greg_t& instruction = context.uc_mcontext.gregs[REG_RIP];
+  const auto failed = reinterpret_cast<greg_t>(cordon_access_failed);
+  if (instruction < reinterpret_cast<greg_t>(cordon_access_begin) || instruction >= failed) return false;
+  instruction = failed;
+  return true;
+}
+
+}  // namespace cordon::vmm

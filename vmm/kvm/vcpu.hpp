@@ -1,0 +1,73 @@
+#pragma once
+
+#include <array>
+
+#include "vmm/kvm/vm.hpp"
+
+namespace cordon::vmm {
+
+// The floating-point and vector registers, in the layout of the XSAVE instruction.
+using VectorState = std::array<std::uint8_t, sizeof(kvm_xsave)>;
+
+struct CpuState {
+  // As a new program finds the processor.
+  static CpuState initial(GuestAddress entry, GuestAddress stack);
+
+  kvm_regs registers{};
+  std::uint64_t fs_base = 0;
+  std::uint64_t gs_base = 0;
+  VectorState vectors{};
+};
+
+struct VcpuExit {
+  enum Kind {
+    kSyscall,      // the registers stand just after the instruction
+    kInterrupted,  // by a host signal
+    kException,
+    kBadAccess,  // to memory that the host has unmapped or protected; KVM does not say where
+    kBroken,     // the guest has wrecked its own stub
+  };
+  Kind kind;
+  unsigned vector = 0;
+  std::uint64_t error_code = 0;
+  GuestAddress address = 0;  // of a page fault
+};
+
+// A virtual processor that always shows the program's own ring-3 state: the stub is its private affair.
+class Vcpu {
+ public:
+  Vcpu(const Vm& vm, unsigned index);
+  ~Vcpu() = delete;
+
+  VcpuExit run();
+
+  // While set, run() returns at once. Safe in a signal handler.
+  void set_interrupt(bool pending) { static_cast<volatile kvm_run*>(shared_)->immediate_exit = pending; }
+
+  kvm_regs& registers() { return registers_; }
+  CpuState save() const;
+  void load(const CpuState& state);
+  VectorState save_vectors() const;
+  // False if the processor would refuse the state.
+  bool load_vectors(const VectorState& state);
+
+  // How fast the guest's time-stamp counter runs, or 0 if it does not agree with the host's.
+  std::uint32_t counter_khz() const { return counter_khz_; }
+
+ private:
+  kvm_sregs special_registers() const;
+  void enter_ring3(kvm_sregs special);
+  VcpuExit leave_stub_after_syscall();
+  VcpuExit leave_stub_after_exception(unsigned vector);
+  VcpuExit leave_stub_after_interruption();
+
+  const GuestAddress stub_;
+  const GuestAddress block_;
+  Fd fd_;
+  kvm_run* shared_ = nullptr;
+  kvm_regs registers_{};
+  bool in_ring0_ = false;
+  std::uint32_t counter_khz_ = 0;
+};
+
+}  // namespace cordon::vmm
