@@ -106,10 +106,9 @@ def test_python_clients_reach_allowed_hosts(world, records):
                 out += [httpx.get(url).text, http_get(url)["body"]]
     """)
     assert (out, violations) == (["GET /v1/a?token=q "] * 16, [])
-    assert [(r["host"], r["protocol"]) for r in records("connection")] == [("open.test", "tls")] * 4
-    requests = [(r["host"], r["protocol"], r["path"], r["http_status"]) for r in records("http_request")]
+    logged = [(r["target"].split(":")[0], r["protocol"], r.get("path")) for r in records("egress")]
     kinds = [("open.test", "http"), ("api.test", "https"), ("api.test", "http")]
-    assert sorted(requests) == sorted((*kind, "/v1/a", 200) for kind in kinds * 4)
+    assert sorted(logged) == sorted([("open.test", "tls", None), *((*kind, "/v1/a") for kind in kinds)] * 4)
 
 
 @pytest.mark.parametrize("host", ["open.test", "api.test", "localhost"])
@@ -141,7 +140,7 @@ def test_a_database_client_resolves_and_connects(world, records):
         out = [raw(*address, b"select\\n"), asyncio.run(greeting()), socket.gethostbyaddr(address[0])[0]]
     """)
     assert (out, violations) == (["ready\nSELECT\n", "ready\n", "open.test"], [])
-    sizes = {(r["address"], r["bytes_sent"], r["bytes_received"]) for r in records("connection")}
+    sizes = {(r["address"], r["bytes_sent"], r["bytes_received"]) for r in records("egress")}
     assert sizes == {("127.0.0.1", 7, 13), ("127.0.0.1", 0, 6)}
 
 
@@ -353,4 +352,4 @@ def test_a_dead_server_holds_up_only_its_own_action(world, records):
     assert world.run('out = http_get(f"https://api.test:{HTTPS}/v1/a")["status"]')[0] == 200
     client.send("cancel", id=stuck)
     assert client.wait(stuck)["status"] == "cancelled"
-    assert [record["path"] for record in records("http_request")] == ["/v1/a", "/v1/hang"]
+    assert [record["path"] for record in records("egress") if "path" in record] == ["/v1/a", "/v1/hang"]

@@ -75,7 +75,7 @@ int dial_for_tunnel(Connection& connection, Ledger::Entry& entry) {
     const Dialler& dialler = connection.network->dialler;
     connection.route = dialler.route(*connection.policy, connection.destination, connection.interrupts());
     connection.upstream = dialler.dial(connection.route, connection.destination, connection.interrupts());
-    entry.update([&](Exchange& exchange) { exchange = connection.exchange("tcp"); });
+    entry.update([&](Exchange& exchange) { connection.note_route(exchange); });
     return 0;
   } catch (const Refusal& refusal) {
     connection.report("connect", refusal);
@@ -125,12 +125,12 @@ void copy_bytes(Stream& from, Stream& to, Ledger::Entry& entry, std::uint64_t Ex
 }  // namespace
 
 Exchange Connection::exchange(std::string protocol) const {
-  return {.host = destination.host.text(),
-          .port = destination.port,
-          .rule = decision.rule,
-          .protocol = std::move(protocol),
-          .address = upstream ? upstream->address : "",
-          .proxied = route.proxied};
+  return {.target = destination.text(), .rule = decision.rule, .protocol = std::move(protocol)};
+}
+
+void Connection::note_route(Exchange& exchange) const {
+  exchange.address = upstream.value().address;
+  exchange.proxied = route.proxied;
 }
 
 void Connection::report(const char* operation, const Refusal& refusal) const {

@@ -33,6 +33,7 @@ struct Connection {
     return policy::HostName::parse(name) == destination.host;
   }
   Exchange exchange(std::string protocol) const;
+  void note_route(Exchange& exchange) const;
   void report(const char* operation, const Refusal& refusal) const;
 };
 

@@ -15,6 +15,7 @@ constexpr const char* kHopHeaders[] = {"Connection", "Keep-Alive", "Proxy-Connec
                                        "Expect",     kBrokerHeader};
 constexpr std::chrono::seconds kHandshakeTimeout{30};
 constexpr std::chrono::seconds kLinger{5};
+constexpr int kMaxInterimResponses = 1000;
 
 bool header_is(const Head& head, const char* name, const char* value) {
   return strcasecmp(find_header(head.headers, name).value_or("").c_str(), value) == 0;
@@ -94,10 +95,7 @@ class Transaction {
         server().set_deadline({});
       }
     }
-    note([&](Exchange& exchange) {
-      exchange.address = c.upstream.value().address;
-      exchange.proxied = c.route.proxied;
-    });
+    note([&](Exchange& exchange) { c.note_route(exchange); });
   }
 
   void add_secrets(Head& request) {
@@ -106,7 +104,9 @@ class Transaction {
       mask_.add(value);
       request.erase(secret.header.c_str());
       request.headers.emplace_back(secret.header, std::move(value));
-      note([&](Exchange& exchange) { exchange.secret_headers.push_back(secret.header); });
+      note([&](Exchange& exchange) {
+        exchange.secret += (exchange.secret.empty() ? "" : ", ") + secret.header;
+      });
     }
     if (mask_.empty()) return;
     request.erase("Accept-Encoding");  // the mask cannot see into a compressed body
@@ -148,7 +148,9 @@ class Transaction {
     const auto kind =
         request.head().method == "HEAD" ? MessageReader::kBodilessResponse : MessageReader::kResponse;
     std::optional<MessageReader> response;
+    int heads = 0;
     do {
+      if (++heads > kMaxInterimResponses) throw Error("the server sends only interim responses");
       response.emplace(server(), kind);
     } while (response->head().status < 200 && response->head().status != 101);
 

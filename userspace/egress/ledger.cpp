@@ -12,8 +12,8 @@ namespace {
 constexpr std::size_t kMaxUndelivered = 1024;
 
 void record_exchange(const Exchange& exchange, const Observer& observer) {
-  Json fields = {{"host", exchange.host},
-                 {"port", exchange.port},
+  Json fields = {{"operation", exchange.method.empty() ? "connect" : "request"},
+                 {"target", exchange.target},
                  {"rule", exchange.rule},
                  {"protocol", exchange.protocol}};
   if (!exchange.address.empty()) fields["address"] = exchange.address;
@@ -23,11 +23,13 @@ void record_exchange(const Exchange& exchange, const Observer& observer) {
     fields["path"] = exchange.path;
   }
   if (exchange.status) fields["http_status"] = exchange.status;
-  if (!exchange.secret_headers.empty()) fields["secret_headers"] = exchange.secret_headers;
+  if (!exchange.secret.empty()) fields["secret"] = exchange.secret;
   fields["bytes_sent"] = exchange.bytes_sent;
   fields["bytes_received"] = exchange.bytes_received;
+  fields["duration_ms"] =
+      std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - exchange.began).count();
   if (!exchange.error.empty()) fields["error"] = exchange.error;
-  observer.record(exchange.method.empty() ? "connection" : "http_request", fields);
+  observer.record("egress", fields);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
@@ -16,8 +17,7 @@ namespace cordon::egress {
 
 // One tunnel or one request, as the audit log will show it. It holds no header, query or body.
 struct Exchange {
-  std::string host;
-  std::uint16_t port = 0;
+  std::string target;
   std::string rule;
   std::string protocol;  // tcp, tls, http or https
   std::string address;
@@ -25,10 +25,11 @@ struct Exchange {
   std::string method;
   std::string path;
   unsigned status = 0;
-  std::vector<std::string> secret_headers;
+  std::string secret;  // the names of the headers that were added
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_received = 0;
   std::string error;
+  std::chrono::steady_clock::time_point began = std::chrono::steady_clock::now();
 };
 
 // Carries what an action's connection threads report to the controller's thread.
