@@ -107,7 +107,8 @@ vmm::Start Action::start_message() {
   if (request_.is_program) {
     start.program = {request_.argv, action_environment(*plan_.policy, "")};
   } else {
-    start.python = {request_.code, request_.filename, request_.argv, broker::screen_settings(*plan_.policy, request_.screen)};
+    start.python = {request_.code, request_.filename, request_.argv,
+                    broker::screen_settings(*plan_.policy, request_.screen)};
     if (start.python.argv.empty()) start.python.argv = {request_.filename.empty() ? "-c" : request_.filename};
   }
   return start;
@@ -124,23 +125,23 @@ void Action::log_start() {
   if (!request_.filename.empty()) fields["filename"] = request_.filename;
   if (!request_.input.empty()) fields["input"] = request_.input;
   if (!request_.output.empty()) fields["output"] = request_.output;
+  if (!request_.working_directory.empty()) fields["working_directory"] = request_.working_directory;
   services_.log.start_action(context_, request_.code, fields);
 }
 
 void Action::on_message(Cell&, vmm::CellMessage message) {
-  const Overloaded handle{
-      [this](vmm::Access& access) { monitor_->hear(std::move(access)); },
-      [this](vmm::Line& line) { monitor_->hear(line); },
-      [this](vmm::Unsupported& call) { note_unsupported(call.name); },
-      [this](vmm::Lane& lane) { brokers_->adopt(std::move(lane)); },
-      [this](vmm::NameService& request) { brokers_->adopt(std::move(request)); },
-      [this](vmm::Connect& request) { brokers_->adopt(std::move(request)); },
-      [this](vmm::Failed& failed) {
-        if (!ending_) set_up_failure_ = shorten(failed.reason, 1024);
-        fail(set_up_failure_.value_or(""));
-      },
-      [this](vmm::Exited& exited) { exited_ = exited; },
-      [](auto&) {}};
+  const Overloaded handle{[this](vmm::Access& access) { monitor_->hear(std::move(access)); },
+                          [this](vmm::Line& line) { monitor_->hear(line); },
+                          [this](vmm::Unsupported& call) { note_unsupported(call.name); },
+                          [this](vmm::Lane& lane) { brokers_->adopt(std::move(lane)); },
+                          [this](vmm::NameService& request) { brokers_->adopt(std::move(request)); },
+                          [this](vmm::Connect& request) { brokers_->adopt(std::move(request)); },
+                          [this](vmm::Failed& failed) {
+                            if (!ending_) set_up_failure_ = shorten(failed.reason, 1024);
+                            fail(set_up_failure_.value_or(""));
+                          },
+                          [this](vmm::Exited& exited) { exited_ = exited; },
+                          [](auto&) {}};
   try {
     std::visit(handle, message);
   } catch (const std::exception& error) {
@@ -161,15 +162,17 @@ void Action::note_unsupported(const std::string& name) {
 void Action::supervise() {
   const Clock::duration left = started_ + plan_.timeout - Clock::now();
   if (left <= left.zero()) {
-    return stop({Status::kTimeout, kExitTimeout,
-                 fmt::format("the action reached its timeout of {:g} s", duration<double>(plan_.timeout).count())});
+    return stop(
+        {Status::kTimeout, kExitTimeout,
+         fmt::format("the action reached its timeout of {:g} s", duration<double>(plan_.timeout).count())});
   }
   try {
     if (!std::exchange(watches_output_, true)) watch_output();
     const std::uint64_t limit = plan_.policy->limits().memory;
     const MemoryCheck memory = check_memory(cell_->jail().init_pid, limit);
     if (memory.exceeded)
-      return stop({Status::kMemory, kExitKilled, "the action passed its memory limit of " + size_text(limit)});
+      return stop(
+          {Status::kMemory, kExitKilled, "the action passed its memory limit of " + size_text(limit)});
     alarm_.set(std::min(left, memory.next), [this] { supervise(); });
   } catch (const std::exception& error) {
     return fail(error.what());
@@ -294,7 +297,8 @@ void Action::collect_files() {
     const Fd& folder = is_private ? cell_->jail().private_output : plan_.output_folder;
     broker::OutputFiles found = broker::collect_output(folder.get(), limits, files_before_);
     for (broker::OutputFile& file : found.files)
-      result_.files.push_back({std::move(file.path), file.size, std::string(file.media_type), std::move(file.content)});
+      result_.files.push_back(
+          {std::move(file.path), file.size, std::string(file.media_type), std::move(file.content)});
     result_.files_truncated = found.truncated;
   } catch (const Error& error) {
     fail(error.what());
@@ -303,7 +307,8 @@ void Action::collect_files() {
 
 void Action::settle_status() {
   if (set_up_failure_) ending_ = {Status::kError, kExitRefused, *set_up_failure_};
-  if (!ending_ && brokers_->blocked()) ending_ = {Status::kBlocked, kExitBlocked, "the screen blocked the code"};
+  if (!ending_ && brokers_->blocked())
+    ending_ = {Status::kBlocked, kExitBlocked, "the screen blocked the code"};
   if (ending_) {
     result_.status = ending_->status;
     result_.exit_code = ending_->exit_code;
