@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 import socketserver
 import subprocess
@@ -79,7 +80,9 @@ class World:
         hosts = "".join(f"'{name}.test' = ['127.0.0.1']\n" for name in ("open", "api", "other", "impostor"))
         config = self.folder / "cordon.toml"
         config.write_text(f"[network]\nca_files = ['{self.authority}']\n{network}\n[network.hosts]\n{hosts}")
-        self.server = self.serve("--config", config, policy=policy)
+        # Each client would take longer to load the system's authorities than to do its test.
+        environment = {**os.environ, "SSL_CERT_FILE": os.devnull}
+        self.server = self.serve("--config", config, policy=policy, env=environment)
         return self
 
     def run(self, code):
@@ -177,6 +180,17 @@ def test_a_refused_name_is_one_violation(world):
         ("resolve", "data-in-a-name.test", "broker", 1),
     ]
     assert world.http.connections == 0
+
+
+def test_guests_trust_the_systems_authorities_and_get_no_key(run, tmp_path):
+    system = make_certificate(tmp_path, "system")
+    (tmp_path / "both.pem").write_text(system.with_suffix(".key").read_text() + system.read_text())
+    result = run(
+        "import os; print(open(os.environ['SSL_CERT_FILE']).read(), end='')",
+        policy="[[network.allow]]\nhost = 'a.test'\nports = [443]",
+        env={**os.environ, "SSL_CERT_FILE": str(tmp_path / "both.pem")},
+    )
+    assert result["stdout"] == system.read_text()
 
 
 @pytest.mark.rig

@@ -32,13 +32,21 @@ std::vector<unsigned> localhost_ports(const policy::Policy& policy) {
   return ports;
 }
 
+bool is_inspected(const policy::Located<policy::NetworkRule>& rule) {
+  return rule.value.methods.is_set() || rule.value.paths.is_set() || rule.value.secret;
+}
+
 }  // namespace
 
 bool inspects_any_host(const policy::Policy& policy) {
   return std::ranges::any_of(policy.layers(), [](const auto& layer) {
-    return std::ranges::any_of(layer->network_allow, [](const auto& rule) {
-      return rule.value.methods.is_set() || rule.value.paths.is_set() || rule.value.secret;
-    });
+    return std::ranges::any_of(layer->network_allow, is_inspected);
+  });
+}
+
+bool inspects_everything(const policy::Policy& policy) {
+  return std::ranges::all_of(policy.layers(), [](const auto& layer) {
+    return layer->bounds() || std::ranges::all_of(layer->network_allow, is_inspected);
   });
 }
 

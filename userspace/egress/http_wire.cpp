@@ -21,8 +21,7 @@ std::size_t await_head(Stream& stream) {
   for (std::size_t searched = 0;;) {
     const std::string_view bytes = stream.pending().substr(0, kMaxHead);
     const std::size_t end = bytes.find("\n\r\n", searched);
-    if (bytes.substr(0, end).find("\n\n", searched) != bytes.npos)
-      throw MalformedMessage("a line ends without CR");
+    if (bytes.find("\n\n", searched) < end) throw MalformedMessage("a line ends without CR");
     if (end != bytes.npos) return end + 3;
     if (bytes.size() == kMaxHead) throw MalformedMessage("the headers are larger than 64 KiB");
     searched = std::max<std::size_t>(bytes.size(), 2) - 2;

@@ -263,7 +263,8 @@ std::vector<vmm::ProvidedFile> Service::files(const policy::Policy& policy) {
   if (!policy.has_host_rules()) return {};
   Shared& shared = state_->shared;
   const std::string own = inspects_any_host(policy) ? shared.authority()->certificate_pem() : "";
-  return guest_files(policy, own + shared.network->trust.bundle());
+  // Clients are slow to load the system's authorities, which are no use to one that meets no real server.
+  return guest_files(policy, inspects_everything(policy) ? own : own + shared.network->trust.bundle());
 }
 
 std::unique_ptr<Session> Service::open(std::shared_ptr<const policy::Policy> policy, uid_t uid, gid_t gid,
