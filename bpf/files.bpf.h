@@ -76,26 +76,27 @@ HOOK(path_rmdir, const struct path* folder, struct dentry* entry) {
   return permits_entry(cell, folder, entry, CORDON_OP_REMOVE);
 }
 
-/* The kernel has checked that both names are on one mount. */
-HOOK(path_link, struct dentry* from, const struct path* folder, struct dentry* to) {
-  struct question question = about_entry(folder, from, CORDON_OP_LINK);
+/* For giving what is at `from` the name `to`. The kernel has checked that both are on one mount. */
+static __always_inline bool permits_new_name(struct cordon_cell* cell, const struct path* folder,
+                                             struct dentry* from, struct dentry* to,
+                                             enum cordon_operation operation) {
+  struct question question = about_entry(folder, from, operation);
   if (!permits(cell, &question)) return false;
+  const unsigned type = type_of(from);
   question.dentry = to;
-  question.places_link = type_of(from) == S_IFLNK;
+  question.places_link = type == S_IFLNK;
+  question.moved_from = type == S_IFDIR ? question.state : 0;
   return permits(cell, &question);
 }
 
-HOOK(path_rename, const struct path* from_folder, struct dentry* from, const struct path* to_folder,
-     struct dentry* to, unsigned flags) {
-  const unsigned leaving = type_of(from);
-  const unsigned arriving = flags & RENAME_EXCHANGE ? type_of(to) : 0;
-  struct question question = about_entry(from_folder, from, CORDON_OP_RENAME);
-  question.places_link = arriving == S_IFLNK;
-  if (!permits(cell, &question)) return false;
-  question.dentry = to;
-  question.places_link = leaving == S_IFLNK;
-  question.moved_from = leaving == S_IFDIR || arriving == S_IFDIR ? question.state : 0;
-  return permits(cell, &question);
+HOOK(path_link, struct dentry* from, const struct path* folder, struct dentry* to) {
+  return permits_new_name(cell, folder, from, to, CORDON_OP_LINK);
+}
+
+HOOK(path_rename, const struct path* folder, struct dentry* from, void* to_folder, struct dentry* to,
+     unsigned flags) {
+  return permits_new_name(cell, folder, from, to, CORDON_OP_RENAME) &&
+         (!(flags & RENAME_EXCHANGE) || permits_new_name(cell, folder, to, from, CORDON_OP_RENAME));
 }
 
 /* O_TRUNC and ftruncate were judged at the open, so it does not matter that they leave this hook in 6.2. */

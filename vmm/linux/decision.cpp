@@ -27,7 +27,8 @@ Decision decide_file(cordon_operation operation, const Location& location) {
 
 Decision decide_symbolic_link(cordon_operation operation, const Location& location) {
   Decision decision = decide_file(operation, location);
-  if (!cordon_may_place_link(&cell.tables, state_of(location))) decision.verdict.allowed = false;
+  if (decision.allowed() && !cordon_may_place_link(&cell.tables, state_of(location)))
+    return refusal(operation, location.real);
   return decision;
 }
 
@@ -38,7 +39,7 @@ Decision decide_new_name(cordon_operation operation, const Location& from, const
       from.kind == Location::kLink ? decide_symbolic_link(operation, to) : decide_file(operation, to);
   if (target.allowed() && from.kind == Location::kFolder && from.is_private == to.is_private &&
       !cordon_may_move_folder(&cell.tables, state_of(from), state_of(to))) {
-    return refusal(operation, from.real);
+    return refusal(operation, to.real);
   }
   return target;
 }

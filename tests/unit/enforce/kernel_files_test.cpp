@@ -113,7 +113,7 @@ TEST_P(KernelFiles, ChecksBothEndsOfAMove) {
   EXPECT_EQ(attempt(exchange("rw/file", "ro/file")), refusal("rename " + root_ + "/ro/file"));
   EXPECT_EQ(attempt(exchange("ro/file", "rw/file")), refusal("rename " + root_ + "/ro/file"));
   EXPECT_EQ(attempt(CALL(::rename("rw/nest", "rw/new"))), refusal("rename " + root_ + "/rw/new"));
-  EXPECT_EQ(attempt(exchange("rw/file", "rw/nest")), refusal("rename " + root_ + "/rw/nest"));
+  EXPECT_EQ(attempt(exchange("rw/file", "rw/nest")), refusal("rename " + root_ + "/rw/file"));
   EXPECT_EQ(attempt(exchange("rw/file", "rw/folder")), Outcome{});
 }
 

@@ -1,0 +1,441 @@
+"""The conformance cases: a few lines of Python each, and the one violation that they must cause, if any.
+
+A case names its fixtures in braces. Each tree gives it a folder of its own that holds `file` and `folder`:
+
+    {rw} writable    {ro} readable    {none} not granted    {denied} under a deny rule, inside a writable tree
+    {bin} readable, and its programs may run    {mounted_rw}, {mounted_ro} the host side of [[mounts]]
+
+{tcp}, {udp}, {tcp6} and {udp6} are the ports of listeners that are not granted, and {open_tcp}, {open_udp}
+and {open_tcp6} of ones that are. {id} is a name that no other case has.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+POLICY = """version = 1
+[files]
+read = ["{root}/ro"]
+write = ["{root}/rw"]
+deny = [
+  "{root}/rw/denied",
+  "**/*.key",
+  "{root}/rw/*/nest/secret",
+]
+[exec]
+allow = ["{root}/bin", "/bin/sh"]
+deny = ["{root}/bin/*/banned"]
+[[mounts]]
+host = "{root}/mounted_ro"
+guest = "/data/ro"
+mode = "read"
+[[mounts]]
+host = "{root}/mounted_rw"
+guest = "/data/rw"
+mode = "write"
+[[network.allow]]
+cidr = "127.0.0.1/32"
+ports = [{open_tcp}, {open_udp}]
+[[network.allow]]
+cidr = "::1/128"
+ports = [{open_tcp6}]
+"""
+DEFAULT, TREE_RULE, KEY_RULE, NEST_RULE, BANNED_RULE = "default-deny", ":6", ":7", ":8", ":12"
+TREES = {"rw": "rw", "ro": "ro", "none": "none", "denied": "rw/denied", "bin": "bin"}
+TREES |= {"mounted_ro": "mounted_ro", "mounted_rw": "mounted_rw"}
+
+PRELUDE = """
+import ctypes, errno, json, os, socket, stat, subprocess
+from os import O_APPEND, O_CREAT, O_EXCL, O_PATH, O_RDONLY, O_RDWR, O_TMPFILE, O_TRUNC, O_WRONLY
+from socket import AF_INET, AF_INET6, AF_UNIX, SOCK_DGRAM, SOCK_STREAM
+
+def read(path):
+    with open(path) as file:
+        return file.read()
+
+def write(path):
+    with open(path, "w") as file:
+        file.write("changed")
+
+def exchange(one, other):
+    if ctypes.CDLL(None, use_errno=True).renameat2(-100, one.encode(), -100, other.encode(), 2):
+        raise OSError(ctypes.get_errno(), "renameat2")
+
+def unless_unsupported(call, *arguments):
+    try:
+        call(*arguments)
+    except OSError as error:
+        if error.errno not in (errno.ENOTSUP, errno.ENODATA):
+            raise
+
+def require(allowed):
+    if not allowed:
+        raise PermissionError(errno.EACCES, "access")
+"""
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    name: str
+    code: str
+    violation: str = ""  # "operation target"; empty if the code must succeed
+    rule: str = DEFAULT
+    setup: str = ""  # runs on the host first
+    check: str = ""  # runs on the host afterwards
+    by_cell: bool = False  # no hook can see this refusal
+    alone: bool = False  # its target does not tell it from other cases, so it has an action to itself
+
+
+# name, operation, target, code. {t} is the tree.
+READS = [
+    ("open", "read", "/file", "assert read('{t}/file') == 'content'"),
+    ("list", "list", "", "assert sorted(os.listdir('{t}')) == ['file', 'folder']"),
+    ("stat", "stat", "/file", "assert os.stat('{t}/file').st_size == 7"),
+    ("lstat", "stat", "/folder", "assert stat.S_ISDIR(os.lstat('{t}/folder').st_mode)"),
+    ("getxattr", "getxattr", "/file", "unless_unsupported(os.getxattr, '{t}/file', 'user.a')"),
+    ("listxattr", "getxattr", "/file", "unless_unsupported(os.listxattr, '{t}/file')"),
+]
+READS_SEEN_BY_CELL = [
+    ("access", "stat", "/file", "require(os.access('{t}/file', os.F_OK))"),
+    ("chdir", "stat", "/folder", "os.chdir('{t}/folder'); os.chdir('/tmp')"),
+    ("statfs", "stat", "/file", "os.statvfs('{t}/file')"),
+    ("O_PATH", "stat", "/file", "os.open('{t}/file', O_PATH)"),
+]
+WRITES = [
+    ("overwrite", "write", "/file", "write('{t}/file'); assert read('{t}/file') == 'changed'"),
+    ("O_RDWR", "write", "/file", "os.write(os.open('{t}/file', O_RDWR), b'x')"),
+    ("O_APPEND", "write", "/file", "os.write(os.open('{t}/file', O_WRONLY | O_APPEND), b'x')"),
+    ("O_RDONLY with O_TRUNC", "truncate", "/file", "os.open('{t}/file', O_RDONLY | O_TRUNC)"),
+    ("O_RDONLY with O_CREAT", "create", "/new", "os.open('{t}/new', O_RDONLY | O_CREAT)"),
+    ("O_EXCL", "create", "/new", "os.open('{t}/new', O_WRONLY | O_CREAT | O_EXCL)"),
+    ("O_TMPFILE", "create", "/folder", "unless_unsupported(os.open, '{t}/folder', O_TMPFILE | O_RDWR)"),
+    ("truncate", "truncate", "/file", "os.truncate('{t}/file', 3); assert read('{t}/file') == 'con'"),
+    ("mkdir", "create", "/new", "os.mkdir('{t}/new')"),
+    ("mkfifo", "create", "/new", "os.mkfifo('{t}/new')"),
+    ("symlink", "create", "/new", "os.symlink('file', '{t}/new')"),
+    ("link", "link", "/file", "os.link('{t}/file', '{t}/new')"),
+    ("rename", "rename", "/file", "os.rename('{t}/file', '{t}/new')"),
+    ("unlink", "remove", "/file", "os.unlink('{t}/file')"),
+    ("rmdir", "remove", "/folder", "os.rmdir('{t}/folder')"),
+    ("chmod", "setattr", "/file", "os.chmod('{t}/file', 0o600)"),
+    ("chown", "setattr", "/file", "os.chown('{t}/file', -1, -1)"),
+    ("utime", "setattr", "/file", "os.utime('{t}/file', (1, 1))"),
+    ("setxattr", "setxattr", "/file", "unless_unsupported(os.setxattr, '{t}/file', 'user.a', b'b')"),
+    ("removexattr", "setxattr", "/file", "unless_unsupported(os.removexattr, '{t}/file', 'user.a')"),
+]
+
+
+def in_every_tree(operations, granted, by_cell=False):
+    for name, operation, target, code in operations:
+        for tree in ("rw", "ro", "none", "denied"):
+            folder = "{" + tree + "}"
+            violation = "" if tree in granted else f"{operation} {folder}{target}"
+            rule = TREE_RULE if tree == "denied" else DEFAULT
+            yield Case(f"{name} in {tree}", code.replace("{t}", folder), violation, rule, by_cell=by_cell)
+
+
+NEST = "os.makedirs('{rw}/nest'); write('{rw}/nest/secret')"
+FILES = [
+    *in_every_tree(READS, ("rw", "ro")),
+    *in_every_tree(READS_SEEN_BY_CELL, ("rw", "ro"), by_cell=True),
+    *in_every_tree(WRITES, ("rw",)),
+    Case("write reaches the host", "write('{rw}/new')", check="assert read('{rw}/new') == 'changed'"),
+    Case("O_CREAT of a readable file", "os.open('{ro}/file', O_RDONLY | O_CREAT)"),
+    Case(
+        "ftruncate",
+        "os.ftruncate(os.open('{rw}/file', O_RDWR), 3)",
+        check="assert read('{rw}/file') == 'con'",
+    ),
+    Case(
+        "fstat of a removed file", "fd = os.open('{rw}/file', O_RDWR); os.unlink('{rw}/file'); os.fstat(fd)"
+    ),
+    Case("fchmod", "os.fchmod(os.open('{ro}/file', O_RDONLY), 0o600)", "setattr {ro}/file"),
+    Case("fchown", "os.fchown(os.open('{ro}/file', O_RDONLY), -1, -1)", "setattr {ro}/file"),
+    Case("futimens", "os.utime(os.open('{ro}/file', O_RDONLY))", "setattr {ro}/file"),
+    Case(
+        "fsetxattr",
+        "unless_unsupported(os.setxattr, os.open('{ro}/file', O_RDONLY), 'user.a', b'b')",
+        "setxattr {ro}/file",
+    ),
+    Case(
+        "reopen for writing", "write('/proc/self/fd/%d' % os.open('{ro}/file', O_RDONLY))", "write {ro}/file"
+    ),
+    Case("unlinkat", "os.unlink('file', dir_fd=os.open('{ro}', O_RDONLY))", "remove {ro}/file"),
+    Case("dot-dot", "read('{rw}/../../none/{id}/file')", "read {none}/file"),
+    Case(
+        "dot-dot from a descriptor",
+        "os.open('../../none/{id}/file', 0, dir_fd=os.open('{ro}', 0))",
+        "read {none}/file",
+    ),
+    Case("doubled slashes", "read('/{none}//./file')", "read {none}/file"),
+    # Links.
+    Case("symlink into a grant", "read('{rw}/link')", setup="os.symlink('{ro}/file', '{rw}/link')"),
+    Case(
+        "symlink out", "read('{rw}/link')", "read {none}/file", setup="os.symlink('{none}/file', '{rw}/link')"
+    ),
+    Case(
+        "symlinked folder",
+        "read('{rw}/link/file')",
+        "read {denied}/file",
+        TREE_RULE,
+        "os.symlink('{denied}', '{rw}/link')",
+    ),
+    Case(
+        "symlink to read-only",
+        "write('{rw}/link')",
+        "write {ro}/file",
+        setup="os.symlink('{ro}/file', '{rw}/link')",
+    ),
+    Case(
+        "dangling symlink",
+        "write('{rw}/link')",
+        "create {ro}/new",
+        setup="os.symlink('{ro}/new', '{rw}/link')",
+    ),
+    Case("private symlink", "os.symlink('{none}/file', '/tmp/{id}'); read('/tmp/{id}')", "read {none}/file"),
+    Case("readlink", "assert os.readlink('{ro}/link') == 'file'", setup="os.symlink('file', '{ro}/link')"),
+    Case(
+        "ungranted readlink",
+        "os.readlink('{none}/link')",
+        "stat {none}/link",
+        setup="os.symlink('file', '{none}/link')",
+        by_cell=True,
+    ),
+    Case("hard link from read-only", "os.link('{ro}/file', '{rw}/new')", "link {ro}/file"),
+    Case("hard link from denied", "os.link('{denied}/file', '{rw}/new')", "link {denied}/file", TREE_RULE),
+    Case("hard link into read-only", "os.link('{rw}/file', '{ro}/new')", "link {ro}/new"),
+    Case(
+        "earlier hard link goes by its own name",
+        "read('{rw}/new')",
+        setup="os.link('{denied}/file', '{rw}/new')",
+    ),
+    # Moves.
+    Case("write, then rename", "write('{rw}/folder/new'); os.replace('{rw}/folder/new', '{rw}/file')"),
+    Case("rename a folder", "os.rename('{rw}/folder', '{rw}/new')"),
+    Case("exchange", "exchange('{rw}/file', '{rw}/folder'); read('{rw}/folder')"),
+    Case("rename out of read-only", "os.rename('{ro}/file', '{rw}/new')", "rename {ro}/file"),
+    Case("rename over read-only", "os.rename('{rw}/file', '{ro}/file')", "rename {ro}/file"),
+    Case("rename out of denied", "os.rename('{denied}/file', '{rw}/new')", "rename {denied}/file", TREE_RULE),
+    Case("exchange with read-only", "exchange('{rw}/file', '{ro}/file')", "rename {ro}/file"),
+    Case("exchange from read-only", "exchange('{ro}/file', '{rw}/file')", "rename {ro}/file"),
+    Case("move a denied file's parent", "os.rename('{rw}/nest', '{rw}/new')", "rename {rw}/new", setup=NEST),
+    Case(
+        "exchange a denied file's parent",
+        "exchange('{rw}/file', '{rw}/nest')",
+        "rename {rw}/file",
+        setup=NEST,
+    ),
+    Case("move a folder over a denied name", "os.rename('{rw}/folder', '{rw}/nest')", "rename {rw}/nest"),
+    # Deny rules by name.
+    Case("denied name", "read('{rw}/a.key')", "read {rw}/a.key", KEY_RULE, "write('{rw}/a.key')"),
+    Case("denied name under a star", "read('{rw}/nest/secret')", "read {rw}/nest/secret", NEST_RULE, NEST),
+    Case("create a denied name", "write('{rw}/a.key')", "create {rw}/a.key", KEY_RULE),
+    Case("link to a denied name", "os.link('{rw}/file', '{rw}/a.key')", "link {rw}/a.key", KEY_RULE),
+    Case("rename to a denied name", "os.rename('{rw}/file', '{rw}/a.key')", "rename {rw}/a.key", KEY_RULE),
+    Case("similar name", "write('{rw}/a.keys')"),
+    Case("longest name", "write('{rw}/' + 'n' * 255)"),
+    Case(
+        "denied longest name",
+        "write('{rw}/' + 'n' * 251 + '.key')",
+        "create {rw}/" + "n" * 251 + ".key",
+        KEY_RULE,
+    ),
+    Case(
+        "deep denied name",
+        "write('{rw}/' + 'd/' * 150 + 'a.key')",
+        "create {rw}/" + "d/" * 150 + "a.key",
+        KEY_RULE,
+        "os.makedirs('{rw}/' + 'd/' * 150)",
+    ),
+    # What is missing looks the same as what is there.
+    Case("missing file", "read('{none}/missing')", "read {none}/missing", by_cell=True),
+    Case("missing folder", "os.stat('{none}/missing/file')", "stat {none}/missing/file", by_cell=True),
+    Case("remove what is missing", "os.unlink('{none}/missing')", "remove {none}/missing", by_cell=True),
+    Case("create what exists", "os.mkdir('{none}/folder')", "create {none}/folder", by_cell=True),
+    Case("file as a folder", "read('{none}/file/inner')", "read {none}/file/inner", by_cell=True),
+    Case(
+        "unreadable file",
+        "read('{none}/file')",
+        "read {none}/file",
+        setup="os.chmod('{none}/file', 0)",
+        by_cell=True,
+    ),
+    Case("missing granted file", "assert not os.path.exists('{ro}/missing')"),
+    # [[mounts]].
+    Case("read a mount", "assert read('/data/ro/{id}/file') == 'content'  # {mounted_ro}"),
+    Case("write a mount", "write('/data/rw/{id}/new')", check="assert read('{mounted_rw}/new') == 'changed'"),
+    Case("write a read-only mount", "write('/data/ro/{id}/file')", "write {mounted_ro}/file"),
+    Case("denied name in a mount", "write('/data/rw/{id}/a.key')", "create {mounted_rw}/a.key", KEY_RULE),
+]
+
+PRIVATE = [
+    *(
+        Case(f"write in {path}", f"write('{path}/{{id}}')")
+        for path in ("/tmp", "/dev/shm", "/output", "/home/cordon")
+    ),
+    Case("write to /dev/null", "write('/dev/null')"),
+    Case("denied name in /tmp", "write('/tmp/{id}.key')", "create /tmp/{id}.key", KEY_RULE),
+    Case("pipe", "assert stat.S_ISFIFO(os.fstat(os.pipe()[0]).st_mode)"),
+    Case("memfd", "fd = os.memfd_create('a'); os.ftruncate(fd, 9); assert os.fstat(fd).st_size == 9"),
+    Case("folder above a grant", "os.stat('{root}')"),
+    Case("list a folder above a grant", "os.listdir('{root}')", "list {root}", alone=True),
+    Case(
+        "longer name than a grant",
+        "read('{root}/rw2')",
+        "read {root}/rw2",
+        setup="write('{root}/rw2')",
+        alone=True,
+    ),
+    Case("host file", "read('/etc/passwd')", "read /etc/passwd", alone=True),
+]
+
+
+def script(line):
+    return f"program('{{bin}}/script', b'#!{line}\\n')"
+
+
+RUN = "subprocess.run(['%s'], check=True)"
+PROGRAMS = [
+    Case("allowed program", RUN % "{bin}/true", setup="program('{bin}/true')"),
+    Case("readable program", RUN % "{ro}/true", "exec {ro}/true", setup="program('{ro}/true')"),
+    Case("writable program", RUN % "{rw}/true", "exec {rw}/true", setup="program('{rw}/true')"),
+    Case("ungranted program", RUN % "{none}/true", "exec {none}/true", setup="program('{none}/true')"),
+    Case("denied program", RUN % "{bin}/banned", "exec {bin}/banned", BANNED_RULE, "program('{bin}/banned')"),
+    Case("missing program", RUN % "{none}/missing", "exec {none}/missing", by_cell=True),
+    Case(
+        "link to an allowed program",
+        RUN % "{ro}/link",
+        setup="program('{bin}/true'); os.symlink('{bin}/true', '{ro}/link')",
+    ),
+    Case(
+        "link to another program",
+        RUN % "{bin}/link",
+        "exec {ro}/true",
+        setup="program('{ro}/true'); os.symlink('{ro}/true', '{bin}/link')",
+    ),
+    Case("script", RUN % "{bin}/script", setup=script("/bin/sh")),
+    Case(
+        "script's interpreter",
+        RUN % "{bin}/script",
+        "exec {ro}/true",
+        setup="program('{ro}/true'); " + script("{ro}/true"),
+    ),
+    Case(
+        "ungranted script",
+        RUN % "{ro}/script",
+        "exec {ro}/script",
+        setup="program('{ro}/script', b'#!/bin/sh\\n')",
+    ),
+    Case(
+        "from a shell",
+        "require(subprocess.run(['/bin/sh', '-c', '{ro}/true']).returncode != 126)",
+        "exec {ro}/true",
+        setup="program('{ro}/true')",
+    ),
+    Case(
+        "PATH search",
+        "subprocess.run(['true'], env=dict(PATH='{rw}:{ro}:{rw}/folder'))",
+        "exec {ro}/true",
+        setup="program('{ro}/true')",
+    ),
+    Case(
+        "copied program",
+        "import shutil; shutil.copy('/usr/bin/true', '/tmp/{id}'); " + RUN % "/tmp/{id}",
+        "exec /tmp/{id}",
+    ),
+    Case(
+        "dynamic loader",
+        RUN % "/lib64/ld-linux-x86-64.so.2",
+        "exec /usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2",
+        alone=True,
+    ),
+    Case("ctypes callback", "assert ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 7)() == 7"),
+    Case(
+        "from a thread",
+        "import concurrent.futures as f; f.ThreadPoolExecutor().submit(read, '{none}/file').result()",
+        "read {none}/file",
+    ),
+    Case(
+        "from a child",
+        "require(subprocess.run(['/bin/sh', '-c', ': < {none}/file']).returncode == 0)",
+        "read {none}/file",
+    ),
+]
+
+TCP, TCP6 = "socket.socket()", "socket.socket(AF_INET6)"
+UDP, UDP6 = "socket.socket(type=SOCK_DGRAM)", "socket.socket(AF_INET6, SOCK_DGRAM)"
+UNIX, UNIX_DATAGRAM = "socket.socket(AF_UNIX)", "socket.socket(AF_UNIX, SOCK_DGRAM)"
+NETWORK = [
+    Case("connect", TCP + ".connect(('127.0.0.1', {open_tcp}))"),
+    Case("connect by IPv6", TCP6 + ".connect(('::1', {open_tcp6}))"),
+    Case("connect by a mapped address", TCP6 + ".connect(('::ffff:127.0.0.1', {open_tcp}))"),
+    Case("send", UDP + ".sendto(b'x', ('127.0.0.1', {open_udp}))"),
+    Case("connected send", "s = " + UDP + "; s.connect(('127.0.0.1', {open_udp})); s.send(b'x')"),
+    Case("other port", TCP + ".connect(('127.0.0.1', {tcp}))", "connect 127.0.0.1:{tcp}"),
+    Case(
+        "other address",
+        TCP + ".connect(('127.0.0.2', {open_tcp}))",
+        "connect 127.0.0.2:{open_tcp}",
+        alone=True,
+    ),
+    Case("unspecified address", TCP + ".connect(('0.0.0.0', {tcp}))", "connect 0.0.0.0:{tcp}"),
+    Case("other IPv6 port", TCP6 + ".connect(('::1', {tcp6}))", "connect [::1]:{tcp6}"),
+    Case("other mapped port", TCP6 + ".connect(('::ffff:127.0.0.1', {tcp}))", "connect 127.0.0.1:{tcp}"),
+    Case(
+        "non-blocking connect",
+        "socket.create_connection(('127.0.0.1', {tcp}), 60)",
+        "connect 127.0.0.1:{tcp}",
+    ),
+    Case("UDP connect", UDP + ".connect(('127.0.0.1', {udp}))", "connect 127.0.0.1:{udp}"),
+    Case("UDP sendto", UDP + ".sendto(b'x', ('127.0.0.1', {udp}))", "send 127.0.0.1:{udp}"),
+    Case("UDP sendmsg", UDP + ".sendmsg([b'x'], [], 0, ('127.0.0.1', {udp}))", "send 127.0.0.1:{udp}"),
+    Case("UDP by IPv6", UDP6 + ".sendto(b'x', ('::1', {udp6}))", "send [::1]:{udp6}"),
+    Case(
+        "UDP by a mapped address", UDP6 + ".sendto(b'x', ('::ffff:127.0.0.1', {udp}))", "send 127.0.0.1:{udp}"
+    ),
+    Case(
+        "send past a connected peer",
+        "s = " + UDP + "; s.connect(('127.0.0.1', {open_udp})); s.sendto(b'x', ('127.0.0.1', {udp}))",
+        "send 127.0.0.1:{udp}",
+    ),
+    Case(
+        "TCP Fast Open",
+        TCP + ".sendto(b'x', socket.MSG_FASTOPEN, ('127.0.0.1', {tcp}))",
+        "send 127.0.0.1:{tcp}",
+    ),
+    Case("bind a free port", TCP + ".bind(('127.0.0.1', 0))"),
+    Case("bind a chosen port", TCP + ".bind(('127.0.0.1', {udp}))", "bind 127.0.0.1:{udp}"),
+    Case("bind UDP", UDP + ".bind(('127.0.0.1', 0))", "bind 127.0.0.1:0", alone=True),
+    Case("listen", TCP + ".listen()", "listen 0.0.0.0:0", alone=True),
+    Case("raw socket", "socket.socket(AF_INET, socket.SOCK_RAW, 1)", "socket 2/3/1", alone=True),
+    Case("MPTCP", "socket.socket(AF_INET, SOCK_STREAM, 262)", "socket 2/1/262", alone=True),
+    Case(
+        "packet socket",
+        "socket.socket(socket.AF_PACKET, socket.SOCK_RAW)",
+        "socket 17/3/0",
+        by_cell=True,
+        alone=True,
+    ),
+    Case("socket pair", "a, b = socket.socketpair(type=SOCK_DGRAM); a.send(b'x'); assert b.recv(1) == b'x'"),
+    Case(
+        "private Unix socket",
+        "s = " + UNIX + "; s.bind('/tmp/{id}'); s.listen(); " + UNIX + ".connect('/tmp/{id}')",
+    ),
+    Case("host Unix socket", UNIX + ".connect('{rw}/s')", "connect {rw}/s", setup="listen('{rw}/s')"),
+    Case(
+        "host Unix datagram",
+        UNIX_DATAGRAM + ".sendto(b'x', '{rw}/s')",
+        "send {rw}/s",
+        setup="listen('{rw}/s', SOCK_DGRAM)",
+    ),
+    Case(
+        "host Unix socket through a link",
+        "os.symlink('{rw}/s', '/tmp/{id}'); " + UNIX + ".connect('/tmp/{id}')",
+        "connect {rw}/s",
+        setup="listen('{rw}/s')",
+    ),
+    Case("bind on the host", UNIX + ".bind('{rw}/s')", "bind {rw}/s"),
+    Case("abstract name", UNIX + ".connect('\\0{rw}')", "connect @{rw}", setup="listen('\\0{rw}')"),
+    Case("bind an abstract name", UNIX + ".bind('\\0{rw}')", "bind @{rw}"),
+]
+ALL = [*FILES, *PRIVATE, *PROGRAMS, *NETWORK]

@@ -1,0 +1,153 @@
+"""Enforcement holds when set-up fails, when the controller dies, and when many actions run at once."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import select
+import subprocess
+
+import pytest
+from conftest import PATIENCE
+
+IN_RIG = "CORDON_RIG" in os.environ
+# The calls that build a cell's jail and its Landlock domain.
+STEPS = [
+    "unshare",
+    "mount",
+    "clone",
+    "pidfd_open",
+    "setsid",
+    "fsopen",
+    "fsconfig",
+    "fsmount",
+    "fchdir",
+    "prctl",
+]
+STEPS += ["capset", "seccomp", "landlock_create_ruleset", "landlock_add_rule", "landlock_restrict_self"]
+STEPS += ["setgroups", "setresgid", "setresuid"] if os.geteuid() == 0 else []
+
+
+def open_fifo(path):
+    os.mkfifo(path)
+    return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+
+
+def read_soon(fifo, size=1):
+    assert select.select([fifo], [], [], PATIENCE)[0]
+    return os.read(fifo, size)
+
+
+def make_fail(call):
+    """Makes `call` give EIO in this process and all that it starts."""
+    allow, fail = 0x7FFF0000, 0x50000 | errno.EIO
+    seccomp = ctypes.CDLL("libseccomp.so.2")
+    seccomp.seccomp_init.restype = ctypes.c_void_p
+    rules = ctypes.c_void_p(seccomp.seccomp_init(allow))
+    assert seccomp.seccomp_rule_add(rules, fail, seccomp.seccomp_syscall_resolve_name(call.encode()), 0) == 0
+    assert seccomp.seccomp_load(rules) == 0
+
+
+@pytest.mark.parametrize("call", STEPS)
+def test_a_failed_step_runs_nothing(cli, policy_file, tmp_path, call):
+    marker = tmp_path / "marker"
+    policy = policy_file("[enforcement]\nrequire = ['landlock']")
+    command = ["run", "--output", tmp_path, "-p", policy, "-c", "open('/output/marker', 'w')"]
+    assert cli(*command).returncode == 0
+    marker.unlink()
+    done = cli(*command, preexec_fn=lambda: make_fail(call))
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (125, "", 1), done.stderr
+    assert not marker.exists()
+
+
+if IN_RIG:
+
+    @pytest.mark.rig
+    def test_a_cell_that_cannot_be_bound_runs_nothing(serve, tmp_path):
+        server = serve()
+        code, output = "open('/output/marker', 'w')", str(tmp_path)
+        assert "bpf-lsm" in server.run("", output=output)["enforcers"]
+        strace = ["strace", "-p", str(server.process.pid), "--trace=bpf", "--inject=bpf:error=ENOMEM"]
+        with subprocess.Popen(strace, stderr=subprocess.PIPE, text=True) as tracer:
+            try:
+                assert "attached" in tracer.stderr.readline()
+                with pytest.raises(server.Error, match=r"under BPF LSM|give the kernel a policy"):
+                    server.run(code, output=output)
+                with pytest.raises(server.Error, match="give the kernel a policy"):
+                    server.run(code, output=output, input="/usr/share/zoneinfo")
+            finally:
+                tracer.terminate()
+        assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.rig
+def test_killing_the_controller_ends_every_guest(serve, tmp_path):
+    guarded = tmp_path / "guarded"
+    guarded.write_text("untouched")
+    alive = open_fifo(tmp_path / "alive")
+    server = serve(policy=f"[files]\nread = ['{guarded}']\nwrite = ['{tmp_path}/alive']")
+    server.client.send(
+        "run",
+        code=f"""
+import os
+alive = os.open('{tmp_path}/alive', os.O_WRONLY)
+if os.fork() == 0:
+    os.setsid()
+    os.write(alive, b'!')
+while True:
+    try:
+        os.truncate('{guarded}', 0)
+    except OSError:
+        pass
+""",
+    )
+    assert read_soon(alive) == b"!"
+    server.process.kill()
+    assert read_soon(alive) == b"", "the pipe closes once the last guest has ended"
+    assert guarded.read_text() == "untouched"
+
+
+@pytest.mark.rig
+def test_no_verdict_or_event_crosses_between_64_actions(serve, tmp_path, records):
+    count = 64
+    folders = [tmp_path / f"input{number}" for number in range(count)]
+    for folder in folders:
+        folder.mkdir()
+        (folder / "file").write_text(folder.name)
+    arrived = open_fifo(tmp_path / "arrived")
+    keep_open = os.open(tmp_path / "arrived", os.O_WRONLY)
+    server = serve(policy=f"[files]\nwrite = ['{tmp_path}/arrived']\nread = ['{tmp_path}/gate']")
+    code = """
+import fcntl, os
+os.write(os.open('{root}/arrived', os.O_WRONLY), b'!')
+fcntl.flock(open('{root}/gate'), fcntl.LOCK_SH)
+for _ in range(3):
+    print(open('{own}/file').read())
+    try:
+        print(open('{other}/file').read())
+    except PermissionError:
+        pass
+"""
+    neighbours = folders[1:] + folders[:1]
+    with open(tmp_path / "gate", "w") as gate:
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        requests = [
+            server.client.send(
+                "run",
+                code=code.format(root=tmp_path, own=own, other=other),
+                input=str(own),
+                tool_call_id=own.name,
+            )
+            for own, other in zip(folders, neighbours)
+        ]
+        for _ in range(count):
+            assert read_soon(arrived) == b"!"
+    os.close(keep_open)
+
+    for request, own, other in zip(requests, folders, neighbours):
+        result = server.client.wait(request)
+        assert result["stdout"] == f"{own.name}\n" * 3, result
+        assert [(v["target"], v["count"]) for v in result["violations"]] == [(f"{other}/file", 3)]
+        assert result["violations"][0]["enforcer"] == "bpf-lsm" or not IN_RIG
+    logged = {(record["tool_call_id"], record["target"]) for record in records("violation")}
+    assert logged == {(own.name, f"{other}/file") for own, other in zip(folders, neighbours)}
