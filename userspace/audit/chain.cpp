@@ -55,10 +55,8 @@ void Chain::catch_up() {
 }
 
 void Chain::reopen() {
-  // Whatever the kernel still holds of the old files is synced with the new ones.
-  closed_unsynced_.clear();
   for (Fd* file : {&log_, &code_})
-    if (*file) closed_unsynced_.push_back(std::move(*file));
+    if (Fd old = std::move(*file); old && synced_) closed_unsynced_.push_back(std::move(old));
   log_ = open_private(store_.log(), O_RDWR | O_APPEND);
   log_status_ = status_of(log_);
   head_known_ = false;

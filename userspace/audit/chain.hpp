@@ -14,7 +14,8 @@ namespace cordon::audit {
 // lock() and take_unsynced() needs the lock held.
 class Chain {
  public:
-  explicit Chain(Store store) : store_(std::move(store)) {}
+  // With `synced`, the owner will call take_unsynced() from time to time.
+  Chain(Store store, bool synced) : store_(std::move(store)), synced_(synced) {}
 
   // Takes the lock that all writers share, catches up with them, and repairs what a crash has left.
   void lock();
@@ -24,7 +25,7 @@ class Chain {
   void append(std::string_view type, std::string_view members);
   // Returns where the code is in the current segment's code file.
   std::uint64_t keep_code(const std::string& sha256, std::string_view code);
-  std::uint64_t segment_bytes() const { return size_ + code_size_; }
+  std::uint64_t segment_bytes() const { return size_ == 0 ? 0 : size_ + code_size_; }
   void rotate();
 
   // Descriptors of the files written since the last call.
@@ -36,6 +37,7 @@ class Chain {
   void recover();
 
   Store store_;
+  bool synced_;
   Fd lock_, log_, code_;
   struct stat log_status_ {};
   std::uint64_t size_ = 0;

@@ -18,6 +18,7 @@ void add_words(std::string& text, const Record& record,
 
 std::string one_word(std::string_view text) {
   std::string shown = inert(text);
+  // Bytes past ASCII are negative, and count too: some of them spell a space.
   if (!shown.empty() && std::ranges::none_of(shown, [](char c) { return c <= ' ' || c == '"' || c == '='; }))
     return shown;
   std::string quoted = "\"";
@@ -72,6 +73,9 @@ std::string describe(const Record& record) {
   } else if (type == "policy_load") {
     text += record.has(kError) ? "refused policy" : "loaded policy";
     add_words(text, record, {{"", kPolicySha256}, {"profile=", kProfile}, {"files=", kFiles}});
+  } else if (type == "template_build") {
+    text += "built a template";
+    add_words(text, record, {{"of ", kInterpreter}, {"preload=", kPreload}});
   } else {
     text += one_word(type);
     add_words(text, record, {{"count=", kCount}, {"sink=", kSink}, {"removed_through=", kRemovedThrough}});

@@ -104,7 +104,8 @@ class Members {
 
 class Log::Writer {
  public:
-  Writer(const std::string& path, LogOptions options) : store(path), options_(options), chain_(store) {
+  Writer(const std::string& path, LogOptions options)
+      : store(path), options_(options), chain_(store, options.sync_interval.count() > 0) {
     const std::lock_guard opened(chain_);
     if (options_.sync_interval.count() > 0) keeper_ = start_thread([this](auto stop) { keep(stop); });
   }

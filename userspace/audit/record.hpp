@@ -78,7 +78,12 @@ enum class FieldType { kText, kNumber, kFlag, kList };
   FIELD(kHttpStatus, "http_status", kNumber)               \
   FIELD(kBytesSent, "bytes_sent", kNumber)                 \
   FIELD(kBytesReceived, "bytes_received", kNumber)         \
-  FIELD(kSecret, "secret", kText)                          \
+  FIELD(kProtocol, "protocol", kText)                      \
+  FIELD(kProxied, "proxied", kFlag)                        \
+  FIELD(kSecretHeaders, "secret_headers", kList)           \
+  FIELD(kUnsupported, "unsupported", kList)                \
+  FIELD(kInterpreter, "interpreter", kText)                \
+  FIELD(kPreload, "preload", kList)                        \
   FIELD(kFiles, "files", kList)                            \
   FIELD(kBytes, "bytes", kNumber)                          \
   FIELD(kSink, "sink", kText)                              \

@@ -68,15 +68,16 @@ class Verifier {
                 "does not match the anchor: it was altered, or the chain up to it was rewritten");
   }
 
-  // Takes the oldest record's word for what came before, if retention removed that.
-  bool begin_after_retention() {
+  // Takes the word of a file's first record for what came before, if retention has removed that.
+  bool resume_after_retention() {
     const std::uint64_t removed = removed_by_retention();
     if (record_.seq() - 1 > removed) {
-      result_.head.seq = removed;
+      result_.head.seq = std::max(result_.head.seq, removed);
       return true;
     }
+    const std::uint64_t seen = result_.head.seq;
     result_.head = {record_.seq() - 1, std::string(record_[Field::kPrev])};
-    if (anchor_ && anchor_->seq > 0 && anchor_->seq < result_.head.seq)
+    if (anchor_ && anchor_->seq > seen && anchor_->seq < result_.head.seq)
       throw Error(fmt::format("cannot check the anchor: retention has removed record {}; use a later one",
                               anchor_->seq));
     return reaches_anchor();
@@ -85,7 +86,7 @@ class Verifier {
   bool follow(std::string_view line) {
     if (!record_.parse(line))
       return fail("altered", result_.head.seq + 1, "was altered: the line in its place is not a record");
-    if (result_.records == 0 && record_.seq() > 1 && !begin_after_retention()) return false;
+    if (here_.line == 1 && record_.seq() - 1 > result_.head.seq && !resume_after_retention()) return false;
     const std::uint64_t expected = result_.head.seq + 1, found = record_.seq();
     if (line.ends_with('\r')) return fail("altered", found, "was altered: its line ending is now CRLF");
     const bool linked = record_[Field::kPrev] == result_.head.sha256;

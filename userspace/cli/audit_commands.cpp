@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <deque>
+#include <filesystem>
 #include <thread>
 
 #include "base/error.hpp"
@@ -182,14 +183,13 @@ int audit_export(const audit::Store& store, const AuditArguments& arguments) {
 
 int audit_report(const audit::Store& store, const AuditArguments& arguments) {
   if (arguments.json) return audit_summary(store, arguments);
-  if (!arguments.output.empty() && audit::Store(arguments.output).log() == store.log())
+  if (std::error_code absent; std::filesystem::equivalent(arguments.output, store.log(), absent))
     throw Error("the report would overwrite the audit log");
   const std::string page =
       audit::html_report(store, arguments.query, {arguments.limit, arguments.include_code});
-  if (arguments.output.empty())
-    print_text(page);
-  else
-    audit::replace_file(arguments.output, page, audit::Durability::kCached);
+  if (!arguments.output.empty() && std::freopen(arguments.output.c_str(), "w", stdout) == nullptr)
+    throw_errno("write the report to " + arguments.output);
+  print_text(page);
   return 0;
 }
 
@@ -244,7 +244,7 @@ void flush_stdout() { check(std::fflush(stdout), "write to stdout"); }
 void add_query_options(CLI::App& command, audit::Query& query) {
   const auto add = [&command](const std::string& name, const char* type, const char* help,
                               std::function<void(const std::string&)> take) {
-    command
+    return command
         .add_option_function<std::string>(
             name,
             [name, take = std::move(take)](const std::string& value) {
@@ -272,7 +272,8 @@ void add_query_options(CLI::App& command, audit::Query& query) {
   add("--tool-call-id", "ID", "Of this tool call", equal(Field::kToolCallId));
   add("--action-id", "ID", "Of this action", equal(Field::kActionId));
   add("--type", "TYPE", "violation, action_start, action_end, tool_call, ...", equal(Field::kType));
-  add("--kind", "KIND", "file, network, exec, tool or screen", equal(Field::kKind));
+  add("--kind", "KIND", "file, network, exec, tool or screen", equal(Field::kKind))
+      ->check(CLI::IsMember({"file", "network", "exec", "tool", "screen"}).description(""));
   add("--rule", "RULE", "FILE:LINE or default-deny", equal(Field::kRule));
   add("--agent", "NAME", "As the caller claimed it", equal(Field::kAgent));
   add("--uid", "UID", "The caller's, as the kernel gave it", equal(Field::kUid));

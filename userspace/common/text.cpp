@@ -46,14 +46,13 @@ void append_byte_escape(std::string& out, const Character& character) {
   append_hex(out, "\\x", static_cast<unsigned char>(character.bytes[0]), 2);
 }
 
-// Moves the leading printable ASCII of `bytes`, up to any quote or backslash, to `out`. Returns whether any
-// is left.
+// Moves the leading printable ASCII of `bytes` to `out`, and returns whether anything is left.
+template <bool kStopForJson = false>
 bool copy_plain_run(std::string& out, std::string_view& bytes) {
-  std::size_t size = 0;
-  for (const char c : bytes) {
-    if (c < ' ' || c > '~' || c == '"' || c == '\\') break;
-    ++size;
-  }
+  const auto is_special = [](char c) {
+    return c < ' ' || c > '~' || (kStopForJson && (c == '"' || c == '\\'));
+  };
+  const std::size_t size = std::find_if(bytes.begin(), bytes.end(), is_special) - bytes.begin();
   out.append(bytes.data(), size);
   bytes.remove_prefix(size);
   return !bytes.empty();
@@ -108,7 +107,7 @@ std::string shorten(std::string_view bytes, std::size_t limit) {
 
 void append_json_string(std::string& out, std::string_view bytes) {
   out += '"';
-  while (copy_plain_run(out, bytes)) {
+  while (copy_plain_run<true>(out, bytes)) {
     const Character character = take_character(bytes);
     if (!character.valid) {
       out += '\\';

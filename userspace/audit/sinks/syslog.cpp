@@ -175,10 +175,11 @@ class SyslogTransport : public Transport {
   std::optional<Position> settle(const Position& sent, bool wait) override {
     drop_idle_connection();
     if (!connection_ || (!first_write_ && !read_)) return sent;
-    if (first_write_ && (wait || (!read_ && Clock::now() - *first_write_ >= config_.confirm_every))) {
+    if (first_write_ && (wait || (!read_ && Clock::now() - *first_write_ >= interval_))) {
       connection_->close();
       connection_.emplace(config_, stop_);
       first_write_.reset();
+      interval_ = std::min(2 * interval_, config_.confirm_every);
       read_ = sent;
       read_time_ = Clock::now();
     }
@@ -200,6 +201,8 @@ class SyslogTransport : public Transport {
   const SinkConfig& config_;
   std::stop_token stop_;
   std::string host_ = syslog_token(this_host(), 255);
+  // Short at first, so that a receiver or a controller that keeps failing still gets somewhere.
+  std::chrono::milliseconds interval_{100};
   std::optional<SyslogConnection> connection_;
   std::string batch_;
   std::optional<Clock::time_point> first_write_;  // on this connection
