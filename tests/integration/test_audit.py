@@ -279,6 +279,7 @@ def test_records_outlive_kill_9_and_tail_follows_rotation(cordon, serve, audit, 
 
 
 def test_actions_are_refused_while_the_log_cannot_be_written(serve, audit, audit_log, records, tmp_path):
+    write_log(audit_log, traffic(4000))  # so that the limit below stops nothing smaller
     server = serve(preexec_fn=lambda: signal.signal(signal.SIGXFSZ, signal.SIG_IGN))
     server.run("pass")
     limits = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
