@@ -274,7 +274,7 @@ PRIVATE = [
         for path in ("/tmp", "/dev/shm", "/output", "/home/cordon")
     ),
     Case("write to /dev/null", "write('/dev/null')"),
-    Case("denied name in /tmp", "write('/tmp/{id}.key')", "create /tmp/{id}.key", KEY_RULE),
+    Case("denied private name", "write('/dev/shm/{id}.key')", "create /dev/shm/{id}.key", KEY_RULE),
     Case("pipe", "assert stat.S_ISFIFO(os.fstat(os.pipe()[0]).st_mode)"),
     Case("memfd", "fd = os.memfd_create('a'); os.ftruncate(fd, 9); assert os.fstat(fd).st_size == 9"),
     Case("folder above a grant", "os.stat('{root}')"),
