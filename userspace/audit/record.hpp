@@ -80,7 +80,7 @@ enum class FieldType { kText, kNumber, kFlag, kList };
   FIELD(kBytesReceived, "bytes_received", kNumber)         \
   FIELD(kProtocol, "protocol", kText)                      \
   FIELD(kProxied, "proxied", kFlag)                        \
-  FIELD(kSecretHeaders, "secret_headers", kList)           \
+  FIELD(kSecret, "secret", kText)                          \
   FIELD(kUnsupported, "unsupported", kList)                \
   FIELD(kInterpreter, "interpreter", kText)                \
   FIELD(kPreload, "preload", kList)                        \
