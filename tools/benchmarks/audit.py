@@ -1,11 +1,14 @@
-"""Searching the audit log against jq, and the rate at which a sink delivers it."""
+"""Searching the audit log against jq, the rate at which a sink delivers it, and what a dead sink costs."""
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import pathlib
+import socket
 import socketserver
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -13,6 +16,7 @@ import time
 from typing import Any
 
 RECORDS = int(os.environ.get("CORDON_BENCH_RECORDS", 1_000_000))
+ACTIONS = 200
 # Cordon's conditions, and the jq filter that finds the same records.
 SEARCHES = {
     "one tool call": (["--id", "toolu_1234"], '.tool_call_id == "toolu_1234"'),
@@ -99,9 +103,46 @@ def deliveries(cordon: pathlib.Path, log: pathlib.Path) -> list[tuple[str, str]]
     return figures
 
 
+def beside_dead_sinks(cordon: pathlib.Path, folder: pathlib.Path) -> list[tuple[str, str]]:
+    """Two controllers take turns. One has a sink whose receiver refuses and one whose receiver never answers."""
+    fixtures: Any = importlib.import_module("conftest")
+    with contextlib.ExitStack() as stack:
+        refusing = stack.enter_context(socket.socket())
+        refusing.bind(("127.0.0.1", 0))
+        silent = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        sinks = {
+            "syslog": f"tcp://127.0.0.1:{refusing.getsockname()[1]}",
+            "otlp": f"http://127.0.0.1:{silent.getsockname()[1]}",
+        }
+        dead = "".join(
+            f'[[sinks]]\nname = "{kind}"\ntype = "{kind}"\nurl = "{url}"\n' for kind, url in sinks.items()
+        )
+        times: dict[Any, list[float]] = {}
+        for name, settings in {"none": "", "dead": dead}.items():
+            (folder / name).write_text(settings)
+            server = fixtures.Server(
+                cordon, ["--config", folder / name, "--audit-log", folder / f"{name}.jsonl"], {}
+            )
+            stack.callback(server.stop)
+            times[server] = []
+        for _ in range(ACTIONS):
+            for server, taken in times.items():
+                time.sleep(0.02)  # for the pool to refill
+                start = time.perf_counter()
+                server.run("pass")
+                taken.append(time.perf_counter() - start)
+    without, beside = map(statistics.median, times.values())
+    return [
+        (
+            "A small action beside two dead sinks",
+            f"{beside * 1000:.2f} ms, {beside / without:.2f}x the time with no sink",
+        )
+    ]
+
+
 def run(cordon: pathlib.Path) -> list[tuple[str, str]]:
     sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[2] / "tests"))
     logs: Any = importlib.import_module("audit_logs")
     with tempfile.TemporaryDirectory() as folder:
         log = logs.write_log(pathlib.Path(folder, "audit.jsonl"), logs.traffic(RECORDS))
-        return searches(cordon, log) + deliveries(cordon, log)
+        return searches(cordon, log) + deliveries(cordon, log) + beside_dead_sinks(cordon, log.parent)
