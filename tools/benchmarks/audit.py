@@ -104,7 +104,7 @@ def deliveries(cordon: pathlib.Path, log: pathlib.Path) -> list[tuple[str, str]]
 
 
 def beside_dead_sinks(cordon: pathlib.Path, folder: pathlib.Path) -> list[tuple[str, str]]:
-    """Two controllers take turns. One has a sink whose receiver refuses and one whose receiver never answers."""
+    """Two controllers take turns. One has two sinks: a receiver refuses, and another never answers."""
     fixtures: Any = importlib.import_module("conftest")
     with contextlib.ExitStack() as stack:
         refusing = stack.enter_context(socket.socket())
