@@ -165,6 +165,12 @@ void Vcpu::enter_ring3(kvm_sregs special) {
   in_ring0_ = false;
 }
 
+void Vcpu::use_page_tables(std::uint64_t root) {
+  kvm_sregs special = special_registers();
+  special.cr3 = root;
+  enter_ring3(special);
+}
+
 CpuState Vcpu::save() const {
   const kvm_sregs special = special_registers();
   return {registers_, special.fs.base, special.gs.base, save_vectors()};

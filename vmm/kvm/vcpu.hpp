@@ -24,13 +24,14 @@ struct VcpuExit {
     kSyscall,      // the registers stand just after the instruction
     kInterrupted,  // by a host signal
     kException,
-    kBadAccess,  // to memory that the host has unmapped or protected; KVM does not say where
-    kBroken,     // the guest has wrecked its own stub
+    kBadAccess,       // to memory that the host has unmapped or protected
+    kUnbackedAccess,  // to a mapping with nothing behind it, as past the end of a file
+    kBroken,          // the guest has wrecked its own stub
   };
   Kind kind;
   unsigned vector = 0;
   std::uint64_t error_code = 0;
-  GuestAddress address = 0;  // of a page fault
+  GuestAddress address = 0;  // of a page fault or failed access
 };
 
 // A virtual processor that always shows the program's own ring-3 state: the stub is its private affair.
@@ -50,6 +51,8 @@ class Vcpu {
   VectorState save_vectors() const;
   // False if the processor would refuse the state.
   bool load_vectors(const VectorState& state);
+
+  void use_page_tables(std::uint64_t root);
 
   // How fast the guest's time-stamp counter runs, or 0 if it does not agree with the host's.
   std::uint32_t counter_khz() const { return counter_khz_; }

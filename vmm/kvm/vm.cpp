@@ -16,31 +16,21 @@ namespace {
 
 CORDON_EMBEDDED(stub)
 
-constexpr unsigned kMaxSlots = 2048;
+// Slot 0 holds the page tables, and slot 1 those of a search for a fault.
+constexpr unsigned kSearchSlot = 1, kFirstMemorySlot = 2, kMaxSlots = 2048;
 // The root, every second-level table, and a third-level table for each slot.
-constexpr std::uint64_t kTableBytes = (1 + (GuestMemory::kSize >> 39) + kMaxSlots) * kPage;
-constexpr std::uint64_t kEntriesPerTable = 512;
-// Slots lie above the addresses that KVM keeps for the APIC.
+constexpr std::size_t kMaxTables = 1 + (GuestMemory::kSize >> 39) + kMaxSlots;
+constexpr std::uint64_t kSearchTablesAddress = 1ULL << 30;
+// Memory lies above the addresses that KVM keeps for the APIC.
 constexpr std::uint64_t kFirstSlotAddress = 4ULL << 30;
-
-constexpr std::uint64_t kTableEntry = 0x27;     // present, writable, user, accessed
-constexpr std::uint64_t kHugePageEntry = 0xe7;  // the same, and dirty and 2 MiB
-
-std::uint64_t entry_index(GuestAddress address, int level) {
-  return (address >> (3 + 9 * level)) % kEntriesPerTable;
-}
 
 }  // namespace
 
-Vm::Vm(const Kvm& kvm, GuestAddress system_area) : kvm_(kvm), system_area_(system_area) {
+Vm::Vm(const Kvm& kvm, GuestAddress system_area)
+    : kvm_(kvm), system_area_(system_area), tables_(kPageTableRoot, kMaxTables) {
   fd_ = Fd(check(TEMP_FAILURE_RETRY(::ioctl(kvm.fd(), KVM_CREATE_VM, 0)), "create a VM"));
-  void* tables = ::mmap(nullptr, kTableBytes, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (tables == MAP_FAILED) throw_errno("allocate a guest's page tables");
-  ::madvise(tables, kTableBytes, MADV_DONTFORK);
-  ::madvise(tables, kTableBytes, MADV_NOHUGEPAGE);
-  table_memory_ = static_cast<std::uint64_t*>(tables);
-  if (!add_slot(kPageTableRoot, tables, kTableBytes) || !expose(system_area)) throw_errno("give a VM memory");
+  if (!set_slot(0, tables_.root(), tables_.memory(), tables_.size()) || !expose(system_area))
+    throw_errno("give a VM memory");
 }
 
 void Vm::fill_system_area(GuestAddress system_area) {
@@ -71,33 +61,56 @@ bool Vm::expose(GuestAddress address) {
   if (exposed_.contains(start)) return true;
 
   const std::uint64_t physical = kFirstSlotAddress + exposed_.size() * kSlotSize;
-  if (!add_slot(physical, GuestMemory::for_kernel(start, kSlotSize), kSlotSize)) return false;
-  exposed_.insert(start);
-  std::uint64_t* directory = table_for(start, 2);
-  for (std::uint64_t offset = start ? 0 : kHugePage; offset < kSlotSize; offset += kHugePage) {
-    directory[entry_index(start + offset, 2)] = (physical + offset) | kHugePageEntry;
-  }
+  const unsigned slot = kFirstMemorySlot + exposed_.size();
+  if (slot == kMaxSlots || !set_slot(slot, physical, GuestMemory::for_kernel(start, kSlotSize), kSlotSize))
+    return false;
+  exposed_[start] = physical;
+  for (std::uint64_t offset = start ? 0 : kHugePage; offset < kSlotSize; offset += kHugePage)
+    tables_.map_huge_page(start + offset, physical + offset);
   return true;
 }
 
-bool Vm::add_slot(std::uint64_t physical, void* host, std::uint64_t size) {
-  const kvm_userspace_memory_region slot{slot_count_, 0, physical, size,
-                                         reinterpret_cast<std::uintptr_t>(host)};
-  if (slot_count_ == kMaxSlots || ::ioctl(fd(), KVM_SET_USER_MEMORY_REGION, &slot) < 0) return false;
-  ++slot_count_;
-  return true;
+bool Vm::set_slot(unsigned number, std::uint64_t physical, void* host, std::uint64_t size) {
+  const kvm_userspace_memory_region slot{number, 0, physical, size, reinterpret_cast<std::uintptr_t>(host)};
+  return ::ioctl(fd(), KVM_SET_USER_MEMORY_REGION, &slot) == 0;
 }
 
-std::uint64_t* Vm::table_for(GuestAddress address, int level) {
-  if (level == 4) return table_memory_;
-  std::uint64_t*& table = tables_[{level, address >> (12 + 9 * level)}];
-  if (!table) {
-    const std::uint64_t number = tables_.size();
-    table = table_memory_ + number * kEntriesPerTable;
-    table_for(address, level + 1)[entry_index(address, level + 1)] =
-        (kPageTableRoot + number * kPage) | kTableEntry;
+// Steps the instruction under empty page tables. Each page that it touches then faults with its address, and
+// is mapped if the host permits the access. The first that the host refuses is the answer.
+VcpuExit Vm::find_bad_access(Vcpu& vcpu) {
+  constexpr int kMostPagesTouched = 40;  // by a gather of 16 elements that each span two
+  PageTables tables(kSearchTablesAddress, 3 * kMostPagesTouched + 8);
+  const auto show = [&](GuestAddress page, bool writable) {
+    const auto slot = exposed_.find(round_down(page, kSlotSize));
+    if (slot != exposed_.end()) tables.map_page(page, slot->second + page % kSlotSize, writable);
+    return slot != exposed_.end();
+  };
+  for (std::uint64_t offset = 0; offset < CORDON_SYSTEM_AREA_SIZE; offset += kPage)
+    show(system_area_ + offset, true);
+  VcpuExit exit{VcpuExit::kBadAccess};
+  if (!set_slot(kSearchSlot, tables.root(), tables.memory(), tables.size())) return exit;
+  vcpu.use_page_tables(tables.root());
+
+  const std::uint64_t own_trap_flag = vcpu.registers().rflags & x86::kTrapFlag;
+  for (int pages = 0; pages < kMostPagesTouched; ++pages) {
+    vcpu.registers().rflags |= x86::kTrapFlag;
+    exit = vcpu.run();
+    if (exit.kind != VcpuExit::kException || exit.vector != x86::kPageFault) break;
+    const GuestAddress page = round_down(exit.address, kPage);
+    const bool writes = exit.error_code & x86::kFaultOnWrite;
+    if (::madvise(GuestMemory::for_kernel(page, kPage), kPage,
+                  writes ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) < 0) {
+      exit.kind = errno == EFAULT ? VcpuExit::kUnbackedAccess : VcpuExit::kBadAccess;
+      break;
+    }
+    if (!show(page, writes)) break;
   }
-  return table;
+  // Another thread has made the access good in the meantime.
+  if (exit.kind == VcpuExit::kException && exit.vector == x86::kDebug) exit = {VcpuExit::kInterrupted};
+  vcpu.registers().rflags = (vcpu.registers().rflags & ~x86::kTrapFlag) | own_trap_flag;
+  vcpu.use_page_tables(kPageTableRoot);
+  set_slot(kSearchSlot, tables.root(), tables.memory(), 0);
+  return exit;
 }
 
 Vcpu* Vm::acquire_vcpu() {

@@ -1,16 +1,15 @@
 #pragma once
 
 #include <map>
-#include <memory>
-#include <set>
 #include <vector>
 
 #include "vmm/kvm/kvm.hpp"
-#include "vmm/kvm/unsafe_memory.hpp"
+#include "vmm/kvm/page_tables.hpp"
 
 namespace cordon::vmm {
 
 class Vcpu;
+struct VcpuExit;
 
 // One KVM VM over the guest window. Its page tables only ever grow, and permit everything: the host's own
 // mappings say what the guest may touch. A VM lasts as long as its process, and is not thread-safe.
@@ -31,6 +30,9 @@ class Vm {
   // Makes the slot around `address` visible to the guest. False if it cannot be.
   bool expose(GuestAddress address);
 
+  // KVM does not say where an access failed. After such an exit, this gives one that does.
+  VcpuExit find_bad_access(Vcpu& vcpu);
+
   // KVM cannot destroy a vCPU, so one whose thread has ended serves the next. Null at the limit.
   Vcpu* acquire_vcpu();
   void release_vcpu(Vcpu& vcpu);
@@ -40,17 +42,13 @@ class Vm {
   GuestAddress system_area() const { return system_area_; }
 
  private:
-  bool add_slot(std::uint64_t physical, void* host, std::uint64_t size);
-  std::uint64_t* table_for(GuestAddress address, int level);
+  bool set_slot(unsigned number, std::uint64_t physical, void* host, std::uint64_t size);
 
   const Kvm& kvm_;
   const GuestAddress system_area_;
   Fd fd_;
-  // The guest can write its page tables, so the cell keeps its own index and never reads them.
-  std::uint64_t* table_memory_ = nullptr;
-  std::map<std::pair<int, std::uint64_t>, std::uint64_t*> tables_;
-  std::set<GuestAddress> exposed_;
-  unsigned slot_count_ = 0;
+  PageTables tables_;
+  std::map<GuestAddress, std::uint64_t> exposed_;  // to physical addresses
   unsigned vcpu_count_ = 0;
   std::vector<Vcpu*> idle_vcpus_;
 };

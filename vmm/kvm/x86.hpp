@@ -32,6 +32,10 @@ inline constexpr std::uint64_t kFixedFlags = 0x3202;   // IOPL 3, for a stub tha
 inline constexpr std::uint64_t kSyscallLength = 2;
 inline constexpr std::uint64_t kRedZone = 128;
 
+// The error code of a page fault.
+inline constexpr std::uint64_t kFaultOnPresent = 1;
+inline constexpr std::uint64_t kFaultOnWrite = 2;
+
 enum Vector : unsigned {
   kDivideError = 0,
   kDebug = 1,

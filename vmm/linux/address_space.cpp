@@ -13,6 +13,7 @@ namespace cordon::vmm {
 namespace {
 
 constexpr std::uint64_t kTebibyte = 1ULL << 40;
+constexpr std::uint64_t kUserSpace = 128 * kTebibyte;  // under Linux
 // Each zone starts at random within the tebibyte after its base.
 constexpr GuestAddress kPoolBase = 1 * kTebibyte, kProgramBase = 3 * kTebibyte, kMappingsBase = 5 * kTebibyte;
 constexpr std::uint64_t kSmallestPooled = 128 << 10;
@@ -103,7 +104,6 @@ Outcome AddressSpace::mmap(GuestAddress address, std::uint64_t size, int protect
 }
 
 Outcome AddressSpace::munmap(GuestAddress address, std::uint64_t size) {
-  constexpr std::uint64_t kUserSpace = 1ULL << 47;
   if (address % kPage || size == 0 || address > kUserSpace || size > kUserSpace - address)
     return Errno{EINVAL};
   const ProcessLock lock;
@@ -137,7 +137,7 @@ Outcome AddressSpace::mremap(GuestAddress address, std::uint64_t size, std::uint
     return Errno{EINVAL};
   if (size == 0 || new_size == 0) return Errno{EINVAL};
   size = TRY(page_size(size, EFAULT));
-  new_size = TRY(page_size(new_size, ENOMEM));
+  new_size = TRY(page_size(new_size, new_size > kUserSpace ? EINVAL : ENOMEM));
 
   const ProcessLock lock;
   const auto found = regions_.upper_bound(address);

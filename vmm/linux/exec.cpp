@@ -19,6 +19,18 @@ bool repeats_refusal(const Thread& thread, const Location& location) {
           last_name(location.real) == last_name(thread.refused_program));
 }
 
+// Common libraries try these commands as they start, and do without them.
+bool is_harmless_probe(const Location& location, const std::vector<std::string>& argv) {
+  constexpr std::pair<std::string_view, std::string_view> kProbes[] = {
+      {"/usr/bin/uname", "-p"},            // platform.processor, which pandas calls
+      {"/usr/bin/fc-list", "--help"},      // matplotlib
+      {"/usr/bin/lscpu", "--parse=core"},  // joblib
+  };
+  const cordon_verdict verdict = decide_file(CORDON_OP_EXEC, location).verdict;
+  return !verdict.allowed && verdict.rule == CORDON_RULE_DEFAULT_DENY && argv.size() == 2 &&
+         std::ranges::count(kProbes, std::pair<std::string_view, std::string_view>(location.real, argv[1]));
+}
+
 Result<Fd> open_program(Thread& thread, const Location& location, cordon_operation operation) {
   const Decision decision = decide_file(operation, location);
   if (!decision.allowed()) {
@@ -76,6 +88,7 @@ Result<Executable> find_executable(Thread& thread, GuestFd folder, const std::st
   std::string next = path;
   for (int depth = 0; depth < kMaxScriptDepth; ++depth) {
     const Location location = TRY(resolve(thread, folder, next, CORDON_OP_EXEC, follow));
+    if (thread.pending_child && is_harmless_probe(location, invocation.argv)) return Errno{ENOENT};
     Fd file = TRY(open_program(thread, location, CORDON_OP_EXEC));
     std::vector<std::string> words = TRY(read_script_line(file));
     if (words.empty()) {

@@ -1,6 +1,7 @@
 #include "vmm/linux/process.hpp"
 
 #include "base/error.hpp"
+#include "vmm/kvm/x86.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/host_call.hpp"
 
@@ -19,10 +20,13 @@ Vcpu* Process::acquire_vcpu() {
   return vm_->acquire_vcpu();
 }
 
-bool Process::expose(const VcpuExit& fault) {
-  constexpr std::uint64_t kPresent = 1;
+VcpuExit Process::explain(Vcpu& vcpu, VcpuExit exit) {
+  if (exit.kind == VcpuExit::kSyscall) return exit;
   const ProcessLock lock;
-  return !(fault.error_code & kPresent) && memory.is_mapped(fault.address, 1) && vm_->expose(fault.address);
+  if (exit.kind == VcpuExit::kBadAccess) exit = vm_->find_bad_access(vcpu);
+  const bool first_touch = exit.kind == VcpuExit::kException && exit.vector == x86::kPageFault &&
+                           !(exit.error_code & x86::kFaultOnPresent) && memory.is_mapped(exit.address, 1);
+  return first_touch && vm_->expose(exit.address) ? VcpuExit{VcpuExit::kInterrupted} : exit;
 }
 
 void Process::join(Thread& thread) {

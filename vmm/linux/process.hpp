@@ -25,8 +25,9 @@ class Process {
 
   // Makes the VM on first use. Null if it can have no more vCPUs.
   Vcpu* acquire_vcpu();
-  // Whether a page fault was only the guest's first touch of a memory slot, which it can now try again.
-  bool expose(const VcpuExit& fault);
+  // Finds the address of a failed access. The first touch of a memory slot is no fault, and becomes an
+  // interruption.
+  VcpuExit explain(Vcpu& vcpu, VcpuExit exit);
 
   void join(Thread& thread);
   // The process ends with its last thread.

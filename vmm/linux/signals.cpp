@@ -80,8 +80,8 @@ siginfo_t describe_fault(const VcpuExit& exit, GuestAddress instruction) {
     info.si_addr = reinterpret_cast<void*>(address);
     return info;
   };
-  if (exit.kind == VcpuExit::kBadAccess) return fault(SIGSEGV, SEGV_ACCERR, 0);
-  switch (exit.vector) {
+  if (exit.kind == VcpuExit::kUnbackedAccess) return fault(SIGBUS, BUS_ADRERR, exit.address);
+  switch (exit.kind == VcpuExit::kBadAccess ? x86::kPageFault : exit.vector) {
     case x86::kDivideError:
       return fault(SIGFPE, FPE_INTDIV, instruction);
     case x86::kFloatingPoint:

@@ -99,7 +99,7 @@ void Thread::run() {
     attend();
     if (finished_) return;
     process.clock.refresh(process.memory.zones().system_area, vcpu_->counter_khz());
-    const VcpuExit exit = vcpu_->run();
+    const VcpuExit exit = process.explain(*vcpu_, vcpu_->run());
     process.output.drain();
     switch (exit.kind) {
       case VcpuExit::kSyscall:
@@ -109,9 +109,8 @@ void Thread::run() {
         needs_attention = true;
         break;
       case VcpuExit::kException:
-        if (exit.vector == x86::kPageFault && process.expose(exit)) break;
-        [[fallthrough]];
       case VcpuExit::kBadAccess:
+      case VcpuExit::kUnbackedAccess:
         deliver_fault(*this, exit);
         break;
       case VcpuExit::kBroken:

@@ -86,7 +86,9 @@ def save() -> bool:
     except OSError as error:
         if error.errno != errno.EBUSY:
             raise
-        sys.exit("a preloaded module keeps a pipe, socket or writable file open; import it in the action instead")
+        sys.exit(
+            "a preloaded module keeps a pipe, socket or writable file open; import it in the action instead"
+        )
 
 
 def main() -> None:

@@ -111,6 +111,7 @@ Outcome sys_exit(Thread& thread, int code) {
 
 Outcome sys_waitid(Thread& thread, int kind, int id, GuestPtr<siginfo_t> info, int options,
                    GuestPtr<rusage> usage) {
+  if (kind == P_PIDFD && id < 0) return Errno{EINVAL};
   const FileRef process_file = kind == P_PIDFD ? TRY(thread.file(GuestFd{id})) : nullptr;
   return blocking_host_call(SYS_waitid, kind, process_file ? process_file->fd() : id, info.for_kernel(),
                             options, usage.for_kernel());

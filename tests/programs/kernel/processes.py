@@ -1,0 +1,43 @@
+import os
+import signal
+import subprocess
+
+
+def status(pid):
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def in_child(work):
+    if pid := os.fork():
+        return pid
+    os._exit(work() or 0)
+
+
+reader, writer = os.pipe()
+print(status(in_child(lambda: os.write(writer, b"child") and 7)), os.read(reader, 9))
+print(status(in_child(os.abort)), status(in_child(lambda: os.execv("/usr/bin/sh", ["sh", "-c", "exit 5"]))))
+
+with open("script", "w") as script:
+    script.write('#!/usr/bin/sh -e\necho "$0 $1 $GREETING"\n')
+os.chmod("script", 0o755)
+actions = [(os.POSIX_SPAWN_DUP2, writer, 1)]
+print(
+    status(os.posix_spawn("./script", ["x", "one"], {"GREETING": "hi"}, file_actions=actions)),
+    os.read(reader, 99),
+)
+
+os.chmod("script", 0o644)
+for program in ("./script", "./missing"):
+    try:
+        subprocess.run([program], check=False)
+    except OSError as error:
+        print(type(error).__name__)
+
+sleeper = subprocess.Popen(["/usr/bin/sleep", "1000"], start_new_session=True)
+print(os.getsid(sleeper.pid) == os.getpgid(sleeper.pid) == sleeper.pid)
+os.killpg(sleeper.pid, signal.SIGSTOP)
+print(os.WIFSTOPPED(os.waitpid(sleeper.pid, os.WUNTRACED)[1]))
+os.killpg(sleeper.pid, signal.SIGTERM)
+os.killpg(sleeper.pid, signal.SIGCONT)
+print(sleeper.wait())
+print(subprocess.run(["/usr/bin/pwd"], cwd="/usr/lib", umask=0o77, capture_output=True, check=True).stdout)

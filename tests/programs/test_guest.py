@@ -1,0 +1,172 @@
+"""What a guest sees that a native process would not, and how it starts and ends."""
+
+import json
+import signal
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_system_call_page_matches_the_table(cordon):
+    manual = subprocess.check_output([cordon.parent / "vmm/cordon-cell", "--manual"], text=True)
+    assert (ROOT / "docs/syscalls.md").read_text() == manual
+
+
+def test_an_unknown_call_fails_and_is_named(run):
+    result = run(
+        "import ctypes; c = ctypes.CDLL(None, use_errno=True); print(c.ptrace(0), ctypes.get_errno())"
+    )
+    assert (result["stdout"], result["unsupported"]) == ("-1 38\n", ["ptrace"])
+
+
+def test_proc_shows_nothing_of_the_host_or_the_cell(run):
+    result = run("""
+import fcntl, json, os
+def is_open(number):
+    try:
+        return fcntl.fcntl(number, fcntl.F_GETFD) >= 0
+    except OSError:
+        return False
+print(json.dumps({
+    "exe": os.readlink("/proc/self/exe"),
+    "processes": [name for name in os.listdir("/proc") if name.isdigit()],
+    "open": list(filter(is_open, range(1024))),
+    "init": os.path.exists("/proc/1/cmdline"),
+    "memory": open("/proc/meminfo").readline(),
+    "cell": any(word in open("/proc/self/maps").read() for word in ("kvm", "cordon")),
+    "host": os.uname().nodename,
+}))""")
+    assert json.loads(result["stdout"]) == {
+        "exe": str(Path(sys.executable).resolve()),
+        "processes": ["2"],
+        "open": [0, 1, 2],
+        "init": False,
+        "memory": "MemTotal: 1048576 kB\n",
+        "cell": False,
+        "host": "cordon",
+    }
+
+
+@pytest.mark.rig
+def test_a_crash_is_its_signal_and_keeps_the_output(serve):
+    server = serve()
+    crashed = server.run("import ctypes; print('before', end=''); ctypes.string_at(8)")
+    assert (crashed["exit_code"], crashed["stdout"]) == (128 + signal.SIGSEGV, "before")
+    assert server.run("print('after')")["stdout"] == "after\n"
+
+
+def test_descendants_end_with_the_action(run, tmp_path):
+    result = run(
+        """
+import fcntl, os, time
+held = open("held", "w")
+fcntl.flock(held, fcntl.LOCK_EX)
+if os.fork() == 0:
+    os.setsid()
+    time.sleep(1000)
+""",
+        "--output",
+        tmp_path,
+    )
+    assert result["status"] == "ok"
+    subprocess.run(["flock", "--nonblock", tmp_path / "held", "true"], check=True)
+
+
+def test_output_keeps_its_order_and_follows_a_redirection(run):
+    result = run("""
+import os, subprocess, sys
+print("one", end=" ")
+os.write(1, b"two ")
+print("x" * 200_000)
+subprocess.run([sys.executable, "-Sc", "print('three')"])
+os.dup2(2, 1)
+print("elsewhere")
+""")
+    assert (result["stdout"], result["stderr"]) == ("one two " + "x" * 200_000 + "\nthree\n", "elsewhere\n")
+
+
+def test_shutdown_does_what_the_interpreter_would(run, tmp_path):
+    result = run(
+        """
+import atexit, threading, time
+class Last:
+    def __del__(self): print("finalised", word)
+word, last = "whole", Last()
+atexit.register(print, "at exit")
+threading.Thread(target=lambda: time.sleep(0.05) or print("thread")).start()
+threading.unclosed = open("unclosed", "w")
+threading.unclosed.write("kept")
+""",
+        "--output",
+        tmp_path,
+    )
+    assert result["stdout"] == "thread\nat exit\nfinalised whole\n"
+    assert (tmp_path / "unclosed").read_text() == "kept"
+
+
+WORKER = """
+import queue, threading
+questions, answers, own_source = queue.Queue(), queue.Queue(), open(__file__)
+def work():
+    while True:
+        try:
+            answers.put(open(questions.get()).read(6))
+        except OSError as error:
+            answers.put(type(error).__name__)
+threading.Thread(target=work, daemon=True).start()
+"""
+
+
+@pytest.fixture
+def environment(tmp_path):
+    """environment(source): the policy for a virtual environment that preloads a module with that source."""
+
+    def create(source):
+        venv.create(tmp_path / "venv", symlinks=True)
+        (next(tmp_path.glob("venv/lib/*/site-packages")) / "preloaded.py").write_text(source)
+        return f'[python]\ninterpreter = "{tmp_path}/venv/bin/python"\npreload = ["preloaded"]'
+
+    return create
+
+
+def test_a_preloaded_module_keeps_its_thread_and_open_file(serve, environment):
+    server = serve(policy=environment(WORKER))
+    code = """
+import sys
+module = sys.modules["preloaded"]
+for path in (module.__file__, "/etc/passwd"):
+    module.questions.put(path)
+    print(module.answers.get().strip())
+print(module.own_source.read(7).strip(), sys.prefix.endswith("venv"))
+"""
+    for _ in range(3):
+        assert server.run(code)["stdout"] == "impor\nPermissionError\nimport True\n"
+
+
+def test_a_preloaded_module_may_not_keep_a_pipe(cli, policy_file, environment):
+    done = cli("run", "-p", policy_file(environment("import os; ends = os.pipe()")), "-c", "pass")
+    assert done.returncode == 125
+    assert "keeps a pipe" in done.stderr
+
+
+def test_clones_share_no_random_numbers(serve, tmp_path, environment):
+    used_before_the_save = (
+        "import random, ssl, tempfile; random.random(), ssl.RAND_bytes(1), tempfile.mktemp()"
+    )
+    server = serve(policy=environment(used_before_the_save))
+    code = "import random, ssl, tempfile; print(random.random(), ssl.RAND_bytes(9).hex(), tempfile.mktemp())"
+    words = [word for _ in range(10) for word in server.run(code)["stdout"].split()]
+    assert len(set(words)) == 30
+
+
+def test_preloaded_numpy_is_reseeded_and_keeps_its_threads_working(serve):
+    server = serve(policy='[python]\npreload = ["pandas"]')
+    code = "import numpy as n; print(n.random.random(), (n.ones((400, 400)) @ n.ones((400, 400))).sum())"
+    outputs = [server.run(code)["stdout"].split() for _ in range(3)]
+    assert len({number for number, _ in outputs}) == 3
+    assert {total for _, total in outputs} == {"64000000.0"}

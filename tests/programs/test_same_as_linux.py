@@ -1,0 +1,83 @@
+"""Each program runs natively and in a guest, with Linux as the oracle."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+SHELL_TOOLS = '[exec]\nallow = ["/usr/bin/sh", "/usr/bin/sleep", "/usr/bin/pwd", "/output"]'
+
+
+@pytest.fixture
+def natively(tmp_path):
+    def call(*command):
+        environment = {"PATH": "/usr/bin", "LANG": "C.UTF-8", "HOME": tmp_path, "MPLBACKEND": "Agg"}
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+        )
+        assert done.stdout, done.stderr
+        return done.stdout.splitlines(), done.returncode
+
+    return call
+
+
+@pytest.fixture
+def run(run):
+    return lambda code, **options: run(code, "--timeout", 120, **options)
+
+
+def outcome(result):
+    assert result["violations"] == []
+    assert not result.get("unsupported")
+    return result["stdout"].splitlines(), result["exit_code"]
+
+
+@pytest.mark.parametrize("script", sorted(HERE.glob("libraries/*.py")), ids=lambda path: path.stem)
+def test_library_under_the_default_policy(run, natively, script):
+    result = run(script.read_text())
+    assert outcome(result) == natively(sys.executable, script), result["stderr"]
+    assert result["status"] == "ok"
+
+
+@pytest.mark.rig
+@pytest.mark.parametrize("script", sorted(HERE.glob("kernel/*.py")), ids=lambda path: path.stem)
+def test_kernel_feature(run, natively, script):
+    result = run(script.read_text(), policy=SHELL_TOOLS)
+    assert outcome(result) == natively(sys.executable, script), result["stderr"]
+
+
+@pytest.mark.rig
+@pytest.mark.parametrize("linking", ["dynamic", "static"])
+def test_signals(cordon, run, natively, linking):
+    program = cordon.parent / "tests" / f"signals_{linking}"
+    assert outcome(run([program])) == natively(program)
+
+
+PIPELINE = "printf 'b\\na\\nb\\n' | sort | uniq -c | awk '{print $2 $1}'; diff <(echo 1) <(echo 2); echo $?"
+GIT = """
+export GIT_AUTHOR_DATE='2020-01-01 00:00 +0000' GIT_COMMITTER_DATE='2020-01-01 00:00 +0000'
+git config --global user.name Test && git config --global user.email test@example.test
+git init -qb main one && cd one && echo text > file && git add file && git commit -qm first && git gc -q
+git clone -q . ../two && git -C ../two log --stat
+"""
+NODE = """
+const fs = require('fs'), {Worker} = require('worker_threads');
+fs.promises.writeFile('file', require('zlib').gzipSync('text')).then(() => {
+  console.log(require('crypto').createHash('md5').update(fs.readFileSync('file')).digest('hex'));
+  console.log(require('child_process').execFileSync('/usr/bin/echo', ['child']).toString());
+  new WebAssembly.Memory({initial: 1});
+  new Worker('require("worker_threads").parentPort.postMessage(6 * 7)', {eval: true}).on('message', console.log);
+});
+"""
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["/usr/bin/bash", "-c", PIPELINE], ["/usr/bin/bash", "-c", GIT], ["/usr/bin/node", "-e", NODE]],
+    ids=["bash", "git", "node"],
+)
+def test_program_with_exec_grants(run, natively, command):
+    result = run(command, policy='[exec]\nallow = ["/usr/bin", "/usr/lib/git-core"]')
+    assert outcome(result) == natively(*command), result["stderr"]
