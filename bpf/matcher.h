@@ -103,6 +103,13 @@ CORDON_INLINE struct cordon_verdict cordon_decide_path(const struct cordon_table
     needed |= CORDON_LEADS_TO_GRANT;
   }
   const unsigned rights = cordon_row(tables, state, CORDON_ROW_RIGHTS);
+  /* The top folder of a writable tree stays in place. Removing it changes its parent, as Landlock holds too.
+   */
+  if (is_folder && (rights & CORDON_NO_LINK) &&
+      (operation == CORDON_OP_REMOVE || operation == CORDON_OP_RENAME)) {
+    const struct cordon_verdict refusal = {CORDON_RULE_DEFAULT_DENY, 0, 0};
+    return refusal;
+  }
   const struct cordon_verdict verdict = {cordon_row(tables, state, rule), (rights & needed) != 0,
                                          (rights & CORDON_WATCH) != 0};
   return verdict;

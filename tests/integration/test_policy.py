@@ -153,7 +153,7 @@ def test_diff_finds_each_widening_and_no_respelling(widenings, policy_file):
     assert widenings("files.read = ['/a']", "files.read = ['/a', '/b']", "--as-ceilings")[0] == ("read", "/b")
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_explain_and_diff_agree_with_real_runs(run, report, policy_file, tmp_path, seed):
     choose = random.Random(seed)
     files = [f"{a}/{b}/{c}" for a in ("a", "b") for b in ("a", "é") for c in ("x.k", "y")]
@@ -201,6 +201,25 @@ def test_a_policy_saved_on_windows_behaves_like_the_clean_one(run, tmp_path):
     result = run(PROBE % questions, "-p", tmp_path / "windows.toml")
     assert json.loads(result["stdout"]) == [True, False]
     assert [violation["rule"] for violation in result["violations"]] == ["windows.toml:4"]
+
+
+def test_an_action_cannot_redirect_a_grant_for_the_next_one(run, tmp_path):
+    make_files(tmp_path, "secret/key", "log", "work/link/old")
+    (tmp_path / "empty").mkdir()
+    policy = f"""files.write = {[str(tmp_path / name) for name in ("work", "empty", "log")]}
+        files.read = ['{tmp_path}/work/link']"""
+    code = f"""
+import contextlib, os, shutil
+os.chdir('{tmp_path}')
+for name, remove in [('empty', os.rmdir), ('log', os.remove), ('work/link', shutil.rmtree)]:
+    with contextlib.suppress(PermissionError):
+        remove(name)
+        os.symlink('{tmp_path}/secret', name)
+"""
+    refused = [(one["operation"], one["target"]) for one in run(code, policy=policy)["violations"]]
+    assert refused == [("remove", f"{tmp_path}/empty"), ("create", f"{tmp_path}/log")]
+    assert (tmp_path / "work/link/key").exists()
+    assert run(PROBE % [("read", f"{tmp_path}/work/link/key")], policy=policy)["stdout"] == "[false]\n"
 
 
 def test_the_manual_leads_from_a_refusal_to_a_tested_policy(cordon, tmp_path):

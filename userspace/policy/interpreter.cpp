@@ -36,6 +36,12 @@ void add_under(std::vector<Glob>& globs, const std::string& folder,
   for (const char* pattern : patterns) globs.push_back(Glob::parse(pattern).under(folder));
 }
 
+// Debian keeps sitecustomize.py in /etc/python3.11 and the like.
+void add_settings_folder(InterpreterFiles& files, const std::string& program) {
+  if (is_named_python(program))
+    files.read.push_back(Glob::literal("/etc" + program.substr(program.rfind('/'))));
+}
+
 // Only Python's own parts of the prefix, which may be a home folder or a project.
 void add_installation(InterpreterFiles& files, const std::string& programs) {
   const std::string prefix = parent_of(programs);
@@ -63,7 +69,7 @@ InterpreterFiles interpreter_files(const std::string& interpreter, Resolver& res
   const std::string real = resolver.resolve(interpreter).path;
   if (!is_named_python(real)) return files;
   add_installation(files, parent_of(real));
-  files.read.push_back(Glob::literal("/etc" + real.substr(real.rfind('/'))));
+  add_settings_folder(files, real);
 
   const std::string programs = resolver.resolve(parent_of(interpreter)).path;
   const std::string venv = parent_of(programs);
@@ -74,6 +80,7 @@ InterpreterFiles interpreter_files(const std::string& interpreter, Resolver& res
   if (const std::string home = venv_home(venv + "/pyvenv.cfg"); !home.empty()) {
     add_installation(files, resolver.resolve(home).path);
     add_under(files.read, home, {"/python*"});
+    add_settings_folder(files, resolver.resolve(home + "/python3").path);
   }
   return files;
 }
@@ -84,7 +91,7 @@ bool is_named_python(std::string_view path) {
 }
 
 std::string find_program(const std::string& name) {
-  for (const char* folder : {"/usr/local/bin/", "/usr/bin/", "/bin/"}) {
+  for (const char* folder : {"/usr/local/bin/", "/usr/bin/"}) {
     if (is_file(folder + name)) return folder + name;
   }
   return {};
