@@ -13,6 +13,10 @@ POLICY = """version = 1
 [tools]
 ask = ["mail.send"]
 deny = ["crm.delete_*"]
+[python]
+preload = ["asyncio"]
+[limits]
+timeout = "60s"
 """
 
 
@@ -58,8 +62,9 @@ def printed(sandbox, code, **options):
         "async def b():\n    x = call_tool('echo', value=[a()])\n    return await x\nprint(await b())",
         "async def call_tool(name): return [1]\nprint(await call_tool('own'))",
         "print(call_tool('echo', name=[1])['name'])",
-        "import os\nawait call_tool('echo')\nif os.fork(): os.wait()\n"
-        "else: print(await call_tool('echo', value=[1]))",
+        "import asyncio, os\nasync def two(): return await asyncio.gather(one([1]), one(2))\n"
+        "def one(value): return call_tool('echo', value=value)\nasyncio.run(two())\n"
+        "os.wait() if os.fork() else print(asyncio.run(two())[0])",
     ],
 )
 def test_it_gives_the_value_plainly_and_awaited(sandbox, code):
@@ -162,6 +167,25 @@ except asyncio.TimeoutError:
     result = sandbox.run(code, tools=[sdk.Tool(lambda: release.wait(), name="hang")])
     release.set()
     assert [call.status for call in result.tool_calls] == ["cancelled", "ok"]
+
+
+def test_a_call_in_flight_survives_signals_and_does_not_hold_up_exit(sandbox):
+    release = threading.Event()
+    code = """import signal, threading
+threading.Thread(target=call_tool, args=["hang"], daemon=True).start()
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+print(call_tool("nap"))
+signal.setitimer(signal.ITIMER_REAL, 0)
+"""
+    tools = [sdk.Tool(lambda: release.wait(), name="hang"), sdk.Tool(lambda: release.wait(0.2), name="nap")]
+    result = sandbox.run(code, tools=tools)
+    release.set()
+    assert (result.status, result.stdout) == ("ok", "False\n")
+    assert sorted((call.tool, call.status) for call in result.tool_calls) == [
+        ("hang", "cancelled"),
+        ("nap", "ok"),
+    ]
 
 
 def test_denials_name_the_rule_the_line_and_the_last_result(sandbox):

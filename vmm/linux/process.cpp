@@ -111,6 +111,7 @@ void Process::become_child(Thread& thread, std::vector<int> kept) {
     mirror_actions(state.actions);
   }
   thread.lane.reset();
+  thread.awaits_reply = false;
   std::ranges::copy(cell.descriptors(), std::back_inserter(kept));
   state.descriptors.take_over(kept);
   if (FileRef& folder = state.working_directory) {

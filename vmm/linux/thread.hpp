@@ -74,7 +74,8 @@ class Thread {
   std::uint64_t orders_followed = 0;
   std::string refused_program;  // if the last call was a refused execve
   Fd lane;
-  std::string reply;  // to the last hypercall, if it did not fit the guest's buffer
+  bool awaits_reply = false;  // its request is sent, so a restarted hypercall only waits
+  std::string reply;          // to the last hypercall, if it did not fit the guest's buffer
 
  private:
   explicit Thread(Vcpu& vcpu) : vcpu_(&vcpu) {}

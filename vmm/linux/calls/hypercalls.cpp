@@ -55,9 +55,7 @@ Outcome next_action(Thread& thread, GuestBytes buffer, std::size_t capacity) {
   return fetch_reply(thread, buffer, capacity);
 }
 
-// A signal must not cut an exchange short: the tool would run, and its answer be lost.
-Outcome exchange(Thread& thread, GuestBytes request, std::uint32_t size) {
-  const int lane = thread.lane.get();
+Outcome send_request(int lane, GuestBytes request, std::uint32_t size) {
   iovec parts[] = {{&size, sizeof size}, {request.for_kernel(size), size}};
   for (iovec* part = parts; part != std::end(parts);) {
     const msghdr message{.msg_iov = part, .msg_iovlen = static_cast<std::size_t>(std::end(parts) - part)};
@@ -66,12 +64,23 @@ Outcome exchange(Thread& thread, GuestBytes request, std::uint32_t size) {
     for (; part != std::end(parts) && left >= part->iov_len; ++part) left -= part->iov_len;
     if (left) *part = {static_cast<char*>(part->iov_base) + left, part->iov_len - left};
   }
+  return 0;
+}
+
+// A signal must not cut an exchange short: the tool would run, and its answer be lost. But a tool may take
+// long, and another thread's exit or fork needs this one's attention, so the wait ends in a restart.
+Outcome exchange(Thread& thread, GuestBytes request, std::uint32_t size) {
+  const int lane = thread.lane.get();
+  if (!std::exchange(thread.awaits_reply, false)) TRY(send_request(lane, request, size));
 
   std::string& reply = thread.reply;
   std::uint32_t reply_size = 0;
   reply.resize(kPage);
   for (std::size_t have = 0; have < sizeof reply_size + reply_size;) {
-    const Outcome received = host_call(SYS_read, lane, &reply[have], reply.size() - have);
+    const Outcome received = have == 0 ? blocking_host_call(SYS_read, lane, reply.data(), reply.size())
+                                       : host_call(SYS_read, lane, &reply[have], reply.size() - have);
+    thread.awaits_reply = have == 0 && (received.error() == EINTR || received.error() == kRestart);
+    if (thread.awaits_reply) return Errno{kRestart};
     if (received.error() == EINTR) continue;
     if (TRY(received) == 0) return Errno{EPIPE};
     have += *received;
@@ -93,7 +102,7 @@ Outcome request(Thread& thread, GuestBytes buffer, std::size_t capacity, GuestBy
     thread.lane = std::move(near);
   }
   const Outcome exchanged = exchange(thread, message, size);
-  if (!exchanged) thread.lane.reset();
+  if (!exchanged && !thread.awaits_reply) thread.lane.reset();
   TRY(exchanged);
   return fetch_reply(thread, buffer, capacity);
 }
