@@ -3,7 +3,7 @@
 A case names its fixtures in braces. Each tree gives it a folder of its own that holds `file` and `folder`:
 
     {rw} writable    {ro} readable    {none} not granted    {denied} under a deny rule, inside a writable tree
-    {bin} readable, and its programs may run    {mounted_rw}, {mounted_ro} the host side of [[mounts]]
+    {bin} readable, and its programs may run    {mounted_rw}, {mounted_ro} the host side of {mounts}/rw and /ro
 
 {tcp}, {udp}, {tcp6} and {udp6} are the ports of listeners that are not granted, and {open_tcp}, {open_udp}
 and {open_tcp6} of ones that are. {id} is a name that no other case has.
@@ -27,11 +27,11 @@ allow = ["{root}/bin", "/bin/sh"]
 deny = ["{root}/bin/*/banned"]
 [[mounts]]
 host = "{root}/mounted_ro"
-guest = "/data/ro"
+guest = "{mounts}/ro"
 mode = "read"
 [[mounts]]
 host = "{root}/mounted_rw"
-guest = "/data/rw"
+guest = "{mounts}/rw"
 mode = "write"
 [[network.allow]]
 cidr = "127.0.0.1/32"
@@ -262,10 +262,12 @@ FILES = [
     ),
     Case("missing granted file", "assert not os.path.exists('{ro}/missing')"),
     # [[mounts]].
-    Case("read a mount", "assert read('/data/ro/{id}/file') == 'content'  # {mounted_ro}"),
-    Case("write a mount", "write('/data/rw/{id}/new')", check="assert read('{mounted_rw}/new') == 'changed'"),
-    Case("write a read-only mount", "write('/data/ro/{id}/file')", "write {mounted_ro}/file"),
-    Case("denied name in a mount", "write('/data/rw/{id}/a.key')", "create {mounted_rw}/a.key", KEY_RULE),
+    Case("read a mount", "assert read('{mounts}/ro/{id}/file') == 'content'  # {mounted_ro}"),
+    Case(
+        "write a mount", "write('{mounts}/rw/{id}/new')", check="assert read('{mounted_rw}/new') == 'changed'"
+    ),
+    Case("write a read-only mount", "write('{mounts}/ro/{id}/file')", "write {mounted_ro}/file"),
+    Case("denied name in a mount", "write('{mounts}/rw/{id}/a.key')", "create {mounted_rw}/a.key", KEY_RULE),
 ]
 
 PRIVATE = [
@@ -434,7 +436,7 @@ NETWORK = [
         "connect {rw}/s",
         setup="listen('{rw}/s')",
     ),
-    Case("bind on the host", UNIX + ".bind('{rw}/s')", "bind {rw}/s"),
+    Case("bind on the host", UNIX + ".bind('{rw}/s')", "bind {rw}/s", by_cell=True),
     Case("abstract name", UNIX + ".connect('\\0{rw}')", "connect @{rw}", setup="listen('\\0{rw}')"),
     Case("bind an abstract name", UNIX + ".bind('\\0{rw}')", "bind @{rw}"),
 ]

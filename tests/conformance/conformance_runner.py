@@ -84,6 +84,12 @@ class Fixtures(dict):
             {**names, "SOCK_DGRAM": socket.SOCK_DGRAM, "read": lambda path: pathlib.Path(path).read_text()},
         )
 
+    def supports_unnamed_files(self):
+        with contextlib.suppress(OSError):
+            os.close(os.open(self["root"], os.O_TMPFILE | os.O_RDWR))
+            return True
+        return False
+
     def snapshot(self):
         return dict(entry for folder in self.folders for entry in walk(folder))
 
@@ -110,6 +116,8 @@ class Outcome:
         assert self.error == errno.EACCES, self.error
         operation, target = case.violation.split(" ", 1)
         by_kernel = "bpf-lsm" in self.result["enforcers"] and not case.by_cell
+        if "O_TMPFILE" in case.name and not self.fixtures.supports_unnamed_files():
+            by_kernel = False  # the call fails before any hook
         expected = [(KINDS.get(operation, "file"), operation, target, "bpf-lsm" if by_kernel else "vmm", 1)]
         for seen in (self.violations, self.logged):
             assert [
@@ -124,18 +132,17 @@ class Outcome:
 
 
 class Suite:
-    """The fixtures under `root`, and one controller whose policy covers them."""
+    """The fixtures under `root`, and a controller whose policy covers them."""
 
-    def __init__(self, root, cases, stack: contextlib.ExitStack):
-        self.root, self.cases, self.stack = root, cases, stack
+    def __init__(self, root, cases, log, stack: contextlib.ExitStack):
+        self.cases, self.log, self.stack = cases, log, stack
         self.ports = set()
         self.outcomes = {}
-        self.log = root / "audit/log.jsonl"
         self.server = None  # to be started with `policy` and `log`
         for tree in TREES.values():
             (root / tree).mkdir(parents=True)
         self.shared = {f"open_{name}": self.listen_on_new_port(name, []) for name in PORTS}
-        self.shared["root"] = root
+        self.shared |= {"root": root, "mounts": f"/data/{root.name}"}
         self.policy = POLICY.format_map(self.shared)
 
     def listen(self, family, kind, address):

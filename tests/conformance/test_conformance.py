@@ -7,62 +7,67 @@ import os
 import pathlib
 import tempfile
 
-import conformance_cases
 import pytest
+from conformance_cases import ALL, FILES
 from conformance_runner import Suite
 from conftest import Server
 
 IN_RIG = "CORDON_RIG" in os.environ
-# Where the fixtures live, and the cases to run there. Only files depend on the file system.
-PLACES = {"native": conformance_cases.ALL}
+# For each enforcer that a controller must use: where fixtures live, and the cases to run there.
+# Not under /tmp, where a path that nothing grants is the action's own.
+PLACES = {"kvm": {"/var/tmp": ALL}}
 if IN_RIG:
-    PLACES = {"tmpfs": conformance_cases.ALL, "ext4": conformance_cases.FILES}
-    PLACES["overlayfs"] = conformance_cases.FILES
-    # The cell as enforcer, over an older Landlock than most hosts have.
-    PLACES["landlock"] = conformance_cases.FILES
+    PLACES = {
+        "bpf-lsm": {"/run/rig/tmpfs": ALL, "/run/rig/ext4": FILES, "/run/rig/overlayfs": FILES},
+        "landlock": {"/run/rig/ext4": FILES},
+    }
 
 
 @pytest.fixture(scope="module")
 def audit_log():
-    """Replaces the log for each test: a suite has its own."""
+    """Replaces the log for each test: these share their controller's."""
 
 
 @pytest.fixture(scope="module")
-def start_suite(template_cache):
+def suites(template_cache, tmp_path_factory):
+    """suites(cordon, enforcer): a Suite for each place, all on one controller."""
     with contextlib.ExitStack() as stack:
 
         @functools.cache
-        def start(cordon, place):
-            # Not under /tmp, where a path that nothing grants is the action's own.
-            parent = f"/run/rig/{place.replace('landlock', 'ext4')}" if IN_RIG else "/var/tmp"
-            root = pathlib.Path(stack.enter_context(tempfile.TemporaryDirectory(dir=parent)))
-            suite = Suite(root, PLACES[place], stack)
-            required = "landlock" if place == "landlock" else "bpf-lsm" if IN_RIG else "kvm"
-            policy = root / "policy.toml"
-            policy.write_text(f"{suite.policy}[enforcement]\nrequire = ['{required}']\n")
-            environment = {**os.environ, "XDG_CACHE_HOME": str(template_cache)}
-            suite.server = Server(cordon, ["-p", policy, "--audit-log", suite.log], {"env": environment})
-            stack.callback(suite.server.stop)
-            return suite
+        def start(cordon, enforcer):
+            log = tmp_path_factory.mktemp("state") / "audit.jsonl"
+            arguments = ["--audit-log", log]
+            started = {}
+            for place, cases in PLACES[enforcer].items():
+                root = pathlib.Path(stack.enter_context(tempfile.TemporaryDirectory(dir=place)))
+                suite = started[place] = Suite(root, cases, log, stack)
+                (root / "policy.toml").write_text(f"{suite.policy}[enforcement]\nrequire = ['{enforcer}']\n")
+                arguments += ["-p", root / "policy.toml"]
+            server = Server(cordon, arguments, {"env": {**os.environ, "XDG_CACHE_HOME": str(template_cache)}})
+            stack.callback(server.stop)
+            for suite in started.values():
+                suite.server = server
+            return started
 
         yield start
 
 
 @pytest.mark.rig
 @pytest.mark.parametrize(
-    ("place", "case"),
+    ("enforcer", "place", "case"),
     [
-        pytest.param(place, case, id=f"{place}-{'refused' if case.violation else 'allowed'}-{case.name}")
-        for place, cases in PLACES.items()
+        pytest.param(enforcer, place, case, id=f"{enforcer}-{os.path.basename(place)}-{case.name}")
+        for enforcer, places in PLACES.items()
+        for place, cases in places.items()
         for case in cases
     ],
 )
-def test_case(cordon, start_suite, place, case):
-    start_suite(cordon, place).outcome(case).check()
+def test_case(cordon, suites, enforcer, place, case):
+    suites(cordon, enforcer)[place].outcome(case).check()
 
 
-def test_refusals_fail_without_enforcement(cordon, start_suite):
-    suite = start_suite(cordon.parent / "tests/conformance/cordon-unenforced", "native")
+def test_refusals_fail_without_enforcement(cordon, suites):
+    (suite,) = suites(cordon.parent / "tests/conformance/cordon-unenforced", "kvm").values()
     for case in suite.cases:
         outcome = suite.outcome(case)
         if not case.violation:

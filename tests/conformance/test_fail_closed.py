@@ -81,26 +81,24 @@ if IN_RIG:
 
 
 @pytest.mark.rig
-def test_killing_the_controller_ends_every_guest(serve, tmp_path):
-    guarded = tmp_path / "guarded"
+def test_killing_the_controller_ends_every_guest(serve, tmp_path, tmp_path_factory):
+    guarded = tmp_path_factory.mktemp("input") / "guarded"
     guarded.write_text("untouched")
     alive = open_fifo(tmp_path / "alive")
-    server = serve(policy=f"[files]\nread = ['{guarded}']\nwrite = ['{tmp_path}/alive']")
-    server.client.send(
-        "run",
-        code=f"""
+    code = """
 import os
-alive = os.open('{tmp_path}/alive', os.O_WRONLY)
+alive = os.open('/output/alive', os.O_WRONLY)
 if os.fork() == 0:
     os.setsid()
     os.write(alive, b'!')
 while True:
     try:
-        os.truncate('{guarded}', 0)
+        os.truncate('/input/guarded', 0)
     except OSError:
         pass
-""",
-    )
+"""
+    server = serve()
+    server.client.send("run", code=code, input=str(guarded.parent), output=str(tmp_path))
     assert read_soon(alive) == b"!"
     server.process.kill()
     assert read_soon(alive) == b"", "the pipe closes once the last guest has ended"
@@ -108,46 +106,45 @@ while True:
 
 
 @pytest.mark.rig
-def test_no_verdict_or_event_crosses_between_64_actions(serve, tmp_path, records):
-    count = 64
-    folders = [tmp_path / f"input{number}" for number in range(count)]
+def test_no_verdict_or_event_crosses_between_64_actions(serve, tmp_path, tmp_path_factory, records):
+    folders = [tmp_path / f"input{number}" for number in range(64)]
     for folder in folders:
         folder.mkdir()
         (folder / "file").write_text(folder.name)
-    arrived = open_fifo(tmp_path / "arrived")
-    keep_open = os.open(tmp_path / "arrived", os.O_WRONLY)
-    server = serve(policy=f"[files]\nwrite = ['{tmp_path}/arrived']\nread = ['{tmp_path}/gate']")
+    pairs = list(zip(folders, folders[1:] + folders[:1]))
+    meeting = tmp_path_factory.mktemp("meeting")
+    arrived = open_fifo(meeting / "arrived")
     code = """
 import fcntl, os
-os.write(os.open('{root}/arrived', os.O_WRONLY), b'!')
-fcntl.flock(open('{root}/gate'), fcntl.LOCK_SH)
+os.write(os.open('/output/arrived', os.O_WRONLY), b'!')
+fcntl.flock(os.open('/output/gate', os.O_RDONLY), fcntl.LOCK_SH)
 for _ in range(3):
-    print(open('{own}/file').read())
-    try:
-        print(open('{other}/file').read())
-    except PermissionError:
-        pass
+    for folder in {folders}:
+        try:
+            print(open(folder + '/file').read())
+        except PermissionError:
+            pass
 """
-    neighbours = folders[1:] + folders[:1]
-    with open(tmp_path / "gate", "w") as gate:
+    server = serve()
+    with open(meeting / "gate", "w") as gate, open(meeting / "arrived", "w"):
         fcntl.flock(gate, fcntl.LOCK_EX)
         requests = [
             server.client.send(
                 "run",
-                code=code.format(root=tmp_path, own=own, other=other),
+                code=code.format(folders=[str(own), str(other)]),
                 input=str(own),
+                output=str(meeting),
                 tool_call_id=own.name,
             )
-            for own, other in zip(folders, neighbours)
+            for own, other in pairs
         ]
-        for _ in range(count):
+        for _ in pairs:
             assert read_soon(arrived) == b"!"
-    os.close(keep_open)
 
-    for request, own, other in zip(requests, folders, neighbours):
+    for request, (own, other) in zip(requests, pairs):
         result = server.client.wait(request)
         assert result["stdout"] == f"{own.name}\n" * 3, result
         assert [(v["target"], v["count"]) for v in result["violations"]] == [(f"{other}/file", 3)]
         assert result["violations"][0]["enforcer"] == "bpf-lsm" or not IN_RIG
     logged = {(record["tool_call_id"], record["target"]) for record in records("violation")}
-    assert logged == {(own.name, f"{other}/file") for own, other in zip(folders, neighbours)}
+    assert logged == {(own.name, f"{other}/file") for own, other in pairs}
