@@ -105,7 +105,8 @@ class Trie {
 // The subset construction. A member of a set is a lasting mark, a node, or a node that is skipping a name.
 class SubsetBuilder {
  public:
-  SubsetBuilder(const Trie& trie, unsigned final_marks) : trie_(trie), final_marks_(final_marks) {}
+  SubsetBuilder(const Trie& trie, unsigned final_marks, std::vector<unsigned char> groups)
+      : trie_(trie), final_marks_(final_marks), groups_(std::move(groups)) {}
 
   Automaton build(const std::vector<unsigned>& roots) {
     sets_.intern({});
@@ -142,6 +143,12 @@ class SubsetBuilder {
     if (sets_.size() > kMaxStates || work_ > kMaxSubsetWork) throw_too_complex();
     make_set(set);
     if (!set.empty() && set.front() < final_marks_) set.resize(1);
+    std::uint32_t seen_groups = 0;
+    std::erase_if(set, [&](unsigned member) {
+      if (member >= kNode || !groups_[member]) return false;
+      const std::uint32_t group = 1U << groups_[member];
+      return (std::exchange(seen_groups, seen_groups | group) & group) != 0;
+    });
     return sets_.intern(set);
   }
 
@@ -184,6 +191,7 @@ class SubsetBuilder {
 
   const Trie& trie_;
   unsigned final_marks_;
+  std::vector<unsigned char> groups_;  // by mark
   Automaton automaton_;
   Interner sets_;
   std::size_t work_ = 0;
@@ -237,12 +245,17 @@ unsigned Automaton::step(unsigned state, unsigned char byte) const {
 Automaton build_automaton(const std::vector<std::vector<Pattern>>& lists, unsigned final_marks) {
   Trie trie;
   std::vector<unsigned> roots;
+  std::vector<unsigned char> groups;
   for (const auto& patterns : lists) {
     roots.push_back(trie.add_node());
-    for (const Pattern& pattern : patterns) trie.add(roots.back(), pattern);
+    for (const Pattern& pattern : patterns) {
+      trie.add(roots.back(), pattern);
+      if (pattern.mark >= groups.size()) groups.resize(pattern.mark + 1);
+      groups[pattern.mark] = pattern.group;
+    }
   }
   trie.share_endings();
-  return SubsetBuilder(trie, final_marks).build(roots);
+  return SubsetBuilder(trie, final_marks, std::move(groups)).build(roots);
 }
 
 std::vector<char> can_reach(const Automaton& automaton, std::vector<char> wanted) {

@@ -94,7 +94,7 @@ struct Layer {
   std::string path;  // as given; empty if it came from memory
   std::string text;  // with no byte-order mark or carriage return
 
-  List<Glob> read, write, deny, absent;
+  List<Glob> read, write, deny, deny_write, absent;
   List<MountRule> mounts;
   List<Glob> exec_allow, exec_deny;
   List<NetworkRule> network_allow, network_deny;

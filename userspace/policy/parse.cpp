@@ -165,6 +165,7 @@ void read_access(TableReader& top, Layer& layer) {
     layer.read = files.strings("read", Glob::parse);
     layer.write = files.strings("write", Glob::parse);
     layer.deny = files.strings("deny", Glob::parse);
+    layer.deny_write = files.strings("deny_write", Glob::parse);
     if (layer.role == Role::kRuntime) layer.absent = files.strings("absent", Glob::parse);
   });
   layer.mounts.at = top.tables("mounts", [&](TableReader& mount) { read_mount(mount, layer); });

@@ -246,7 +246,8 @@ class Gatherer {
       for (const PathRule& rule : through_mounts(rules_.private_files.back())) add_permission(rule);
     }
     for (const auto& [list, access] :
-         {std::pair(&layer.deny, Access::kRead), std::pair(&layer.exec_deny, Access::kExec)}) {
+         {std::pair(&layer.deny, Access::kRead), std::pair(&layer.deny_write, Access::kWrite),
+          std::pair(&layer.exec_deny, Access::kExec)}) {
       for (const auto& item : *list) {
         const PathRule denial = rule_for(item, Effect::kDeny, access);
         for (const PathRule& rule : through_mounts(denial)) add_denial(rule);

@@ -216,6 +216,7 @@ std::string Policy::summary() const {
   add("Mounted: ", &Layer::mounts,
       [](const MountRule& mount) { return mount.guest + (mount.writable ? " (writable)" : " (read-only)"); });
   add("Denied: ", &Layer::deny, as_text, true);
+  add("Never writable: ", &Layer::deny_write, as_text, true);
   add("Programs: ", &Layer::exec_allow, as_text);
   add("Network: ", &Layer::network_allow, as_text);
   return text + "Any other host file, program or network address is refused.\nLimits: " +

@@ -29,6 +29,11 @@ bool is_final(const PathRule& rule) {
   return rule.effect == Effect::kDeny && rule.access == Access::kRead && !rule.is_trial();
 }
 
+// Deny rules that refuse the same thing differ only in the name that a violation cites.
+unsigned char group_of(const PathRule& rule) {
+  return rule.effect == Effect::kDeny ? 1 + 2 * static_cast<int>(rule.access) + rule.is_trial() : 0;
+}
+
 class Labeller {
  public:
   explicit Labeller(Compiled& compiled) : compiled_(compiled), granted_(rule_id("granted", false)) {}
@@ -123,7 +128,8 @@ Automaton automaton_for(const PathRules& rules, Labeller& labeller) {
   std::vector<std::vector<Pattern>> lists;
   for (const auto* list : {&rules.host, &rules.private_files}) {
     auto& patterns = lists.emplace_back();
-    for (const PathRule& rule : *list) patterns.push_back({&rule.glob, labeller.mark_for(rule), rule.exact});
+    for (const PathRule& rule : *list)
+      patterns.push_back({&rule.glob, labeller.mark_for(rule), rule.exact, group_of(rule)});
   }
   return build_automaton(lists, final_marks);
 }

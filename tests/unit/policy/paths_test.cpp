@@ -226,6 +226,16 @@ TEST_F(Paths, AThousandRulesFitAndAnExplosionIsRefused) {
   EXPECT_NE(error_from("files.deny = [" + explosive + "]", {}).find("size limit"), std::string::npos);
 }
 
+TEST_F(Paths, ManyDenyRulesOfEveryKindDoNotMultiply) {
+  std::string names;
+  for (int i = 0; i < 30; ++i) names += "'**/name" + std::to_string(i) + "',\n";
+  use("files.write = ['@']\nfiles.deny_write = [" + names + "]");
+  EXPECT_EQ(rights("@/name7/name3/a"), "r--");
+  use("files.write = ['@']", {}, "report_only = true\nfiles.deny = [" + names + "]");
+  EXPECT_EQ(compiled_->rule_name(decide_path(*compiled_, at("@/name7/a"), Access::kWrite).rule),
+            "ceiling1.toml:9");
+}
+
 TEST(MountTable, ADenyRuleFollowsBindMountsBothWays) {
   const MountTable table(
       "1 0 8:1 / / rw - ext4 a rw\n"

@@ -27,7 +27,7 @@ template <typename Rule>
 using Rules = std::optional<std::vector<Rule>>;
 
 struct File {
-  Rules<std::string> read, write, deny, exec, exec_deny;
+  Rules<std::string> read, write, deny, deny_write, exec, exec_deny;
   Rules<Peers> connect, connect_deny;
 };
 
@@ -81,6 +81,7 @@ inline std::string to_toml(const File& file) {
   paths("files.read", file.read);
   paths("files.write", file.write);
   paths("files.deny", file.deny);
+  paths("files.deny_write", file.deny_write);
   paths("exec.allow", file.exec);
   paths("exec.deny", file.exec_deny);
   peers("network.allow", file.connect);
@@ -104,7 +105,8 @@ struct Layers {
       return covers(file.read, path) || covers(file.write, path) || covers(file.exec, path);
     };
     const auto denies = [&](const File& file) {
-      return covers(file.deny, path) || (operation == CORDON_OP_EXEC && covers(file.exec_deny, path));
+      return covers(file.deny, path) || (operation == CORDON_OP_WRITE && covers(file.deny_write, path)) ||
+             (operation == CORDON_OP_EXEC && covers(file.exec_deny, path));
     };
     const auto list = operation == CORDON_OP_WRITE ? &File::write : &File::exec;
     const auto grants = [&](const File& file) {
@@ -162,8 +164,8 @@ class Generator {
       return below(2) ? glob() + "/" + pattern() : "**/" + name() + "/" + pattern();
     };
     const auto range = [&] { return peers(); };
-    return {some(odds, 4, grant), some(odds, 3, grant), some(2, 2, denial), some(odds, 3, grant),
-            some(2, 1, denial),   some(odds, 4, range), some(2, 1, range)};
+    return {some(odds, 4, grant), some(odds, 3, grant), some(2, 2, denial),   some(2, 1, denial),
+            some(odds, 3, grant), some(2, 1, denial),   some(odds, 4, range), some(2, 1, range)};
   }
 
  private:

@@ -92,6 +92,7 @@ std::vector<WrittenRule> rules_of(const Layer& layer) {
   add("files.read", layer.read, true);
   add("files.write", layer.write, true);
   add("files.deny", layer.deny, false);
+  add("files.deny_write", layer.deny_write, false);
   add("files.absent", layer.absent, false);
   add("mounts", layer.mounts, true);
   add("exec.allow", layer.exec_allow, true);
