@@ -28,16 +28,20 @@ target_link_libraries(cordon_channel PUBLIC cordon_base)
 
 # The cell is a static program of its own, so that it starts and forks quickly and holds nothing of the controller's.
 # Its two enforcing files stay apart, for the test that leaves them out.
-set(enforcing_sources ${CMAKE_CURRENT_SOURCE_DIR}/linux/guard.cpp ${CMAKE_CURRENT_SOURCE_DIR}/jail/landlock.cpp)
+set(cordon_enforcing_sources ${CMAKE_CURRENT_SOURCE_DIR}/linux/guard.cpp ${CMAKE_CURRENT_SOURCE_DIR}/jail/landlock.cpp
+    CACHE INTERNAL "")
 file(GLOB_RECURSE cell_sources CONFIGURE_DEPENDS cell/*.cpp jail/*.cpp kvm/*.cpp linux/*.cpp)
-list(REMOVE_ITEM cell_sources ${enforcing_sources})
-add_library(cordon_cell_core STATIC ${cell_sources} guest/stub.S)
+list(REMOVE_ITEM cell_sources ${cordon_enforcing_sources})
+add_library(cordon_cell_core STATIC ${cell_sources} guest/stub.S linux/host_call_entry.S)
+set_source_files_properties(cell/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(cordon_cell_core PUBLIC cordon_channel fmt::fmt-header-only seccomp)
-target_link_options(cordon_cell_core PUBLIC -static-pie -Wl,--gc-sections)
+if(NOT CMAKE_BUILD_TYPE STREQUAL Sanitize)
+  target_link_options(cordon_cell_core PUBLIC -static-pie -Wl,--gc-sections)
+endif()
 cordon_embed(cordon_cell_core vdso ${CMAKE_CURRENT_BINARY_DIR}/vdso.so)
 cordon_embed(cordon_cell_core guest_extension ${CMAKE_CURRENT_BINARY_DIR}/_cordon.abi3.so)
 cordon_embed(cordon_cell_core guest_python ${CMAKE_CURRENT_BINARY_DIR}/guest.zip)
-add_executable(cordon-cell ${enforcing_sources})
+add_executable(cordon-cell ${cordon_enforcing_sources})
 target_link_libraries(cordon-cell PRIVATE cordon_cell_core)
 
 # cordon_embed_cell(TARGET CELL): links the program CELL, and its hash, into TARGET.

@@ -71,7 +71,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modules", nargs="*", default=SETTINGS["modules"])
     parser.add_argument("--cordon", type=Path, default=HERE.parents[1] / "build/cordon")
+    parser.add_argument("--quick", action="store_true", help="run only a few short modules")
     arguments = parser.parse_args()
+    if arguments.quick:
+        arguments.modules = SETTINGS["quick"]
     total = missed = unexplained = 0
     with ThreadPoolExecutor(4) as pool:
         reports = pool.map(lambda module: compare(arguments.cordon, module), arguments.modules)

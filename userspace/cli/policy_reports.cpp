@@ -28,7 +28,7 @@ policy::Sources sources_with(const PolicyOptions& options, const std::string& fi
   return sources;
 }
 
-struct Findings {
+struct PolicyFindings {
   std::vector<Diagnostic> errors;
   std::vector<Diagnostic> warnings;
 
@@ -93,7 +93,7 @@ int check_policies(const PolicyOptions& options) {
   if (options.files.empty() && options.sources.policies.empty() && options.sources.ceilings.empty()) {
     throw Error("name a policy file to check");
   }
-  Findings findings;
+  PolicyFindings findings;
   for (const std::string& file : options.files) findings.check(options, file);
   if (options.files.empty()) findings.check(options, "");
   const bool passed = findings.errors.empty() && (findings.warnings.empty() || !options.strict);

@@ -14,20 +14,10 @@ namespace {
 
 constexpr int kControllerSocket = STDIN_FILENO;
 
-SeccompProgram filter_from_table() {
-  std::vector<unsigned> forwarded;
-  for (const SyscallSection& section : syscall_sections()) {
-    for (const Syscall& call : section.rows()) {
-      if (call.support == Support::kForwarded) forwarded.push_back(call.number);
-    }
-  }
-  return compile_seccomp(forwarded, forwarded_ioctls());
-}
-
 Blueprint prepare(SpawnerSetup setup) {
   Blueprint blueprint{
       .identity = {setup.uid, setup.gid, std::move(setup.groups)},
-      .seccomp = filter_from_table(),
+      .seccomp = cell_filter(),
       .spawner = Fd(check(::syscall(SYS_pidfd_open, ::getpid(), 0), "open the spawner's pidfd")),
       .template_file = std::move(setup.template_file),
       .rehearse = setup.rehearse};

@@ -34,9 +34,9 @@ extern const char cordon_access_begin[], cordon_access_failed[];
 namespace cordon::vmm {
 
 void GuestMemory::reserve() {
-  // Some calls leave a hole in the window for a moment. Linux places the cell's own mappings from the top
-  // down, with terabytes to spare above this address, so none can land in one. The surplus is a guard.
-  void* const low = reinterpret_cast<void*>(1ULL << 40);
+  // Some calls leave a hole in the window for a moment, and none of the cell's own mappings may land in one.
+  // Whatever its layout, Linux places those below 22 TiB or above 42 TiB. The surplus is a guard.
+  void* const low = reinterpret_cast<void*>(22ULL << 40);
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
   if (::mmap(low, kSize + kHugePage, PROT_NONE, flags, -1, 0) != low) {
     throw_errno("reserve address space for a guest", "lift the limit of `ulimit -v`");

@@ -3,31 +3,6 @@
 #include <algorithm>
 #include <climits>
 
-// A handler that finds the thread between `begin` and `end` moves it to `cancelled`. That closes the gap
-// between testing the flag and entering the kernel.
-asm(R"(
-        .pushsection .text
-cordon_host_call:
-        mov %rdx, %r11
-        mov %rdi, %rax
-        mov (%rsi), %rdi
-        mov 16(%rsi), %rdx
-        mov 24(%rsi), %r10
-        mov 32(%rsi), %r8
-        mov 40(%rsi), %r9
-        mov 8(%rsi), %rsi
-cordon_host_call_begin:
-        cmpb $0, (%r11)
-        jne cordon_host_call_cancelled
-        syscall
-cordon_host_call_end:
-        ret
-cordon_host_call_cancelled:
-        mov $-513, %rax
-        ret
-        .popsection
-)");
-
 extern "C" {
 long cordon_host_call(long number, const unsigned long* arguments, const void* cancel);
 extern const char cordon_host_call_begin[], cordon_host_call_end[], cordon_host_call_cancelled[];

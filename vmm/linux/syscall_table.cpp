@@ -58,6 +58,16 @@ std::span<const SyscallSection> syscall_sections() {
   return kSections;
 }
 
+SeccompProgram cell_filter() {
+  std::vector<unsigned> forwarded;
+  for (const SyscallSection& section : syscall_sections()) {
+    for (const Syscall& call : section.rows()) {
+      if (call.support == Support::kForwarded) forwarded.push_back(call.number);
+    }
+  }
+  return compile_seccomp(forwarded, forwarded_ioctls());
+}
+
 void prepare_dispatch() {
   for (const SyscallSection& section : syscall_sections()) {
     for (const Syscall& call : section.rows()) linux_calls.at(call.number) = &call;

@@ -6,6 +6,7 @@
 #include <string>
 #include <type_traits>
 
+#include "vmm/jail/seccomp.hpp"
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/thread.hpp"
 
@@ -47,6 +48,7 @@ std::span<const Syscall> hypercalls();
 // Linux's calls, without the hypercalls.
 std::span<const SyscallSection> syscall_sections();
 std::string syscall_manual();
+SeccompProgram cell_filter();
 
 // The requests that reach the host's ioctl for a guest.
 std::span<const unsigned> forwarded_ioctls();

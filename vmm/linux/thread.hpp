@@ -36,6 +36,9 @@ struct ThreadImage {
 // A guest thread: a host thread with a vCPU.
 class Thread {
  public:
+  // One with no vCPU, which can make only the calls that need none.
+  Thread() = default;
+
   // Null on a host thread that runs no guest.
   static Thread* current();
   // Runs a guest thread on the calling host thread until it exits. `prepare` goes first.
@@ -85,7 +88,7 @@ class Thread {
   void report_line();
   bool has_caught_signal() const;
 
-  Vcpu* vcpu_;
+  Vcpu* vcpu_ = nullptr;
   pid_t id_ = ::gettid();
   std::optional<int> output_timer_;
   bool finished_ = false;

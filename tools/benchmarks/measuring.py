@@ -1,0 +1,72 @@
+"""What the benchmarks share: a clock, and a controller to ask."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import pathlib
+import socket
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from typing import Any, Callable
+
+PYTHON = "/usr/bin/python3"
+
+
+def timings(work: Callable[[], object], repeats: int, pause: float = 0.02) -> list[float]:
+    """Sorted seconds. The pause before each is what an agent leaves, in which the next cell gets ready."""
+    times = []
+    for _ in range(repeats):
+        time.sleep(pause)
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return sorted(times)
+
+
+def median_seconds(work: Callable[[], object], repeats: int = 200, pause: float = 0.02) -> float:
+    return statistics.median(timings(work, repeats, pause))
+
+
+def command(*words: object) -> Callable[[], object]:
+    argv = list(map(str, words))
+    return lambda: subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=True)
+
+
+class Client:
+    def __init__(self, path: str, controller: int) -> None:
+        self.path, self.controller = path, controller
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.connect(path)
+        self.lines = self.socket.makefile("rb")
+
+    def send(self, **message: Any) -> None:
+        self.socket.sendall(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+
+    def receive(self) -> Any:
+        return json.loads(self.lines.readline())
+
+    def run(self, code: str, **params: Any) -> str:
+        """The action's output. Every tool answers 1."""
+        self.send(id=0, method="run", params={"code": code, **params})
+        while "method" in (message := self.receive()):
+            self.send(id=message["id"], result=1)
+        assert message.get("result", {}).get("status") == "ok", message
+        return str(message["result"]["stdout"])
+
+
+@contextlib.contextmanager
+def controller(cordon: pathlib.Path, policy: str = "") -> Iterator[Client]:
+    with tempfile.TemporaryDirectory() as scratch:
+        pathlib.Path(scratch, "policy.toml").write_text(f"version = 1\n{policy}")
+        options = ["--socket", "api", "-p", "policy.toml", "--exit-with-stdin"]
+        with subprocess.Popen(
+            [str(cordon), "serve", *options], cwd=scratch, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        ) as process:
+            assert process.stdout and process.stdout.readline()
+            client = Client(f"{scratch}/api", process.pid)
+            client.run("pass")
+            yield client
