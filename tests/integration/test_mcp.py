@@ -117,14 +117,14 @@ def test_the_hosts_own_ids_reach_the_log(host, records):
     server = host()
     trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
     for meta in [
-        {"claudecode/toolUseId": "a", "traceparent": trace},
+        {"claudecode/toolUseId": "a", "traceparent": trace, "threadId": "first"},
         {"callId": "b", "threadId": "thread"},
         {"vscode.requestId": "c", "vscode.conversationId": "chat", "traceparent": "nonsense"},
     ]:
         assert not server.execute("pass", meta={**MODERN, **meta})["result"]["isError"]
     starts = records("action_start")
     assert [start["tool_call_id"] for start in starts] == ["a", "b", "c"]
-    assert [start.get("conversation_id") for start in starts] == [None, "thread", "chat"]
+    assert [start["claimed"].get("conversation_id") for start in starts] == ["first", "thread", "chat"]
     assert "0af7651916cd43dd8448eb211c80319c" in json.dumps(starts[0])
 
 

@@ -146,6 +146,11 @@ for attempt in lambda: io.FileIO("made", "w"), http.client.HTTPConnection("127.0
     }
 
 
+def test_no_module_of_the_folder_runs_before_the_screen(safe_run, tmp_path):
+    (tmp_path / "stringprep.py").write_text("print('planted')")
+    assert safe_run("-c", "# coding: idna\nimport os").stdout.startswith("[BLOCKED]")
+
+
 def test_warn_mode_logs_and_runs(run):
     result = run("import os\nprint('ran')", policy='[screen]\nmode = "warn"')
     assert (result["status"], result["stdout"], findings(result)) == ("ok", "ran\n", [("import", "os", 1)])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import json
+import sys
 import warnings
 
 from . import tools
@@ -62,12 +63,21 @@ def _uses(tree: ast.AST) -> Iterator[tuple[int, int, str, str]]:
             yield node.lineno, node.col_offset, "import", node.module.partition(".")[0]
 
 
-def _findings(source: bytes, filename: str, lists: dict[str, Any]) -> list[tuple[str, str, str, int]]:
-    """(category, name, reason, line), by category and then by first use."""
+def _parse(source: bytes, filename: str) -> ast.AST:
+    # The parser imports codecs and unicodedata on demand, and the action's folder must not supply them.
+    own_folder = sys.path.pop(0)
     try:
         with warnings.catch_warnings():  # the compiler gives them again if the code runs
             warnings.simplefilter("ignore")
-            tree = ast.parse(source, filename)
+            return ast.parse(source, filename)
+    finally:
+        sys.path.insert(0, own_folder)
+
+
+def _findings(source: bytes, filename: str, lists: dict[str, Any]) -> list[tuple[str, str, str, int]]:
+    """(category, name, reason, line), by category and then by first use."""
+    try:
+        tree = _parse(source, filename)
     except SyntaxError as error:
         return [("syntax", error.msg, f"line {error.lineno or 1}", error.lineno or 1)]
     except (ValueError, RecursionError, MemoryError) as error:
