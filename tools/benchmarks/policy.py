@@ -36,11 +36,12 @@ def run(cordon: pathlib.Path) -> list[tuple[str, str]]:
         large.write(thousand_rules())
         large.flush()
         figures = []
-        for label, options, runs in [
+        cases: list[tuple[str, list[str], int]] = [
             ("no policy", [], 50),
             ("the example baseline", ["--ceiling", str(BASELINE)], 20),
             ("1,000 rules", ["-p", large.name], 3),
-        ]:
+        ]
+        for label, options, runs in cases:
             taken = median_ms([str(cordon), "policy", "explain", *options, "read", "/dev/null"], runs)
             figure = f"{taken - idle:.1f} ms; the command takes {taken / idle:.1f}x an idle start"
             figures.append((f"Compile {label}", figure))
