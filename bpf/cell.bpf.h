@@ -50,12 +50,22 @@ static __always_inline __u32 namespace_of(const struct pid* pid) {
   return BPF_CORE_READ(innermost, ns, ns.inum);
 }
 
+/* Overlayfs repeats on its layers a call that has been judged, with the credentials of whoever mounted it. A
+ * cell has no capability, so it can never borrow such credentials itself. */
+static __always_inline bool is_inner_call(const struct task_struct* task) {
+  const struct cred* borrowed = BPF_CORE_READ(task, cred);
+  __u32 capabilities = 0;
+  if (borrowed != BPF_CORE_READ(task, real_cred)) {
+    bpf_core_read(&capabilities, sizeof capabilities, &borrowed->cap_effective);
+  }
+  return capabilities & CAP_SYS_ADMIN_BIT;
+}
+
 /* Null unless a cell is asking on its own behalf. */
 static __always_inline struct cordon_cell* current_cell(void) {
   const struct task_struct* task = bpf_get_current_task_btf();
   if (task->thread_pid->level == 0) return NULL;
-  /* Overlayfs repeats a call that was already judged on its layers, with the credentials of its mounter. */
-  if (task->cred != task->real_cred && !(task->flags & PF_DUMPCORE)) return NULL;
+  if (is_inner_call(task)) return NULL;
   const __u32 key = namespace_of(BPF_CORE_READ(task, thread_pid));
   return bpf_map_lookup_elem(&cells, &key);
 }

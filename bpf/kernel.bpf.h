@@ -14,7 +14,7 @@
 #include <bpf/bpf_tracing.h>
 
 enum {
-  PF_DUMPCORE = 0x200,
+  CAP_SYS_ADMIN_BIT = 1 << 21,
   OPEN_FOR_EXECVE = 0x20, /* __FMODE_EXEC, among a file's flags */
   PROT_EXEC = 4,
   RENAME_EXCHANGE = 2,
@@ -106,8 +106,12 @@ struct proc_inode {
   struct pid* pid;
   struct inode vfs_inode;
 };
+struct cred {
+  struct {
+    char unused;
+  } cap_effective;
+};
 struct task_struct {
-  unsigned flags;
   struct pid* thread_pid;
   const struct cred* cred;
   const struct cred* real_cred;

@@ -3,10 +3,10 @@
 A case names its fixtures in braces. Each tree gives it a folder of its own that holds `file` and `folder`:
 
     {rw} writable    {ro} readable    {none} not granted    {denied} under a deny rule, inside a writable tree
-    {bin} readable, and its programs may run    {mounted_rw}, {mounted_ro} the host side of {mounts}/rw and /ro
+    {bin} readable, and its programs may run    {mounted_rw}, {mounted_ro} the host side of [[mounts]]
 
 {tcp}, {udp}, {tcp6} and {udp6} are the ports of listeners that are not granted, and {open_tcp}, {open_udp}
-and {open_tcp6} of ones that are. {id} is a name that no other case has.
+and {open_tcp6} of ones that are. {mounts} holds the mounts, and {id} is a name that no other case has.
 """
 
 from __future__ import annotations
@@ -351,6 +351,13 @@ PROGRAMS = [
         "exec /usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2",
         alone=True,
     ),
+    Case(
+        "program in memory",
+        "fd = os.memfd_create('{id}'); os.write(fd, open('/usr/bin/true', 'rb').read());"
+        "subprocess.run(['/proc/self/fd/%d' % fd], pass_fds=[fd])",
+        "exec /dev/shm/#",
+        alone=True,
+    ),
     Case("ctypes callback", "assert ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 7)() == 7"),
     Case(
         "from a thread",
@@ -417,6 +424,11 @@ NETWORK = [
         "socket 17/3/0",
         by_cell=True,
         alone=True,
+    ),
+    Case(
+        "no io_uring",
+        "ctypes.CDLL(None, use_errno=True).syscall(425, 1, ctypes.create_string_buffer(120));"
+        "assert ctypes.get_errno() == errno.ENOSYS",
     ),
     Case("socket pair", "a, b = socket.socketpair(type=SOCK_DGRAM); a.send(b'x'); assert b.recv(1) == b'x'"),
     Case(

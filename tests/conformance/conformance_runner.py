@@ -115,6 +115,8 @@ class Outcome:
             return
         assert self.error == errno.EACCES, self.error
         operation, target = case.violation.split(" ", 1)
+        if target.endswith("/#") and self.violations:
+            target += self.violations[0]["target"].partition("/#")[2]  # an unnamed file's inode number
         by_kernel = "bpf-lsm" in self.result["enforcers"] and not case.by_cell
         if "O_TMPFILE" in case.name and not self.fixtures.supports_unnamed_files():
             by_kernel = False  # the call fails before any hook

@@ -6,6 +6,7 @@ import fcntl
 import os
 import select
 import subprocess
+import sys
 
 import pytest
 from conftest import PATIENCE
@@ -58,6 +59,25 @@ def test_a_failed_step_runs_nothing(cli, policy_file, tmp_path, call):
     done = cli(*command, preexec_fn=lambda: make_fail(call))
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (125, "", 1), done.stderr
     assert not marker.exists()
+
+
+def test_no_process_survives_a_controller_killed_as_it_starts(cordon, cli):
+    assert cli("run", "-c", "").returncode == 0
+    # As a subreaper this inherits every orphan, so it ends only if they all do.
+    reaper = """
+import contextlib, ctypes, os, subprocess, sys, time
+assert ctypes.CDLL(None).prctl(36, 1, 0, 0, 0) == 0
+for step in range(30):
+    with subprocess.Popen([sys.argv[1], "run", "-c", "import time; time.sleep(600)"]) as controller:
+        time.sleep(0.001 * 1.2**step)
+        controller.kill()
+with contextlib.suppress(ChildProcessError):
+    while True:
+        os.waitpid(-1, 0x40000000)  # __WALL
+"""
+    subprocess.run(
+        [sys.executable, "-c", reaper, cordon], stdin=subprocess.DEVNULL, timeout=PATIENCE, check=True
+    )
 
 
 if IN_RIG:
