@@ -284,3 +284,13 @@ def test_approval_at_a_terminal(cordon, tmp_path, policy_file):
     os.close(ours)
     assert approved == b"{'n': 1}"
     assert b"approval, which was not given" in refused
+
+
+def test_tools_and_approvals_pass_through_a_running_controller(cordon, serve, tmp_path):
+    options = ["--socket", serve(policy=ASK).socket, "--servers", servers_file(tmp_path, bad=FAULTY)]
+    with Host(cordon, "mcp", *options) as server:
+        server.initialize()
+        assert "1000 tool calls" in server.request("tools/list")["result"]["tools"][0]["description"]
+        question = server.execute("print(call_tool('bad.slow', n=1))", meta=None)
+        reply = server.ask({"jsonrpc": "2.0", "id": question["id"], "result": YES})
+        assert reply["result"]["content"][0]["text"] == "{'n': 1}\n"
