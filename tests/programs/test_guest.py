@@ -170,3 +170,12 @@ def test_preloaded_numpy_is_reseeded_and_keeps_its_threads_working(serve):
     outputs = [server.run(code)["stdout"].split() for _ in range(3)]
     assert len({number for number, _ in outputs}) == 3
     assert {total for _, total in outputs} == {"64000000.0"}
+
+
+@pytest.mark.rig
+def test_input_is_read_only_even_where_the_output_lies_within_it(run, tmp_path):
+    (tmp_path / "out").mkdir()
+    code = "open('/output/allowed', 'w'); open('/input/out/refused', 'w')"
+    result = run(code, "--input", tmp_path, "--output", tmp_path / "out")
+    assert [violation["target"] for violation in result["violations"]] == [f"{tmp_path}/out/refused"]
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["allowed"]

@@ -1,3 +1,3 @@
-cordon_library(cordon_common cordon_base Boost::headers OpenSSL::SSL fmt::fmt nlohmann_json::nlohmann_json)
+cordon_library(cordon_common cordon_base Boost::headers OpenSSL::SSL fmt::fmt-header-only nlohmann_json::nlohmann_json)
 target_compile_definitions(cordon_common PUBLIC BOOST_ASIO_SEPARATE_COMPILATION BOOST_ASIO_NO_DEPRECATED
                                                 BOOST_ASIO_NO_TS_EXECUTORS CORDON_VERSION="${PROJECT_VERSION}")

@@ -30,7 +30,7 @@ std::chrono::milliseconds timeout_for(const Origin& origin, const policy::Policy
 }
 
 bool same_effect(const policy::Compiled& left, const policy::Compiled& right) {
-  const auto mount = [](const vmm::Mount& of) { return std::tie(of.host, of.guest); };
+  const auto mount = [](const vmm::Mount& of) { return std::tie(of.host, of.guest, of.writable); };
   const auto root = [](const vmm::Root& of) { return std::tie(of.path, of.writable); };
   return left.words == right.words && std::ranges::equal(left.mounts, right.mounts, {}, mount, mount) &&
          std::ranges::equal(left.roots, right.roots, {}, root, root);
@@ -90,7 +90,7 @@ Plan Planner::plan(const Origin& origin, const Profile& profile, const ActionReq
 
   // The pool comes first, so that a new cell gets ready while the policy compiles.
   const Pool::Kind kind = request.is_program ? Pool::Kind::kProgram : Pool::Kind::kPython;
-plan.pool = pool_for({caller, plan.policy->sha256(), kind}, plan.policy);
+  plan.pool = pool_for({caller, plan.policy->sha256(), kind}, plan.policy);
   plan.confinement = confinement_for(plan.policy, std::move(grants));
   return plan;
 }
@@ -102,14 +102,16 @@ void Planner::require_granted(const PolicyPointer& policy, const policy::Grants&
     const cordon_tables tables = confinement->compiled->tables();
     const unsigned state = cordon_walk(&tables, cordon_start(&tables, 0), folder);
     if (!cordon_decide_path(&tables, state, operation, 1).allowed)
-      throw Error("the profile does not let actions " + verb + " " + folder + ", and a request cannot widen it");
+      throw Error("the profile does not let actions " + verb + " " + folder +
+                  ", and a request cannot widen it");
   };
   require(grants.input, CORDON_OP_LIST, "read");
   require(grants.output, CORDON_OP_WRITE, "write");
   for (const std::string& folder : grants.readable) require(folder, CORDON_OP_LIST, "read");
 }
 
-std::shared_ptr<const Confinement> Planner::confinement_for(const PolicyPointer& policy, policy::Grants grants) {
+std::shared_ptr<const Confinement> Planner::confinement_for(const PolicyPointer& policy,
+                                                            policy::Grants grants) {
   grants.protected_paths = services_.protected_paths;
   const ConfinementKey key{policy->sha256(), grants};
   if (const auto kept = confinements_.find(key); kept != confinements_.end()) {
@@ -123,7 +125,9 @@ std::shared_ptr<const Confinement> Planner::confinement_for(const PolicyPointer&
       throw Error("the folder " + opened + " moved while the action was being set up");
   }
   // A request's folders are resolved afresh, but its program's links and #! line may have changed unseen.
-if (grants.program.empty()) { make_room(confinements_); confinements_[key] = {confinement, Clock::now()};
+  if (grants.program.empty()) {
+    make_room(confinements_);
+    confinements_[key] = {confinement, Clock::now()};
   }
   return confinement;
 }
@@ -159,34 +163,45 @@ std::size_t Planner::ready_cells() const {
 
 void Planner::maintain() {
   const Clock::time_point began = Clock::now();
-  const auto is_idle = [&](const auto& kept, Clock::duration lifetime) { return began - kept.used > lifetime; };
-  std::erase_if(pools_, [&](const auto& entry) { return entry.first != standing_pool_ && is_idle(entry.second, kIdlePoolLifetime); });
+  const auto is_idle = [&](const auto& kept, Clock::duration lifetime) {
+    return began - kept.used > lifetime;
+  };
+  std::erase_if(pools_, [&](const auto& entry) {
+    return entry.first != standing_pool_ && is_idle(entry.second, kIdlePoolLifetime);
+  });
   const ConfinementKey standing{standing_pool_.policy_sha256, {.protected_paths = services_.protected_paths}};
-std::erase_if(confinements_, [&](const auto& entry) { return entry.first != standing && is_idle(entry.second, kIdleConfinementLifetime); });
+  std::erase_if(confinements_, [&](const auto& entry) {
+    return entry.first != standing && is_idle(entry.second, kIdleConfinementLifetime);
+  });
   if (ready_cells_ > 0) {
     for (auto& [key, kept] : pools_) recheck_pool(key, kept);
     for (const auto& [key, kept] : confinements_) recompile(key, kept.confinement->compiled->policy);
   }
   // The worker takes its jobs in order. However large the policies, it rests most of the time.
-  services_.worker.run([] {}, [this, began] {
-    maintenance_.set(std::max<Clock::duration>(kMaintenancePause, 20 * (Clock::now() - began)), [this] { maintain(); });
-  });
+  services_.worker.run([] {},
+                       [this, began] {
+                         maintenance_.set(
+                             std::max<Clock::duration>(kMaintenancePause, 20 * (Clock::now() - began)),
+                             [this] { maintain(); });
+                       });
 }
 
 void Planner::recheck_pool(const PoolKey& key, KeptPool& kept) {
   if (kept.successor && kept.successor->ready_cells() > 0) kept.pool = std::exchange(kept.successor, nullptr);
-  if (kept.successor && !kept.successor->failure().empty()) kept.pool = std::exchange(kept.successor, nullptr);
+  if (kept.successor && !kept.successor->failure().empty())
+    kept.pool = std::exchange(kept.successor, nullptr);
   const std::shared_ptr<const Template> current = kept.pool->current_template();
   if (!current) return;
   if (current->is_old() && !kept.successor) kept.successor = new_pool(key, kept.policy);
 
   const auto changed = std::make_shared<bool>();
-  services_.worker.run([current, changed] { *changed = current->dependencies_changed(); },
-                       [this, key, current, changed] {
-                         const auto found = pools_.find(key);
-                         if (*changed && found != pools_.end() && found->second.pool->current_template() == current)
-                           found->second.pool = new_pool(key, found->second.policy);
-                       });
+  services_.worker.run(
+      [current, changed] { *changed = current->dependencies_changed(); },
+      [this, key, current, changed] {
+        const auto found = pools_.find(key);
+        if (*changed && found != pools_.end() && found->second.pool->current_template() == current)
+          found->second.pool = new_pool(key, found->second.policy);
+      });
 }
 
 // The tables hold resolved paths, so they go stale when a granted folder appears or a link changes.
@@ -200,7 +215,8 @@ void Planner::recompile(const ConfinementKey& key, const PolicyPointer& policy) 
       fresh->reset();
     }
   };
-  services_.worker.run(compile, [this, key, fresh] { const auto kept = confinements_.find(key);
+  services_.worker.run(compile, [this, key, fresh] {
+    const auto kept = confinements_.find(key);
     if (kept != confinements_.end() && !(*fresh && same_effect(**fresh, *kept->second.confinement->compiled)))
       confinements_.erase(kept);
   });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/fd.hpp"
 #include "userspace/policy/host_paths.hpp"
@@ -24,7 +25,8 @@ class Gatherer {
     find_writable_trees();
     add_request_folders();
     for (const auto& layer : policy_.layers()) add_mounts(*layer);
-    for (const auto& [guest, host] : mounts_) rules_.mounts.push_back({host, guest});
+    for (const auto& [guest, host] : mounts_)
+      rules_.mounts.push_back({host, guest, writable_mounts_.contains(guest)});
     add_runtime();
     add_program();
     for (const auto& layer : policy_.layers()) add_layer(*layer);
@@ -121,7 +123,7 @@ class Gatherer {
         !rule.glob.starts_with("output")) {
       return spellings;
     }
-    for (const auto& [host, guest] : rules_.mounts) {
+    for (const auto& [host, guest, writable] : rules_.mounts) {
       for (const Glob& rest : rule.glob.beneath(guest)) {
         if (!rule.glob.starts_anywhere() || rest != rule.glob)
           spellings.push_back(with_glob(rule, rest.under(host)));
@@ -154,7 +156,10 @@ class Gatherer {
       return add_demand(label + " " + path, path, {{}, Effect::kGrant, access, label}, true);
     };
     if (!grants_.input.empty()) mounts_["/input"] = add("--input", grants_.input, Access::kRead);
-    if (!grants_.output.empty()) mounts_["/output"] = add("--output", grants_.output, Access::kWrite);
+    if (!grants_.output.empty()) {
+      mounts_["/output"] = add("--output", grants_.output, Access::kWrite);
+      writable_mounts_.insert("/output");
+    }
     for (const std::string& folder : grants_.readable) add("folder", folder, Access::kRead);
   }
 
@@ -165,6 +170,7 @@ class Gatherer {
       const Access access = mount.writable ? Access::kWrite : Access::kRead;
       const std::string host =
           add_demand(what, mount.host, {{}, Effect::kGrant, access, layer.rule(at), &layer, at}, false);
+      if (mount.writable) writable_mounts_.insert(mount.guest);
       if (mounts_.try_emplace(mount.guest, host).first->second != host) {
         throw Error("cannot use " + what + ": the request puts another folder at " + mount.guest);
       }
@@ -296,6 +302,7 @@ class Gatherer {
   std::optional<MountTable> mount_table_;
   std::multimap<std::string, Glob> writable_;  // a folder, and the pattern beneath it
   std::map<std::string, std::string> mounts_;  // by guest name
+  std::set<std::string> writable_mounts_;
   PathRules rules_;
 };
 

@@ -22,9 +22,10 @@ inline constexpr const char* kGuestUser = "cordon";
 
 // A host file or folder shown under another name. The policy tables decide what may be done there.
 struct Mount {
-  std::string host;   // absolute, with no symbolic link
-  std::string guest;  // absolute and normal
-  CORDON_FIELDS(host, guest)
+  std::string host;       // absolute, with no symbolic link
+  std::string guest;      // absolute and normal
+  bool writable = false;  // if not, nothing changes by this name, even where the policy allows it by another
+  CORDON_FIELDS(host, guest, writable)
 };
 
 // An outer bound for Landlock: every grant of the policy lies beneath one of these.

@@ -17,8 +17,13 @@ Decision refusal(cordon_operation operation, std::string target, unsigned rule) 
 
 Decision decide_file(cordon_operation operation, const Place& place, bool is_folder) {
   const unsigned state = state_of(place);
-  return {operation, cordon_decide_path(&cell.tables, state, operation, is_folder), place.real,
-          (cordon_row(&cell.tables, state, CORDON_ROW_RIGHTS) & CORDON_ABSENT) != 0};
+  const cordon_verdict verdict = cordon_decide_path(&cell.tables, state, operation, is_folder);
+  const bool changes = operation >= CORDON_OP_WRITE && operation != CORDON_OP_EXEC;
+  if (verdict.allowed && changes && place.mount >= 0 && !cell.start.mounts[place.mount].writable)
+    return {
+        .operation = operation, .verdict = {CORDON_RULE_DEFAULT_DENY}, .target = place.real, .by_name = true};
+  const bool absent = cordon_row(&cell.tables, state, CORDON_ROW_RIGHTS) & CORDON_ABSENT;
+  return {.operation = operation, .verdict = verdict, .target = place.real, .absent = absent};
 }
 
 Decision decide_file(cordon_operation operation, const Location& location) {

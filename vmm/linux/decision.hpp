@@ -12,7 +12,8 @@ struct Decision {
   cordon_operation operation;
   cordon_verdict verdict;
   std::string target;
-  bool absent = false;  // a harmless probe: if refused, the file just seems not to exist
+  bool by_name = false;  // refused for the name that the guest used, which no hook can know
+  bool absent = false;   // a harmless probe: if refused, the file just seems not to exist
 };
 
 Decision refusal(cordon_operation operation, std::string target, unsigned rule = CORDON_RULE_DEFAULT_DENY);

@@ -22,7 +22,7 @@ Outcome require(const Decision& decision) {
 }
 
 Outcome attempt(const Decision& decision, const std::function<Outcome()>& call) {
-  if (!cell.start.kernel_enforces || decision.absent) {
+  if (!cell.start.kernel_enforces || decision.absent || decision.by_name) {
     TRY(require(decision));
     return call();
   }

@@ -100,7 +100,7 @@ Place place_of(const std::string& guest) {
 
 Result<Place> place_of(const OpenFile& file) {
   std::string real = TRY(read_link(AT_FDCWD, pinned_path(file.fd())));
-  if (real[0] != '/') return Errno{ENOTDIR};
+  if (real.find('/') != 0) return Errno{ENOTDIR};
   constexpr std::string_view kDeleted = " (deleted)";
   struct stat status {};
   if (real.ends_with(kDeleted) && host_call(SYS_fstat, file.fd(), &status) && status.st_nlink == 0) {
