@@ -6,13 +6,12 @@ import json
 import os
 import pathlib
 import signal
-import socket
 import ssl
 import subprocess
-import time
 
 import jsonschema
 import pytest
+from receivers import free_port, wait_until
 from web_servers import make_certificate
 
 PACKAGING = pathlib.Path(__file__).resolve().parents[2] / "tools" / "packaging"
@@ -39,18 +38,6 @@ name = "by-certificate"
 profile = "bare"
 certificate = "worker"
 """
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 class Remote:
@@ -188,7 +175,7 @@ def test_tokens_and_certificates_rotate_without_a_restart(remote):
         except ssl.SSLCertVerificationError:
             return False
 
-    until(accepted)
+    wait_until(accepted)
     assert remote.call({"code": ""})[0] == 401
 
 
@@ -240,18 +227,18 @@ def test_a_client_that_leaves_cancels_its_action(remote, records, protocol):
     action = {"code": "import time; time.sleep(600)"}
     over_mcp = modern("tools/call", name="execute_code", arguments=action)
     connection = remote.start().send(**(over_mcp if protocol == "mcp" else {"body": action}))
-    until(lambda: records("action_start"))
+    wait_until(lambda: records("action_start"))
     connection.close()
-    until(lambda: records("action_end"))
+    wait_until(lambda: records("action_end"))
     assert records("action_end")[0]["status"] == "cancelled"
 
 
 def test_a_draining_controller_is_not_ready_and_answers_what_it_took(remote, records):
     assert remote.start().call(None, "/readyz", token=None) == (200, "ready\n")
     connection = remote.send({"code": "import time; time.sleep(600)"})
-    until(lambda: records("action_start"))
+    wait_until(lambda: records("action_start"))
     remote.server.process.send_signal(signal.SIGTERM)
-    until(lambda: remote.call(None, "/readyz", token=None)[0] == 503)
+    wait_until(lambda: remote.call(None, "/readyz", token=None)[0] == 503)
     assert remote.call({"code": ""})[1]["error"]["code"] == "busy"
     remote.server.process.send_signal(signal.SIGTERM)
     assert json.load(connection.getresponse())["status"] == "cancelled"
@@ -280,11 +267,11 @@ def test_two_controllers_behind_nginx_keep_serving_when_one_stops(remote, tmp_pa
 
     with subprocess.Popen(["/usr/sbin/nginx", "-p", tmp_path, "-c", "nginx.conf", "-e", "errors"]) as nginx:
         try:
-            until((tmp_path / "pid").exists)
+            wait_until((tmp_path / "pid").exists)
             with concurrent.futures.ThreadPoolExecutor(4) as pool:
                 assert all(pool.map(work, range(12))) and all(map(ran, logs))
                 during = pool.map(work, range(60))
-                until(lambda: sum(map(ran, logs)) > 20)
+                wait_until(lambda: sum(map(ran, logs)) > 20)
                 servers[0].process.terminate()
                 assert all(during) and servers[0].process.wait(60) == 0
                 assert all(pool.map(work, range(12)))

@@ -80,13 +80,9 @@ def run(cordon: pathlib.Path) -> list[tuple[str, str]]:
                 code = CLIENT.format(tls=bool(certificate), port=server.port, size=MEBIBYTES)
                 direct = measure(["/usr/bin/python3", "-c", code], folder)
                 inside = measure([cordon, "run", "-p", policy, "-c", code], folder)
-            speed = f"{MEBIBYTES / inside['download']:.0f} MiB/s, {direct['download'] / inside['download']:.2f} of direct"
-            rows.append(
-                (
-                    f"{label}: {MEBIBYTES} MiB download",
-                    f"{speed}; controller peak {inside['peak_mib']:.0f} MiB",
-                )
-            )
+            rate, ratio = MEBIBYTES / inside["download"], direct["download"] / inside["download"]
+            figure = f"{rate:.0f} MiB/s, {ratio:.2f} of direct; controller peak {inside['peak_mib']:.0f} MiB"
+            rows.append((f"{label}: {MEBIBYTES} MiB download", figure))
             for kind in ("reused", "fresh"):
                 added = (
                     f"{(inside[kind] - direct[kind]) * 1000:+.2f} ms on {direct[kind] * 1000:.2f} ms direct"
