@@ -15,6 +15,8 @@ std::string read_all(int fd, std::string_view name) {
   while (const ssize_t count = TEMP_FAILURE_RETRY(::read(fd, block, sizeof block))) {
     if (count < 0) throw_errno("read " + std::string(name));
     bytes.append(block, count);
+    // A path such as /dev/zero must not use up the memory.
+    if (bytes.size() > (256 << 20)) throw Error(std::string(name) + " is larger than the limit of 256 MiB");
   }
   return bytes;
 }

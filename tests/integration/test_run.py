@@ -49,6 +49,10 @@ def test_code_comes_from_a_file_or_stdin_with_its_arguments_intact(cli, tmp_path
     assert cli("run", "-", "x", input=code).stdout == "['x']\n"
 
 
+def test_any_text_can_be_the_code(run):
+    assert [run(code)["status"] for code in ("", "{}", "[1, 2]", "-1", "exec")] == ["ok"] * 5
+
+
 def test_exec_passes_binary_input_and_output_on(cli):
     data = os.urandom(1 << 20)
     done = cli("exec", "--", "cat", input=data, text=False)
@@ -138,6 +142,8 @@ def test_what_cannot_run_gives_one_line_and_125(cli, policy_file, tmp_path):
     assert_refused(cli("exec", "--", "absent-program"), "absent-program")
     assert_refused(cli("exec", "--", "/usr/bin/absent-program"), "absent-program")
     assert_refused(cli("run"), "-c")
+    assert_refused(cli("run", "/dev/zero"), "limit")
+    assert_refused(cli("run", "--output", "", "-c", "pass"), "--output")
     assert not (tmp_path / "ran").exists()
 
 
@@ -170,7 +176,7 @@ def test_a_required_enforcer_is_used_or_nothing_runs(cli, run, policy_file):
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return tmp_path / "cache/cordon"
+    return tmp_path / "cache/cordon/templates"
 
 
 def test_a_template_is_reused_until_it_is_damaged(run, records, cache):

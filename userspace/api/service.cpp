@@ -142,7 +142,9 @@ class Service {
       throw Error("changing a listener, the audit log or the cache needs a restart");
     if (fresh.audit != config_.audit) throw Error("changing [audit], [[sinks]] or [metrics] needs a restart");
     const auto reload_http = http_ ? http_->prepare_reload(fresh.http) : [] {};
-    controller_.reload(fresh.controller);
+    controller_.reload(fresh.controller, [](const std::string& failure) {
+      if (!failure.empty()) say("the new policy is in force, but its actions will be refused: " + failure);
+    });
     reload_http();
     server_->reconfigure(fresh.connections);
     config_ = std::move(fresh);

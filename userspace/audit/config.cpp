@@ -164,8 +164,8 @@ class AuditConfigReader {
     sink.include_code = table.flag("include_code");
     const auto types = table.strings("types", [&](std::string_view text) {
       constexpr std::array<std::string_view, 10> kTypes = {
-          "action_start", "action_end",  "violation",      "tool_call", "access",
-          "egress",       "policy_load", "template_build", "retention", "gap"};
+          "action_start", "action_end",     "violation",      "tool_call", "access", "egress",
+          "policy_load",  "template_build", "action_refused", "retention", "gap"};
       return sink.types.emplace_back(kTypes[policy::choose(text, kTypes)]);
     });
     if (types.at.line > 0 && types.empty())

@@ -50,6 +50,10 @@ void add_action_options(CLI::App& command, ActionOptions& options) {
       ->type_name("NAME")
       ->needs(socket);
   command.add_flag("--json", options.json, "Print only the result, as JSON");
+  // A shell variable that is not set must not pass for an option that was left out.
+  for (const char* name : {"--input", "--output", "--timeout", "--audit-log", "--socket", "--profile"})
+    command.get_option(name)->check(
+        [](const std::string& value) { return value.empty() ? "it is empty" : ""; });
 }
 
 void add_servers_option(CLI::App& command, ActionOptions& options) {

@@ -14,13 +14,14 @@ namespace {
 
 struct RunArguments {
   ActionOptions options;
-  std::optional<std::string> code;
-  std::optional<std::string> first_word;
+  std::string code;
+  std::string first_word;
 };
 
 // The file or program, and its arguments. A list option would not do: CLI11 splits an argument such as
 // "[a,b]".
-std::vector<std::string> command_line(const CLI::App& command, const RunArguments& arguments) {
+std::vector<std::string> command_line(const CLI::App& command, const std::string& positional,
+                                      const RunArguments& arguments) {
   std::vector<std::string> words = command.remaining();
   if (!words.empty() && words[0] == "--") {
     words.erase(words.begin());
@@ -28,7 +29,7 @@ std::vector<std::string> command_line(const CLI::App& command, const RunArgument
     throw Error("unknown option " + words[0] +
                 "; to pass it to the action, put -- before the file or program");
   }
-  if (arguments.first_word) words.insert(words.begin(), *arguments.first_word);
+  if (command.count(positional)) words.insert(words.begin(), arguments.first_word);
   return words;
 }
 
@@ -46,9 +47,9 @@ int run_and_report(const ActionOptions& options, controller::ActionRequest reque
 
 int run_python(const CLI::App& command, const RunArguments& arguments) {
   controller::ActionRequest request = make_request(arguments.options);
-  request.argv = command_line(command, arguments);
-  if (arguments.code) {
-    request.code = *arguments.code;
+  request.argv = command_line(command, "file", arguments);
+  if (command.count("-c")) {
+    request.code = arguments.code;
     request.argv.insert(request.argv.begin(), "-c");
   } else if (request.argv.empty()) {
     throw Error("give the code with -c CODE, as a FILE, or on stdin with -");
@@ -77,7 +78,7 @@ std::string locate_program(const std::string& name) {
 int run_program(const CLI::App& command, const RunArguments& arguments) {
   controller::ActionRequest request = make_request(arguments.options);
   request.is_program = true;
-  request.argv = command_line(command, arguments);
+  request.argv = command_line(command, "program", arguments);
   request.argv[0] = locate_program(request.argv[0]);
   return run_and_report(arguments.options, std::move(request));
 }

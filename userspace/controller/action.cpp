@@ -8,7 +8,6 @@
 #include "userspace/broker/from_policy.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
-#include "userspace/controller/memory_use.hpp"
 
 namespace cordon::controller {
 namespace {
@@ -17,6 +16,7 @@ using std::chrono::duration;
 
 // Most actions end sooner than this, and so never pay for watching their pipes or measuring their memory.
 constexpr std::chrono::milliseconds kFirstLook{2};
+constexpr std::chrono::milliseconds kSecondLook{6};
 // Lets the caller read its result before the processors turn to destroying one VM and making the next.
 constexpr std::chrono::microseconds kPauseAfterAnswer{200};
 constexpr std::size_t kOutputPerTurn = 256 << 10;
@@ -65,12 +65,15 @@ void Action::run(Plan plan) {
     if (!cell) return refuse(Refusal::Cause::kSetUp, failure);
     start(std::move(cell));
   });
-  plan_.pool->take(ticket_);
+  const std::shared_ptr<Pool> pool = plan_.pool;
+  pool->take(ticket_);
 }
 
 void Action::start(std::unique_ptr<Cell> cell) {
   cell_ = std::move(cell);
   cell_->hand_to(*this);
+  // A long action must not keep the ready cells of a policy that has been replaced.
+  pool_ = std::exchange(plan_.pool, nullptr);
   result_.enforcers = plan_.confinement->enforcers;
   vmm::Start message;
   try {
@@ -97,7 +100,10 @@ void Action::start(std::unique_ptr<Cell> cell) {
     return fail(error.what());
   }
   input_.attach(std::move(cell_->jail().input));
-  alarm_.set(std::min(kFirstLook, plan_.timeout), [this] { supervise(); });
+  alarm_.set(std::min(kFirstLook, plan_.timeout), [this] {
+    alarm_.set(std::min<Clock::duration>(kSecondLook, time_left()), [this] { supervise(); });
+    watch_output();
+  });
 }
 
 vmm::Start Action::start_message() {
@@ -160,24 +166,26 @@ void Action::note_unsupported(const std::string& name) {
 }
 
 void Action::supervise() {
-  const Clock::duration left = started_ + plan_.timeout - Clock::now();
-  if (left <= left.zero()) {
+  if (time_left() <= Clock::duration::zero()) {
     return stop(
         {Status::kTimeout, kExitTimeout,
          fmt::format("the action reached its timeout of {:g} s", duration<double>(plan_.timeout).count())});
   }
   try {
-    if (!std::exchange(watches_output_, true)) watch_output();
     const std::uint64_t limit = plan_.policy->limits().memory;
-    const MemoryCheck memory = check_memory(cell_->jail().init_pid, limit);
+    const MemoryCheck memory = memory_.check(cell_->jail().init_pid, limit);
     if (memory.exceeded)
       return stop(
           {Status::kMemory, kExitKilled, "the action passed its memory limit of " + size_text(limit)});
-    alarm_.set(std::min(left, memory.next), [this] { supervise(); });
+    alarm_.set(std::min(time_left(), memory.next), [this] { supervise(); });
   } catch (const std::exception& error) {
     return fail(error.what());
   }
-  if (!std::exchange(replaced_, true)) plan_.pool->refill();
+  replace_cell();
+}
+
+void Action::replace_cell() {
+  if (const auto pool = std::exchange(pool_, {}).lock()) pool->refill();
 }
 
 int Action::output_pipe(Stream stream) const {
@@ -338,15 +346,18 @@ void Action::answer(const std::function<void()>& reply) {
   reply();
   events_ = {};
   input_.close();
-  const bool in_a_hurry = !plan_.pool || plan_.pool->ready_cells() == 0;
+  const auto pool = pool_.lock();
+  const bool in_a_hurry = !pool || pool->ready_cells() == 0;
   alarm_.set(in_a_hurry ? Clock::duration() : kPauseAfterAnswer, [this] { tear_down(); });
   hooks_.answered();
 }
 
 void Action::tear_down() {
-  if (plan_.pool) plan_.pool->refill();
-  if (cell_) return cell_->kill(hooks_.gone);
-  std::exchange(hooks_.gone, {})();
+  replace_cell();
+  if (!cell_) return std::exchange(hooks_.gone, {})();
+  // Whoever lets go of the private file system last has to free it, which takes long when it is full.
+  services_.worker.run([folder = cell_->jail().private_output.release()] { ::close(folder); });
+  cell_->kill(hooks_.gone);
 }
 
 }  // namespace cordon::controller

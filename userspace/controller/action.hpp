@@ -8,6 +8,7 @@
 #include "userspace/controller/access_monitor.hpp"
 #include "userspace/controller/brokers.hpp"
 #include "userspace/controller/input_feed.hpp"
+#include "userspace/controller/memory_use.hpp"
 #include "userspace/controller/origin.hpp"
 #include "userspace/controller/plan.hpp"
 #include "userspace/controller/runner.hpp"
@@ -57,7 +58,9 @@ class Action final : Cell::Listener {
   void on_message(Cell& cell, vmm::CellMessage message) override;
   void on_lost(Cell& cell, const std::string& reason) override;
   void note_unsupported(const std::string& name);
+  Clock::duration time_left() const { return started_ + plan_.timeout - Clock::now(); }
   void supervise();
+  void replace_cell();
   int output_pipe(Stream stream) const;
   void watch_output();
   bool read_output(Stream stream, std::size_t most);
@@ -84,6 +87,7 @@ class Action final : Cell::Listener {
   Clock::time_point started_;
   Plan plan_;
   Pool::Ticket ticket_;
+  std::weak_ptr<Pool> pool_;  // still to be asked for a cell in place of this one
   broker::OutputBaseline files_before_;
   std::uint64_t output_bytes_ = 0;
   std::optional<Ending> ending_;
@@ -95,8 +99,8 @@ class Action final : Cell::Listener {
   std::unique_ptr<Cell> cell_;
   std::optional<Brokers> brokers_;
   std::optional<AccessMonitor> monitor_;
-  bool watches_output_ = false;
-  bool replaced_ = false;  // the pool has been asked for a cell in place of this one
+  MemoryMeter memory_;
+
   std::array<std::optional<Watch>, 2> output_watches_;  // by Stream
   Alarm alarm_;
 };

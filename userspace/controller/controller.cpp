@@ -111,6 +111,14 @@ class Controller::State {
     }
   }
 
+  void renew_pools(Warmed done) {
+    const auto pool = planner.reset(profiles.fallback().policy, ready_cells);
+    pool->when_settled([weak = std::weak_ptr(pool), done = std::move(done)] {
+      const auto settled = weak.lock();
+      done(settled ? settled->failure() : "");
+    });
+  }
+
   void advance() {
     while (const std::optional<std::string> id = admission.next()) launch(*actions.at(*id));
     while (const std::optional<std::string> id = admission.overflow()) {
@@ -192,17 +200,13 @@ std::shared_ptr<RunningAction> Controller::start(Origin origin, ActionRequest re
       state_->services.io, state_->accept(std::move(origin), std::move(request), std::move(events)));
 }
 
-void Controller::warm_up(std::function<void(const std::string&)> done) {
+void Controller::warm_up(Warmed done) {
   state_->prove(state_->profiles);
   state_->log_policies(state_->profiles);
-  const auto pool = state_->planner.reset(state_->profiles.fallback().policy, state_->ready_cells);
-  pool->when_settled([weak = std::weak_ptr(pool), done = std::move(done)] {
-    const auto settled = weak.lock();
-    done(settled ? settled->failure() : "");
-  });
+  state_->renew_pools(std::move(done));
 }
 
-void Controller::reload(const Settings& settings) {
+void Controller::reload(const Settings& settings, Warmed done) {
   Profiles loaded(settings);
   state_->services.protect(settings.secret_files);
   state_->prove(loaded);
@@ -211,7 +215,7 @@ void Controller::reload(const Settings& settings) {
   state_->profiles = std::move(loaded);
   state_->ready_cells = settings.ready_cells;
   state_->admission.set_capacity(settings.capacity);
-  state_->planner.reset(state_->profiles.fallback().policy, settings.ready_cells);
+  state_->renew_pools(std::move(done));
   state_->advance();
 }
 

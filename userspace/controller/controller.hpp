@@ -44,9 +44,10 @@ class Controller final : public Runner {
   std::shared_ptr<RunningAction> start(Origin origin, ActionRequest request, ActionEvents events);
 
   // Fills the first pool, then calls back with nothing, or with why it could not.
-  void warm_up(std::function<void(const std::string& failure)> done);
+  using Warmed = std::function<void(const std::string& failure)>;
+  void warm_up(Warmed done);
   // Later actions get the new settings. Throws Error, and changes nothing, if they are bad.
-  void reload(const Settings& settings);
+  void reload(const Settings& settings, Warmed done);
   // Logs that new settings could not even be read.
   void note_failed_reload(const std::string& cause);
   // Refuses new actions as busy, and calls back once the others have ended.

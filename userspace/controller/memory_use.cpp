@@ -23,10 +23,19 @@ constexpr std::chrono::milliseconds kLongestPause{250};
 struct Process {
   pid_t pid = 0;
   pid_t parent = 0;
+  std::chrono::nanoseconds processor_time{};
   std::string folder;  // in /proc, of a thread that is alive
   std::uint64_t resident = 0;
   std::uint64_t page_tables = 0;
 };
+
+// Zero if the process has gone.
+std::chrono::nanoseconds processor_time(pid_t pid) {
+  clockid_t clock = 0;
+  timespec time{};
+  if (::clock_getcpuclockid(pid, &clock) == 0) ::clock_gettime(clock, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
 
 // Empty if the process has gone.
 std::string read_proc_file(const std::string& path) {
@@ -51,6 +60,7 @@ std::uint64_t sum_of_fields(const std::string& text, std::initializer_list<std::
 std::vector<Process> survey_tree(pid_t root) {
   std::vector<Process> tree = {{root}};
   for (std::size_t i = 0; i < tree.size(); ++i) {
+    tree[i].processor_time = processor_time(tree[i].pid);
     std::error_code error;
     const std::string threads = "/proc/" + std::to_string(tree[i].pid) + "/task";
     for (std::filesystem::directory_iterator thread(threads, error); thread != end(thread);
@@ -79,29 +89,40 @@ std::uint64_t proportional_size(const Process& process) {
   if (!rollup.empty())
     return process.page_tables + sum_of_fields(rollup, {"\nPss_Anon:", "\nPss_Shmem:", "\nSwapPss:"});
   // The process has ended since the survey, or hides its mappings.
-  return sum_of_fields(read_proc_file(process.folder + "/status"), {"\nRssAnon:", "\nRssShmem:", "\nVmSwap:"});
+  return sum_of_fields(read_proc_file(process.folder + "/status"),
+                       {"\nRssAnon:", "\nRssShmem:", "\nVmSwap:"});
 }
 
 }  // namespace
 
-MemoryCheck check_memory(pid_t root, std::uint64_t limit) {
-  check(::access("/proc/thread-self/children", R_OK), "list an action's processes to limit their memory",
-        "use a kernel with CONFIG_PROC_CHILDREN");
+bool MemoryMeter::any_has_run() const {
+  return std::ranges::any_of(processor_times_,
+                             [](const auto& known) { return processor_time(known.first) != known.second; });
+}
+
+MemoryCheck MemoryMeter::check(pid_t root, std::uint64_t limit) {
+  // An action that has not run has neither grown nor forked, which makes hundreds of waiting ones cheap.
+  if (!processor_times_.empty() && !any_has_run()) return last_;
+  cordon::check(::access("/proc/thread-self/children", R_OK),
+                "list an action's processes to limit their memory", "use a kernel with CONFIG_PROC_CHILDREN");
   const Clock::time_point began = Clock::now();
   const std::vector<Process> tree = survey_tree(root);
+  processor_times_.clear();
+  for (const Process& process : tree) processor_times_.emplace_back(process.pid, process.processor_time);
+
   std::uint64_t used = 0;
   for (const Process& process : tree) used += process.resident + process.page_tables;
   if (used > limit) {
     used = 0;
     for (const Process& process : tree) used += proportional_size(process);
   }
-  if (used > limit) return {true};
+  if (used > limit) return last_ = {true};
 
   const std::chrono::microseconds to_fill((limit - used) / kBytesPerMicrosecond);
   // Measuring must not take more than a small share of the controller's time.
   const Clock::duration affordable = (Clock::now() - began) * 8;
-  return {false, std::clamp<Clock::duration>(std::max<Clock::duration>(to_fill, affordable), kShortestPause,
-                                             kLongestPause)};
+  return last_ = {false, std::clamp<Clock::duration>(std::max<Clock::duration>(to_fill, affordable),
+                                                     kShortestPause, kLongestPause)};
 }
 
 }  // namespace cordon::controller

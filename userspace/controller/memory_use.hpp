@@ -1,9 +1,11 @@
-// The memory limit, for hosts where Cordon has no cgroup: it is measured from /proc, more often near the limit.
+// The memory limit, for hosts where Cordon has no cgroup: it is measured from /proc, more often near the
+// limit.
 #pragma once
 
 #include <sys/types.h>
 
 #include <cstdint>
+#include <vector>
 
 #include "userspace/controller/loop.hpp"
 
@@ -14,8 +16,17 @@ struct MemoryCheck {
   Clock::duration next{};  // how soon the limit could be reached
 };
 
-// Counts the anonymous, shared and swapped memory of `root` and its descendants. Throws Error if /proc cannot
-// show them.
-MemoryCheck check_memory(pid_t root, std::uint64_t limit);
+// Counts the anonymous, shared and swapped memory of a process and its descendants.
+class MemoryMeter {
+ public:
+  // Throws Error if /proc cannot show them.
+  MemoryCheck check(pid_t root, std::uint64_t limit);
+
+ private:
+  bool any_has_run() const;
+
+  std::vector<std::pair<pid_t, std::chrono::nanoseconds>> processor_times_;  // at the last measurement
+  MemoryCheck last_;
+};
 
 }  // namespace cordon::controller

@@ -6,7 +6,6 @@
 #include "userspace/common/ids.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/sha256.hpp"
-#include "userspace/controller/memory_use.hpp"
 
 namespace cordon::controller {
 namespace {
@@ -53,7 +52,9 @@ TemplateBuild::TemplateBuild(Services& services, const Caller& caller,
       confinement_(services.enforcement.prepare(policy::compile(
           policy, {.program = policy->python().interpreter, .protected_paths = services.protected_paths}))),
       ledger_(services.io, services.log, context_, [this](const std::string& reason) { end(reason); }),
-      names_(services.egress.open(policy, caller.uid, caller.gid, {[this](Violation violation) { ledger_.add(std::move(violation)); }, [](auto&&...) {}})),
+      names_(services.egress.open(
+          policy, caller.uid, caller.gid,
+          {[this](Violation violation) { ledger_.add(std::move(violation)); }, [](auto&&...) {}})),
       poll_(services.io) {
   template_->built = WallClock::now();
   template_->file.reset(
@@ -74,7 +75,9 @@ void TemplateBuild::on_message(Cell&, vmm::CellMessage message) {
       template_->dependencies = std::move(saved->dependencies);
       saved_ = true;
     } else if (const auto* exited = std::get_if<vmm::Exited>(&message)) {
-      end(saved_ ? "" : "it exited with status " + std::to_string(exited->signal ? 128 + exited->signal : exited->code));
+      end(saved_ ? ""
+                 : "it exited with status " +
+                       std::to_string(exited->signal ? 128 + exited->signal : exited->code));
     }
   } catch (const Error& error) {
     end(error.what());
@@ -99,7 +102,7 @@ void TemplateBuild::supervise() {
   read_output();
   if (WallClock::now() - template_->built > kLongestBuild) return end("it took too long");
   try {
-    if (check_memory(cell_.jail().init_pid, std::max(policy_->limits().memory, kLeastBuildMemory)).exceeded)
+    if (memory_.check(cell_.jail().init_pid, std::max(policy_->limits().memory, kLeastBuildMemory)).exceeded)
       return end("it passed the memory limit");
   } catch (const Error& error) {
     return end(error.what());

@@ -6,6 +6,7 @@
 
 #include "userspace/controller/access_monitor.hpp"
 #include "userspace/controller/cell.hpp"
+#include "userspace/controller/memory_use.hpp"
 
 namespace cordon::controller {
 
@@ -45,6 +46,7 @@ class TemplateBuild final : Cell::Listener {
   ViolationLedger ledger_;
   std::optional<AccessMonitor> monitor_;
   std::unique_ptr<egress::Session> names_;  // it may look up users, but gets no connection
+  MemoryMeter memory_;
   Alarm poll_;
 };
 

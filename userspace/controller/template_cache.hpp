@@ -32,7 +32,8 @@ std::string default_cache_folder();
 // Templates on disk, for later processes. A folder that is not private to this user holds none.
 class TemplateCache {
  public:
-  explicit TemplateCache(std::string folder) : folder_(std::move(folder)) {}
+  // They go in a folder of their own within `cache`, if that is not empty.
+  explicit TemplateCache(const std::string& cache) : folder_(cache.empty() ? "" : cache + "/templates") {}
 
   const std::string& folder() const { return folder_; }
   // Creates the folder if need be.

@@ -66,12 +66,15 @@ TEST(Admission, AFullQueueTurnsAwayTheGreediestCaller) {
 
 class Ledger : public InFolder {
  protected:
-  static Violation refusal(const std::string& target) { return {"file", "read", target, "default-deny", "vmm"}; }
+  static Violation refusal(const std::string& target) {
+    return {"file", "read", target, "default-deny", "vmm"};
+  }
 
   std::map<std::string, std::uint64_t> logged() const {
     std::map<std::string, std::uint64_t> counts;
-    audit::for_each_record(log_.path(), {"violation"},
-                           [&](const Json& record) { counts[record["target"]] += record["count"].get<int>(); });
+    audit::for_each_record(log_.path(), {"violation"}, [&](const Json& record) {
+      counts[record["target"]] += record["count"].get<int>();
+    });
     return counts;
   }
 
@@ -119,7 +122,8 @@ class Cache : public InFolder {
   void SetUp() override {
     const std::vector<std::string> dependencies = {folder_ + "/present", folder_ + "/absent"};
     std::ofstream(dependencies[0]) << "1";
-    ASSERT_TRUE(cache_.store("key", {sealed_memory_file("test", "snapshot"), dependencies, fingerprint(dependencies)}));
+    ASSERT_TRUE(cache_.store(
+        "key", {sealed_memory_file("test", "snapshot"), dependencies, fingerprint(dependencies)}));
   }
 
   TemplateCache cache_{folder_ + "/cache"};
@@ -157,20 +161,22 @@ TEST(Template, ExpiresAfterAnHour) {
 TEST(Memory, PagesThatAForkSharesCountOnce) {
   constexpr std::uint64_t kMebibyte = 1 << 20;
   std::uint64_t baseline = kMebibyte;
-  while (check_memory(::getpid(), baseline).exceeded) baseline += kMebibyte;
-  void* pages = ::mmap(nullptr, 64 * kMebibyte, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  while (MemoryMeter().check(::getpid(), baseline).exceeded) baseline += kMebibyte;
+  void* pages = ::mmap(nullptr, 64 * kMebibyte, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
   ASSERT_NE(pages, MAP_FAILED);
   const pid_t child = ::fork();
   if (child == 0) ::_exit(::pause());
-  EXPECT_TRUE(check_memory(::getpid(), baseline + 48 * kMebibyte).exceeded);
-  EXPECT_FALSE(check_memory(::getpid(), baseline + 96 * kMebibyte).exceeded);
+  EXPECT_TRUE(MemoryMeter().check(::getpid(), baseline + 48 * kMebibyte).exceeded);
+  EXPECT_FALSE(MemoryMeter().check(::getpid(), baseline + 96 * kMebibyte).exceeded);
   ::kill(child, SIGKILL);
   ::waitpid(child, nullptr, 0);
   ::munmap(pages, 64 * kMebibyte);
 }
 
 TEST(ResultJson, CarriesAnyBytes) {
-  const Result sent{.status = Status::kMemory, .out = "\xff\xfe", .files = {{"/output/a", 1, "text/plain", "\x80"}}};
+  const Result sent{
+      .status = Status::kMemory, .out = "\xff\xfe", .files = {{"/output/a", 1, "text/plain", "\x80"}}};
   const auto received = parse_json(dump_json(sent)).get<Result>();
   EXPECT_EQ(received.status, Status::kMemory);
   EXPECT_EQ(received.out, sent.out);
