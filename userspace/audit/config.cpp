@@ -163,7 +163,7 @@ class AuditConfigReader {
     read_amount(table, "max_event_size", sink.max_event_bytes, Unit::kBytes, 2048);
     sink.include_code = table.flag("include_code");
     const auto types = table.strings("types", [&](std::string_view text) {
-      constexpr std::array<std::string_view, 10> kTypes = {
+      constexpr std::array<std::string_view, 11> kTypes = {
           "action_start", "action_end",     "violation",      "tool_call", "access", "egress",
           "policy_load",  "template_build", "action_refused", "retention", "gap"};
       return sink.types.emplace_back(kTypes[policy::choose(text, kTypes)]);
