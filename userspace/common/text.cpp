@@ -3,6 +3,7 @@
 #include <openssl/evp.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/locale/utf.hpp>
 
 #include "base/error.hpp"
@@ -49,9 +50,13 @@ void append_byte_escape(std::string& out, const Character& character) {
 // Moves the leading printable ASCII of `bytes` to `out`, and returns whether anything is left.
 template <bool kStopForJson = false>
 bool copy_plain_run(std::string& out, std::string_view& bytes) {
-  const auto is_special = [](char c) {
-    return c < ' ' || c > '~' || (kStopForJson && (c == '"' || c == '\\'));
-  };
+  static constexpr auto kSpecial = [] {
+    std::array<bool, 256> special{};
+    for (int c = 0; c < 256; ++c)
+      special[c] = c < ' ' || c > '~' || (kStopForJson && (c == '"' || c == '\\'));
+    return special;
+  }();
+  const auto is_special = [](unsigned char c) { return kSpecial[c]; };
   const std::size_t size = std::find_if(bytes.begin(), bytes.end(), is_special) - bytes.begin();
   out.append(bytes.data(), size);
   bytes.remove_prefix(size);

@@ -5,6 +5,7 @@
 #include <sys/utsname.h>
 
 #include <charconv>
+#include <utility>
 
 #include "userspace/audit/formats/format.hpp"
 #include "userspace/common/text.hpp"
@@ -27,10 +28,15 @@ bool is_trace_id(std::string_view text) {
 
 }  // namespace
 
+// An export spends much of its time here, so the key and its punctuation go in with one change of size.
 void JsonWriter::begin(std::string_view key) {
-  if (!first_) out_ += ',';
-  if (!key.empty()) out_.append(1, '"').append(key).append("\":");
-  first_ = false;
+  const std::size_t start = out_.size() + (std::exchange(first_, false) ? 0 : 1);
+  out_.resize(start + (key.empty() ? 0 : key.size() + 3), ',');
+  if (key.empty()) return;
+  char* const text = &out_[start];
+  text[0] = text[key.size() + 1] = '"';
+  key.copy(text + 1, key.size());
+  text[key.size() + 2] = ':';
 }
 
 JsonWriter& JsonWriter::close(std::string_view brackets) {

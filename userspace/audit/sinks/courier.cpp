@@ -20,35 +20,30 @@ Courier::Courier(const Store& store, const SinkConfig& config, std::stop_token s
       transport_(config.protocol == Protocol::kSyslog ? make_syslog_transport(config, std::move(stop))
                                                       : make_http_transport(config, std::move(stop))) {}
 
-void Courier::add(Record& record, std::uint64_t segment) {
+void Courier::add(Batch& batch, Record& record, std::uint64_t segment) {
   if (!config_.types.empty() && std::ranges::find(config_.types, record.type()) == config_.types.end())
     return;
   if (config_.include_code) attach_kept_code(record, store_, segment);
-  if (count_ == events_.size()) events_.emplace_back();
-  Event& event = events_[count_++];
+  Event& event = batch.events.emplace_back();
   event.seq = record.seq();
   // A receiver would cut a long event anywhere. Shortening its values keeps it whole, down to a hash's
   // length.
-  constexpr std::size_t kShortest = 64;
+  constexpr std::size_t kShortest = 64, kFraming = 192;
   for (std::size_t limit = config_.max_event_bytes;; limit = std::max(limit / 2, kShortest)) {
     formatted_.clear();
     config_.format(formatted_, record, host_);
     event.bytes.clear();
+    event.bytes.reserve(formatted_.size() + kFraming);
     transport_->frame(event.bytes, record, formatted_);
     if (event.bytes.size() <= config_.max_event_bytes || limit <= kShortest) break;
     record.shorten_texts(std::max(limit / 2, kShortest));
   }
-  if (event.bytes.capacity() > 2 * event.bytes.size()) event.bytes.shrink_to_fit();
-  bytes_ += event.bytes.size();
+  batch.bytes += event.bytes.size();
 }
 
-// With one largest event more, a batch is still under the 1 MB that many collectors allow.
-bool Courier::full() const { return count_ >= 1000 || bytes_ >= (704 << 10); }
-
-Courier::Delivery Courier::deliver() {
-  Delivery delivery{.taken = count_};
-  bytes_ = 0;
-  deliver(std::span(events_).first(std::exchange(count_, 0)), delivery.set_aside);
+Courier::Delivery Courier::deliver(Batch batch) {
+  Delivery delivery{.taken = batch.events.size()};
+  deliver(batch.events, delivery.set_aside);
   for (const SetAside& entry : delivery.set_aside) delivery.taken -= entry.count;
   return delivery;
 }

@@ -18,6 +18,14 @@ class Backoff {
   std::chrono::milliseconds ceiling_{100};
 };
 
+struct Batch {
+  // With one largest event more, it is still under the 1 MB that many collectors allow.
+  bool full() const { return events.size() >= 1000 || bytes >= (704 << 10); }
+
+  std::vector<Event> events;
+  std::size_t bytes = 0;
+};
+
 // Gathers records into a batch and sees each one either taken by the receiver or set aside.
 class Courier {
  public:
@@ -27,15 +35,15 @@ class Courier {
   Courier(const Store& store, const SinkConfig& config, std::stop_token stop, OnFailure on_failure);
 
   // Passes over a record of a type that the sink does not want. May shorten the record's texts.
-  void add(Record& record, std::uint64_t segment);
-  bool full() const;
+  // One thread may add while another delivers.
+  void add(Batch& batch, Record& record, std::uint64_t segment);
 
   struct Delivery {
     std::uint64_t taken = 0;
     std::vector<SetAside> set_aside;
   };
   // After this or settle() throws, start again from the last settled position with a new Courier.
-  Delivery deliver();
+  Delivery deliver(Batch batch);
   std::optional<Position> settle(const Position& sent, bool wait) { return transport_->settle(sent, wait); }
 
  private:
@@ -48,9 +56,6 @@ class Courier {
   Backoff backoff_;
   std::string host_ = this_host();
   std::string formatted_;
-  std::vector<Event> events_;  // the first `count_` are the batch; the rest lend their memory
-  std::size_t count_ = 0;
-  std::size_t bytes_ = 0;
 };
 
 }  // namespace cordon::audit

@@ -21,10 +21,11 @@ Courier::Delivery replay_ranges(const Store& store, const SinkConfig& sink, cons
     if (++failures == kFailuresPerBatch) throw Error(error);
     pause_for(pause, {});
   });
+  Batch batch;
   const auto deliver = [&] {
-    const Courier::Delivery batch = courier.deliver();
-    total.taken += batch.taken;
-    total.set_aside.insert(total.set_aside.end(), batch.set_aside.begin(), batch.set_aside.end());
+    const Courier::Delivery done = courier.deliver(std::exchange(batch, {}));
+    total.taken += done.taken;
+    total.set_aside.insert(total.set_aside.end(), done.set_aside.begin(), done.set_aside.end());
     failures = 0;
   };
   Search search(store, query);
@@ -32,8 +33,8 @@ Courier::Delivery replay_ranges(const Store& store, const SinkConfig& sink, cons
     const std::uint64_t seq = search.record().seq();
     while (!ranges.empty() && ranges.front().last < seq) ranges = ranges.subspan(1);
     if (!ranges.empty() && seq >= ranges.front().first)
-      courier.add(search.record(), search.cursor().place().segment);
-    if (courier.full()) deliver();
+      courier.add(batch, search.record(), search.cursor().place().segment);
+    if (batch.full()) deliver();
   }
   deliver();
   courier.settle({}, true);
@@ -72,8 +73,10 @@ std::string send_test_event(const Store& store, SinkConfig sink) {
                           {"sink", sink.name}}));
   Courier courier(store, sink, {},
                   [](const std::string& error, std::chrono::milliseconds) { throw Error(error); });
-  courier.add(record, 0);
-  if (const auto refused = courier.deliver().set_aside; !refused.empty()) throw Error(refused.front().reason);
+  Batch batch;
+  courier.add(batch, record, 0);
+  if (const auto refused = courier.deliver(std::move(batch)).set_aside; !refused.empty())
+    throw Error(refused.front().reason);
   courier.settle({}, true);
   return id;
 }

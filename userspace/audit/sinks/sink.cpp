@@ -109,23 +109,34 @@ void Sink::pump(const std::stop_token& stop) {
     if (!wait_out(error, pause)) throw GaveUp();
   });
   Cursor cursor(store_);
-  Position sent = status_.state.delivered;
-  resume(cursor, sent);
-  Record record;
-  while (!stop.stop_requested()) {
-    const bool finishing = finishing_.stop_requested();
-    std::optional<std::string_view> line;
-    while (!courier.full() && !stop.stop_requested() && (line = cursor.next())) {
+  Position read = status_.state.delivered;
+  resume(cursor, read);
+  const auto gather = [&] {
+    Batch batch;
+    Record record;
+    for (std::optional<std::string_view> line;
+         !batch.full() && !stop.stop_requested() && (line = cursor.next());) {
       if (!record.parse(*line)) continue;
-      report_missed(sent.seq, record.seq());
-      sent.seq = record.seq();
-      sent.id = record[Field::kId];
-      sent.place = cursor.place();
-      courier.add(record, sent.place.segment);
+      report_missed(read.seq, record.seq());
+      read.seq = record.seq();
+      read.id = record[Field::kId];
+      read.place = cursor.place();
+      courier.add(batch, record, read.place.segment);
     }
-    const Courier::Delivery delivery = courier.deliver();
+    return batch;
+  };
+  std::future<Batch> next;
+  while (!stop.stop_requested()) {
+    // Only a batch that is gathered after the request to finish can be the last.
+    const bool finishing = finishing_.stop_requested() && !next.valid();
+    Batch batch = next.valid() ? next.get() : gather();
+    const Position sent = read;
+    // With a backlog, the next batch is made while the receiver works on this one.
+    const bool more = batch.full();
+    if (more) next = std::async(std::launch::async, gather);
+    const Courier::Delivery delivery = courier.deliver(std::move(batch));
     files_.add_set_aside(delivery.set_aside);
-    const std::optional<Position> settled = courier.settle(sent, finishing && !line);
+    const std::optional<Position> settled = courier.settle(sent, finishing && !more);
     {
       const std::lock_guard guard(mutex_);
       status_.sent += delivery.taken;
@@ -135,11 +146,11 @@ void Sink::pump(const std::stop_token& stop) {
     }
     if (settled) backoff_.reset();
     try {
-      save(finishing && !line);
+      save(finishing && !more);
     } catch (const Error&) {  // with the disk full, the feed matters all the more
       if (finishing) throw;
     }
-    if (line) continue;
+    if (more) continue;
     if (finishing) return;
     pause_for(kIdlePause, finishing_.get_token());
   }
