@@ -8,9 +8,10 @@ import os
 import subprocess
 import sys
 import tempfile
-import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import tomllib
 
 HERE = Path(__file__).resolve().parent
 SETTINGS = tomllib.loads((HERE / "suite.toml").read_text())

@@ -68,7 +68,8 @@ fs.promises.writeFile('file', require('zlib').gzipSync('text')).then(() => {
   console.log(require('crypto').createHash('md5').update(fs.readFileSync('file')).digest('hex'));
   console.log(require('child_process').execFileSync('/usr/bin/echo', ['child']).toString());
   new WebAssembly.Memory({initial: 1});
-  new Worker('require("worker_threads").parentPort.postMessage(6 * 7)', {eval: true}).on('message', console.log);
+  const answer = 'require("worker_threads").parentPort.postMessage(6 * 7)';
+  new Worker(answer, {eval: true}).on('message', console.log);
 });
 """
 

@@ -41,7 +41,11 @@ def run(cordon: pathlib.Path) -> Iterator[tuple[str, str]]:
             code = TIMED.format(work)
             natively, confined = [], []
             for _ in range(REPEATS):
-                natively.append(last_number(subprocess.check_output([PYTHON, "-c", code], text=True, env={})))
+                natively.append(
+                    last_number(
+                        subprocess.check_output([PYTHON, "-c", code], text=True, env={"LANG": "C.UTF-8"})
+                    )
+                )
                 confined.append(last_number(client.run(code)))
             yield label, f"{min(confined) * 1e3:.1f} ms, {min(confined) / min(natively):.2f}x native time"
 

@@ -57,7 +57,7 @@ def execute(source: bytes, filename: str, module: ModuleType) -> None:
 
 def action_frames(trace: TracebackType | None, filename: str | None) -> TracebackType | None:
     """The traceback from the action's first frame on, without Cordon's own."""
-    entries = []
+    entries: list[TracebackType] = []
     while trace:
         path = trace.tb_frame.f_code.co_filename
         if not path.startswith(OWN_FOLDER) and (entries or filename in (path, None)):

@@ -37,7 +37,7 @@ except ValueError:
 
 
 class RingWriter(io.BufferedWriter):
-    write = staticmethod(_cordon.write)  # type: ignore[assignment]
+    write = staticmethod(_cordon.write)
 
 
 def replace_standard_output() -> None:
@@ -47,7 +47,7 @@ def replace_standard_output() -> None:
     raw.name = "<stdout>"
     new = io.TextIOWrapper(RingWriter(raw), old.encoding, old.errors, "\n", write_through=True)
     new.mode = "w"  # type: ignore[misc]
-    sys.stdout = sys.__stdout__ = new  # type: ignore[misc]
+    sys.stdout = sys.__stdout__ = new
 
 
 def rehearse() -> None:
@@ -74,7 +74,7 @@ def preload(names: list[str]) -> None:
             importlib.import_module(name)
         except Exception as error:
             sys.exit(f"cannot preload {name}: {type(error).__name__}: {error}")
-    # OpenBLAS stops its idle threads at a fork and starts them when needed, which spares each clone their vCPUs.
+    # OpenBLAS stops its threads at a fork and starts them when needed, which spares each clone their vCPUs.
     if names and len(os.listdir("/proc/self/task")) > 1:
         with contextlib.suppress(ChildProcessError):
             os.waitpid(os.fork() or os._exit(0), 0)
