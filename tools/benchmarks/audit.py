@@ -131,7 +131,7 @@ def beside_dead_sinks(cordon: pathlib.Path, folder: pathlib.Path) -> list[tuple[
                 start = time.perf_counter()
                 server.run("pass")
                 taken.append(time.perf_counter() - start)
-    without, beside = map(statistics.median, times.values())
+    without, beside = (statistics.median(taken) for taken in times.values())
     return [
         (
             "A small action beside two dead sinks",

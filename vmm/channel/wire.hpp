@@ -39,7 +39,7 @@ class Encoder {
   template <typename T>
   void put(T& value) {
     if constexpr (HasFields<T>) {
-      std::apply([this](auto&... field) { (put(field), ...); }, value.fields());
+      std::apply([&](auto&... field) { (put(field), ...); }, value.fields());
     } else {
       static_assert(std::is_trivially_copyable_v<T>);
       packet_.bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
@@ -62,7 +62,7 @@ class Encoder {
   template <typename... Ts>
   void put(std::variant<Ts...>& choice) {
     put_size(choice.index());
-    std::visit([this](auto& chosen) { put(chosen); }, choice);
+    std::visit([&](auto& chosen) { put(chosen); }, choice);
   }
 
   Packet packet_;
@@ -95,7 +95,7 @@ class Decoder {
   template <typename T>
   void get(T& value) {
     if constexpr (HasFields<T>) {
-      std::apply([this](auto&... field) { (get(field), ...); }, value.fields());
+      std::apply([&](auto&... field) { (get(field), ...); }, value.fields());
     } else {
       std::memcpy(&value, take(sizeof value).data(), sizeof value);
     }
