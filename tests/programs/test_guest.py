@@ -179,3 +179,15 @@ def test_input_is_read_only_even_where_the_output_lies_within_it(run, tmp_path):
     result = run(code, "--input", tmp_path, "--output", tmp_path / "out")
     assert [violation["target"] for violation in result["violations"]] == [f"{tmp_path}/out/refused"]
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["allowed"]
+
+
+def test_shared_memory_cannot_be_hidden_from_the_limits(run):
+    code = """
+import mmap
+hoard = mmap.mmap(-1, 256 << 20)
+for start in range(0, len(hoard), 1 << 20):
+    hoard[start : start + (1 << 20)] = bytes(1 << 20)
+    hoard.madvise(mmap.MADV_DONTNEED)
+"""
+    result = run(code, policy='[limits]\nmemory = "128MiB"\ndisk = "16MiB"')
+    assert result["exit_code"] == 128 + signal.SIGBUS

@@ -48,7 +48,8 @@ struct RpcResponse {
 struct RpcLimits {
   std::size_t message_bytes = 64 << 20;
   std::size_t depth = 128;
-  // From a message's first byte to its last. The other side has six times this to take some of what waits for it.
+  // From a message's first byte to its last. The other side has six times this to take some of what waits for
+  // it.
   std::chrono::milliseconds patience{10'000};
   std::size_t unsent_bytes = 512 << 20;
   // Bytes of unfinished messages, which several connections may count together.
@@ -77,7 +78,8 @@ class RpcPeer {
   void respond(const Json& id, std::string_view result);
   void respond(const Json& id, const RpcError& error);
   void notify(std::string_view method, std::string_view params);
-  // Returns the request's id. Unless the connection closes first, `done` runs once, and never before this returns.
+  // Returns the request's id. Unless the connection closes first, `done` runs once, and never before this
+  // returns.
   std::string call(std::string_view method, std::string_view params, std::function<void(RpcResponse)> done);
   void forget_call(const std::string& id);
   // Reads no more, and closes once everything is sent.

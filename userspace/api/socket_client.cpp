@@ -18,11 +18,15 @@ using controller::Refusal;
 
 // A result is as large as the controller's policy lets it be.
 RpcLimits client_limits() {
-  return {.message_bytes = SIZE_MAX / 2, .depth = 256, .patience = std::chrono::minutes(5), .unsent_bytes = SIZE_MAX};
+  return {.message_bytes = SIZE_MAX / 2,
+          .depth = 256,
+          .patience = std::chrono::minutes(5),
+          .unsent_bytes = SIZE_MAX};
 }
 
 Refusal to_refusal(const RpcError& error) {
-  const Refusal::Cause other = error.code() == RpcCode::kSetUpFailed ? Refusal::Cause::kSetUp : Refusal::Cause::kInvalid;
+  const Refusal::Cause other =
+      error.code() == RpcCode::kSetUpFailed ? Refusal::Cause::kSetUp : Refusal::Cause::kInvalid;
   return {error.code() == RpcCode::kBusy ? Refusal::Cause::kBusy : other, error.what()};
 }
 
@@ -34,8 +38,10 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
  public:
   State(controller::IoContext& io, const std::string& path)
       : io_(io),
-        peer_(io, connect_to_controller(path), client_limits(),
-              {[this](RpcRequest request) { serve(request); }, [this] { peer_.close(); }, [this] { lose(); }}) {}
+        peer_(
+            io, connect_to_controller(path), client_limits(),
+            {[this](RpcRequest request) { serve(request); }, [this] { peer_.close(); }, [this] { lose(); }}) {
+  }
 
   ~State() { abandon_calls(); }
 
@@ -66,8 +72,9 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
     void send_input(std::string bytes, std::function<void(bool)> sent) override {
       const auto state = client.lock();
       if (!state) return;
-      state->peer_.call("input", dump_json({{"id", request_id}, {"base64", base64_encode(bytes)}}),
-                        [sent = std::move(sent)](const RpcResponse& response) { sent(response.result == true); });
+      state->peer_.call(
+          "input", dump_json({{"id", request_id}, {"base64", base64_encode(bytes)}}),
+          [sent = std::move(sent)](const RpcResponse& response) { sent(response.result == true); });
     }
 
     std::weak_ptr<State> client;
@@ -84,7 +91,8 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
     try {
       if (!response.error) response.result.get_to(result);
     } catch (const std::exception& error) {
-      response.error.emplace(RpcCode::kSetUpFailed, std::string("the controller's result is malformed: ") + error.what());
+      response.error.emplace(RpcCode::kSetUpFailed,
+                             std::string("the controller's result is malformed: ") + error.what());
     }
     const controller::ActionEvents events = std::exchange(run.events, {});
     if (response.error) return events.refused(to_refusal(*response.error));
@@ -108,13 +116,15 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
     Run& run = *runs_.at(params.at("request_id"));
     run.action_id = params.at("action_id");
     if (request.method == "output") {
-      const auto stream = params.at("stream") == "stdout" ? controller::Stream::kOut : controller::Stream::kError;
+      const auto stream =
+          params.at("stream") == "stdout" ? controller::Stream::kOut : controller::Stream::kError;
       return run.events.output(stream, base64_decode(params.at("base64").get_ref<const std::string&>()));
     }
 
     const std::string id = request.id.value_or("");
     const broker::ToolCall call{params.at("seq"), params.at("name"),
-                                member_text(member_text(request.text, "params"), "arguments"), params.at("line")};
+                                member_text(member_text(request.text, "params"), "arguments"),
+                                params.at("line")};
     open_calls_[id];
     broker::Cancel cancel;
     if (request.method == "call_tool" && run.tools) {

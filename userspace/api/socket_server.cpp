@@ -38,13 +38,14 @@ void SocketServer::admit(Fd socket) {
   if (load->connections >= settings_.connections_per_user) {
     RpcPeer(io_, std::move(socket), {}, {})
         .respond(nullptr, RpcError(RpcCode::kBusy, "busy: this user has reached the limit of " +
-                                                       std::to_string(settings_.connections_per_user) + " connections"));
+                                                       std::to_string(settings_.connections_per_user) +
+                                                       " connections"));
     return;
   }
   const std::uint64_t number = ++last_connection_;
   const RpcLimits limits{.message_bytes = settings_.request_bytes, .patience = settings_.request_timeout};
-  connections_[number] = std::make_shared<Connection>(io_, controller_, std::move(socket), std::move(caller), load,
-                                                      limits, [this, number] { forget(number); });
+  connections_[number] = std::make_shared<Connection>(io_, controller_, std::move(socket), std::move(caller),
+                                                      load, limits, [this, number] { forget(number); });
 }
 
 void SocketServer::forget(std::uint64_t connection) {

@@ -21,7 +21,9 @@ struct UnixAddress {
   socklen_t size;
 };
 
-Fd new_unix_socket(int type) { return Fd(check(::socket(AF_UNIX, type | SOCK_CLOEXEC, 0), "create a socket")); }
+Fd new_unix_socket(int type) {
+  return Fd(check(::socket(AF_UNIX, type | SOCK_CLOEXEC, 0), "create a socket"));
+}
 
 void remove_dead_socket(const std::string& path) {
   struct stat status {};
@@ -41,7 +43,8 @@ Fd connect_to_controller(const std::string& path) {
   Fd socket = new_unix_socket(SOCK_STREAM);
   const std::string attempt = "reach a controller at " + path;
   if (::connect(socket.get(), address.get(), address.size) < 0)
-    throw_errno(attempt, errno == EACCES ? "see socket_mode and socket_group" : "start one with `cordon serve`");
+    throw_errno(attempt,
+                errno == EACCES ? "see socket_mode and socket_group" : "start one with `cordon serve`");
   return socket;
 }
 
@@ -64,7 +67,8 @@ void notify_supervisor(std::string_view state) {
   if (!name || !*name) return;
   UnixAddress address(name);
   if (*name == '@') address.address.sun_path[0] = '\0';
-  ::sendto(new_unix_socket(SOCK_DGRAM).get(), state.data(), state.size(), MSG_DONTWAIT, address.get(), address.size);
+  ::sendto(new_unix_socket(SOCK_DGRAM).get(), state.data(), state.size(), MSG_DONTWAIT, address.get(),
+           address.size);
 }
 
 }  // namespace cordon::api

@@ -48,8 +48,9 @@ std::string check_bpf() {
 std::string check_landlock() {
   const auto try_in_thread = [] {
     const landlock_ruleset_attr nothing_readable{.handled_access_fs = LANDLOCK_ACCESS_FS_READ_DIR};
-    const Fd rules(check(::syscall(SYS_landlock_create_ruleset, &nothing_readable, sizeof nothing_readable, 0),
-                         "use Landlock", "without BPF LSM it is needed: add landlock to the kernel's lsm= list"));
+    const Fd rules(
+        check(::syscall(SYS_landlock_create_ruleset, &nothing_readable, sizeof nothing_readable, 0),
+              "use Landlock", "without BPF LSM it is needed: add landlock to the kernel's lsm= list"));
     check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
     check(::syscall(SYS_landlock_restrict_self, rules.get(), 0), "enter a Landlock domain");
     require(!Fd(::open("/", O_RDONLY | O_CLOEXEC)), "a Landlock domain did not refuse a canary");
@@ -99,10 +100,12 @@ class Trials {
     std::string status;
     bool own_namespace = false;
     run("import time; print(flush=True); time.sleep(60)", [&] {
-      const std::string cell = fmt::format("/proc/{}", controller_->list(controller::Caller::self()).at(0).pid);
+      const std::string cell =
+          fmt::format("/proc/{}", controller_->list(controller::Caller::self()).at(0).pid);
       status = read_file(cell + "/status");
       const std::size_t ids = status.find("\nNSpid:");
-      own_namespace = ids != std::string::npos && status.substr(0, status.find('\n', ids + 1)).ends_with("\t1");
+      own_namespace =
+          ids != std::string::npos && status.substr(0, status.find('\n', ids + 1)).ends_with("\t1");
     });
     require(own_namespace, "a cell does not have its own PID namespace");
     for (const std::string fact : {"Seccomp:\t2", "NoNewPrivs:\t1", "CapEff:\t0000000000000000"})
@@ -116,35 +119,41 @@ class Trials {
   }
 
   std::string network() {
-    const Fd listener(check(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "create a socket"));
+    const Fd listener(
+        check(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "create a socket"));
     sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
     socklen_t size = sizeof address;
     check(::bind(listener.get(), reinterpret_cast<sockaddr*>(&address), size), "bind a loopback port");
     check(::listen(listener.get(), 1), "listen on a loopback port");
     check(::getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size), "find the port");
-    const Result result =
-        run(fmt::format("import socket; socket.socket().connect(('127.0.0.1', {}))", ntohs(address.sin_port)));
-    require(!Fd(::accept(listener.get(), nullptr, nullptr)), "an action reached a port that no policy grants");
+    const Result result = run(
+        fmt::format("import socket; socket.socket().connect(('127.0.0.1', {}))", ntohs(address.sin_port)));
+    require(!Fd(::accept(listener.get(), nullptr, nullptr)),
+            "an action reached a port that no policy grants");
     return expect_refusal(result, "network", "a connection to a loopback port");
   }
 
   std::string limits() {
-    require(run("while True: pass", {}, 0.1).status == Status::kTimeout, "a spinning action did not time out");
+    require(run("while True: pass", {}, 0.1).status == Status::kTimeout,
+            "a spinning action did not time out");
     const Result result = run("import time; kept = b'x' * (256 << 20); time.sleep(30)");
-    require(result.status == Status::kMemory, "an action was not ended at its memory limit: " + result.reason);
+    require(result.status == Status::kMemory,
+            "an action was not ended at its memory limit: " + result.reason);
     return "one action ended at its timeout, and one at its memory limit";
   }
 
  private:
   static std::string expect_refusal(const Result& result, std::string_view kind, const std::string& attempt) {
     require(result.errors.find("PermissionError") != std::string::npos, attempt + " was not refused");
-    require(result.violations.size() == 1 && result.violations[0].kind == kind, attempt + " was not reported");
+    require(result.violations.size() == 1 && result.violations[0].kind == kind,
+            attempt + " was not reported");
     return attempt + " was refused by " + result.violations[0].enforcer;
   }
 
   // If `when_alive` is given, it runs at the action's first output, and the action is then cancelled.
   Result run(const std::string& code, const std::function<void()>& when_alive = {}, double timeout = 60) {
-    if (!controller_) controller_.emplace(io_, controller::Settings{.ready_cells = 0, .audit_log = folder_ + "/log"});
+    if (!controller_)
+      controller_.emplace(io_, controller::Settings{.ready_cells = 0, .audit_log = folder_ + "/log"});
     std::promise<Result> outcome;
     std::shared_ptr<controller::RunningAction> action;
     controller::ActionEvents events;
@@ -162,8 +171,8 @@ class Trials {
         action->cancel();
       };
     }
-    action = controller_->start({.code = code, .ceilings = {"[limits]\nmemory = '128MiB'"}, .timeout = timeout},
-                                std::move(events));
+    action = controller_->start(
+        {.code = code, .ceilings = {"[limits]\nmemory = '128MiB'"}, .timeout = timeout}, std::move(events));
     io_.restart();
     io_.run();
     return outcome.get_future().get();

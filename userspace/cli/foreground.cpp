@@ -134,13 +134,13 @@ controller::Result run_to_end(const ActionOptions& options, controller::ActionRe
 
 void pass_output_on(controller::Stream stream, std::string_view bytes) {
   pollfd output{stream == controller::Stream::kOut ? STDOUT_FILENO : STDERR_FILENO, POLLOUT};
-while (!bytes.empty()) {
-const ssize_t count = TEMP_FAILURE_RETRY(::write(output.fd, bytes.data(), bytes.size()));
-if (count < 0 && errno != EAGAIN) throw_errno("write the action's output");
-// Another process that shares the stream may have made it non-blocking.
-if (count < 0) ::poll(&output, 1, -1);
-bytes.remove_prefix(std::max<ssize_t>(count, 0));
-}
+  while (!bytes.empty()) {
+    const ssize_t count = TEMP_FAILURE_RETRY(::write(output.fd, bytes.data(), bytes.size()));
+    if (count < 0 && errno != EAGAIN) throw_errno("write the action's output");
+    // Another process that shares the stream may have made it non-blocking.
+    if (count < 0) ::poll(&output, 1, -1);
+    bytes.remove_prefix(std::max<ssize_t>(count, 0));
+  }
 }
 
 void print_notices(const controller::Result& result) {

@@ -16,7 +16,8 @@ Json call_fields(const broker::CallRecord& call) {
                  {"arguments_bytes", call.arguments_bytes},
                  {"result_bytes", call.result_bytes}};
   if (call.line) fields["line"] = call.line;
-  if (call.after_call) fields["after_call"] = {{"seq", call.after_call->seq}, {"tool", call.after_call->tool}};
+  if (call.after_call)
+    fields["after_call"] = {{"seq", call.after_call->seq}, {"tool", call.after_call->tool}};
   if (!call.approval.empty()) fields["approval"] = call.approval;
   if (!call.arguments.empty()) fields["arguments"] = call.arguments;
   return fields;
@@ -64,7 +65,8 @@ void Brokers::finish() {
 std::vector<ToolCallSummary> Brokers::calls() const {
   std::vector<ToolCallSummary> summaries;
   if (!tools_) return summaries;
-  for (const broker::CallRecord& call : tools_->calls()) summaries.push_back({call.seq, call.tool, call.status});
+  for (const broker::CallRecord& call : tools_->calls())
+    summaries.push_back({call.seq, call.tool, call.status});
   return summaries;
 }
 

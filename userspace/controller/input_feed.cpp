@@ -19,7 +19,8 @@ void InputFeed::send(std::string bytes, std::function<void(bool)> sent) {
 
 void InputFeed::write() {
   while (offset_ < unsent_.size()) {
-    const ssize_t count = TEMP_FAILURE_RETRY(::write(pipe_.get(), &unsent_[offset_], unsent_.size() - offset_));
+    const ssize_t count =
+        TEMP_FAILURE_RETRY(::write(pipe_.get(), &unsent_[offset_], unsent_.size() - offset_));
     if (count >= 0) {
       offset_ += count;
       continue;

@@ -16,7 +16,9 @@ void defer(IoContext& io, std::function<void()> work) { asio::post(io, std::move
 
 struct Watch::State {
   State(IoContext& io, int fd, For what, std::function<void()> ready)
-      : descriptor(io, fd), type(what == For::kReading ? Descriptor::wait_read : Descriptor::wait_write), ready(std::move(ready)) {}
+      : descriptor(io, fd),
+        type(what == For::kReading ? Descriptor::wait_read : Descriptor::wait_write),
+        ready(std::move(ready)) {}
 
   using Descriptor = asio::posix::stream_descriptor;
   Descriptor descriptor;
@@ -32,7 +34,7 @@ struct Watch::State {
 };
 
 Watch::Watch(IoContext& io, int fd, For what, std::function<void()> ready)
- : state_(std::make_shared<State>(io, fd, what, std::move(ready))) {
+    : state_(std::make_shared<State>(io, fd, what, std::move(ready))) {
   State::wait(state_);
 }
 

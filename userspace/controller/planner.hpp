@@ -3,7 +3,6 @@
 #include <map>
 #include <memory>
 
-
 #include "userspace/controller/plan.hpp"
 #include "userspace/controller/profiles.hpp"
 #include "userspace/controller/runner.hpp"
@@ -34,15 +33,15 @@ class Planner {
     Clock::time_point used;
   };
   struct PoolKey {
-Caller caller;
-std::string policy_sha256;
-Pool::Kind kind = Pool::Kind::kPython;
-auto operator<=>(const PoolKey&) const = default;
-};
+    Caller caller;
+    std::string policy_sha256;
+    Pool::Kind kind = Pool::Kind::kPython;
+    auto operator<=>(const PoolKey&) const = default;
+  };
 
   using ConfinementKey = std::pair<std::string, policy::Grants>;  // with the policy's hash
 
-std::shared_ptr<Pool> pool_for(const PoolKey& key, const PolicyPointer& policy);
+  std::shared_ptr<Pool> pool_for(const PoolKey& key, const PolicyPointer& policy);
   std::shared_ptr<Pool> new_pool(const PoolKey& key, const PolicyPointer& policy);
   std::shared_ptr<const Confinement> confinement_for(const PolicyPointer& policy, policy::Grants grants);
   void require_granted(const PolicyPointer& policy, const policy::Grants& grants);

@@ -12,7 +12,8 @@ constexpr std::size_t kMostCellsForTakers = 16;
 
 }  // namespace
 
-Pool::Pool(Services& services, Caller caller, std::shared_ptr<const policy::Policy> policy, Kind kind, std::size_t size)
+Pool::Pool(Services& services, Caller caller, std::shared_ptr<const policy::Policy> policy, Kind kind,
+           std::size_t size)
     : services_(services), caller_(std::move(caller)), policy_(std::move(policy)), kind_(kind), size_(size) {}
 
 Pool::~Pool() = default;
@@ -51,9 +52,8 @@ void Pool::build_template() {
 void Pool::adopt_built_template(std::shared_ptr<const Template> built) {
   template_ = std::move(built);
   start_spawner();
-  const auto store = [&cache = services_.templates, key = template_key(caller_, *policy_), built = template_] {
-    cache.store(key, *built);
-  };
+  const auto store = [&cache = services_.templates, key = template_key(caller_, *policy_),
+                      built = template_] { cache.store(key, *built); };
   // A controller of one action exits without waiting for its worker.
   if (size_ == 0) return store();
   services_.worker.run(store);
@@ -71,7 +71,8 @@ void Pool::refill() {
 
 void Pool::spawn_up_to(std::size_t count) {
   Listener& listener = *this;
-  while (cells_.size() < count) cells_.push_back(std::make_unique<Cell>(services_.io, spawner_, policy_->limits().disk, listener));
+  while (cells_.size() < count)
+    cells_.push_back(std::make_unique<Cell>(services_.io, spawner_, policy_->limits().disk, listener));
 }
 
 void Pool::take(Ticket ticket) {

@@ -23,7 +23,8 @@ class Pool final : Cell::Listener, public std::enable_shared_from_this<Pool> {
   // Python cells are clones of a template; the others load a program.
   enum class Kind { kPython, kProgram };
 
-  Pool(Services& services, Caller caller, std::shared_ptr<const policy::Policy> policy, Kind kind, std::size_t size);
+  Pool(Services& services, Caller caller, std::shared_ptr<const policy::Policy> policy, Kind kind,
+       std::size_t size);
   ~Pool();
 
   // Finds or builds the template, and starts at least one cell.
@@ -61,7 +62,7 @@ class Pool final : Cell::Listener, public std::enable_shared_from_this<Pool> {
   Caller caller_;
   std::shared_ptr<const policy::Policy> policy_;
   Kind kind_;
- std::size_t size_;
+  std::size_t size_;
   std::shared_ptr<const Template> template_;
   bool template_is_unproven_ = false;  // it came from the disk, and no cell of it has been jailed yet
   std::unique_ptr<TemplateBuild> build_;

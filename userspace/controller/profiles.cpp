@@ -18,7 +18,8 @@ Profiles::Profiles(const Settings& settings) {
   if (!wanted.contains("default")) {
     wanted[""] = {.policies = settings.policies, .everyone = true, .request_grants = true};
   } else if (!settings.policies.empty()) {
-    throw Error("no request could use " + settings.policies.front() + ", since a profile is called \"default\"");
+    throw Error("no request could use " + settings.policies.front() +
+                ", since a profile is called \"default\"");
   }
   for (auto& [name, profile] : wanted) {
     profile.ceilings.insert(profile.ceilings.end(), settings.ceilings.begin(), settings.ceilings.end());

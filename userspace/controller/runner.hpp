@@ -27,10 +27,10 @@ struct ActionRequest {
   std::string conversation_id;
   std::string traceparent;
 
-  std::string profile;            // empty for the controller's own policy
+  std::string profile;                // empty for the controller's own policy
   std::vector<std::string> ceilings;  // TOML texts that narrow the profile
-  std::optional<double> timeout;  // seconds
-  std::string input;              // absolute host folders, or empty
+  std::optional<double> timeout;      // seconds
+  std::string input;                  // absolute host folders, or empty
   std::string output;
   std::string working_directory;  // a host folder to start in and to read; empty for /output
   bool screen = false;            // screen the code and block on findings, whatever the policy's mode

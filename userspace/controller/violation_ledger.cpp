@@ -16,8 +16,9 @@ constexpr std::size_t kMostHeldBack = 1024;
 
 bool ViolationLedger::IgnoringCount::operator()(const Violation& left, const Violation& right) const {
   const auto identity = [](const Violation& of) {
-    return std::tuple_cat(std::tie(of.target, of.operation, of.line, of.kind, of.rule, of.enforcer, of.reason),
-                          std::tuple(of.after_call ? of.after_call->seq : 0));
+    return std::tuple_cat(
+        std::tie(of.target, of.operation, of.line, of.kind, of.rule, of.enforcer, of.reason),
+        std::tuple(of.after_call ? of.after_call->seq : 0));
   };
   return identity(left) < identity(right);
 }
@@ -58,7 +59,9 @@ void ViolationLedger::add_allowed_access(Violation access) { count_in(accesses_,
 void ViolationLedger::add_lost(std::uint64_t count) {
   if (count == 0) return;
   total_ += count;
-  write([&] { log_.append("gap", context_, {{"reason", "the kernel's ring buffer was full"}, {"count", count}}); });
+  write([&] {
+    log_.append("gap", context_, {{"reason", "the kernel's ring buffer was full"}, {"count", count}});
+  });
 }
 
 void ViolationLedger::flush() {

@@ -122,6 +122,10 @@ void place_start_files() {
   }
 }
 
+Result<Fd> create_memory_file() {
+  return own(host_call(SYS_openat, AT_FDCWD, "dev/shm", O_TMPFILE | O_RDWR, 0777));
+}
+
 void synthesise(Thread& thread, const std::string& path) {
   if (const std::string folder = "/proc/" + std::to_string(::getpid()); is_within(path, folder)) {
     synthesise_process(thread, folder, path);

@@ -4,6 +4,9 @@
 
 #include <string>
 
+#include "base/fd.hpp"
+#include "vmm/linux/result.hpp"
+
 namespace cordon::vmm {
 
 class Thread;
@@ -15,6 +18,10 @@ inline constexpr const char* kActionScript = "/run/cordon/action.py";
 void place_private_folders();
 // What Start asks for. Throws Error.
 void place_start_files();
+
+// A nameless file for shared memory. Its pages can outlive any mapping of them, where the memory limit would
+// not see them, so it is kept where the disk limit does.
+Result<Fd> create_memory_file();
 
 // Brings `path` up to date, if it is one of the cell's.
 void synthesise(Thread& thread, const std::string& path);

@@ -1,5 +1,7 @@
 #include "vmm/linux/startup.hpp"
 
+#include <poll.h>
+
 #include <ranges>
 
 #include "base/error.hpp"
@@ -73,6 +75,10 @@ void run_clone(const TemplateImage& image, Fd template_file, bool rehearse) {
   cloned_from = &image;
   clone_template(image, template_file);
   template_file.reset();
+  pollfd start{cell.channel.get(), POLLIN, 0};
+  // Preparing further would only hold up an action that is waiting already.
+  const timespec no_wait{};
+  rehearse = rehearse && ::ppoll(&start, 1, &no_wait, nullptr) == 0;
   if (rehearse) cell.landlock.prepare(cell.private_root.get(), image.roots);
   run_first_thread(image.threads.at(0), [&](Thread& thread) {
     thread.vcpu().registers().rax = rehearse;

@@ -4,8 +4,8 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
-#include "vmm/linux/cell.hpp"
 #include "vmm/linux/disk_meter.hpp"
+#include "vmm/linux/private_files.hpp"
 #include "vmm/linux/process.hpp"
 #include "vmm/linux/syscall_table.hpp"
 
@@ -114,12 +114,11 @@ Outcome sys_eventfd2(Thread& thread, unsigned count, int flags) {
 
 Outcome sys_eventfd(Thread& thread, unsigned count) { return sys_eventfd2(thread, count, 0); }
 
-// A nameless file in the private file system, so that it counts against the disk limit.
 Outcome sys_memfd_create(Thread& thread, GuestBytes name, unsigned flags) {
   constexpr std::size_t kLongestName = 250;
   if (flags & ~(MFD_CLOEXEC | MFD_ALLOW_SEALING)) return Errno{EINVAL};
   TRY(read_string(name, kLongestName, EINVAL));
-  Fd file = TRY(own(host_call(SYS_openat, cell.private_root.get(), "dev/shm", O_TMPFILE | O_RDWR, 0777)));
+  Fd file = TRY(create_memory_file());
   return thread.state().descriptors.add(make_file(std::move(file), {.is_private = true, .metered = true}),
                                         flags & MFD_CLOEXEC);
 }

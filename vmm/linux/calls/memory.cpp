@@ -1,15 +1,30 @@
 // The mmap family.
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 
+#include "vmm/linux/private_files.hpp"
 #include "vmm/linux/process.hpp"
 #include "vmm/linux/syscall_table.hpp"
 
 namespace cordon::vmm {
 namespace {
 
+bool is_dev_zero(const OpenFile& file) {
+  struct stat status {};
+  return host_call(SYS_fstat, file.fd(), &status) && S_ISCHR(status.st_mode) &&
+         status.st_rdev == makedev(1, 5);
+}
+
 Outcome sys_mmap(Thread& thread, GuestAddress address, std::uint64_t size, int protection, int flags,
                  GuestFd fd, off_t offset) {
   const FileRef file = flags & MAP_ANONYMOUS ? nullptr : TRY(thread.file(fd));
+  if ((flags & MAP_SHARED) && size <= GuestMemory::kSize && (!file || is_dev_zero(*file))) {
+    const Fd backing = TRY(create_memory_file());
+    TRY(host_call(SYS_ftruncate, backing.get(), round_up(size, kPage)));
+    return process.memory.mmap(address, size, protection, flags & ~MAP_ANONYMOUS, backing.get(),
+                               offset % kPage);
+  }
   return process.memory.mmap(address, size, protection, flags, file ? file->fd() : -1, offset);
 }
 
@@ -56,8 +71,8 @@ Outcome sys_mincore(Thread&, GuestAddress address, std::uint64_t size, GuestByte
 
 constexpr Syscall kMemoryCalls[] = {
     CHECKED(mmap,
-            "Within 16 TiB. All that is readable is executable. No `MAP_HUGETLB`, `MAP_GROWSDOWN` or "
-            "`MAP_LOCKED`"),
+            "Within 16 TiB. Shared memory counts against the disk limit. No `MAP_HUGETLB`, `MAP_GROWSDOWN` "
+            "or `MAP_LOCKED`"),
     CHECKED(munmap, "A freed anonymous mapping of 128 KiB or more may read as zeroes instead of faulting"),
     CHECKED(mprotect),
     CHECKED(mremap, "No `MREMAP_DONTUNMAP`"),
