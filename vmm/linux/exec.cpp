@@ -38,15 +38,17 @@ Result<Fd> open_program(Thread& thread, const Location& location, cordon_operati
       return Errno{location.missing_because};
     }
     if (repeats_refusal(thread, location)) return Errno{EACCES};
-    thread.refused_program = location.real;
   }
   // O_ASYNC tells the file_open hook that this is an exec. O_NONBLOCK keeps a FIFO from holding the cell up.
   const int flags = O_RDONLY | O_NONBLOCK | (operation == CORDON_OP_EXEC ? O_ASYNC : 0);
   Fd file;
-  TRY(attempt(decision, [&]() -> Outcome {
+  const Outcome opened = attempt(decision, [&]() -> Outcome {
     file = TRY(location.open(flags));
     return 0;
-  }));
+  });
+  // An open that was interrupted has not been reported, and comes back here.
+  if (!decision.allowed() && opened.error() != kRestart) thread.refused_program = location.real;
+  TRY(opened);
   struct stat status {};
   TRY(host_call(SYS_fstat, file.get(), &status));
   if (!S_ISREG(status.st_mode)) return Errno{EACCES};
