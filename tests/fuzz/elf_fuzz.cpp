@@ -1,12 +1,13 @@
 // Any bytes as a program: they are refused, or load without leaving the guest's window.
 #include <cstdlib>
 
+#include "tests/fuzz/guest_window.hpp"
 #include "vmm/linux/exec.hpp"
 #include "vmm/linux/process.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace cordon::vmm;
-  [[maybe_unused]] static const bool reserved = (GuestMemory::reserve(), true);
+  [[maybe_unused]] static const bool reserved = (prepare_guest_window(), true);
   cordon::Fd file = cordon::sealed_memory_file("program", {reinterpret_cast<const char*>(data), size});
   Result<ElfFile> headers = read_elf(file.get());
   if (!headers) return 0;

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <map>
 
+#include "tests/fuzz/guest_window.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/process.hpp"
 #include "vmm/linux/syscall_table.hpp"
@@ -52,16 +53,6 @@ unsigned long next_argument(FuzzedDataProvider& input) {
     default:
       return input.ConsumeIntegral<unsigned long>();
   }
-}
-
-void catch_wild_copies() {
-  struct sigaction action {};
-  action.sa_flags = SA_SIGINFO;
-  action.sa_sigaction = [](int, siginfo_t*, void* context) {
-    if (!GuestMemory::recover(*static_cast<ucontext_t*>(context))) std::abort();
-  };
-  ::sigaction(SIGSEGV, &action, nullptr);
-  ::sigaction(SIGBUS, &action, nullptr);
 }
 
 void fuzz_calls(Thread& thread, FuzzedDataProvider& input) {
@@ -112,8 +103,7 @@ extern "C" long __wrap_cordon_host_call(long number, const unsigned long* argume
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  [[maybe_unused]] static const bool prepared =
-      (GuestMemory::reserve(), prepare_dispatch(), catch_wild_copies(), true);
+  [[maybe_unused]] static const bool prepared = (prepare_guest_window(), prepare_dispatch(), true);
   Thread thread;
   FuzzedDataProvider input(data, size);
   fuzz_calls(thread, input);

@@ -58,7 +58,7 @@ bool copy_plain_run(std::string& out, std::string_view& bytes) {
   }();
   const auto is_special = [](unsigned char c) { return kSpecial[c]; };
   const std::size_t size = std::find_if(bytes.begin(), bytes.end(), is_special) - bytes.begin();
-  out.append(bytes.data(), size);
+  out.append(bytes.substr(0, size));
   bytes.remove_prefix(size);
   return !bytes.empty();
 }

@@ -10,7 +10,7 @@ namespace {
 
 // Whether `text` begins as `shape` does, where 0 stands for any digit.
 bool has_shape(std::string_view text, std::string_view shape) {
-  return std::ranges::equal(text.substr(0, shape.size()), shape, [](unsigned char c, char wanted) {
+  return std::ranges::equal(text.substr(0, shape.size()), shape, [](unsigned char c, unsigned char wanted) {
     return wanted == '0' ? c >= '0' && c <= '9' : c == wanted || std::toupper(c) == wanted;
   });
 }

@@ -97,7 +97,7 @@ class Decoder {
     if constexpr (HasFields<T>) {
       std::apply([&](auto&... field) { (get(field), ...); }, value.fields());
     } else {
-      std::memcpy(&value, take(sizeof value).data(), sizeof value);
+      take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     }
   }
   std::uint32_t get_size() {

@@ -6,7 +6,7 @@ namespace cordon::vmm {
 namespace {
 
 Errno refuse() {
-  Thread::current()->ask_for_line();
+  if (Thread* thread = Thread::current()) thread->ask_for_line();
   return {EACCES};
 }
 

@@ -60,7 +60,7 @@ TEST(Ids, BeginWithTheTime) {
   std::int64_t milliseconds = 0;
   for (const char digit : id.substr(0, 10))
     milliseconds = milliseconds * 32 + std::string_view("0123456789ABCDEFGHJKMNPQRSTVWXYZ").find(digit);
-  EXPECT_NEAR(milliseconds / 1000, time(nullptr), 600);
+  EXPECT_NEAR(milliseconds / 1000.0, time(nullptr), 600);
   EXPECT_EQ(id.size(), 26);
   EXPECT_NE(id, new_id());
 }

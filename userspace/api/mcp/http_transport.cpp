@@ -73,7 +73,8 @@ PostOutcome post_message(HttpClient& client, HttpCall call, const std::function<
     outcome.response_text = text;
   };
   call.on_body = [&](const HttpResponse& head, std::string_view chunk) {
-    if ((bytes += chunk.size()) > kMaxServerMessageBytes)
+    bytes += chunk.size();
+    if (bytes > kMaxServerMessageBytes)
       throw Error("its reply is larger than " + std::to_string(kMaxServerMessageBytes) + " bytes");
     outcome.status = head.status;
     if (!find_header(head.headers, "Content-Type").value_or("").starts_with("text/event-stream")) {

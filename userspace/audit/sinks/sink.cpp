@@ -130,6 +130,7 @@ void Sink::pump(const std::stop_token& stop) {
     // Only a batch that is gathered after the request to finish can be the last.
     const bool finishing = finishing_.stop_requested() && !next.valid();
     Batch batch = next.valid() ? next.get() : gather();
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): gathering the next batch moves `read` on.
     const Position sent = read;
     // With a backlog, the next batch is made while the receiver works on this one.
     const bool more = batch.full();
