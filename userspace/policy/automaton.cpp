@@ -287,7 +287,8 @@ std::vector<unsigned> equivalence_classes(const Automaton& automaton, const std:
   std::vector<unsigned> signature;
   std::size_t work = 0;
   for (unsigned count = 0;;) {
-    if ((work += reached.size()) > kMaxSubsetWork) throw_too_complex();
+    work += reached.size();
+    if (work > kMaxSubsetWork) throw_too_complex();
     Interner signatures;
     for (const unsigned id : reached) {
       const Automaton::State& state = automaton.states[id];

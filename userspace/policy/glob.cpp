@@ -56,7 +56,8 @@ Wildcard Wildcard::parse(std::string_view text) {
       continue;
     }
     if (letter == '\\') {
-      if (++i == text.size() || !needs_escape(text[i]))
+      ++i;
+      if (i == text.size() || !needs_escape(text[i]))
         throw Error("a backslash may only escape one of *?[]{}\\");
       letter = text[i];
     } else if (needs_escape(letter)) {

@@ -70,7 +70,7 @@ const Layer& runtime_layer() {
 }
 
 bool same_header(std::string_view left, std::string_view right) {
-  return left.size() == right.size() && ::strncasecmp(left.data(), right.data(), left.size()) == 0;
+  return ::strcasecmp(std::string(left).c_str(), std::string(right).c_str()) == 0;
 }
 
 std::string read_small_file(const std::string& path) {

@@ -24,7 +24,8 @@ Peer Peer::parse(std::string_view text, std::uint16_t default_port) {
     throw Error(attempt + ": write an IPv6 address as [::1]:443");
   peer.address = Address::parse(bracketed ? text.substr(1, text.size() - 2) : text);
   std::string why;
-  if (!peer.address && !(peer.host = HostName::parse(text, &why))) throw Error(attempt + ": " + why);
+  if (!peer.address) peer.host = HostName::parse(text, &why);
+  if (!peer.address && !peer.host) throw Error(attempt + ": " + why);
   return peer;
 }
 

@@ -40,7 +40,8 @@ bool is_broad(const std::string& folder) {
 
 bool has_folder_above(const Names& paths, std::string path) {
   while (path != "/") {
-    if (paths.contains(path = parent_of(path))) return true;
+    path = parent_of(path);
+    if (paths.contains(path)) return true;
   }
   return false;
 }

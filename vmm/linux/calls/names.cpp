@@ -15,10 +15,10 @@ constexpr GuestFd kHere = GuestFd::kWorkingDirectory;
 // A file that an action makes must never lend its owner's rights to whoever runs it.
 constexpr mode_t kCreationBits = 01777;
 
-// Linux ignores the flags that it does not know. O_ASYNC is left out, because to the BPF programs it means
-// exec.
+// Linux ignores the flags that it does not know. O_TMPFILE includes O_DIRECTORY. O_ASYNC is left out,
+// because to the BPF programs it means exec.
 constexpr int kOpenFlags = O_ACCMODE | O_CREAT | O_EXCL | O_TRUNC | O_APPEND | O_NONBLOCK | O_SYNC |
-                           O_DIRECT | O_DIRECTORY | O_NOFOLLOW | O_NOATIME | O_CLOEXEC | O_PATH | O_TMPFILE;
+                           O_DIRECT | O_NOFOLLOW | O_NOATIME | O_CLOEXEC | O_PATH | O_TMPFILE;
 
 // Makes a change to a name, unless it is one that the cell itself keeps.
 Outcome change_name(const Decision& decision, const Location& location,
