@@ -35,17 +35,17 @@ list(REMOVE_ITEM cell_sources ${cordon_enforcing_sources})
 add_library(cordon_cell_core STATIC ${cell_sources} guest/stub.S linux/host_call_entry.S)
 set_source_files_properties(cell/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(cordon_cell_core PUBLIC cordon_channel fmt::fmt-header-only seccomp)
-if(NOT CMAKE_BUILD_TYPE STREQUAL Sanitize)
-  target_link_options(cordon_cell_core PUBLIC -static-pie -Wl,--gc-sections)
-endif()
 cordon_embed(cordon_cell_core vdso ${CMAKE_CURRENT_BINARY_DIR}/vdso.so)
 cordon_embed(cordon_cell_core guest_extension ${CMAKE_CURRENT_BINARY_DIR}/_cordon.abi3.so)
 cordon_embed(cordon_cell_core guest_python ${CMAKE_CURRENT_BINARY_DIR}/guest.zip)
 add_executable(cordon-cell ${cordon_enforcing_sources})
 target_link_libraries(cordon-cell PRIVATE cordon_cell_core)
 
-# cordon_embed_cell(TARGET CELL): links the program CELL, and its hash, into TARGET.
+# cordon_embed_cell(TARGET CELL): makes CELL a static program, and links it and its hash into TARGET.
 function(cordon_embed_cell target cell)
+  if(NOT CMAKE_BUILD_TYPE STREQUAL Sanitize)
+    target_link_options(${cell} PRIVATE -static-pie -Wl,--gc-sections)
+  endif()
   set(stripped ${CMAKE_CURRENT_BINARY_DIR}/${cell}.stripped)
   add_custom_command(
     OUTPUT ${stripped} ${stripped}.hash

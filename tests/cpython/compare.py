@@ -63,7 +63,7 @@ def compare(cordon, module):
 
 def known_reason(case):
     for known in SETTINGS["known"]:
-        if any(fnmatch.fnmatch(case, "test." + pattern) for pattern in known["cases"]):
+        if any(fnmatch.fnmatch(case.removeprefix("test."), pattern) for pattern in known["cases"]):
             return known["reason"]
     return None
 

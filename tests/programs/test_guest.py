@@ -1,9 +1,12 @@
 """What a guest sees that a native process would not, and how it starts and ends."""
 
 import json
+import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import venv
 from pathlib import Path
 
@@ -191,3 +194,22 @@ for start in range(0, len(hoard), 1 << 20):
 """
     result = run(code, policy='[limits]\nmemory = "128MiB"\ndisk = "16MiB"')
     assert result["exit_code"] == 128 + signal.SIGBUS
+
+
+@pytest.mark.rig
+def test_an_ordinary_user_gets_the_same_guest(cordon):
+    if os.geteuid() != 0 or os.stat("/dev/kvm").st_mode & 0o006 != 0o006:
+        pytest.skip("needs root, and a /dev/kvm that is open to all, as in the rig")
+    with tempfile.TemporaryDirectory() as home:
+        os.chown(home, 1000, 1000)
+        binary = shutil.copy(cordon, home)
+        script = "id -u; echo kept > /tmp/file; cat /tmp/file /etc/passwd"
+        Path(home, "policy.toml").write_text('version = 1\nexec.allow = ["/usr/bin"]')
+        command = [binary, "exec", "--json", "-p", "policy.toml", "--", "sh", "-c", script]
+        identity = {"user": 1000, "group": 1000, "extra_groups": []}
+        done = subprocess.run(
+            command, cwd=home, env={"HOME": home}, capture_output=True, input=b"", **identity
+        )
+    result = json.loads(done.stdout)
+    assert (result["stdout"], result["enforcers"][-1]) == ("1000\nkept\n", "landlock")
+    assert [violation["target"] for violation in result["violations"]] == ["/etc/passwd"]

@@ -125,6 +125,7 @@ static PyObject* request(PyObject* Py_UNUSED(module), PyObject* message) {
 
 static PyObject* name_action(PyObject* Py_UNUSED(module), PyObject* filename) {
   Py_INCREF(filename);
+  Py_XDECREF(action_filename);
   action_filename = filename;
   Py_RETURN_NONE;
 }

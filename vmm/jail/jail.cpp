@@ -86,6 +86,9 @@ void drop_privileges(const Identity& identity) {
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {};
   check(::syscall(SYS_capset, &header, none), "drop capabilities");
+  const rlimit nothing{};
+  for (const auto priority : {RLIMIT_NICE, RLIMIT_RTPRIO})
+    check(::setrlimit(priority, &nothing), "forbid raised priorities");
   // A core limit of 1, unlike 0, also stops a dump that would be piped to a program.
   rlimit core{};
   ::getrlimit(RLIMIT_CORE, &core);

@@ -44,6 +44,7 @@ CALLS = """
 327 preadv2 F V C 0 0 0 | 328 pwritev2 F V C 0 0 0 | 332 statx O S 0 0 P | 424 pidfd_send_signal F 0 0 0
 439 faccessat2 O S 0 0 | 10 mprotect M R 3 | 11 munmap 4096 R | 25 mremap M 4096 R 0 | 26 msync M R 4
 27 mincore M 4096 P | 28 madvise M R 0
+142 sched_setparam 0 P | 144 sched_setscheduler 0 0 P | 148 sched_rr_get_interval 0 P
 """
 
 libc.mmap.restype = ctypes.c_long

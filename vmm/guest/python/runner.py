@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import builtins
+import functools
 import gc
+import importlib.util
 import io
 import linecache
 import os
 import signal
 import sys
 import threading
-import tokenize
 import traceback
 from types import ModuleType, TracebackType
 from typing import NoReturn
@@ -38,16 +40,28 @@ def release_main_module() -> None:
     gc.collect()
 
 
-def remember_source(source: bytes, filename: str) -> None:
-    """Lets tracebacks and `inspect` show lines of a file that the guest may not be able to open."""
-    encoding, _ = tokenize.detect_encoding(io.BytesIO(source).readline)
-    lines = [line.decode(encoding, "replace") + "\n" for line in source.splitlines()]
-    linecache.cache[filename] = (len(source), None, lines, filename)
+class SourceLines:
+    """An entry for linecache, so that tracebacks and `inspect` can show a file that the guest may not be able to
+    open. Most actions never ask, so it decodes only when one does."""
+
+    def __init__(self, source: bytes, filename: str) -> None:
+        self.source, self.filename = source, filename
+
+    @functools.cached_property
+    def fields(self) -> tuple[int, None, list[str], str]:
+        text = importlib.util.decode_source(self.source)
+        return len(self.source), None, io.StringIO(text + "\n").readlines(), self.filename
+
+    def __len__(self) -> int:
+        return len(self.fields)
+
+    def __getitem__(self, index: int) -> object:
+        return self.fields[index]
 
 
 def execute(source: bytes, filename: str, module: ModuleType) -> None:
     code = tools.compile_action(source, filename)
-    remember_source(source, filename)
+    linecache.cache[filename] = SourceLines(source, filename)  # type: ignore[assignment]
     awaitable = eval(code, module.__dict__)
     if awaitable is not None:
         import asyncio
@@ -119,7 +133,8 @@ def flush_streams() -> bool:
 
 def shut_down(code: int) -> NoReturn:
     """What a program can observe of the interpreter's shutdown, without the cost of freeing everything."""
-    threading._shutdown()  # type: ignore[attr-defined]
+    if _thread._count():
+        threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     flushed = flush_streams()
     release_main_module()
@@ -132,7 +147,8 @@ def shut_down(code: int) -> NoReturn:
     sys.exit(code)
 
 
-def run(fields: bytes) -> NoReturn:
+def run(fields: bytes) -> int:
+    """Runs the action that the cell has described. The result is for shut_down."""
     count, name, path, settings, rest = fields.split(b"\0", 4)
     *arguments, source = rest.split(b"\0", int(count))
     filename = os.fsdecode(name) or "<action>"
@@ -140,4 +156,4 @@ def run(fields: bytes) -> NoReturn:
         sys.path[0] = os.path.dirname(filename)
     sys.argv = [os.fsdecode(argument) for argument in arguments] or ["-c"]
     _cordon.name_action(filename)
-    shut_down(outcome(source, filename, os.fsdecode(path), settings.decode()))
+    return outcome(source, filename, os.fsdecode(path), settings.decode())

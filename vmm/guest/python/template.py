@@ -23,13 +23,13 @@ COMMON_MODULES = (
 
 # Run before the save to fill the interpreter's caches, and by each waiting clone to touch its pages.
 REHEARSAL = b"""
-import json, math, re
+import io, json, math, re
 def describe(row):
     return f"{row['name']}: {row['value'] * 1.5:.2f}"
 rows = [{"name": str(n), "value": math.sqrt(n)} for n in range(3) if n >= 0]
 try:
     text = json.dumps({"total": sum(row["value"] for row in rows), "names": sorted(map(describe, rows))})
-    print(len(json.loads(text)), re.sub("a", "b", text).upper().split(","), 2 + 2, file=sink)
+    print(len(json.loads(text)), re.sub("a", "b", text).upper().split(","), 2 + 2, file=io.StringIO())
     print(end="")
 except ValueError:
     pass
@@ -51,9 +51,8 @@ def replace_standard_output() -> None:
 
 
 def rehearse() -> None:
-    module = runner.new_main_module(__file__)
-    module.__dict__["sink"] = io.StringIO()
-    runner.execute(REHEARSAL, "<rehearsal>", module)
+    runner.run(b"\0".join([b"1", b"", b"rehearsal", b"", b"-c", REHEARSAL]))
+    runner.flush_streams()
     runner.release_main_module()
 
 
@@ -113,4 +112,4 @@ def main() -> None:
     reseed()
     if has_time:
         rehearse()
-    runner.run(_cordon.next_action())
+    runner.shut_down(runner.run(_cordon.next_action()))

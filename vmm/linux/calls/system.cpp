@@ -32,7 +32,7 @@ Outcome sys_prlimit64(Thread&, pid_t pid, unsigned resource, GuestPtr<rlimit> wa
                       GuestPtr<rlimit> previous) {
   const std::optional<rlimit> next = wanted ? std::optional(TRY(wanted.read())) : std::nullopt;
   if (resource >= RLIM_NLIMITS || (next && next->rlim_cur > next->rlim_max)) return Errno{EINVAL};
-  if (pid != 0 && pid != ::getpid()) return Errno{EPERM};
+  if (pid != 0 && pid != ::getpid()) return Errno{pid > 0 && host_call(SYS_kill, pid, 0) ? EPERM : ESRCH};
   if (resource == RLIMIT_CPU || resource == RLIMIT_FSIZE) {
     return host_call(SYS_prlimit64, 0, resource, next ? &*next : nullptr, previous.for_kernel());
   }
@@ -97,8 +97,9 @@ constexpr Syscall kSystemCalls[] = {
     FORWARDED(sched_getparam, kValue, kStruct),
     FORWARDED(sched_get_priority_max, kValue),
     FORWARDED(sched_get_priority_min, kValue),
-    DECLINED(sched_setscheduler, EPERM),
-    DECLINED(sched_setparam, EPERM),
+    FORWARDED(sched_setscheduler, kValue, kValue, kStruct),
+    FORWARDED(sched_setparam, kValue, kStruct),
+    FORWARDED(sched_rr_get_interval, kValue, kStruct),
     FORWARDED(getcpu, kStruct, kStruct),
 };
 
