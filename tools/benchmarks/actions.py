@@ -91,6 +91,7 @@ def run(cordon: pathlib.Path) -> Iterator[tuple[str, str]]:
     bubblewrap, fork = median_seconds(sandboxed, 100), fork_seconds(SMALL)
     peers = {
         "bubblewrap + python3": bubblewrap,
+        "bubblewrap + python3 -S": median_seconds(command(*BUBBLEWRAP, PYTHON, "-S", "-c", SMALL), 50),
         "gVisor + python3": median_seconds(command(*GVISOR, PYTHON, "-c", SMALL), 10),
         "a new python3, no sandbox": median_seconds(command(PYTHON, "-c", SMALL), 50),
         "a fork of a warm interpreter, no sandbox": fork,

@@ -9,16 +9,15 @@ import contextlib
 import importlib
 import json
 import pathlib
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from typing import Any, Callable
 
+from measuring import median_seconds
+
 ORDERS = 19
-REPEATS = 200
 SERVER = [sys.executable, __file__]
 TOOLS = [
     {"name": "list_orders", "description": "The ids of the open orders.", "inputSchema": {"type": "object"}},
@@ -101,17 +100,6 @@ class Model:
         self.round_trips += 1
         self.results += max(len(result["content"][0]["text"]), len(json.dumps(result["structuredContent"])))
         return result["structuredContent"]
-
-
-def median_seconds(work: Callable[[], object], repeats: int = REPEATS) -> float:
-    """With a pause before each, as an agent leaves, in which the next cell gets ready."""
-    times = []
-    for _ in range(repeats):
-        time.sleep(0.02)
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times)
 
 
 def compare_task(direct: Request, through_cordon: Request) -> list[tuple[str, str]]:
