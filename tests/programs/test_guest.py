@@ -213,3 +213,17 @@ def test_an_ordinary_user_gets_the_same_guest(cordon):
     result = json.loads(done.stdout)
     assert (result["stdout"], result["enforcers"][-1]) == ("1000\nkept\n", "landlock")
     assert [violation["target"] for violation in result["violations"]] == ["/etc/passwd"]
+
+
+def test_a_grant_of_everything_opens_no_device_and_not_the_hosts_proc(run):
+    code = """
+import os
+for path in ("/dev/kvm", "/input/proc", "/input/proc/1/cmdline", "/dev/urandom"):
+    try:
+        os.close(os.open(path, os.O_RDONLY))
+    except PermissionError:
+        print(path)
+"""
+    result = run(code, "--input", "/")
+    assert result["stdout"].split() == ["/dev/kvm", "/input/proc", "/input/proc/1/cmdline"]
+    assert len(result["violations"]) == 3

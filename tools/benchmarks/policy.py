@@ -2,21 +2,15 @@
 
 import pathlib
 import random
-import statistics
-import subprocess
 import tempfile
-import time
+
+from measuring import command, median_seconds
 
 BASELINE = pathlib.Path(__file__).resolve().parents[2] / "policies" / "org-baseline.toml"
 
 
-def median_ms(command: list[str], runs: int) -> float:
-    times = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times)
+def median_ms(words: list[str], runs: int) -> float:
+    return 1000 * median_seconds(command(*words), runs, pause=0)
 
 
 def thousand_rules() -> str:

@@ -25,6 +25,12 @@ Result<Fd> open_folder_without_links(const Place& place, const std::string& fold
   return own(host_call(SYS_openat2, cell.private_root.get(), path.c_str(), &how, sizeof how));
 }
 
+// The host's /proc, mounted somewhere that the policy grants, would show the cell and its neighbours.
+bool is_procfs(const Fd& folder) {
+  struct statfs system {};
+  return ::fstatfs(folder.get(), &system) < 0 || system.f_type == PROC_SUPER_MAGIC;
+}
+
 // Finds what is at a normal guest path whose folders are no links.
 Location examine(Thread& thread, const std::string& guest) {
   Location found{place_of(guest)};
@@ -41,6 +47,7 @@ Location examine(Thread& thread, const std::string& guest) {
 
   // Neither call reaches an LSM hook that would report it, as a stat would.
   const Result<Fd> folder = found.open(O_PATH | O_DIRECTORY);
+  found.in_procfs = !found.is_private && is_procfs(folder ? *folder : found.parent);
   if (folder) {
     found.kind = Location::kFolder;
   } else if (folder.error() != ENOTDIR) {
@@ -52,13 +59,6 @@ Location examine(Thread& thread, const std::string& guest) {
     found.kind = Location::kOther;
   }
   return found;
-}
-
-// The host's /proc, mounted somewhere that the policy grants, would show the cell and its neighbours.
-bool is_in_procfs(const Location& location) {
-  struct statfs system {};
-  return !location.is_private && location.parent &&
-         (::fstatfs(location.parent.get(), &system) < 0 || system.f_type == PROC_SUPER_MAGIC);
 }
 
 // The guest's descriptor behind a link in its own /proc/self/fd, if following the link's text would not reach
@@ -84,7 +84,7 @@ class Walk {
     trailing_slash_ = ends_in_dot;
     prepend(path);
     Location found = TRY(walk());
-    if (found.real.size() > CORDON_MAX_PATH || is_in_procfs(found)) {
+    if (found.real.size() > CORDON_MAX_PATH || found.in_procfs) {
       TRY(require(refusal(operation_, found.real, CORDON_RULE_UNRESOLVED)));
     }
     if (trailing_slash_ && (found.kind == Location::kOther || found.kind == Location::kLink) &&

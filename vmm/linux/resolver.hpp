@@ -28,6 +28,7 @@ struct Location : Place {
   Fd parent;
   std::string name;
   std::string link_target;
+  bool in_procfs = false;
   bool trailing_slash = false;
   bool ends_in_dot = false;
   FileRef

@@ -1,6 +1,7 @@
 // Opening files, and making, moving and removing their names.
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/sysmacros.h>
 
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/disk_meter.hpp"
@@ -56,6 +57,21 @@ cordon_operation operation_for_open(int flags, Location::Kind kind) {
   return kind == Location::kFolder ? CORDON_OP_LIST : CORDON_OP_READ;
 }
 
+// A disk holds every file, denied ones too, and a terminal its user's typing. No grant of a folder means
+// those.
+bool is_forbidden_device(const Location& location) {
+  // null, zero, full, random and urandom.
+  const dev_t harmless[] = {makedev(1, 3), makedev(1, 5), makedev(1, 7), makedev(1, 8), makedev(1, 9)};
+  struct stat status {};
+  if (location.is_private || location.kind != Location::kOther ||
+      !host_call(SYS_newfstatat, location.parent.get(), location.name.c_str(), &status,
+                 AT_SYMLINK_NOFOLLOW)) {
+    return false;
+  }
+  return S_ISBLK(status.st_mode) ||
+         (S_ISCHR(status.st_mode) && !std::ranges::count(harmless, status.st_rdev));
+}
+
 Result<Fd> open_metered(const Location& location, cordon_operation operation, int flags, mode_t mode) {
   Fd file;
   const auto open = [&]() -> Outcome {
@@ -82,6 +98,7 @@ Outcome sys_openat(Thread& thread, GuestFd folder, GuestBytes path, int flags, m
   if (writes && location.read_only && !location.descriptor) return Errno{EROFS};
 
   const Decision decision = decide_file(operation, location);
+  if (decision.allowed() && is_forbidden_device(location)) TRY(require(refusal(operation, location.real)));
   Fd file;
   const auto open = [&]() -> Outcome {
     if (location.trailing_slash && (flags & O_CREAT)) return Errno{EISDIR};
