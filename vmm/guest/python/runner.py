@@ -41,8 +41,8 @@ def release_main_module() -> None:
 
 
 class SourceLines:
-    """An entry for linecache, so that tracebacks and `inspect` can show a file that the guest may not be able to
-    open. Most actions never ask, so it decodes only when one does."""
+    """An entry for linecache, so that tracebacks and `inspect` can show a file that the guest may not be
+    able to open. Most actions never ask, so it decodes only when one does."""
 
     def __init__(self, source: bytes, filename: str) -> None:
         self.source, self.filename = source, filename
