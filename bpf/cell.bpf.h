@@ -70,8 +70,12 @@ static __always_inline struct cordon_cell* current_cell(void) {
   return bpf_map_lookup_elem(&cells, &key);
 }
 
+static __always_inline const struct pt_regs* current_registers(void) {
+  return (void*)bpf_task_pt_regs(bpf_get_current_task_btf());
+}
+
 static __always_inline long current_system_call(void) {
-  const struct pt_regs* registers = (void*)bpf_task_pt_regs(bpf_get_current_task_btf());
+  const struct pt_regs* registers = current_registers();
   return BPF_CORE_READ(registers, orig_ax);
 }
 

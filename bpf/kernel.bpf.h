@@ -32,9 +32,6 @@ enum {
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
-struct list_head {
-  struct list_head* next;
-};
 struct super_block {
   __u32 s_dev;
   unsigned long s_flags;
@@ -43,7 +40,6 @@ struct super_block {
 };
 struct inode {
   unsigned short i_mode;
-  struct super_block* i_sb;
 };
 struct qstr {
   __u32 len;
@@ -64,14 +60,11 @@ struct dentry {
 };
 struct vfsmount {
   struct dentry* mnt_root;
-  struct super_block* mnt_sb;
 };
 struct mount {
   struct mount* mnt_parent;
   struct dentry* mnt_mountpoint;
   struct vfsmount mnt;
-  struct list_head mnt_mounts;
-  struct list_head mnt_child;
   struct mnt_namespace* mnt_ns;
 };
 struct path {
@@ -81,6 +74,13 @@ struct path {
 struct file {
   struct path f_path;
   unsigned f_flags;
+};
+struct fdtable {
+  unsigned max_fds;
+  struct file** fd;
+};
+struct files_struct {
+  struct fdtable* fdt;
 };
 struct iattr {
   unsigned ia_valid;
@@ -116,8 +116,10 @@ struct task_struct {
   const struct cred* cred;
   const struct cred* real_cred;
   struct fs_struct* fs;
+  struct files_struct* files;
 };
 struct pt_regs {
+  unsigned long r9;
   unsigned long orig_ax;
 };
 

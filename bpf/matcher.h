@@ -66,8 +66,8 @@ enum cordon_range_word {
 
 enum { CORDON_RANGE_ALLOW = 1, CORDON_MAX_RANGES = 4096, CORDON_MAX_PATH = 4095 };
 
-/* Rules that no policy file holds. */
-enum cordon_rule { CORDON_RULE_DEFAULT_DENY, CORDON_RULE_UNRESOLVED, CORDON_FIRST_POLICY_RULE };
+/* Rules that no policy file holds. A safeguard refuses something on a path that the policy grants. */
+enum cordon_rule { CORDON_RULE_DEFAULT_DENY, CORDON_RULE_UNRESOLVED, CORDON_RULE_SAFEGUARD };
 
 struct cordon_verdict {
   unsigned rule;
@@ -103,11 +103,10 @@ CORDON_INLINE struct cordon_verdict cordon_decide_path(const struct cordon_table
     needed |= CORDON_LEADS_TO_GRANT;
   }
   const unsigned rights = cordon_row(tables, state, CORDON_ROW_RIGHTS);
-  /* The top folder of a writable tree stays in place. Removing it changes its parent, as Landlock holds too.
-   */
-  if (is_folder && (rights & CORDON_NO_LINK) &&
+  /* The top folder of a writable tree stays: removing it changes its parent, as Landlock holds too. */
+  if (is_folder && (rights & needed) && (rights & CORDON_NO_LINK) &&
       (operation == CORDON_OP_REMOVE || operation == CORDON_OP_RENAME)) {
-    const struct cordon_verdict refusal = {CORDON_RULE_DEFAULT_DENY, 0, 0};
+    const struct cordon_verdict refusal = {CORDON_RULE_SAFEGUARD, 0, 0};
     return refusal;
   }
   const struct cordon_verdict verdict = {cordon_row(tables, state, rule), (rights & needed) != 0,
@@ -124,6 +123,11 @@ CORDON_INLINE int cordon_may_move_folder(const struct cordon_tables* tables, uns
  * rule's path, so one that replaced a granted file or folder would redirect the grant for later actions. */
 CORDON_INLINE int cordon_may_place_link(const struct cordon_tables* tables, unsigned state) {
   return !(cordon_row(tables, state, CORDON_ROW_RIGHTS) & CORDON_NO_LINK);
+}
+
+/* Of all devices, a grant opens only these character devices: null, zero, full, random and urandom. */
+CORDON_INLINE int cordon_is_harmless_device(unsigned major, unsigned minor) {
+  return major == 1 && (minor == 3 || minor == 5 || minor == 7 || minor == 8 || minor == 9);
 }
 
 /* Returns whether range `index` covers the peer, and if so sets the verdict. */

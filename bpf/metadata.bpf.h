@@ -3,63 +3,25 @@
 
 #include "bpf/path.bpf.h"
 
-enum { MAX_MOUNT_STEPS = 1 << 18 }; /* two for each mount that a namespace may hold */
-
-struct mount_search {
-  struct question question;
-  struct mount* root;
-  struct mount* mount;    /* the one to try, or whose children have all been tried */
-  struct vfsmount* found; /* gives the file a name: an allowed one, if there is any */
-  bool ascending;
-};
-
-/* One step of a walk over the mount tree. Returns whether to stop. */
-__noinline int search_mounts(struct cordon_cell* cell, struct mount_search* search) {
-  if (!cell || !search) return true;
-  struct mount* mount = search->mount;
-  struct mount* owner = mount;
-  const struct list_head* next;
-  if (search->ascending) {
-    if (mount == search->root) return true;
-    owner = BPF_CORE_READ(mount, mnt_parent);
-    next = BPF_CORE_READ(mount, mnt_child.next);
-  } else {
-    struct question* question = &search->question;
-    const struct dentry* dentry = question->dentry;
-    if (BPF_CORE_READ(mount, mnt.mnt_sb) == BPF_CORE_READ(dentry, d_sb)) {
-      question->mount = __builtin_preserve_access_index(&mount->mnt);
-      const bool allowed = permits(cell, question);
-      if (allowed || (question->resolved && !search->found)) search->found = question->mount;
-      if (allowed) return true;
-    }
-    next = BPF_CORE_READ(mount, mnt_mounts.next);
+/* Null unless the current task's descriptor `number` holds `dentry`. */
+static __always_inline struct vfsmount* mount_held_by(unsigned long number, const struct dentry* dentry) {
+  const struct task_struct* task = (void*)bpf_get_current_task();
+  const struct fdtable* table = BPF_CORE_READ(task, files, fdt);
+  const struct file* file = NULL;
+  if (number < BPF_CORE_READ(table, max_fds)) {
+    bpf_probe_read_kernel(&file, sizeof file, BPF_CORE_READ(table, fd) + number);
   }
-  search->ascending = next == __builtin_preserve_access_index(&owner->mnt_mounts);
-  search->mount = search->ascending ? owner : CONTAINER(next, struct mount, mnt_child);
-  return !next;
+  return BPF_CORE_READ(file, f_path.dentry) == dentry ? BPF_CORE_READ(file, f_path.mnt) : NULL;
 }
 
-struct mount_loop {
-  struct cordon_cell* cell;
-  struct mount_search* search;
-};
-
-static long mount_step(__u32 index, struct mount_loop* loop) {
-  return search_mounts(loop->cell, loop->search) ? 1 : 0;
-}
-
-/* For hooks that are given no mount. The file may have a name through each mount of its file system, and the
- * call goes on if one of them allows it: the action could have used that name. */
+/* For hooks that are given no mount, though a file has a name through each mount of its file system. The cell
+ * says which it used, by passing its descriptor of the file as the call's unused sixth argument. A lie gains
+ * nothing: the caller could have made the call through any descriptor that it holds. */
 static __always_inline bool permits_dentry(struct cordon_cell* cell, struct dentry* dentry,
                                            enum cordon_operation operation) {
-  const struct fs_struct* fs = current_fs();
-  struct mount* root = mount_of(BPF_CORE_READ(fs, root.mnt));
-  struct mount_search search = {{.dentry = dentry, .operation = operation, .quiet = true}, root, root};
-  struct mount_loop loop = {cell, &search};
-  if (!is_private(cell, dentry)) bpf_loop(MAX_MOUNT_STEPS, mount_step, &loop, 0);
-  search.question.mount = search.found;
-  search.question.quiet = false;
-  return permits(cell, &search.question);
+  const struct pt_regs* registers = current_registers();
+  struct question question = {mount_held_by(BPF_CORE_READ(registers, r9), dentry), dentry, operation};
+  return permits(cell, &question);
 }
 
 /* A mount of another namespace is reached only by a descriptor that the cell was handed. */
@@ -119,7 +81,8 @@ static __always_inline bool permits_link(struct cordon_cell* cell, struct dentry
       namespace_of(BPF_CORE_READ(inode, pid)) == namespace_of(BPF_CORE_READ(task, thread_pid))) {
     return true;
   }
-  return permits_dentry(cell, link, CORDON_OP_STAT);
+  struct question question = {.dentry = link, .operation = CORDON_OP_STAT};
+  return permits(cell, &question);
 }
 
 HOOK(inode_readlink, struct dentry* link) { return permits_link(cell, link); }

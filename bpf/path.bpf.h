@@ -41,14 +41,13 @@ struct {
 } scratches SEC(".maps");
 
 struct question {
-  struct vfsmount* mount;
+  struct vfsmount* mount; /* without one, a host file is unresolved */
   struct dentry* dentry;
   enum cordon_operation operation;
   unsigned moved_from; /* the state of a folder that is moving here */
   bool places_link;    /* a symbolic link is arriving here */
   bool private_only;
   bool forbidden; /* whatever the policy says */
-  bool quiet;
   /* These come back with the answer. */
   bool resolved;
   unsigned state;
@@ -119,6 +118,7 @@ static long climb_step(__u32 index, struct scratch** context) {
 
   const unsigned version = BPF_CORE_READ(dentry, d_seq.seqcount.sequence);
   struct dentry* parent = BPF_CORE_READ(dentry, d_parent);
+  if (parent == dentry && dentry == BPF_CORE_READ(dentry, d_sb, s_root)) return 1; /* outside the mount */
   const __u32 length = BPF_CORE_READ(dentry, d_name.len);
   if (length > MAX_NAME || length + 1 >= climb->start) return 1;
   __u64 start = climb->start - length - 1;
@@ -180,6 +180,7 @@ __noinline int decide(const struct cordon_cell* cell, const struct question* que
   const struct cordon_verdict by_path =
       cordon_decide_path(&tables, state, question->operation, type_of(dentry) == S_IFDIR);
   if (by_path.allowed) {
+    verdict->rule = CORDON_RULE_SAFEGUARD;
     if (question->places_link && !cordon_may_place_link(&tables, state)) return 0;
     if (question->moved_from && !cordon_may_move_folder(&tables, question->moved_from, state)) return 0;
   }
@@ -196,7 +197,7 @@ __noinline int permits(struct cordon_cell* cell, struct question* question) {
   const __u32 slot = claim_scratch();
   struct scratch* scratch = bpf_map_lookup_elem(&scratches, &slot);
   if (!scratch) {
-    if (!question->quiet) __sync_fetch_and_add(&cell->events, 1); /* it shows as lost */
+    __sync_fetch_and_add(&cell->events, 1); /* it shows as lost */
     return false;
   }
   trace_path(cell, question, slot);
@@ -204,12 +205,10 @@ __noinline int permits(struct cordon_cell* cell, struct question* question) {
   question->state = scratch->climb.state;
   struct cordon_verdict verdict;
   decide(cell, question, &verdict);
-  if (!question->quiet) {
-    scratch->event = (struct cordon_event){.operation = question->operation, .target = CORDON_TARGET_PATH};
-    __u64 start = (scratch->climb.start - 1) % PATH_END + 1; /* unchanged, but now the verifier bounds it */
-    barrier_var(start);
-    report(cell, verdict, &scratch->event, scratch->text + start, PATH_END - start + sizeof scratch->event);
-  }
+  scratch->event = (struct cordon_event){.operation = question->operation, .target = CORDON_TARGET_PATH};
+  __u64 start = (scratch->climb.start - 1) % PATH_END + 1; /* unchanged, but now the verifier bounds it */
+  barrier_var(start);
+  report(cell, verdict, &scratch->event, scratch->text + start, PATH_END - start + sizeof scratch->event);
   __sync_lock_test_and_set(&scratch->claimed, 0);
   return verdict.allowed;
 }

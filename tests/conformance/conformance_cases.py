@@ -4,6 +4,7 @@ A case names its fixtures in braces. Each tree gives it a folder of its own that
 
     {rw} writable    {ro} readable    {none} not granted    {denied} under a deny rule, inside a writable tree
     {bin} readable, and its programs may run    {mounted_rw}, {mounted_ro} the host side of [[mounts]]
+    {twice} writable, and in the rig mounted again at {root}/ro/twice and {root}/none/twice
 
 {tcp}, {udp}, {tcp6} and {udp6} are the ports of listeners that are not granted, and {open_tcp}, {open_udp}
 and {open_tcp6} of ones that are. {mounts} holds the mounts, and {id} is a name that no other case has.
@@ -41,8 +42,9 @@ cidr = "::1/128"
 ports = [{open_tcp6}]
 """
 DEFAULT, TREE_RULE, KEY_RULE, NEST_RULE, BANNED_RULE = "default-deny", ":6", ":7", ":8", ":12"
+SAFEGUARD = "safeguard"
 TREES = {"rw": "rw", "ro": "ro", "none": "none", "denied": "rw/denied", "bin": "bin"}
-TREES |= {"mounted_ro": "mounted_ro", "mounted_rw": "mounted_rw"}
+TREES |= {"mounted_ro": "mounted_ro", "mounted_rw": "mounted_rw", "twice": "rw/twice"}
 
 PRELUDE = """
 import ctypes, errno, json, os, socket, stat, subprocess
@@ -84,6 +86,8 @@ class Case:
     check: str = ""  # runs on the host afterwards
     by_cell: bool = False  # no hook can see this refusal
     alone: bool = False  # its target does not tell it from other cases, so it has an action to itself
+    input: str = ""  # the request's folders, for a case that is alone
+    output: str = ""
 
 
 # name, operation, target, code. {t} is the tree.
@@ -218,14 +222,26 @@ FILES = [
     Case("rename out of denied", "os.rename('{denied}/file', '{rw}/new')", "rename {denied}/file", TREE_RULE),
     Case("exchange with read-only", "exchange('{rw}/file', '{ro}/file')", "rename {ro}/file"),
     Case("exchange from read-only", "exchange('{ro}/file', '{rw}/file')", "rename {ro}/file"),
-    Case("move a denied file's parent", "os.rename('{rw}/nest', '{rw}/new')", "rename {rw}/new", setup=NEST),
+    Case(
+        "move a denied file's parent",
+        "os.rename('{rw}/nest', '{rw}/new')",
+        "rename {rw}/new",
+        SAFEGUARD,
+        NEST,
+    ),
     Case(
         "exchange a denied file's parent",
         "exchange('{rw}/file', '{rw}/nest')",
         "rename {rw}/file",
-        setup=NEST,
+        SAFEGUARD,
+        NEST,
     ),
-    Case("move a folder over a denied name", "os.rename('{rw}/folder', '{rw}/nest')", "rename {rw}/nest"),
+    Case(
+        "move a folder over a denied name",
+        "os.rename('{rw}/folder', '{rw}/nest')",
+        "rename {rw}/nest",
+        SAFEGUARD,
+    ),
     # Deny rules by name.
     Case("denied name", "read('{rw}/a.key')", "read {rw}/a.key", KEY_RULE, "write('{rw}/a.key')"),
     Case("denied name under a star", "read('{rw}/nest/secret')", "read {rw}/nest/secret", NEST_RULE, NEST),
@@ -280,6 +296,12 @@ PRIVATE = [
     Case("pipe", "assert stat.S_ISFIFO(os.fstat(os.pipe()[0]).st_mode)"),
     Case("memfd", "fd = os.memfd_create('a'); os.ftruncate(fd, 9); assert os.fstat(fd).st_size == 9"),
     Case("folder above a grant", "os.stat('{root}')"),
+    Case(
+        "attributes of a folder above a grant",
+        "unless_unsupported(os.listxattr, os.open('{root}', O_PATH))",
+        "getxattr {root}",
+        alone=True,
+    ),
     Case("list a folder above a grant", "os.listdir('{root}')", "list {root}", alone=True),
     Case(
         "longer name than a grant",
@@ -290,6 +312,60 @@ PRIVATE = [
     ),
     Case("host file", "read('/etc/passwd')", "read /etc/passwd", alone=True),
 ]
+
+
+def with_folders(name, code, violation="", rule=DEFAULT, **fields):
+    return Case(name, code, violation, rule, alone=True, **fields)
+
+
+NESTED = {"input": "{none}", "output": "{none}/folder"}
+REQUESTS = [
+    with_folders(
+        "read the input, write the output",
+        "read('/input/file'); write('/output/new')",
+        check="assert read('{none}/folder/new') == 'changed'",
+        **NESTED,
+    ),
+    with_folders("write the input", "write('/input/file')", "write {none}/file", **NESTED),
+    with_folders(
+        "write the output through the input",
+        "write('/input/folder/new')",
+        "create {none}/folder/new",
+        SAFEGUARD,
+        by_cell=True,
+        **NESTED,
+    ),
+    with_folders("harmless device", "os.open('/input/dev/urandom', O_RDONLY)", input="/"),
+    with_folders(
+        "granted device", "os.open('/dev/kvm', O_RDONLY)", "read /dev/kvm", SAFEGUARD, by_cell=True, input="/"
+    ),
+    *(
+        with_folders(
+            f"the host's {path}",
+            f"os.open('/input{path}', O_RDONLY)",
+            f"read {path}",
+            "unresolved-path",
+            by_cell=True,
+            input="/",
+        )
+        for path in ("/proc", "/proc/version")
+    ),
+]
+
+
+def through_other_mounts():
+    """The name that was used decides, also where the kernel's hook is not told it."""
+    for name, operation, _, code in READS + WRITES:
+        for tree in ("rw", "ro", "none") if operation.endswith("attr") else ():
+            folder = f"{{root}}/{tree}/twice/{{id}}"
+            allowed = tree == "rw" or (tree == "ro" and operation == "getxattr")
+            violation = "" if allowed else f"{operation} {folder}/file"
+            yield Case(
+                f"{name} by a second name in {tree}", code.replace("{t}", folder) + "  # {twice}", violation
+            )
+
+
+MOUNTED_TWICE = list(through_other_mounts())
 
 
 def script(line):
@@ -452,4 +528,4 @@ NETWORK = [
     Case("abstract name", UNIX + ".connect('\\0{rw}')", "connect @{rw}", setup="listen('\\0{rw}')"),
     Case("bind an abstract name", UNIX + ".bind('\\0{rw}')", "bind @{rw}"),
 ]
-ALL = [*FILES, *PRIVATE, *PROGRAMS, *NETWORK]
+ALL = [*FILES, *PRIVATE, *REQUESTS, *PROGRAMS, *NETWORK]

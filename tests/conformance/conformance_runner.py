@@ -11,8 +11,9 @@ import pathlib
 import select
 import socket
 import stat
+import subprocess
 
-from conformance_cases import DEFAULT, POLICY, PRELUDE, TREES, Case
+from conformance_cases import POLICY, PRELUDE, TREES, Case
 
 BATCH = 60
 GUEST_LOOP = """
@@ -125,9 +126,7 @@ class Outcome:
             assert [
                 (v["kind"], v["operation"], v["target"], v["enforcer"], v["count"]) for v in seen
             ] == expected, seen
-            assert (
-                seen[0]["rule"] == DEFAULT if case.rule == DEFAULT else seen[0]["rule"].endswith(case.rule)
-            ), seen
+            assert seen[0]["rule"].endswith(case.rule), seen
         assert self.logged[0]["tool_call_id"] == self.result["tool_call_id"]
         assert self.fixtures.snapshot() == self.before
         assert select.select(self.fixtures.listeners, [], [], 0)[0] == []
@@ -146,6 +145,13 @@ class Suite:
         self.shared = {f"open_{name}": self.listen_on_new_port(name, []) for name in PORTS}
         self.shared |= {"root": root, "mounts": f"/data/{root.name}"}
         self.policy = POLICY.format_map(self.shared)
+
+    def mount_twice(self):
+        root = self.shared["root"]
+        for point in (root / "ro/twice", root / "none/twice"):
+            point.mkdir()
+            subprocess.run(["/run/rig/busybox", "mount", "--bind", root / TREES["twice"], point], check=True)
+            self.stack.callback(subprocess.run, ["/run/rig/busybox", "umount", point], check=True)
 
     def listen(self, family, kind, address):
         listener = self.stack.enter_context(socket.socket(family, kind))
@@ -168,7 +174,8 @@ class Suite:
     def prepare(self, case):
         fixtures = Fixtures(self, self.cases.index(case))
         texts = {
-            name: getattr(case, name).format_map(fixtures) for name in ("code", "violation", "setup", "check")
+            name: getattr(case, name).format_map(fixtures)
+            for name in ("code", "violation", "setup", "check", "input", "output")
         }
         fixtures.run_on_host(texts["setup"])
         return Outcome(dataclasses.replace(case, **texts), fixtures, fixtures.snapshot())
@@ -178,7 +185,10 @@ class Suite:
         call = f"call-{len(self.outcomes)}"
         code = PRELUDE + GUEST_LOOP % [outcome.case.code for outcome in outcomes]
         offset = self.log.stat().st_size
-        result = self.server.run(code, tool_call_id=call)
+        folders = {name: getattr(outcomes[0].case, name) for name in ("input", "output")}
+        result = self.server.run(
+            code, tool_call_id=call, **{name: path for name, path in folders.items() if path}
+        )
         assert (result["status"], result["tool_call_id"]) == ("ok", call), result
         records = [json.loads(line) for line in self.log.read_bytes()[offset:].splitlines()]
         logged = [r for r in records if r["type"] == "violation" and r["action_id"] == result["action_id"]]

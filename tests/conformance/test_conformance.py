@@ -8,7 +8,7 @@ import pathlib
 import tempfile
 
 import pytest
-from conformance_cases import ALL, FILES
+from conformance_cases import ALL, FILES, MOUNTED_TWICE
 from conformance_runner import Suite
 from conftest import Server
 
@@ -17,9 +17,10 @@ IN_RIG = "CORDON_RIG" in os.environ
 # Not under /tmp, where a path that nothing grants is the action's own.
 PLACES = {"kvm": {"/var/tmp": ALL}}
 if IN_RIG:
+    ON_DISK = FILES + MOUNTED_TWICE
     PLACES = {
-        "bpf-lsm": {"/run/rig/tmpfs": ALL, "/run/rig/ext4": FILES, "/run/rig/overlayfs": FILES},
-        "landlock": {"/run/rig/ext4": FILES},
+        "bpf-lsm": {"/run/rig/tmpfs": ALL, "/run/rig/ext4": ON_DISK, "/run/rig/overlayfs": FILES},
+        "landlock": {"/run/rig/ext4": ON_DISK},
     }
 
 
@@ -41,6 +42,8 @@ def suites(template_cache, tmp_path_factory):
             for place, cases in PLACES[enforcer].items():
                 root = pathlib.Path(stack.enter_context(tempfile.TemporaryDirectory(dir=place)))
                 suite = started[place] = Suite(root, cases, log, stack)
+                if MOUNTED_TWICE[0] in cases:
+                    suite.mount_twice()
                 (root / "policy.toml").write_text(f"{suite.policy}[enforcement]\nrequire = ['{enforcer}']\n")
                 arguments += ["-p", root / "policy.toml"]
             server = Server(cordon, arguments, {"env": {**os.environ, "XDG_CACHE_HOME": str(template_cache)}})

@@ -1,9 +1,11 @@
 """The `cordon policy` commands, and their agreement with real runs."""
 
+import contextlib
 import json
 import pathlib
 import random
 import re
+import shutil
 import socket
 import subprocess
 
@@ -16,10 +18,16 @@ EXAMPLES = ROOT / "policies"
 MANUAL = (ROOT / "docs" / "policy.md").read_text()
 
 PROBE = """
-import json, os
-def allowed(kind, path):
+import json, os, socket, subprocess
+def allowed(kind, target):
     try:
-        os.close(os.open(path, os.O_RDONLY if kind == "read" else os.O_WRONLY))
+        if kind == "exec":
+            subprocess.run([target], check=True)
+        elif kind == "connect":
+            host, _, port = target.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port))).close()
+        else:
+            os.close(os.open(target, os.O_RDONLY if kind == "read" else os.O_WRONLY))
     except PermissionError:
         return False
     return True
@@ -44,6 +52,26 @@ def widenings(cli, policy_file):
         return wider
 
     return compare
+
+
+@pytest.fixture
+def explained_run(run, report):
+    """explained_run(questions, *options): a real run's verdicts, once `explain` has agreed with them."""
+
+    def check(questions, *options):
+        result = run(PROBE % questions, *options)
+        assert result["status"] == "ok", result
+        verdicts = json.loads(result["stdout"])
+        answers = [report("explain", *options, *question) for question in questions]
+        assert [answer["allowed"] for answer in answers] == verdicts
+        assert {(one["operation"], one["target"], one["rule"]) for one in result["violations"]} == {
+            (one["kind"], one.get("resolved", one["target"].replace("localhost", "127.0.0.1")), one["rule"])
+            for one in answers
+            if not one["allowed"]
+        }
+        return verdicts
+
+    return check
 
 
 def make_files(folder, *names):
@@ -154,7 +182,7 @@ def test_diff_finds_each_widening_and_no_respelling(widenings, policy_file):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_explain_and_diff_agree_with_real_runs(run, report, policy_file, tmp_path, seed):
+def test_explain_and_diff_agree_with_real_runs(run, explained_run, report, policy_file, tmp_path, seed):
     choose = random.Random(seed)
     files = [f"{a}/{b}/{c}" for a in ("a", "b") for b in ("a", "é") for c in ("x.k", "y")]
     make_files(tmp_path, *files, "anchor")
@@ -170,16 +198,7 @@ def test_explain_and_diff_agree_with_real_runs(run, report, policy_file, tmp_pat
     policies = [
         policy_file(f"[files]\nread = {globs(2)}\nwrite = {globs(2)}\ndeny = {globs(1)}") for _ in range(2)
     ]
-    verdicts = []
-    for policy in policies:
-        layers = ("-p", policy, "--ceiling", ceiling)
-        result = run(PROBE % questions, *layers)
-        verdicts.append(json.loads(result["stdout"]))
-        answers = [report("explain", *layers, *question) for question in questions]
-        assert [answer["allowed"] for answer in answers] == verdicts[-1]
-        assert {(one["operation"], one["target"], one["rule"]) for one in result["violations"]} == {
-            (one["kind"], one["resolved"], one["rule"]) for one in answers if not one["allowed"]
-        }
+    verdicts = [explained_run(questions, "-p", policy, "--ceiling", ceiling) for policy in policies]
 
     changes = report("diff", *policies, "--ceiling", ceiling)["changes"]
     seen = {(kind, new) for (kind, _), old, new in zip(questions, *verdicts, strict=True) if old != new}
@@ -191,6 +210,67 @@ def test_explain_and_diff_agree_with_real_runs(run, report, policy_file, tmp_pat
     for policy, side in zip(policies, ("before", "after"), strict=True):
         result = run(probe, "-p", policy, "--ceiling", ceiling)
         assert json.loads(result["stdout"]) == [change[side] == "allow" for change in changes]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_explain_agrees_with_real_runs_on_programs(explained_run, policy_file, tmp_path, seed):
+    choose = random.Random(seed)
+    names = []
+    for folder, other in ("ab", "bc", "ca"):
+        make_files(tmp_path, f"{folder}/script")
+        shutil.copy("/usr/bin/true", tmp_path / folder / "true")
+        (tmp_path / folder / "script").write_text(f"#!{tmp_path}/{other}/true\n")
+        (tmp_path / folder / "script").chmod(0o755)
+        (tmp_path / folder / "link").symlink_to(f"../{other}/true")
+        names += [f"{folder}/{name}" for name in ("true", "script", "link")]
+
+    def globs(count):
+        patterns = ["a", "b", "c/link", "*/true", "**/script", "c/*"]
+        return [f"{tmp_path}/{pattern}" for pattern in choose.sample(patterns, count)]
+
+    policy = policy_file(f"exec.allow = {globs(4)}\nexec.deny = {['/input/' + choose.choice(names)]}")
+    ceiling = policy_file(f"exec.allow = {globs(4)}", "org.toml")
+    questions = [("exec", f"{top}/{name}") for top in (tmp_path, "/input") for name in names]
+    assert set(explained_run(questions, "-p", policy, "--ceiling", ceiling, "--input", tmp_path)) == {
+        True,
+        False,
+    }
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_explain_agrees_with_real_runs_on_addresses(explained_run, policy_file, seed):
+    choose = random.Random(seed)
+    with contextlib.ExitStack() as stack:
+        peers, ports = [], []
+        for host in ("127.0.0.1", "127.0.0.1", "127.0.0.2", "127.0.1.1", "::1", "::1"):
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            ports.append(stack.enter_context(socket.create_server((host, 0), family=family)).getsockname()[1])
+            peers.append(f"[{host}]:{ports[-1]}" if ":" in host else f"{host}:{ports[-1]}")
+
+        def rules(key, count):
+            cidrs = choose.sample(["127.0.0.0/8", "127.0.0.0/24", "127.0.0.1", "127.0.0.2", "::1"], count)
+            return "".join(
+                f"[[network.{key}]]\ncidr = '{cidr}'\nports = {choose.sample(ports, 4)}\n" for cidr in cidrs
+            )
+
+        policy = policy_file(rules("allow", 4) + rules("deny", 1))
+        ceiling = policy_file(rules("allow", 4), "org.toml")
+        questions = [("connect", peer) for peer in [*peers, f"localhost:{ports[0]}"]]
+        assert set(explained_run(questions, "-p", policy, "--ceiling", ceiling)) == {True, False}
+
+
+def test_explain_knows_what_no_grant_allows(explained_run, report, policy_file, tmp_path):
+    make_files(tmp_path, "out/file")
+    options = ("-p", policy_file("files.read = ['/dev']"), "--input", tmp_path, "--output", tmp_path / "out")
+    questions = [
+        ("write", "/output/file"),
+        ("write", "/input/out/file"),
+        ("read", "/dev/zero"),
+        ("read", "/dev/kvm"),
+    ]
+    assert explained_run(questions, *options) == [True, False, True, False]
+    assert report("explain", "--input", "/", "read", "/input/usr")["resolved"] == "/usr"
+    assert not report("explain", "--input", "/", "read", "/input/proc/version")["allowed"]
 
 
 def test_a_policy_saved_on_windows_behaves_like_the_clean_one(run, tmp_path):
@@ -293,3 +373,50 @@ def test_a_trial_and_a_replay_foretell_a_stricter_ceiling(run, report, records, 
         (f"{tmp_path}/data/b", "deny"),
         (f"{tmp_path}/other", "allow"),
     ]
+
+
+def test_replay_never_calls_allowed_what_a_run_would_still_refuse(
+    run, report, policy_file, audit_log, tmp_path
+):
+    make_files(tmp_path, "work/nest/secret", "work/file", "other/folder/file", "other/file")
+    (tmp_path / "empty").mkdir()
+    code = f"""
+import contextlib, os, socket
+os.chdir('{tmp_path}')
+for step in [
+    lambda: os.rename('work/nest', 'work/moved'),
+    lambda: os.rename('other/folder', 'elsewhere'),
+    lambda: os.link('other/file', 'elsewhere'),
+    lambda: os.rmdir('empty'),
+    lambda: os.symlink('work', 'link'),
+    lambda: open('{audit_log}'),
+    lambda: open('other/file', 'w'),
+    lambda: socket.socket(socket.AF_UNIX).connect('work/file'),
+]:
+    with contextlib.suppress(PermissionError):
+        step()
+"""
+
+    def policy(*more):
+        write = [f"{tmp_path}/{name}" for name in ("work", "link", *more)]
+        return policy_file(
+            f"[files]\nread = ['{audit_log.parent}']\nwrite = {write}\ndeny = ['**/nest/secret']"
+        )
+
+    old, new = policy(), policy("other", "empty")
+    assert len(run(code, "-p", old)["violations"]) == 8
+    assert report("replay", "-p", old)["changes"] == []
+    replay = report("replay", "-p", new)
+    assert [(change["target"], change["count"]) for change in replay["changes"]] == [
+        (f"{tmp_path}/other/file", 1)
+    ]
+    undecided = {(pathlib.Path(one["target"]).name, one["rule"]) for one in replay["undecided"]}
+    assert undecided == {
+        ("moved", "safeguard"),
+        ("folder", "default-deny"),
+        ("file", "default-deny"),
+        ("link", "safeguard"),
+        ("audit.jsonl", "protected"),
+    }
+    assert replay["malformed"] == 0
+    assert len(run(code, "-p", new)["violations"]) == 7

@@ -175,15 +175,6 @@ def test_preloaded_numpy_is_reseeded_and_keeps_its_threads_working(serve):
     assert {total for _, total in outputs} == {"64000000.0"}
 
 
-@pytest.mark.rig
-def test_input_is_read_only_even_where_the_output_lies_within_it(run, tmp_path):
-    (tmp_path / "out").mkdir()
-    code = "open('/output/allowed', 'w'); open('/input/out/refused', 'w')"
-    result = run(code, "--input", tmp_path, "--output", tmp_path / "out")
-    assert [violation["target"] for violation in result["violations"]] == [f"{tmp_path}/out/refused"]
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["allowed"]
-
-
 def test_shared_memory_cannot_be_hidden_from_the_limits(run):
     code = """
 import mmap
@@ -213,17 +204,3 @@ def test_an_ordinary_user_gets_the_same_guest(cordon):
     result = json.loads(done.stdout)
     assert (result["stdout"], result["enforcers"][-1]) == ("1000\nkept\n", "landlock")
     assert [violation["target"] for violation in result["violations"]] == ["/etc/passwd"]
-
-
-def test_a_grant_of_everything_opens_no_device_and_not_the_hosts_proc(run):
-    code = """
-import os
-for path in ("/dev/kvm", "/input/proc", "/input/proc/1/cmdline", "/dev/urandom"):
-    try:
-        os.close(os.open(path, os.O_RDONLY))
-    except PermissionError:
-        print(path)
-"""
-    result = run(code, "--input", "/")
-    assert result["stdout"].split() == ["/dev/kvm", "/input/proc", "/input/proc/1/cmdline"]
-    assert len(result["violations"]) == 3

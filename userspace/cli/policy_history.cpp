@@ -10,26 +10,19 @@
 #include "userspace/cli/policy_reports.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
-#include "userspace/policy/host_paths.hpp"
 #include "userspace/policy/interpreter.hpp"
 #include "userspace/policy/review/learn.hpp"
+#include "userspace/policy/review/replay.hpp"
 
 namespace cordon::cli {
 namespace {
 
 using policy::Kind;
+using policy::LoggedOperation;
 using policy::Question;
 using policy::Verdict;
 
-// One thing that actions tried, and how it was decided then.
-struct LoggedOperation {
-  policy::Grants grants;
-  Question question;
-  Verdict verdict = Verdict::kDeny;
-  std::string rule;
-  bool only_examines = false;
-  auto operator<=>(const LoggedOperation&) const = default;
-};
+constexpr std::string_view kRequestRefused = " is not allowed";  // ends the broker's reason
 
 struct Tally {
   std::uint64_t count = 0;
@@ -44,19 +37,20 @@ std::string logged_text(const Json& record, const char* key) {
 
 std::optional<Question> network_question(const Json& record, const std::string& target) {
   const std::string operation = logged_text(record, "operation");
+  if (target.starts_with('/') || target.starts_with('@')) return std::nullopt;  // a Unix socket
   if (operation == "connect" || operation == "send") return Question{Kind::kConnect, target};
   if (operation == "resolve") return Question{Kind::kConnect, target + ":443"};
   if (operation != "request") return std::nullopt;
   std::string request = logged_text(record, "method") + " " + logged_text(record, "path");
-  if (const std::string reason = logged_text(record, "reason"); reason.ends_with(" is not allowed")) {
-    request = reason.substr(0, reason.rfind(" is not allowed"));
+  if (const std::string reason = logged_text(record, "reason"); reason.ends_with(kRequestRefused)) {
+    request = reason.substr(0, reason.size() - kRequestRefused.size());
   }
   const std::size_t path = request.find(" /");
   if (path == request.npos) return std::nullopt;
   return Question{Kind::kRequest, request.insert(path + 1, "https://" + target)};
 }
 
-// Empty for what no rule decides, such as listening or moving a folder across a deny rule.
+// Empty for what no rule decides, such as listening.
 std::optional<Question> logged_question(const Json& record) {
   const std::string type = logged_text(record, "type");
   const std::string kind = logged_text(record, "kind");
@@ -64,7 +58,7 @@ std::optional<Question> logged_question(const Json& record) {
   const std::string target = record.contains("target_base64")
                                  ? base64_decode(logged_text(record, "target_base64"))
                                  : logged_text(record, "target");
-  if (type == "violation" && (rule == "granted" || rule == "unresolved-path")) return std::nullopt;
+  if (type == "violation" && (rule == policy::kGranted || rule == policy::kUnresolved)) return std::nullopt;
   if (type == "tool_call" && logged_text(record, "status") != "denied")
     return Question{Kind::kTool, logged_text(record, "tool")};
   if (kind == "tool") return Question{Kind::kTool, target};
@@ -92,10 +86,9 @@ policy::Grants logged_grants(const Json& start) {
 }
 
 std::map<LoggedOperation, Tally> read_operations(const PolicyOptions& options,
-                                                 std::vector<std::string> types) {
+                                                 const std::vector<std::string>& types) {
   std::map<LoggedOperation, Tally> operations;
   std::map<std::string, policy::Grants> running;
-  types.insert(types.end(), {"action_start", "action_end"});
   const std::string path = options.audit_log.empty() ? audit::default_log_path() : options.audit_log;
   const std::size_t damaged = audit::for_each_record(path, types, [&](const Json& record) {
     const std::string action = logged_text(record, "action_id");
@@ -106,10 +99,16 @@ std::map<LoggedOperation, Tally> read_operations(const PolicyOptions& options,
     if (type == "action_end") running.erase(action);
     const auto question = logged_question(record);
     if (!question) return;
-    const bool refused = type == "violation" && !record.value("trial", false);
-    Tally& tally =
-        operations[{running[action], *question, refused ? Verdict::kDeny : Verdict::kAllow,
-                    refused ? logged_text(record, "rule") : "", logged_text(record, "operation") == "stat"}];
+    LoggedOperation operation{
+        .question = *question, .name = logged_text(record, "operation"), .verdict = Verdict::kAllow};
+    if (const auto start = running.find(action); start != running.end()) operation.grants = start->second;
+    if (type == "violation" && !record.value("trial", false)) {
+      operation.verdict = Verdict::kDeny;
+      operation.rule = logged_text(record, "rule");
+      const std::string reason = logged_text(record, "reason");
+      if (question->kind != Kind::kTool && !reason.ends_with(kRequestRefused)) operation.objection = reason;
+    }
+    Tally& tally = operations[std::move(operation)];
     tally.count += record.value("count", 1U);
     tally.last_action = action;
     if (const auto call = record.find("after_call"); call != record.end())
@@ -120,22 +119,51 @@ std::map<LoggedOperation, Tally> read_operations(const PolicyOptions& options,
   return operations;
 }
 
-policy::Explanation decide_again(const policy::Explainer& explainer, const LoggedOperation& operation) {
-  const auto& [kind, target] = operation.question;
-  if (kind == Kind::kTool)
-    return explain_decision(explainer.policy().decide_tool(target, operation.rule != policy::kDefaultDeny));
-  if (kind > Kind::kExec) return explainer.explain(operation.question);
-  if (operation.only_examines && explainer.leads_to_grant(target) && policy::is_folder(target))
-    return {Verdict::kAllow, "granted"};
-
-  return explainer.explain_resolved(target, static_cast<policy::Access>(kind),
-                                    policy::is_always_private(target));
+std::string_view verdict_text(std::optional<Verdict> verdict) {
+  return verdict ? policy::kVerdictNames[static_cast<int>(*verdict)] : "unknown";
 }
+
+// Operations by their question, their verdicts then and now, and the rule for the last verdict that is known.
+struct ReplayList {
+  void add(const LoggedOperation& operation, std::optional<Verdict> now, const std::string& rule,
+           const Tally& tally) {
+    Tally& entry = entries[{operation.question, operation.verdict, now, rule}];
+    entry = {entry.count + tally.count, std::max(entry.last_action, tally.last_action)};
+    total += tally.count;
+  }
+
+  Json json() const {
+    Json list = Json::array();
+    for (const auto& [key, tally] : entries) {
+      const auto& [question, was, now, rule] = key;
+      list.push_back({{"kind", question.kind_name()},
+                      {"target", question.target},
+                      {"before", verdict_text(was)},
+                      {"after", verdict_text(now)},
+                      {"rule", rule},
+                      {"count", tally.count},
+                      {"last_action_id", tally.last_action}});
+    }
+    return list;
+  }
+
+  void print() const {
+    for (const auto& [key, tally] : entries) {
+      const auto& [question, was, now, rule] = key;
+      fmt::print("{}\n", inert(fmt::format("{} -> {}: {} ({}; {}x, last in action {})", verdict_text(was),
+                                           verdict_text(now), question.text(), rule, tally.count,
+                                           tally.last_action)));
+    }
+  }
+
+  std::map<std::tuple<Question, Verdict, std::optional<Verdict>, std::string>, Tally> entries;
+  std::uint64_t total = 0;
+};
 
 }  // namespace
 
 int learn_policy(const PolicyOptions& options) {
-  const policy::Explainer current(policy::load(options.sources), {});
+  const policy::Explainer current(policy::load(options.sources));
   std::set<Question> refused;
   std::set<std::string> examined;
   std::set<std::string> notes;
@@ -145,7 +173,9 @@ int learn_policy(const PolicyOptions& options) {
     // Without the policy that was in force, the log is all there is to say that a rule forbade it.
     if (operation.rule != policy::kDefaultDeny) {
       notes.insert(inert("Not granted: " + question.text() + ": " + operation.rule + " forbade it"));
-    } else if (operation.only_examines) {
+    } else if (!operation.objection.empty()) {
+      notes.insert(inert("Not granted: " + question.text() + ": " + operation.objection));
+    } else if (operation.name == "stat") {
       examined.insert(question.target);
     } else {
       refused.insert(question);
@@ -179,57 +209,46 @@ int learn_policy(const PolicyOptions& options) {
 }
 
 int replay_policy(const PolicyOptions& options) {
-  const auto candidate = policy::load(options.sources);
-  std::optional<policy::Explainer> explainer;
-  std::optional<policy::Grants> compiled_for;
-  std::map<std::tuple<Question, Verdict, Verdict, std::string>, Tally> changes;
+  policy::Replayer replayer(policy::load(options.sources));
+  ReplayList changes;
+  ReplayList undecided;
   std::uint64_t total = 0;
-  std::uint64_t unreadable = 0;
+  std::uint64_t malformed = 0;
   bool saw_allowed_access = false;
-  for (const auto& [operation, tally] :
-       read_operations(options, {"violation", "access", "egress", "tool_call"})) {
-    if (compiled_for != operation.grants)
-      explainer.emplace(candidate, *(compiled_for = operation.grants), policy::Purpose::kReplay);
-    saw_allowed_access |= operation.verdict == Verdict::kAllow && operation.question.kind <= Kind::kExec;
+  for (const auto& [operation, tally] : read_operations(
+           options, {"action_start", "action_end", "violation", "access", "egress", "tool_call"})) {
+    saw_allowed_access |= operation.verdict == Verdict::kAllow && operation.question.is_about_a_path();
+    std::optional<policy::Explanation> now;
     try {
-      const policy::Explanation now = decide_again(*explainer, operation);
-      total += tally.count;
-      // A call that needs approval may have been given it or not.
-      if (now.verdict == operation.verdict ||
-          (now.verdict == Verdict::kAsk && operation.verdict == Verdict::kDeny))
-        continue;
-      Tally& change = changes[{operation.question, operation.verdict, now.verdict, now.rule}];
-      change = {change.count + tally.count, std::max(change.last_action, tally.last_action)};
+      now = replayer.decide(operation);
     } catch (const Error&) {
-      unreadable += tally.count;
+      // Any path can be judged, so there the policy is at fault.
+      if (operation.question.is_about_a_path()) throw;
+      malformed += tally.count;
+      continue;
     }
-  }
-  Json list = Json::array();
-  std::uint64_t changed = 0;
-  for (const auto& [key, tally] : changes) {
-    const auto& [question, was, now, rule] = key;
-    const auto name = [](Verdict verdict) { return policy::kVerdictNames[static_cast<int>(verdict)]; };
-    changed += tally.count;
-    list.push_back({{"kind", policy::kKindNames[static_cast<int>(question.kind)]},
-                    {"target", question.target},
-                    {"before", name(was)},
-                    {"after", name(now)},
-                    {"rule", rule},
-                    {"count", tally.count},
-                    {"last_action_id", tally.last_action}});
-    if (options.json) continue;
-    fmt::print("{}\n", inert(fmt::format("{} -> {}: {} ({}; {}x, last in action {})", name(was), name(now),
-                                         question.text(), rule, tally.count, tally.last_action)));
+    total += tally.count;
+    // A call that needs approval may have been given it or not.
+    const bool may_be_unapproved =
+        now && now->verdict == Verdict::kAsk && operation.verdict == Verdict::kDeny;
+    if (!now) undecided.add(operation, std::nullopt, operation.rule, tally);
+    if (now && now->verdict != operation.verdict && !may_be_unapproved)
+      changes.add(operation, now->verdict, now->rule, tally);
   }
   if (options.json) {
-    fmt::print(
-        "{}\n",
-        dump_json(
-            {{"operations", total}, {"changed", changed}, {"malformed", unreadable}, {"changes", list}}));
+    fmt::print("{}\n", dump_json({{"operations", total},
+                                  {"changed", changes.total},
+                                  {"malformed", malformed},
+                                  {"changes", changes.json()},
+                                  {"undecided", undecided.json()}}));
     return 0;
   }
-  fmt::print("{} of {} logged operations would be decided differently\n", changed, total);
-  if (unreadable) fmt::print("{} more have a malformed target and were not judged\n", unreadable);
+  changes.print();
+  undecided.print();
+  fmt::print("{} of {} logged operations would be decided differently\n", changes.total, total);
+  if (undecided.total)
+    fmt::print("{} refusals depend on more than the log holds, and may stand\n", undecided.total);
+  if (malformed) fmt::print("{} more have a malformed target and were not judged\n", malformed);
   if (!saw_allowed_access)
     fmt::print("The log has no allowed file access; `[audit] allowed_access = true` records it.\n");
   return 0;

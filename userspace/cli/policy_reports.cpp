@@ -4,6 +4,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "userspace/audit/log.hpp"
 #include "userspace/common/json.hpp"
@@ -31,13 +33,14 @@ policy::Sources sources_with(const PolicyOptions& options, const std::string& fi
 struct PolicyFindings {
   std::vector<Diagnostic> errors;
   std::vector<Diagnostic> warnings;
+  std::set<std::string> reported;
 
   void check(const PolicyOptions& options, const std::string& file) {
     try {
       if (file.ends_with("runtime.toml") && policy::read_small_file(file) == policy::runtime_layer().text)
         return;
       if (file.ends_with(policy::kCasesSuffix)) return static_cast<void>(policy::read_cases(file));
-      const Explainer explainer(policy::load(sources_with(options, file)), {});
+      const Explainer explainer(policy::load(sources_with(options, file)));
       if (const auto problem = unmet_demand(explainer.compiled(), explainer.rules())) throw Error(*problem);
       add(warnings, lint(explainer));
     } catch (const policy::InvalidPolicy& invalid) {
@@ -53,8 +56,6 @@ struct PolicyFindings {
       if (reported.insert(one.text()).second) list.push_back(one);
     }
   }
-
-  std::set<std::string> reported;
 };
 
 Json diagnostics_json(const std::vector<Diagnostic>& diagnostics) {
@@ -71,7 +72,7 @@ Json diagnostics_json(const std::vector<Diagnostic>& diagnostics) {
 
 Json explanation_json(const Explainer& explainer, const policy::Question& question,
                       const Explanation& answer) {
-  Json json{{"kind", policy::kKindNames[static_cast<int>(question.kind)]},
+  Json json{{"kind", question.kind_name()},
             {"target", question.target},
             {"verdict", answer.verdict_name()},
             {"allowed", answer.verdict == policy::Verdict::kAllow},
@@ -145,8 +146,10 @@ int explain_policy(const PolicyOptions& options) {
 int show_policy(const PolicyOptions& options) {
   policy::Sources sources = options.sources;
   sources.policies.insert(sources.policies.end(), options.files.begin(), options.files.end());
-  const Explainer explainer(policy::load(sources), {});
-  const std::vector<Diagnostic> warnings = lint(explainer);
+  const Explainer explainer(policy::load(sources));
+  std::map<std::tuple<std::string, unsigned, unsigned>, std::vector<std::string>> warnings;
+  for (const Diagnostic& one : lint(explainer))
+    warnings[{one.file, one.line, one.column}].push_back(one.message);
   Json report{{"sha256", explainer.policy().sha256()}, {"rules", Json::array()}, {"settings", Json::array()}};
   std::vector<std::string> lines{"sha256 " + explainer.policy().sha256()};
   const auto add_row = [&](const std::string& key, const std::string& value, const std::string& origin) {
@@ -157,10 +160,9 @@ int show_policy(const PolicyOptions& options) {
     for (const auto& [key, value, at] : rules_of(layer)) {
       Json row{{"key", key}, {"value", value}, {"origin", layer.rule(at)}, {"layer", role_name(layer.role)}};
       add_row(key, value, layer.rule(at));
-      for (const Diagnostic& warning : warnings) {
-        if (warning.file != layer.path || warning.line != at.line || warning.column != at.column) continue;
-        row["warning"] = warning.message;
-        lines.push_back("    ^ " + warning.message);
+      for (const std::string& warning : warnings[{layer.path, at.line, at.column}]) {
+        row["warning"] = warning;
+        lines.push_back("    ^ " + warning);
       }
       report["rules"].push_back(std::move(row));
     }
@@ -173,8 +175,11 @@ int show_policy(const PolicyOptions& options) {
         {{"key", setting.key}, {"value", setting.value}, {"origin", setting.origin}});
     add_row(setting.key, setting.value, setting.origin);
   }
-  options.json ? fmt::print("{}\n", dump_json(report))
-               : static_cast<void>(std::ranges::for_each(lines, print_policy_line));
+  if (options.json) {
+    fmt::print("{}\n", dump_json(report));
+  } else {
+    std::ranges::for_each(lines, print_policy_line);
+  }
   return 0;
 }
 

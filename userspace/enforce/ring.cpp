@@ -14,8 +14,8 @@
 namespace cordon::enforce {
 namespace {
 
-constexpr std::size_t kPageSize =
-    4096;  // the consumer's position has the first page, the producer's the next
+// The consumer's position has the map's first page, and the producer's the next.
+constexpr std::size_t kPageSize = 4096;
 
 std::string peer_text(const cordon_event& event) {
   in6_addr address;

@@ -1,5 +1,4 @@
-// Host names and addresses, each parsed once and strictly, so that the checker and the dialler read them
-// alike.
+// Host names and addresses, each parsed once and strictly, so that checker and dialler read them alike.
 #pragma once
 
 #include <array>

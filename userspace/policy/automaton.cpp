@@ -44,8 +44,7 @@ class Trie {
       if (std::exchange(any_depth, false)) node = child(node, &TrieNode::any_depth, TrieNode::kAnyDepth);
       for (const std::string& piece : name.pieces) {
         if (&piece != &name.pieces.front()) {
-          // After a last star the match is certain. Saying so now spares a state for each set of such
-          // patterns.
+          // After a last star the match is certain. Saying so spares a state for each set of such patterns.
           const bool is_last = &name == &pattern.glob->names.back() && &piece == &name.pieces.back();
           if (is_last && piece.empty() && !pattern.exact)
             return nodes_[node].lasting_marks.push_back(pattern.mark);
@@ -305,9 +304,8 @@ std::vector<unsigned> equivalence_classes(const Automaton& automaton, const std:
 
 void throw_too_complex() {
   throw Error(
-      "the path rules are past the size limit (262,144 states or 64 MiB of tables); grant folders in place "
-      "of "
-      "single files, and use fewer patterns that have several stars");
+      "the path rules are past the size limit (262,144 states or 64 MiB of tables); "
+      "grant folders in place of single files, and use fewer patterns that have several stars");
 }
 
 }  // namespace cordon::policy

@@ -30,8 +30,7 @@ struct Pattern {
   const Glob* glob;
   unsigned mark;
   bool exact;  // it does not cover what lies beneath a match
-  // Of the marks of one group, from 1 to 31, any one is enough. Else n patterns with ** would need 2^n
-  // states.
+  // Of the marks of one group, from 1 to 31, one is enough: else n patterns with ** need 2^n states.
   unsigned char group = 0;
 };
 

@@ -15,6 +15,12 @@ namespace cordon::policy {
 inline constexpr std::size_t kMaxFileSize = 1 << 20;
 inline constexpr std::size_t kMaxRules = 10'000;
 
+// Rules that no file holds.
+inline constexpr const char* kGranted = "granted";      // the tables do not say which grant it was
+inline constexpr const char* kProtected = "protected";  // the log, templates, secrets and policies
+inline constexpr const char* kSafeguard = "safeguard";  // CORDON_RULE_SAFEGUARD
+inline constexpr const char* kUnresolved = "unresolved-path";
+
 struct Position {
   std::uint32_t line = 0;
   std::uint32_t column = 0;

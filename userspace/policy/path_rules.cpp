@@ -124,10 +124,8 @@ class Gatherer {
       return spellings;
     }
     for (const auto& [host, guest, writable] : rules_.mounts) {
-      for (const Glob& rest : rule.glob.beneath(guest)) {
-        if (!rule.glob.starts_anywhere() || rest != rule.glob)
-          spellings.push_back(with_glob(rule, rest.under(host)));
-      }
+      for (const Glob& rest : beneath_guest_name(rule.glob, guest))
+        spellings.push_back(with_glob(rule, rest.under(host)));
     }
     return spellings;
   }
@@ -269,7 +267,8 @@ class Gatherer {
       }
     }
     // An action that could edit its policy would choose the next action's.
-    if (purpose_ != Purpose::kCompare && !writable_.empty() && is_file(layer.path))
+    const bool may_write = !writable_.empty() || purpose_ == Purpose::kReplay;
+    if (purpose_ != Purpose::kCompare && may_write && is_file(layer.path))
       protect(layer.path, Access::kWrite);
   }
 
@@ -316,11 +315,23 @@ const List<Glob>& bound_of(const Layer& layer, Access access) {
   return access == Access::kRead ? layer.read : access == Access::kWrite ? layer.write : layer.exec_allow;
 }
 
+std::vector<Glob> beneath_guest_name(const Glob& glob, std::string_view guest) {
+  std::vector<Glob> rests = glob.beneath(guest);
+  if (glob.starts_anywhere()) std::erase(rests, glob);
+  return rests;
+}
+
+const vmm::Mount* mount_at(const std::vector<vmm::Mount>& mounts, std::string_view guest) {
+  const auto mount =
+      std::find_if(mounts.rbegin(), mounts.rend(), [&](auto& one) { return is_within(guest, one.guest); });
+  return mount == mounts.rend() ? nullptr : &*mount;
+}
+
 std::optional<std::string> mounted_path(const std::vector<vmm::Mount>& mounts, std::string_view guest) {
-  for (auto mount = mounts.rbegin(); mount != mounts.rend(); ++mount) {
-    if (is_within(guest, mount->guest)) return mount->host + std::string(guest.substr(mount->guest.size()));
-  }
-  return std::nullopt;
+  const vmm::Mount* mount = mount_at(mounts, guest);
+  if (!mount) return std::nullopt;
+  const std::string rest(guest.substr(mount->guest.size()));
+  return mount->host == "/" && !rest.empty() ? rest : mount->host + rest;
 }
 
 }  // namespace cordon::policy

@@ -9,9 +9,6 @@
 
 namespace cordon::policy {
 
-// The rule for Cordon's own files: the log, templates, secrets and policies.
-inline constexpr const char* kProtected = "protected";
-
 enum class Access { kRead, kWrite, kExec };
 inline constexpr Access kAccesses[] = {Access::kRead, Access::kWrite, Access::kExec};
 
@@ -56,7 +53,7 @@ struct PathRules {
 enum class Purpose {
   kRun,
   kInspect,  // perhaps on another machine, so a mount's folder may be missing
-  kReplay,   // so may a request's
+  kReplay,   // so may a request's, and an --output may be added later
   kCompare,  // as kInspect, and the policy's own files get no rule, since two policies differ in those
 };
 
@@ -66,7 +63,11 @@ PathRules gather_path_rules(const Policy& policy, const Grants& grants, Purpose 
 // The list of a ceiling that bounds `access`, if it is set.
 const List<Glob>& bound_of(const Layer& layer, Access access);
 
-// The host path behind a normal guest path, if it lies in one of `mounts`, which are sorted.
+// What a deny or exec rule says of the files mounted at `guest`, beyond what it says of their host names.
+std::vector<Glob> beneath_guest_name(const Glob& glob, std::string_view guest);
+
+// The innermost of `mounts`, which are sorted, that holds a normal guest path; and the host path behind it.
+const vmm::Mount* mount_at(const std::vector<vmm::Mount>& mounts, std::string_view guest);
 std::optional<std::string> mounted_path(const std::vector<vmm::Mount>& mounts, std::string_view guest);
 
 }  // namespace cordon::policy

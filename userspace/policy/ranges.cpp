@@ -53,8 +53,7 @@ std::vector<Cidr> denied_by(const Cidr& cidr) {
   return {cidr, Cidr::parse(unspecified)};
 }
 
-// The ranges of one address family. A rule for ::/0 says nothing about IPv4, though IPv4 is laid out inside
-// it.
+// The ranges of one address family. A rule for ::/0 says nothing about IPv4, though it spans those addresses.
 class FamilyRanges {
  public:
   FamilyRanges(bool ipv4, std::vector<RuleName>& rules) : ipv4_(ipv4), rules_(rules) {}
@@ -121,7 +120,7 @@ class FamilyRanges {
 
 void compile_ranges(const std::vector<std::shared_ptr<const Layer>>& layers, std::vector<unsigned>& words,
                     std::vector<RuleName>& rules) {
-  rules = {{std::string(kDefaultDeny)}, {"unresolved-path"}};
+  rules = {{std::string(kDefaultDeny)}, {kUnresolved}, {kSafeguard}};
   Ranges ranges = FamilyRanges(true, rules).build(layers);
   if (const Ranges ipv6 = FamilyRanges(false, rules).build(layers); !ipv6.empty()) {
     ranges.push_back({Cidr::parse("0.0.0.0/0")});
@@ -144,7 +143,7 @@ Decision Policy::decide_address(const Address& address, std::uint16_t port) cons
   const cordon_verdict verdict =
       cordon_decide_peer(&tables, std::bit_cast<AddressWords>(address.bytes).data(), port);
   const RuleName& rule = range_rules_[verdict.rule];
-  if (rule.trial) return {true, "granted", rule.name};
+  if (rule.trial) return {true, kGranted, rule.name};
   return {verdict.allowed != 0, rule.name};
 }
 

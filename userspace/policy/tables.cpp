@@ -36,7 +36,7 @@ unsigned char group_of(const PathRule& rule) {
 
 class Labeller {
  public:
-  explicit Labeller(Compiled& compiled) : compiled_(compiled), granted_(rule_id("granted", false)) {}
+  explicit Labeller(Compiled& compiled) : compiled_(compiled), granted_(rule_id(kGranted, false)) {}
 
   unsigned mark_for(const PathRule& rule) {
     const Mark mark{rule.effect, rule.access, rule.effect == Effect::kBound ? rule.layer : nullptr,

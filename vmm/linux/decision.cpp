@@ -21,7 +21,7 @@ Decision decide_file(cordon_operation operation, const Place& place, bool is_fol
   const bool changes = operation >= CORDON_OP_WRITE && operation != CORDON_OP_EXEC;
   if (verdict.allowed && changes && place.mount >= 0 && !cell.start.mounts[place.mount].writable)
     return {
-        .operation = operation, .verdict = {CORDON_RULE_DEFAULT_DENY}, .target = place.real, .by_name = true};
+        .operation = operation, .verdict = {CORDON_RULE_SAFEGUARD}, .target = place.real, .by_name = true};
   const bool absent = cordon_row(&cell.tables, state, CORDON_ROW_RIGHTS) & CORDON_ABSENT;
   return {.operation = operation, .verdict = verdict, .target = place.real, .absent = absent};
 }
@@ -33,7 +33,7 @@ Decision decide_file(cordon_operation operation, const Location& location) {
 Decision decide_symbolic_link(cordon_operation operation, const Location& location) {
   Decision decision = decide_file(operation, location);
   if (decision.allowed() && !cordon_may_place_link(&cell.tables, state_of(location)))
-    return refusal(operation, location.real);
+    return refusal(operation, location.real, CORDON_RULE_SAFEGUARD);
   return decision;
 }
 
@@ -44,7 +44,7 @@ Decision decide_new_name(cordon_operation operation, const Location& from, const
       from.kind == Location::kLink ? decide_symbolic_link(operation, to) : decide_file(operation, to);
   if (target.allowed() && from.kind == Location::kFolder && from.is_private == to.is_private &&
       !cordon_may_move_folder(&cell.tables, state_of(from), state_of(to))) {
-    return refusal(operation, to.real);
+    return refusal(operation, to.real, CORDON_RULE_SAFEGUARD);
   }
   return target;
 }

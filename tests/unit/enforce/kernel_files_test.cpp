@@ -3,7 +3,7 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/xattr.h>
+#include <sys/syscall.h>
 
 #include "tests/unit/enforce/kernel_fixture.hpp"
 
@@ -28,17 +28,24 @@ long stat_of(const char* path) {
   return ::stat(path, &status);
 }
 
-// Whether an attribute exists or is supported is beside the point.
-long past_the_hook(long result) { return result < 0 && (errno == ENODATA || errno == ENOTSUP) ? 0 : result; }
+// As a cell makes these calls. Whether an attribute exists or is supported is beside the point.
+long on_attribute(long call, const void* name, const void* value = nullptr, std::size_t size = 0) {
+  const long result = ::syscall(call, "file", name, value, size, 0L, long{::open("file", O_PATH)});
+  return result < 0 && (errno == ENODATA || errno == ENOTSUP) ? 0 : result;
+}
+
+long touch(const char* path, const char* held) {
+  return ::syscall(SYS_utimensat, AT_FDCWD, path, nullptr, 0L, 0L, long{::open(held, O_PATH)});
+}
 
 #define CALL(expression) [] { return static_cast<long>(expression); }
 constexpr Call kCalls[] = {
     {"read", false, "read", "/file", CALL(::open("file", O_RDONLY))},
     {"list", false, "list", "/folder", CALL(::open("folder", O_RDONLY))},
     {"stat", false, "stat", "/file", CALL(stat_of("file"))},
-    {"getxattr", false, "getxattr", "/file", CALL(past_the_hook(::getxattr("file", "user.a", nullptr, 0)))},
-    {"get acl", false, "getxattr", "/file", CALL(past_the_hook(::getxattr("file", kAclName, nullptr, 0)))},
-    {"listxattr", false, "getxattr", "/file", CALL(::listxattr("file", nullptr, 0))},
+    {"getxattr", false, "getxattr", "/file", CALL(on_attribute(SYS_getxattr, "user.a"))},
+    {"get acl", false, "getxattr", "/file", CALL(on_attribute(SYS_getxattr, kAclName))},
+    {"listxattr", false, "getxattr", "/file", CALL(on_attribute(SYS_listxattr, nullptr))},
     {"write", true, "write", "/file", CALL(::open("file", O_WRONLY | O_TRUNC | O_CREAT, 0600))},
     {"no access mode", true, "write", "/file", CALL(::open("file", O_ACCMODE))},
     {"O_TRUNC", true, "truncate", "/file", CALL(::open("file", O_RDONLY | O_TRUNC))},
@@ -49,11 +56,11 @@ constexpr Call kCalls[] = {
     {"symlink", true, "create", "/symlink", CALL(::symlink("file", "symlink"))},
     {"chmod", true, "setattr", "/file", CALL(::chmod("file", 0600))},
     {"chown", true, "setattr", "/file", CALL(::chown("file", 1, 1))},
-    {"touch", true, "setattr", "/file", CALL(::utimensat(AT_FDCWD, "file", nullptr, 0))},
-    {"setxattr", true, "setxattr", "/file", CALL(past_the_hook(::setxattr("file", "user.a", "b", 1, 0)))},
-    {"removexattr", true, "setxattr", "/file", CALL(past_the_hook(::removexattr("file", "user.a")))},
-    {"set acl", true, "setxattr", "/file", CALL(::setxattr("file", kAclName, kAcl, sizeof kAcl, 0))},
-    {"remove acl", true, "setxattr", "/file", CALL(past_the_hook(::removexattr("file", kAclName)))},
+    {"touch", true, "setattr", "/file", CALL(touch("file", "file"))},
+    {"setxattr", true, "setxattr", "/file", CALL(on_attribute(SYS_setxattr, "user.a", "b", 1))},
+    {"removexattr", true, "setxattr", "/file", CALL(on_attribute(SYS_removexattr, "user.a"))},
+    {"set acl", true, "setxattr", "/file", CALL(on_attribute(SYS_setxattr, kAclName, kAcl, sizeof kAcl))},
+    {"remove acl", true, "setxattr", "/file", CALL(on_attribute(SYS_removexattr, kAclName))},
     {"link", true, "link", "/file", CALL(::link("file", "link"))},
     {"rename", true, "rename", "/folder",
      CALL(::rename("folder", "moved") || ::rename("moved", "folder") ? -1 : 0)},
@@ -112,8 +119,9 @@ TEST_P(KernelFiles, ChecksBothEndsOfAMove) {
   EXPECT_EQ(attempt(CALL(::rename("rw/file", "ro/new"))), refusal("rename " + root_ + "/ro/new"));
   EXPECT_EQ(attempt(exchange("rw/file", "ro/file")), refusal("rename " + root_ + "/ro/file"));
   EXPECT_EQ(attempt(exchange("ro/file", "rw/file")), refusal("rename " + root_ + "/ro/file"));
-  EXPECT_EQ(attempt(CALL(::rename("rw/nest", "rw/new"))), refusal("rename " + root_ + "/rw/new"));
-  EXPECT_EQ(attempt(exchange("rw/file", "rw/nest")), refusal("rename " + root_ + "/rw/file"));
+  EXPECT_EQ(attempt(CALL(::rename("rw/nest", "rw/new"))),
+            refusal("rename " + root_ + "/rw/new", "safeguard"));
+  EXPECT_EQ(attempt(exchange("rw/file", "rw/nest")), refusal("rename " + root_ + "/rw/file", "safeguard"));
   EXPECT_EQ(attempt(exchange("rw/file", "rw/folder")), Outcome{});
 }
 
@@ -124,6 +132,12 @@ TEST_P(KernelFiles, JudgesTheMountThatWasUsed) {
   EXPECT_EQ(attempt(CALL(::open("rw/folder/inner/file", O_WRONLY))), Outcome{});
   EXPECT_EQ(attempt(CALL(::open("ro/folder/inner/file", O_WRONLY))),
             refusal("write " + root_ + "/ro/folder/inner/file"));
+  EXPECT_EQ(attempt(CALL(touch("rw/folder/inner/file", "rw/folder/inner/file"))), Outcome{});
+  EXPECT_EQ(attempt(CALL(touch("ro/folder/inner/file", "ro/folder/inner/file"))),
+            refusal("setattr " + root_ + "/ro/folder/inner/file"));
+  for (const char* held : {"rw/file", "missing"}) {
+    EXPECT_EQ(attempt([&] { return touch("ro/folder/inner/file", held); }).error, CORDON_REFUSED) << held;
+  }
 
   // Moved out from under its mount, a folder has no path there.
   const Fd inner(::open("ro/folder/inner", O_PATH));
@@ -173,9 +187,9 @@ TEST_F(Kernel, GrantedRootCannotBecomeALink) {
   put("a/file");
   std::filesystem::create_symlink("/", "a/link");
   use_policy(fmt::format("[files]\nwrite = ['{0}/a', '{0}/b']", root));
-  EXPECT_EQ(attempt(CALL(::symlink("/", "b"))), refusal("create " + root + "/b"));
-  EXPECT_EQ(attempt(CALL(::rename("a/link", "b"))), refusal("rename " + root + "/b"));
-  EXPECT_EQ(attempt(CALL(::link("a/link", "b"))), refusal("link " + root + "/b"));
+  EXPECT_EQ(attempt(CALL(::symlink("/", "b"))), refusal("create " + root + "/b", "safeguard"));
+  EXPECT_EQ(attempt(CALL(::rename("a/link", "b"))), refusal("rename " + root + "/b", "safeguard"));
+  EXPECT_EQ(attempt(CALL(::link("a/link", "b"))), refusal("link " + root + "/b", "safeguard"));
   EXPECT_EQ(attempt(CALL(::rename("a/file", "b"))), Outcome{});
 }
 
@@ -219,7 +233,7 @@ TEST_F(Kernel, ProcOffersOnlyTheCellsOwnDescriptors) {
   EXPECT_EQ(attempt([&] { return ::readlink(("/proc/self" + link).c_str(), text, sizeof text); }), Outcome{});
   EXPECT_EQ(attempt([&] { return ::open(("/proc/self" + link).c_str(), O_WRONLY); }).error, EROFS);
   EXPECT_EQ(attempt([&] { return ::open((other + link).c_str(), O_RDONLY); }),
-            refusal("stat " + other + link));
+            refusal("stat /" + std::to_string(::getpid()) + link));
   EXPECT_EQ(attempt(CALL(::open("/proc/version", O_RDONLY))), refusal("read /proc/version"));
   EXPECT_EQ(attempt(CALL(::open("/proc/self/mem", O_RDWR))).error, CORDON_REFUSED);
   EXPECT_EQ(attempt([&] { return ::readlink("/proc/self/exe", text, sizeof text); }).error, CORDON_REFUSED);

@@ -4,6 +4,7 @@
 
 #include "tests/unit/policy/reference.hpp"
 #include "userspace/policy/review/diff.hpp"
+#include "userspace/policy/review/replay.hpp"
 
 namespace cordon::policy {
 namespace {
@@ -166,6 +167,33 @@ TEST(Property, DiffAgreesWithTheReference) {
     }
   }
   EXPECT_GT(examples, 50U);
+}
+
+TEST(Property, ReplayAgreesWithTablesCompiledForEachRequest) {
+  std::array<unsigned, 2> verdicts{};
+  for (unsigned seed = 0; seed < kSeeds / 4; ++seed) {
+    Generator random(seed);
+    auto layers = random.layers();
+    if (seed % 3 == 0) layers.policies.push_back({.deny = {{"/input/a", "/output/*b"}}});
+    const auto policy = load_text(texts(layers.policies), texts(layers.ceilings));
+    Replayer replayer(policy);
+    for (int request = 0; request < 3; ++request) {
+      const Grants grants{.input = random.path(), .output = random.path()};
+      const Explainer exact(policy, grants, Purpose::kReplay);
+      for (int i = 0; i < 90; ++i) {
+        const std::string path =
+            std::array{grants.input, grants.output, std::string("/xyz")}[random.below(3)] +
+            random.path().substr(4);
+        const Access access = kAccesses[i % 3];
+        const auto now =
+            replayer.decide({.grants = grants, .question = {Kind(access), path}, .verdict = Verdict::kAllow});
+        const bool allowed = decide_path(exact.compiled(), path, access).allowed;
+        ASSERT_EQ(now.value_or(Explanation()).verdict == Verdict::kAllow, allowed) << seed << " " << path;
+        ++verdicts[allowed];
+      }
+    }
+  }
+  EXPECT_GT(std::min(verdicts[0], verdicts[1]), 300U);
 }
 
 TEST(Property, WhatIsLeftOfAGlobBeneathAFolderCoversTheSamePaths) {

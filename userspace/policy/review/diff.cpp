@@ -43,22 +43,18 @@ class Comparison {
  private:
   // Keeps one example for each pair of deciding rules.
   void record(Change change, const std::string& subject = {}) {
-    if (seen_
-            .insert(
-                {change.kind, subject, change.before, change.after, change.rule_before, change.rule_after})
-            .second) {
-      changes_.push_back(std::move(change));
-    }
+    const std::array key{change.kind,        subject,          change.before, change.after,
+                         change.rule_before, change.rule_after};
+    if (seen_.insert(key).second) changes_.push_back(std::move(change));
   }
 
   // `subject` tells apart the rules that share a line.
   void compare(const Question& example, const Explanation& was, const Explanation& now,
                const std::string& subject = {}) {
     if (was.verdict == now.verdict) return;
-    record(
-        {now.verdict > was.verdict, std::string(kKindNames[static_cast<int>(example.kind)]), example.target,
-         std::string(was.verdict_name()), std::string(now.verdict_name()), was.rule, now.rule},
-        subject);
+    record({now.verdict > was.verdict, std::string(example.kind_name()), example.target,
+            std::string(was.verdict_name()), std::string(now.verdict_name()), was.rule, now.rule},
+           subject);
   }
 
   void compare_path(const std::string& path, Access access, bool is_private,
@@ -71,12 +67,10 @@ class Comparison {
     const Explanation was = before_.explain_resolved(path, access, is_private);
     const Explanation now = after_.explain_resolved(path, access, is_private);
     // A rule applies to private files as to the host's, which needs saying only once.
-    if (is_private &&
-        named_.contains({access, was.verdict, was.verdict == Verdict::kDeny ? now.rule : was.rule}))
-      return;
-    if (is_private &&
-        named_.contains({access, was.verdict, was.verdict == Verdict::kDeny ? was.rule : now.rule}))
-      return;
+    const auto is_named = [&](const std::string& rule) {
+      return named_.contains({access, was.verdict, rule});
+    };
+    if (is_private && (is_named(was.rule) || is_named(now.rule))) return;
     compare(is_private ? Question{example.kind, path + " (in a private folder)"} : example, was, now,
             subject);
     if (!subject.empty()) note_exemplified(example, was, now);
@@ -85,12 +79,11 @@ class Comparison {
 
   // Keeps the search from adding a second example for rules that have one.
   void note_exemplified(const Question& example, const Explanation& was, const Explanation& now) {
-    seen_.insert({std::string(kKindNames[static_cast<int>(example.kind)]), "",
-                  std::string(was.verdict_name()), std::string(now.verdict_name()), was.rule, now.rule});
+    seen_.insert({std::string(example.kind_name()), "", std::string(was.verdict_name()),
+                  std::string(now.verdict_name()), was.rule, now.rule});
   }
 
-  // Each rule's own example reads best, and rules share states. The search then proves that nothing is
-  // missed.
+  // Each rule's own example reads best, and rules share states. The search then shows what they miss.
   void compare_paths(bool is_private) {
     for (const Explainer* side : {&before_, &after_}) {
       for (const PathRule& rule : is_private ? side->rules().private_files : side->rules().host) {

@@ -1,5 +1,8 @@
 #include "userspace/policy/review/explain.hpp"
 
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
 #include <algorithm>
 #include <charconv>
 #include <deque>
@@ -9,6 +12,17 @@
 #include "userspace/policy/interpreter.hpp"
 
 namespace cordon::policy {
+namespace {
+
+bool is_forbidden_device(const std::string& path) {
+  struct stat status {};
+  if (::stat(path.c_str(), &status) < 0) return false;
+  return S_ISBLK(status.st_mode) ||
+         (S_ISCHR(status.st_mode) &&
+          !cordon_is_harmless_device(major(status.st_rdev), minor(status.st_rdev)));
+}
+
+}  // namespace
 
 Peer Peer::parse(std::string_view text, std::uint16_t default_port) {
   const std::string attempt = "cannot read \"" + std::string(text) + "\" as host:port";
@@ -49,7 +63,14 @@ Explanation explain_decision(const ToolDecision& decision) {
 }
 
 Explainer::Explainer(const std::shared_ptr<const Policy>& policy, const Grants& grants, Purpose purpose)
-    : rules_(gather_path_rules(*policy, grants, purpose)), compiled_(build_tables(policy, rules_)) {}
+    : Explainer(policy, gather_path_rules(*policy, grants, purpose)) {}
+
+Explainer::Explainer(const std::shared_ptr<const Policy>& policy, PathRules rules)
+    : rules_(std::move(rules)), compiled_(build_tables(policy, rules_)) {
+  for (std::size_t i = 0; i < rules_.host.size(); ++i) {
+    if (rules_.host[i].grants()) host_grants_.emplace(rules_.host[i].glob.prefix(), i);
+  }
+}
 
 Explanation Explainer::explain(const Question& question) const {
   if (question.target.empty()) throw Error("the target is empty");
@@ -86,20 +107,31 @@ Explanation Explainer::explain_resolved(const std::string& path, Access access, 
                           compiled_.rule_name(verdict.rule), "", path};
   if (!verdict.allowed) return explanation;
   if (compiled_.is_trial(verdict.rule)) explanation.trial_rule = explanation.rule;
-  // The tables do not say which grant it was.
-  for (const PathRule& rule : is_private ? rules_.private_files : rules_.host) {
-    if (!rule.grants() || (rule.access != access && access != Access::kRead) || !rule.applies_to(path))
-      continue;
-    explanation.rule = rule.name;
-    break;
-  }
+  explanation.rule = granting_rule(path, access, is_private);
   return explanation;
 }
 
-bool Explainer::leads_to_grant(const std::string& path) const {
+// The first that applies.
+std::string Explainer::granting_rule(const std::string& path, Access access, bool is_private) const {
+  const auto applies = [&](const PathRule& rule) {
+    return rule.grants() && (rule.access == access || access == Access::kRead) && rule.applies_to(path);
+  };
+  if (is_private) {
+    const auto rule = std::ranges::find_if(rules_.private_files, applies);
+    return rule == rules_.private_files.end() ? kGranted : rule->name;
+  }
+  std::size_t first = rules_.host.size();
+  for (std::string prefix = path;; prefix = parent_of(prefix)) {
+    for (auto [grant, end] = host_grants_.equal_range(prefix); grant != end; ++grant) {
+      if (grant->second < first && applies(rules_.host[grant->second])) first = grant->second;
+    }
+    if (prefix == parent_of(prefix)) return first < rules_.host.size() ? rules_.host[first].name : kGranted;
+  }
+}
+
+bool Explainer::has_right(const std::string& path, cordon_right right) const {
   const cordon_tables tables = compiled_.tables();
-  return cordon_row(&tables, cordon_walk(&tables, cordon_start(&tables, 0), path), CORDON_ROW_RIGHTS) &
-         CORDON_LEADS_TO_GRANT;
+  return cordon_row(&tables, cordon_walk(&tables, cordon_start(&tables, 0), path), CORDON_ROW_RIGHTS) & right;
 }
 
 // The host's /tmp shows through where the policy names it. Elsewhere in /tmp, a question is taken to be about
@@ -145,14 +177,20 @@ std::string Explainer::follow_guest_path(const std::string& path) const {
 Explanation Explainer::explain_path(const std::string& path, Access access) const {
   const std::string guest = follow_guest_path(path);
   const std::optional<std::string> mounted = mounted_path(rules_.mounts, guest);
-  if (!mounted && (is_within(guest, "/proc") || is_within(guest, "/sys"))) {
-    return {.resolved = guest,
+  const std::string host = mounted.value_or(guest);
+  if (is_within(host, "/proc") || (!mounted && is_within(guest, "/sys"))) {
+    return {.resolved = host,
             .note = "the host's file is never reachable; an action sees a small synthetic tree"};
   }
   if (!mounted && is_within(guest, "/input"))
     return {.resolved = guest, .note = "nothing is mounted there; pass --input"};
   const bool in_private = is_private(guest, access);
-  Explanation explanation = explain_resolved(mounted.value_or(guest), access, in_private);
+  Explanation explanation = explain_resolved(host, access, in_private);
+  const bool is_granted = explanation.verdict == Verdict::kAllow;
+  if (is_granted && access == Access::kWrite && mounted && !mount_at(rules_.mounts, guest)->writable)
+    return {.rule = kSafeguard, .resolved = host, .note = "nothing can be changed through a read-only mount"};
+  if (is_granted && !in_private && is_forbidden_device(host))
+    return {.rule = kSafeguard, .resolved = host, .note = "no grant opens this device"};
   if (in_private) {
     explanation.note = "the path is in the action's private folders, not on the host";
   } else if (!mounted && is_within(guest, "/tmp") && explanation.rule == kDefaultDeny) {
@@ -204,7 +242,8 @@ std::string Explainer::layer_of(const std::string& rule) const {
     if (rule.substr(0, rule.rfind(':')) == layer->name) return std::string(role_name(layer->role));
   }
   if (rule == kDefaultDeny) return "default";
-  return rule == "runtime" || rule == "private" || rule == kProtected ? "runtime" : "request";
+  const bool is_built_in = rule == "runtime" || rule == "private" || rule == kProtected || rule == kSafeguard;
+  return is_built_in ? "runtime" : "request";
 }
 
 }  // namespace cordon::policy

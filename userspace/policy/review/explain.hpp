@@ -4,6 +4,7 @@
 #include <array>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 
 #include "userspace/policy/tables.hpp"
 
@@ -22,7 +23,9 @@ struct Question {
   Kind kind = Kind::kRead;
   std::string target;  // a path, "host:port", "METHOD https://host/path" or a tool's name
 
-  std::string text() const { return std::string(kKindNames[static_cast<int>(kind)]) + " " + target; }
+  bool is_about_a_path() const { return kind <= Kind::kExec; }
+  std::string_view kind_name() const { return kKindNames[static_cast<int>(kind)]; }
+  std::string text() const { return std::string(kind_name()) + " " + target; }
   auto operator<=>(const Question&) const = default;
 };
 
@@ -56,15 +59,17 @@ Explanation explain_decision(const ToolDecision& decision);
 class Explainer {
  public:
   // Throws Error.
-  Explainer(const std::shared_ptr<const Policy>& policy, const Grants& grants,
-            Purpose purpose = Purpose::kInspect);
+  explicit Explainer(const std::shared_ptr<const Policy>& policy, const Grants& grants = {},
+                     Purpose purpose = Purpose::kInspect);
+  Explainer(const std::shared_ptr<const Policy>& policy, PathRules rules);
 
   // A path is read as an action would name it. Throws Error if the target is malformed.
   Explanation explain(const Question& question) const;
   // For a path that is already resolved.
   Explanation explain_resolved(const std::string& path, Access access, bool is_private = false) const;
   // Whether a folder at this resolved path may be examined, because a grant lies beneath it.
-  bool leads_to_grant(const std::string& path) const;
+  bool leads_to_grant(const std::string& path) const { return has_right(path, CORDON_LEADS_TO_GRANT); }
+  bool is_top_of_writable_tree(const std::string& path) const { return has_right(path, CORDON_NO_LINK); }
 
   // "policy", "ceiling", "runtime" and so on.
   std::string layer_of(const std::string& rule) const;
@@ -76,11 +81,14 @@ class Explainer {
   Explanation explain_path(const std::string& path, Access access) const;
   Explanation explain_program(const std::string& name) const;
   Explanation explain_request(std::string_view request) const;
+  bool has_right(const std::string& path, cordon_right right) const;
+  std::string granting_rule(const std::string& path, Access access, bool is_private) const;
   bool is_private(const std::string& path, Access access) const;
   std::string follow_guest_path(const std::string& path) const;
 
   PathRules rules_;
   Compiled compiled_;
+  std::unordered_multimap<std::string, std::size_t> host_grants_;  // in rules_.host, by prefix
 };
 
 }  // namespace cordon::policy

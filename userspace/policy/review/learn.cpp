@@ -73,7 +73,7 @@ class Learner {
 
   // Throws Error if no grant should be printed for it.
   void add(const Question& question) {
-    const bool is_path = question.kind <= Kind::kExec;
+    const bool is_path = question.is_about_a_path();
     const Explanation now =
         is_path ? current_.explain_resolved(question.target, static_cast<Access>(question.kind))
         : question.kind == Kind::kTool

@@ -12,8 +12,7 @@ struct Lesson {
   std::vector<std::string> skipped;  // what no grant should or can clear, and why
 };
 
-// The smallest sensible grants that, added to `current`, would allow what was refused. Paths are resolved
-// ones.
+// The smallest sensible grants that, added to `current`, would allow what was refused, by resolved paths.
 Lesson learn(const Explainer& current, const std::vector<Question>& refused);
 
 }  // namespace cordon::policy

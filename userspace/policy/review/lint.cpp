@@ -108,6 +108,7 @@ class Linter {
       if (!other->bounds()) continue;
       for (const auto& one : other->network_allow) rules.push_back(&one.value);
     }
+    std::erase_if(rules, [&](const NetworkRule* other) { return !may_meet(rule, *other); });
     Decision first{.rule = ""};
     const auto works = [&](const Decision& decision) {
       if (first.rule.empty()) first = decision;
@@ -142,21 +143,22 @@ class Linter {
 
   // As crm.* does under a ceiling that allows only crm.get_*.
   bool overlaps_a_ceiling(const Wildcard& pattern) const {
-    std::vector<Wildcard> bounds;
+    std::vector<const Wildcard*> bounds;
     for (const auto& layer : policy_.layers()) {
       for (const auto* list : {&layer->tools_allow, &layer->tools_ask}) {
         for (const auto& [bound, at] : *list) {
-          if (layer->role == Role::kCeiling) bounds.push_back(bound);
+          if (layer->role == Role::kCeiling) bounds.push_back(&bound);
         }
       }
     }
-    return std::ranges::any_of(bounds, [&](const Wildcard& bound) {
-      const std::string mine = pattern.example();
-      const std::string theirs = bound.example();
+    const std::string mine = pattern.example();
+    return std::ranges::any_of(bounds, [&](const Wildcard* bound) {
+      const std::string theirs = bound->example();
       return std::ranges::any_of(std::array{theirs, mine + theirs, theirs + mine},
                                  [&](const std::string& name) {
+                                   if (!pattern.matches(name)) return false;
                                    const ToolDecision decision = policy_.decide_tool(name);
-                                   return pattern.matches(name) && (decision.allowed || decision.ask);
+                                   return decision.allowed || decision.ask;
                                  });
     });
   }

@@ -62,6 +62,12 @@ std::set<std::string> distinguishing_methods(const NetworkRules& rules) {
   return methods;
 }
 
+// The rules that deny loopback bind this address too.
+bool is_unspecified(const Address& address) {
+  static const Address ipv4 = Cidr::parse("0.0.0.0").first;
+  return address == Address() || address == ipv4;
+}
+
 bool is_about(const NetworkRule& rule, const Peer& peer) {
   return (rule.cidr && peer.address && rule.cidr->contains(*peer.address)) ||
          (rule.host && peer.host && rule.host->matches(*peer.host));
@@ -80,12 +86,18 @@ std::vector<Peer> distinguishing_peers(const NetworkRules& rules, const NetworkR
       if (!within || within->has_port(port)) peers.push_back(peer);
     }
   };
-  for (const Address& address : boundary_addresses(rules)) {
-    // The rules that deny loopback bind the unspecified address too.
-    add_ports({.address = address}, address == Address() || address.text() == "0.0.0.0");
-  }
+  for (const Address& address : boundary_addresses(rules))
+    add_ports({.address = address}, is_unspecified(address));
   for (const HostName& host : distinguishing_hosts(rules)) add_ports({.host = host}, false);
   return peers;
+}
+
+bool may_meet(const NetworkRule& one, const NetworkRule& other) {
+  if (one.host && other.host)
+    return one.host->name.ends_with(other.host->name) || other.host->name.ends_with(one.host->name);
+  if (!one.cidr || !other.cidr) return false;
+  return one.cidr->contains(other.cidr->first) || other.cidr->contains(one.cidr->first) ||
+         is_unspecified(one.cidr->first) || is_unspecified(other.cidr->first);
 }
 
 NetworkRules rules_for(NetworkRules rules, const Peer& peer) {

@@ -14,6 +14,9 @@ using NetworkRules = std::vector<const NetworkRule*>;
 // With `within`, only peers that this one of the rules covers.
 std::vector<Peer> distinguishing_peers(const NetworkRules& rules, const NetworkRule* within = nullptr);
 
+// False if no peer concerns both.
+bool may_meet(const NetworkRule& one, const NetworkRule& other);
+
 // The rules that cover `peer`.
 NetworkRules rules_for(NetworkRules rules, const Peer& peer);
 

@@ -21,7 +21,8 @@ struct Subject {
   bool is_descriptor = false;
 };
 
-// A file held by descriptor, so that no rename can swap it between the decision and the call.
+// A file held by descriptor, so that no rename can swap it between the decision and the call. The hooks for
+// times and extended attributes learn its mount from `fd`, passed as a sixth argument: see metadata.bpf.h.
 struct Pinned {
   int fd;
   std::string path;
@@ -33,11 +34,11 @@ enum class Seen { kByHook, kByCellOnly };
 
 Outcome use_open_file(const OpenFile& file, cordon_operation operation, const Use& use) {
   const auto call = [&] { return use({file.fd(), pinned_path(file.fd()), file.traits}); };
-  if (operation < CORDON_OP_WRITE) return call();
+  if (operation == CORDON_OP_STAT) return call();
   const Result<Place> place = place_of(file);
   if (place.error() == ENOTDIR) return call();
   if (!place) return require(refusal(operation, "", CORDON_RULE_UNRESOLVED));
-  if ((*place).read_only) return Errno{EROFS};
+  if ((*place).read_only && operation >= CORDON_OP_WRITE) return Errno{EROFS};
   return attempt(decide_file(operation, *place, false), call);
 }
 
@@ -181,10 +182,10 @@ Outcome change_owner(Thread& thread, Subject subject, uid_t user, gid_t group) {
 Outcome sys_utimensat(Thread& thread, GuestFd folder, GuestBytes path, GuestPtr<timespec> times, int flags) {
   if (flags & ~kSubjectFlags) return Errno{EINVAL};
   if (!path && folder == GuestFd::kWorkingDirectory) return Errno{EFAULT};
-  return with_subject(thread, {folder, path, flags, !path}, CORDON_OP_SET_ATTR, Seen::kByHook,
-                      [&](const Pinned& file) {
-                        return host_call(SYS_utimensat, AT_FDCWD, file.path.c_str(), times.for_kernel(2), 0);
-                      });
+  return with_subject(
+      thread, {folder, path, flags, !path}, CORDON_OP_SET_ATTR, Seen::kByHook, [&](const Pinned& file) {
+        return host_call(SYS_utimensat, AT_FDCWD, file.path.c_str(), times.for_kernel(2), 0, 0, file.fd);
+      });
 }
 
 Outcome sys_truncate(Thread& thread, GuestBytes path, std::uint64_t size) {
@@ -206,13 +207,14 @@ Result<std::string> changeable_attribute(GuestBytes name) {
 
 Outcome get_attribute(Thread& thread, Subject subject, GuestBytes name, GuestBytes value, std::size_t size) {
   return with_subject(thread, subject, CORDON_OP_GET_XATTR, Seen::kByHook, [&](const Pinned& file) {
-    return host_call(SYS_getxattr, file.path.c_str(), name.for_kernel(), value.for_kernel(), size);
+    return host_call(SYS_getxattr, file.path.c_str(), name.for_kernel(), value.for_kernel(), size, 0,
+                     file.fd);
   });
 }
 
 Outcome list_attributes(Thread& thread, Subject subject, GuestBytes list, std::size_t size) {
   return with_subject(thread, subject, CORDON_OP_GET_XATTR, Seen::kByHook, [&](const Pinned& file) {
-    return host_call(SYS_listxattr, file.path.c_str(), list.for_kernel(), size);
+    return host_call(SYS_listxattr, file.path.c_str(), list.for_kernel(), size, 0, 0, file.fd);
   });
 }
 
@@ -221,15 +223,16 @@ Outcome set_attribute(Thread& thread, Subject subject, GuestBytes name, GuestByt
   return with_subject(
       thread, subject, CORDON_OP_SET_XATTR, Seen::kByHook, [&](const Pinned& file) -> Outcome {
         return host_call(SYS_setxattr, file.path.c_str(), TRY(changeable_attribute(name)).c_str(),
-                         value.for_kernel(), size, flags);
+                         value.for_kernel(), size, flags, file.fd);
       });
 }
 
 Outcome remove_attribute(Thread& thread, Subject subject, GuestBytes name) {
-  return with_subject(
-      thread, subject, CORDON_OP_SET_XATTR, Seen::kByHook, [&](const Pinned& file) -> Outcome {
-        return host_call(SYS_removexattr, file.path.c_str(), TRY(changeable_attribute(name)).c_str());
-      });
+  return with_subject(thread, subject, CORDON_OP_SET_XATTR, Seen::kByHook,
+                      [&](const Pinned& file) -> Outcome {
+                        return host_call(SYS_removexattr, file.path.c_str(),
+                                         TRY(changeable_attribute(name)).c_str(), 0, 0, 0, file.fd);
+                      });
 }
 
 // The three forms that most of these calls come in: by path, by path to a link itself, and by descriptor.

@@ -60,8 +60,6 @@ cordon_operation operation_for_open(int flags, Location::Kind kind) {
 // A disk holds every file, denied ones too, and a terminal its user's typing. No grant of a folder means
 // those.
 bool is_forbidden_device(const Location& location) {
-  // null, zero, full, random and urandom.
-  const dev_t harmless[] = {makedev(1, 3), makedev(1, 5), makedev(1, 7), makedev(1, 8), makedev(1, 9)};
   struct stat status {};
   if (location.is_private || location.kind != Location::kOther ||
       !host_call(SYS_newfstatat, location.parent.get(), location.name.c_str(), &status,
@@ -69,7 +67,8 @@ bool is_forbidden_device(const Location& location) {
     return false;
   }
   return S_ISBLK(status.st_mode) ||
-         (S_ISCHR(status.st_mode) && !std::ranges::count(harmless, status.st_rdev));
+         (S_ISCHR(status.st_mode) &&
+          !cordon_is_harmless_device(major(status.st_rdev), minor(status.st_rdev)));
 }
 
 Result<Fd> open_metered(const Location& location, cordon_operation operation, int flags, mode_t mode) {
@@ -98,7 +97,8 @@ Outcome sys_openat(Thread& thread, GuestFd folder, GuestBytes path, int flags, m
   if (writes && location.read_only && !location.descriptor) return Errno{EROFS};
 
   const Decision decision = decide_file(operation, location);
-  if (decision.allowed() && is_forbidden_device(location)) TRY(require(refusal(operation, location.real)));
+  if (decision.allowed() && is_forbidden_device(location))
+    TRY(require(refusal(operation, location.real, CORDON_RULE_SAFEGUARD)));
   Fd file;
   const auto open = [&]() -> Outcome {
     if (location.trailing_slash && (flags & O_CREAT)) return Errno{EISDIR};

@@ -1,0 +1,105 @@
+#include "userspace/policy/review/replay.hpp"
+
+#include <algorithm>
+
+#include "userspace/policy/host_paths.hpp"
+
+namespace cordon::policy {
+namespace {
+
+bool names_request_folders(const Layer& layer) {
+  for (const auto* list : {&layer.deny, &layer.deny_write, &layer.exec_allow, &layer.exec_deny}) {
+    for (const auto& [glob, at] : *list) {
+      if (!beneath_guest_name(glob, "/input").empty() || !beneath_guest_name(glob, "/output").empty())
+        return true;
+    }
+  }
+  return false;
+}
+
+// Whether a grant of what was asked for is sure to clear the refusal. The log holds one path of a move or
+// link.
+bool is_cleared_by_a_grant(const LoggedOperation& refusal) {
+  return refusal.name != "rename" && refusal.name != "link" && refusal.objection.empty() &&
+         refusal.rule != kSafeguard && refusal.rule != kProtected && !refusal.rule.starts_with("limits.");
+}
+
+Explanation decide_with(const Explainer& explainer, const LoggedOperation& operation) {
+  const auto& [kind, target] = operation.question;
+  const Policy& policy = explainer.policy();
+  if (kind == Kind::kTool)
+    return explain_decision(policy.decide_tool(target, operation.rule != kDefaultDeny));
+  if (operation.name == "resolve") {
+    if (const auto host = Peer::parse(target).host) return explain_decision(policy.decide_name(*host));
+  }
+  if (!operation.question.is_about_a_path()) return explainer.explain(operation.question);
+
+  if (operation.name == "stat" && explainer.leads_to_grant(target) && is_folder(target))
+    return {Verdict::kAllow, kGranted};
+  Explanation now = explainer.explain_resolved(target, static_cast<Access>(kind), is_always_private(target));
+  const bool takes_away = operation.name == "remove" || operation.name == "rename";
+  if (now.verdict == Verdict::kAllow && takes_away && explainer.is_top_of_writable_tree(target) &&
+      is_folder(target))
+    return {Verdict::kDeny, kSafeguard};
+  return now;
+}
+
+}  // namespace
+
+Replayer::Replayer(std::shared_ptr<const Policy> candidate)
+    : candidate_(std::move(candidate)), without_request_(candidate_, {}, Purpose::kReplay) {
+  for (const auto& layer : candidate_->layers()) has_guest_rules_ |= names_request_folders(*layer);
+  for (const PathRule& rule : without_request_.rules().host) {
+    if (rule.exact) pinned_paths_.push_back(rule.glob.prefix());
+  }
+}
+
+void Replayer::use_grants(const Grants& grants) {
+  if (grants == grants_) return;
+  grants_ = grants;
+  with_request_.reset();
+  const auto is_in_output = [&](const std::string& path) { return is_within(path, grants.output); };
+  // A warning may be of a link that is not followed, but would be if it led into the output.
+  const bool output_changes_rules =
+      !grants.output.empty() &&
+      (std::ranges::any_of(pinned_paths_, is_in_output) || !without_request_.rules().warnings.empty());
+  only_adds_folders_ = grants.program.empty() && !has_guest_rules_ && !output_changes_rules;
+}
+
+std::optional<Explanation> Replayer::decide(const LoggedOperation& operation) {
+  use_grants(operation.grants);
+  Explanation now = decide_with(explainer_for(operation.question), operation);
+  if (operation.verdict == Verdict::kDeny && now.verdict == Verdict::kAllow &&
+      !is_cleared_by_a_grant(operation))
+    return std::nullopt;
+  return now;
+}
+
+// Every action may have folders of its own, and compiling for each would be slow. But most requests only add
+// their folders: outside them nothing changes, and inside them a grant of everything gives the same verdict.
+const Explainer& Replayer::explainer_for(const Question& question) {
+  if (!question.is_about_a_path()) return without_request_;
+  std::vector<std::string> folders = grants_.readable;
+  folders.insert(folders.end(), {grants_.input, grants_.output});
+  std::erase(folders, "");
+  const auto holds_target = [&](const std::string& folder) { return is_within(question.target, folder); };
+  const auto leads_there = [&](const std::string& folder) { return is_within(folder, question.target); };
+  if (!only_adds_folders_ || std::ranges::any_of(folders, leads_there)) {
+    if (!with_request_) with_request_.emplace(candidate_, grants_, Purpose::kReplay);
+    return *with_request_;
+  }
+  if (!grants_.output.empty() && holds_target(grants_.output)) return granting_everything(Access::kWrite);
+  return std::ranges::any_of(folders, holds_target) ? granting_everything(Access::kRead) : without_request_;
+}
+
+const Explainer& Replayer::granting_everything(Access access) {
+  std::optional<Explainer>& explainer = granting_everything_.at(static_cast<int>(access));
+  if (!explainer) {
+    PathRules rules = without_request_.rules();
+    rules.host.insert(rules.host.begin(), {{}, Effect::kGrant, access, "request"});
+    explainer.emplace(candidate_, std::move(rules));
+  }
+  return *explainer;
+}
+
+}  // namespace cordon::policy
