@@ -1,10 +1,9 @@
 #include "userspace/broker/arguments.hpp"
 
-#include <algorithm>
-
 #include "base/error.hpp"
 #include "userspace/broker/schema.hpp"
-#include "userspace/common/json.hpp"
+#include "userspace/common/json_member.hpp"
+#include "userspace/common/run_length.hpp"
 #include "userspace/common/sha256.hpp"
 
 namespace cordon::broker {
@@ -18,12 +17,13 @@ constexpr std::size_t kStepsPerByte = 8;
 std::size_t count_members(std::string_view valid_json) {
   std::size_t count = 0;
   bool in_string = false;
-  for (std::size_t i = 0; i < valid_json.size(); ++i) {
+  const auto matters = [](auto byte) { return (byte == '\\') | (byte == '"') | (byte == ':'); };
+  for (std::size_t i = 0; (i += run_length(valid_json.substr(i), matters)) < valid_json.size(); ++i) {
     if (valid_json[i] == '\\')
       ++i;
     else if (valid_json[i] == '"')
       in_string = !in_string;
-    else if (valid_json[i] == ':' && !in_string)
+    else if (!in_string)
       ++count;
   }
   return count;
@@ -44,8 +44,7 @@ CheckedArguments check_arguments(std::string text, const std::string& schema) {
   } catch (const Error& error) {
     return {.sha256 = sha256_hex(checked.text), .problem = error.what()};
   }
-  std::ranges::replace_if(
-      checked.text, [](char byte) { return byte == '\n' || byte == '\r'; }, ' ');
+  checked.text = one_line(std::move(checked.text));
   if (schema.empty()) return checked;
   try {
     const std::size_t steps = kFreeSteps + kStepsPerByte * checked.text.size();

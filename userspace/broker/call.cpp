@@ -14,6 +14,7 @@ namespace {
 // Larger arguments are checked on another thread, so that they hold up no other action.
 constexpr std::size_t kInlineCheckBytes = 64 << 10;
 constexpr std::size_t kMaxErrorBytes = 64 << 10;
+constexpr const char* kNoSuchTool = "there is no such tool; list_tools() shows those there are";
 
 boost::asio::thread_pool& checking_thread() {
   // Never destroyed: exit need not wait for a check that nobody wants.
@@ -72,9 +73,8 @@ void Call::authorise(CheckedArguments arguments) {
   const bool supplied = find_tool() != nullptr;
   const ToolVerdict verdict = options_.decide(record_.tool, supplied);
   record_.rule = verdict.rule;
-  if (verdict.effect == ToolVerdict::kDeny)
-    return refuse(supplied ? "" : "there is no such tool; list_tools() shows those there are");
-  if (!supplied) return reject("there is no such tool; list_tools() shows those there are");
+  if (verdict.effect == ToolVerdict::kDeny) return refuse(supplied ? "" : kNoSuchTool);
+  if (!supplied) return reject(kNoSuchTool);
   if (!arguments.problem.empty()) return reject(arguments.problem);
   if (!verdict.trial_rule.empty()) report(verdict.trial_rule, "", true);
 

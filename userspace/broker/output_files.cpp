@@ -88,10 +88,17 @@ struct FoundFile {
   std::string stamp_with_content() const { return stamp() + sha256_hex(read().value_or("")); }
 };
 
+bool is_unchanged(const FoundFile& file, const OutputBaseline& before) {
+  const auto old = before.find(file.path);
+  if (old == before.end()) return false;
+  const std::string stamp = file.stamp();
+  return old->second == stamp || (old->second.starts_with(stamp) && old->second == file.stamp_with_content());
+}
+
 // Visits regular files in order of name, until `visit` returns false.
 class OutputWalk {
  public:
-  explicit OutputWalk(std::function<bool(FoundFile)> visit) : visit_(std::move(visit)) {}
+  explicit OutputWalk(std::function<bool(const FoundFile&)> visit) : visit_(std::move(visit)) {}
 
   // False if anything was left out.
   bool walk(int folder, const std::string& path = "/output", int depth = 0) {
@@ -104,7 +111,7 @@ class OutputWalk {
       if (fstatat(folder, name.c_str(), &found.status, AT_SYMLINK_NOFOLLOW) != 0) {
         complete = false;
       } else if (S_ISREG(found.status.st_mode)) {
-        stopped_ = !visit_(std::move(found));
+        stopped_ = !visit_(found);
       } else if (S_ISDIR(found.status.st_mode)) {
         const Fd inner(openat(folder, name.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
         complete &= inner && depth < kMaxFolderDepth && walk(inner.get(), found.path, depth + 1);
@@ -131,7 +138,7 @@ class OutputWalk {
     return true;
   }
 
-  std::function<bool(FoundFile)> visit_;
+  std::function<bool(const FoundFile&)> visit_;
   std::size_t entries_ = 0;
   bool stopped_ = false;
 };
@@ -158,22 +165,19 @@ OutputBaseline survey_output(int folder) {
 OutputFiles collect_output(int folder, const OutputLimits& limits, const OutputBaseline& before) {
   OutputFiles output;
   std::uint64_t room = limits.content_bytes;
-  const bool complete = OutputWalk([&](FoundFile file) {
-                          if (const auto old = before.find(file.path);
-                              old != before.end() && old->second.starts_with(file.stamp()))
-                            if (old->second == file.stamp() || old->second == file.stamp_with_content())
-                              return true;
-                          if (output.files.size() == limits.files) return false;
-                          OutputFile listed{file.path, file.size(), media_type_of(file.path)};
-                          if (limits.content_bytes != 0) {
-                            if (file.size() <= room) listed.content = file.read();
-                            if (listed.content) room -= file.size();
-                            output.truncated |= !listed.content;
-                          }
-                          output.files.push_back(std::move(listed));
-                          return true;
-                        }).walk(folder);
-  output.truncated |= !complete;
+  OutputWalk listing([&](const FoundFile& file) {
+    if (is_unchanged(file, before)) return true;
+    if (output.files.size() == limits.files) return false;
+    OutputFile listed{file.path, file.size(), media_type_of(file.path)};
+    if (limits.content_bytes != 0) {
+      if (file.size() <= room) listed.content = file.read();
+      if (listed.content) room -= file.size();
+      output.truncated |= !listed.content;
+    }
+    output.files.push_back(std::move(listed));
+    return true;
+  });
+  if (!listing.walk(folder)) output.truncated = true;
   std::ranges::sort(output.files, {}, &OutputFile::path);
   return output;
 }

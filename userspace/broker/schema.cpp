@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "userspace/common/json.hpp"
+#include "userspace/common/run_length.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::broker {
@@ -32,7 +33,7 @@ Outcome within(Outcome outcome, std::string_view step) {
 
 std::string cited(const Json& value) { return shorten(dump_json(value), kQuotedBytes); }
 
-const Json* keyword(const Json& schema, const std::string& name) {
+const Json* keyword(const Json& schema, std::string_view name) {
   const auto found = schema.find(name);
   return found == schema.end() ? nullptr : &*found;
 }
@@ -272,6 +273,14 @@ class SchemaChecker {
   std::map<std::string, RE2> patterns_;
 };
 
+// Logged hashes rest on this spelling, which escapes no more than JSON requires.
+void append_canonical_string(std::string& out, const std::string& text) {
+  if (run_length(text, kEscapedInJson) == text.size())
+    out.append("\"").append(text).append("\"");
+  else
+    out += Json(text).dump();
+}
+
 void append_canonical(std::string& out, const Json& value) {
   if (value.is_array()) {
     out += '[';
@@ -281,19 +290,24 @@ void append_canonical(std::string& out, const Json& value) {
     }
     out += ']';
   } else if (value.is_object()) {
-    std::map<std::string_view, const Json*> sorted;
-    for (const auto& [name, member] : value.get_ref<const Json::object_t&>()) sorted.emplace(name, &member);
+    std::vector<std::pair<const std::string*, const Json*>> sorted;
+    for (const auto& [name, member] : value.get_ref<const Json::object_t&>())
+      sorted.emplace_back(&name, &member);
+    std::ranges::sort(sorted, [](const auto& a, const auto& b) { return *a.first < *b.first; });
     out += '{';
     for (const auto& [name, member] : sorted) {
       if (member != sorted.begin()->second) out += ',';
-      out.append(dump_json(name)).append(":");
+      append_canonical_string(out, *name);
+      out += ':';
       append_canonical(out, *member);
     }
     out += '}';
+  } else if (value.is_string()) {
+    append_canonical_string(out, value.get_ref<const std::string&>());
   } else if (is_whole(value) && std::abs(exact(value)) < 0x1p63L) {
     out += std::to_string(value.get<std::int64_t>());
   } else {
-    out += dump_json(value);
+    out += value.dump();
   }
 }
 

@@ -202,10 +202,14 @@ class Session::State {
     const bool from_tool = outcome.from_tool;
     Letter letter = seal(std::move(outcome));
     if (from_tool) letter.carries = CallReference{record.seq, record.tool};
+    // The guest wakes while the record is written. Nothing that it does next is heard before that is done.
+    if (!finished_) send_outcome(running, std::move(letter));
     if (options_.on_call) options_.on_call(record);
     std::string().swap(record.arguments);
     calls.push_back(std::move(record));
-    if (finished_) return;
+  }
+
+  void send_outcome(const Running& running, Letter letter) {
     if (running.lane != nullptr) return deliver(*running.lane, std::move(letter));
     if (!running.ticket) return;
     letter.head.insert(0, std::to_string(running.ticket->number) + "\n");

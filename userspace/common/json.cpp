@@ -1,101 +1,54 @@
 #include "userspace/common/json.hpp"
 
-#include <unordered_map>
-#include <vector>
+#include <fmt/compile.h>
 
-#include "base/error.hpp"
+#include <cmath>
+
 #include "userspace/common/text.hpp"
 
 namespace cordon {
 namespace {
 
-// The library's own builder has no depth limit, and searches an ordered object anew for each key.
-class BoundedBuilder {
- public:
-  explicit BoundedBuilder(std::size_t max_depth) : max_depth_(max_depth) {}
+void append_number(std::string& out, auto value) {
+  std::array<char, 32> digits;
+  out.append(digits.data(), fmt::format_to(digits.data(), FMT_COMPILE("{}"), value));
+}
 
-  bool null() { return add(nullptr); }
-  bool boolean(bool value) { return add(value); }
-  bool number_integer(std::int64_t value) { return add(value); }
-  bool number_unsigned(std::uint64_t value) { return add(value); }
-  bool number_float(double value, const std::string&) { return add(value); }
-  bool string(std::string& value) { return add(std::move(value)); }
-  bool binary(Json::binary_t&) { return false; }
-  bool start_object(std::size_t) { return open(); }
-  bool start_array(std::size_t) { return open(); }
-  bool key(std::string& key) {
-    open_.back().keys.push_back(std::move(key));
-    return true;
-  }
-  bool end_array() { return add(close().values); }
-  bool end_object() {
-    Container done = close();
-    Json::object_t members;
-    members.reserve(done.keys.size());
-    const bool wide = done.keys.size() > kWideObject;
-    std::unordered_map<std::string_view, Json*> seen;
-    for (std::size_t i = 0; i < done.keys.size(); ++i) {
-      if (!wide) {
-        members[done.keys[i]] = std::move(done.values[i]);
-        continue;
+// The library's own writer goes through strings byte by byte, and leaves in them what a terminal would act
+// on.
+void append_json(std::string& out, const Json& value) {
+  if (value.is_string()) {
+    append_json_string(out, value.get_ref<const std::string&>(), InvalidUtf8::kReplaced);
+  } else if (value.is_structured()) {
+    out += value.is_object() ? '{' : '[';
+    for (auto member = value.begin(); member != value.end(); ++member) {
+      if (member != value.begin()) out += ',';
+      if (value.is_object()) {
+        append_json_string(out, member.key(), InvalidUtf8::kReplaced);
+        out += ':';
       }
-      Json*& slot = seen[done.keys[i]];
-      if (slot == nullptr) slot = &members.emplace_back(done.keys[i], nullptr).second;
-      *slot = std::move(done.values[i]);
+      append_json(out, *member);
     }
-    return add(std::move(members));
+    out += value.is_object() ? '}' : ']';
+  } else if (value.is_number_unsigned()) {
+    append_number(out, value.get<std::uint64_t>());
+  } else if (value.is_number_integer()) {
+    append_number(out, value.get<std::int64_t>());
+  } else if (value.is_number_float() && std::isfinite(value.get<double>())) {
+    const std::size_t start = out.size();
+    append_number(out, value.get<double>());
+    if (out.find_first_of(".e", start) == std::string::npos) out += ".0";
+  } else {
+    out += !value.is_boolean() ? "null" : value.get<bool>() ? "true" : "false";
   }
-  bool parse_error(std::size_t, const std::string&, const Json::exception& error) {
-    const std::string_view message = error.what();
-    problem = "is not valid JSON: " + inert(shorten(message.substr(message.find("] ") + 2), 200));
-    return false;
-  }
-
-  Json root;
-  std::string problem;
-
- private:
-  static constexpr std::size_t kWideObject = 16;
-  struct Container {
-    std::vector<std::string> keys;
-    Json::array_t values;
-  };
-
-  bool add(Json value) {
-    (open_.empty() ? root : open_.back().values.emplace_back()) = std::move(value);
-    return true;
-  }
-  bool open() {
-    open_.emplace_back();
-    if (open_.size() <= max_depth_) return true;
-    problem = "is nested more than " + std::to_string(max_depth_) + " levels deep";
-    return false;
-  }
-  Container close() {
-    Container done = std::move(open_.back());
-    open_.pop_back();
-    return done;
-  }
-
-  std::size_t max_depth_;
-  std::vector<Container> open_;
-};
+}
 
 }  // namespace
 
-Json parse_json(std::string_view text, std::string_view what, JsonLimits limits) {
-  if (text.size() > limits.bytes)
-    throw Error(std::string(what) + " is larger than " + std::to_string(limits.bytes) + " bytes");
-  // The library takes a NUL for the end of the text and would ignore the rest.
-  if (text.find('\0') != std::string_view::npos)
-    throw Error(std::string(what) + " is not valid JSON: it holds a NUL byte (is it UTF-16?)");
-  BoundedBuilder builder(limits.depth);
-  if (!Json::sax_parse(text, &builder)) throw Error(std::string(what) + " " + builder.problem);
-  return std::move(builder.root);
-}
-
-std::string dump_json(const Json& value, int indent) {
-  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+std::string dump_json(const Json& value) {
+  std::string text;
+  append_json(text, value);
+  return text;
 }
 
 void to_json(Json& json, const Violation& violation) {

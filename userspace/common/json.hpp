@@ -19,8 +19,8 @@ struct JsonLimits {
 // malformed or past a limit. A leading byte order mark is skipped; of two equal keys the last wins.
 Json parse_json(std::string_view text, std::string_view what = "JSON", JsonLimits limits = {});
 
-// One line, or indented by `indent` spaces. Never throws: invalid UTF-8 becomes U+FFFD.
-std::string dump_json(const Json& value, int indent = -1);
+// One line that is safe to print; invalid UTF-8 becomes U+FFFD.
+std::string dump_json(const Json& value);
 
 // A target that is not UTF-8 is written with \xNN escapes, and exactly in `target_base64`.
 void to_json(Json& json, const Violation& violation);

@@ -5,7 +5,6 @@
 #include <openssl/sha.h>
 
 #include <array>
-#include <boost/algorithm/hex.hpp>
 
 namespace cordon {
 
@@ -16,7 +15,8 @@ std::string sha256_hex(std::string_view bytes) {
   SHA256_Update(&context, bytes.data(), bytes.size());
   SHA256_Final(digest.data(), &context);
   std::string hex(2 * digest.size(), '\0');
-  boost::algorithm::hex_lower(digest, hex.begin());
+  for (std::size_t i = 0; i < hex.size(); ++i)
+    hex[i] = "0123456789abcdef"[digest[i / 2] >> (i % 2 == 0 ? 4 : 0) & 0xf];
   return hex;
 }
 

@@ -3,10 +3,10 @@
 #include <openssl/evp.h>
 
 #include <algorithm>
-#include <array>
 #include <boost/locale/utf.hpp>
 
 #include "base/error.hpp"
+#include "userspace/common/run_length.hpp"
 
 namespace cordon {
 namespace {
@@ -47,17 +47,18 @@ void append_byte_escape(std::string& out, const Character& character) {
   append_hex(out, "\\x", static_cast<unsigned char>(character.bytes[0]), 2);
 }
 
-// Moves the leading printable ASCII of `bytes` to `out`, and returns whether anything is left.
-template <bool kStopForJson = false>
-bool copy_plain_run(std::string& out, std::string_view& bytes) {
-  static constexpr auto kSpecial = [] {
-    std::array<bool, 256> special{};
-    for (int c = 0; c < 256; ++c)
-      special[c] = c < ' ' || c > '~' || (kStopForJson && (c == '"' || c == '\\'));
-    return special;
-  }();
-  const auto is_special = [](unsigned char c) { return kSpecial[c]; };
-  const std::size_t size = std::find_if(bytes.begin(), bytes.end(), is_special) - bytes.begin();
+// \n, \r or \t; false for any other character.
+bool append_named_escape(std::string& out, const Character& character) {
+  const std::size_t named = std::string_view("\n\r\t").find(character.bytes[0]);
+  if (named != std::string::npos) out += {'\\', "nrt"[named]};
+  return named != std::string::npos;
+}
+
+constexpr auto kPastAscii = [](auto byte) { return byte > 0x7f; };
+
+// Moves `bytes` to `out` up to the first that `stops` picks, and returns whether anything is left.
+bool copy_run(std::string& out, std::string_view& bytes, auto stops) {
+  const std::size_t size = run_length(bytes, stops);
   out.append(bytes.substr(0, size));
   bytes.remove_prefix(size);
   return !bytes.empty();
@@ -66,14 +67,16 @@ bool copy_plain_run(std::string& out, std::string_view& bytes) {
 }  // namespace
 
 bool is_utf8(std::string_view bytes) {
-  while (!bytes.empty())
+  for (;;) {
+    bytes.remove_prefix(run_length(bytes, kPastAscii));
+    if (bytes.empty()) return true;
     if (!take_character(bytes).valid) return false;
-  return true;
+  }
 }
 
 std::string escape_invalid_utf8(std::string_view bytes) {
   std::string out;
-  while (copy_plain_run(out, bytes)) {
+  while (copy_run(out, bytes, kPastAscii)) {
     const Character character = take_character(bytes);
     if (character.valid)
       out += character.bytes;
@@ -85,15 +88,12 @@ std::string escape_invalid_utf8(std::string_view bytes) {
 
 std::string inert(std::string_view bytes) {
   std::string out;
-  while (copy_plain_run(out, bytes)) {
+  while (copy_run(out, bytes, kUnprintable)) {
     const Character character = take_character(bytes);
     if (character.valid && !is_active(character.code)) {
       out += character.bytes;
-    } else if (const auto named = std::string_view("\n\r\t").find(character.bytes);
-               named != std::string::npos) {
-      out += {'\\', "nrt"[named]};
     } else if (character.bytes.size() == 1) {
-      append_byte_escape(out, character);
+      if (!append_named_escape(out, character)) append_byte_escape(out, character);
     } else {
       append_hex(out, "\\u{", character.code, character.code > 0xffff ? 5 : 4);
       out += '}';
@@ -110,18 +110,24 @@ std::string shorten(std::string_view bytes, std::size_t limit) {
   return std::string(bytes.substr(0, size)).append(mark);
 }
 
-void append_json_string(std::string& out, std::string_view bytes) {
+void append_json_string(std::string& out, std::string_view bytes, InvalidUtf8 invalid) {
   out += '"';
-  while (copy_plain_run<true>(out, bytes)) {
+  while (copy_run(out, bytes, [](auto byte) { return kUnprintable(byte) | kEscapedInJson(byte); })) {
     const Character character = take_character(bytes);
-    if (!character.valid) {
+    if (!character.valid && invalid == InvalidUtf8::kReplaced) {
+      // One mark stands for all of a character that was cut short.
+      for (int left = utf::utf_traits<char>::trail_length(character.bytes[0]);
+           left > 1 && !bytes.empty() && utf::utf_traits<char>::is_trail(bytes[0]); --left)
+        bytes.remove_prefix(1);
+      out += "\ufffd";
+    } else if (!character.valid) {
       out += '\\';
       append_byte_escape(out, character);
     } else if (!is_active(character.code)) {
       if (character.bytes.size() == 1) out += '\\';
       out += character.bytes;
     } else if (character.code <= 0xffff) {
-      append_hex(out, "\\u", character.code, 4);
+      if (!append_named_escape(out, character)) append_hex(out, "\\u", character.code, 4);
     } else {
       std::u16string surrogates;
       utf::utf_traits<char16_t>::encode(character.code, std::back_inserter(surrogates));

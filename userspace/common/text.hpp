@@ -7,6 +7,10 @@ namespace cordon {
 
 bool is_utf8(std::string_view bytes);
 
+inline std::string_view without_byte_order_mark(std::string_view text) {
+  return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+}
+
 // Valid UTF-8: each byte that is not becomes the four characters \xNN.
 std::string escape_invalid_utf8(std::string_view bytes);
 
@@ -18,8 +22,10 @@ std::string inert(std::string_view bytes);
 // At most `limit` bytes, cut between characters and ending in "..." if anything was cut.
 std::string shorten(std::string_view bytes, std::size_t limit);
 
-// Appends a JSON string, quotes included, that is also safe to print. Invalid UTF-8 becomes the text \xNN.
-void append_json_string(std::string& out, std::string_view bytes);
+// Appends a JSON string, quotes included, that is also safe to print.
+enum class InvalidUtf8 { kEscaped, kReplaced };  // as the text \xNN, or as U+FFFD
+void append_json_string(std::string& out, std::string_view bytes,
+                        InvalidUtf8 invalid = InvalidUtf8::kEscaped);
 
 std::string base64_encode(std::string_view bytes);
 // Throws Error unless `text` is padded base64.

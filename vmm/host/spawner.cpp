@@ -2,13 +2,13 @@
 
 #include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <thread>
 
 #include "base/embedded.hpp"
+#include "base/spawn.hpp"
 #include "vmm/channel/socket.hpp"
 #include "vmm/channel/spawner_messages.hpp"
 
@@ -24,28 +24,18 @@ pid_t start_spawner_process(const Fd& socket) {
   static const Fd program = sealed_memory_file("cordon-cell", cell_program());
   const std::string path = "/proc/self/fd/" + std::to_string(program.get());
 
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, socket.get(), STDIN_FILENO);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
   // A session of its own keeps the terminal, and the signals typed at it, away from cells.
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t signals;
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+  SpawnSetup setup(POSIX_SPAWN_SETSID);
+  posix_spawn_file_actions_adddup2(&setup.actions, socket.get(), STDIN_FILENO);
+  posix_spawn_file_actions_addopen(&setup.actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+  posix_spawn_file_actions_adddup2(&setup.actions, STDOUT_FILENO, STDERR_FILENO);
 
   char name[] = "cordon-cell";
   char* arguments[] = {name, nullptr};
   char* environment[] = {nullptr};
   pid_t pid = -1;
-  const int error = ::posix_spawn(&pid, path.c_str(), &actions, &attributes, arguments, environment);
-  posix_spawn_file_actions_destroy(&actions);
-  posix_spawnattr_destroy(&attributes);
+  const int error =
+      ::posix_spawn(&pid, path.c_str(), &setup.actions, &setup.attributes, arguments, environment);
   errno = error;
   if (error) throw_errno("start the cell program", "/proc must be mounted, and vm.memfd_noexec must be 0");
   return pid;

@@ -12,6 +12,7 @@
 #include "userspace/broker/arguments.hpp"
 #include "userspace/broker/output_files.hpp"
 #include "userspace/broker/session.hpp"
+#include "userspace/common/sha256.hpp"
 
 namespace cordon::broker {
 namespace {
@@ -160,6 +161,11 @@ TEST(Arguments, NothingButOneUnambiguousObjectPasses) {
   EXPECT_EQ(check_arguments("{\"a:\\\"\":\n1}", "").text, "{\"a:\\\"\": 1}");
   EXPECT_EQ(check_arguments(R"({"b":1.0, "a":2})", "").sha256,
             check_arguments(R"({"a":2,"b":1})", "").sha256);
+}
+
+TEST(Arguments, TheHashIsOfOneFixedSpelling) {
+  EXPECT_EQ(check_arguments(R"({"é": "\u202e\u000c\/\"", "b": [1e2, 0.5], "": "a"})", "").sha256,
+            sha256_hex("{\"\":\"a\",\"b\":[100,0.5],\"é\":\"\xe2\x80\xae\\f/\\\"\"}"));
 }
 
 TEST(Arguments, ASchemaThatCannotBeCheckedRefusesTheCall) {

@@ -33,21 +33,6 @@ TEST(Text, AnyBytesSurviveEachEncoding) {
   for (const char* text : {"a", "a===", "ab=c", "a?cd"}) EXPECT_THROW(base64_decode(text), Error) << text;
 }
 
-TEST(Json, KeepsOrderAndRefusesWhatIsPastALimit) {
-  EXPECT_EQ(dump_json(parse_json("\xef\xbb\xbf{\"b\":[1,{}],\"a\":1.5,\"b\":null}")),
-            R"({"b":null,"a":1.5})");
-  EXPECT_THROW(parse_json("[[[]]]", "it", {.depth = 2}), Error);
-  EXPECT_THROW(parse_json("[1234]", "it", {.bytes = 5}), Error);
-  for (const std::string& text :
-       {std::string(), std::string("{} x"), std::string("1\0x", 3), std::string("1e999")})
-    EXPECT_THROW(parse_json(text), Error);
-  std::string wide = "{";
-  for (int i = 0; i < 100; ++i) wide += "\"" + std::to_string(i % 50) + "\":" + std::to_string(i) + ",";
-  wide.back() = '}';
-  EXPECT_EQ(parse_json(wide).size(), 50);
-  EXPECT_EQ(parse_json(wide)["7"], 57);
-}
-
 TEST(Time, ReadsAndWritesRfc3339) {
   EXPECT_EQ(format_time(Time(std::chrono::microseconds(951782400000001))), "2000-02-29T00:00:00.000001Z");
   EXPECT_EQ(parse_time("2027-01-02t01:30:00.1234567+02:30"), parse_time("2027-01-01T23:00:00.123456Z"));

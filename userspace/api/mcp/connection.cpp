@@ -37,7 +37,8 @@ void Connection::connect() {
   phase_ = Phase::kProbing;
   probe_succeeded_ = false;
   TransportEvents events{
-      .message = [this](Json message, std::string_view text) { receive(std::move(message), text); },
+      .message = [this](Json message,
+                        std::string_view structured) { receive(std::move(message), structured); },
       .failed = [this](std::int64_t id, const std::string& why) { settle(id, {.failure = why}); },
       .garbled = [this](const std::string& why, bool like_answer) { doubt(why, like_answer); },
       .expired = [this](std::int64_t id) { renew_session(id); },
@@ -111,12 +112,15 @@ void Connection::transmit(std::optional<std::int64_t> id, const Request& request
   if (!version_.empty()) message.headers.emplace_back("MCP-Protocol-Version", version_);
   message.text = dump_json(request_message(id ? Json(*id) : Json(), request.method, std::move(params)));
   // The arguments go in as text, just inside the two closing braces, so that their numbers stay exact.
-  if (!request.arguments.empty())
-    message.text.insert(message.text.size() - 2, R"(,"arguments":)" + request.arguments);
+  if (request.arguments) {
+    constexpr std::string_view kKey = R"(,"arguments":)";
+    message.text.reserve(message.text.size() + kKey.size() + request.arguments->size() + sizeof '\n');
+    message.text.replace(message.text.size() - 2, 2, kKey).append(*request.arguments).append("}}");
+  }
   transport_->send(std::move(message));
 }
 
-void Connection::receive(Json message, std::string_view text) {
+void Connection::receive(Json message, std::string_view structured) {
   const Json id = member(message, "id");
   if (message.contains("method")) {
     const std::string& method = text_member(message, "method");
@@ -128,7 +132,8 @@ void Connection::receive(Json message, std::string_view text) {
     return transport_->send({.text = dump_json(reply), .headers = {{"MCP-Protocol-Version", version_}}});
   }
   if (!id.is_number_integer()) return;
-  if (member(message, "result").is_object()) return settle(id, {std::move(message["result"]), "", text});
+  if (member(message, "result").is_object())
+    return settle(id, {std::move(message["result"]), "", structured});
   const std::string& failure = text_member(member(message, "error"), "message");
   settle(id, {.failure =
                   failure.empty() ? "its answer has neither a result object nor an error message" : failure});

@@ -14,13 +14,13 @@ class Connection {
   struct Request {
     std::string method;
     Json params = Json::object();
-    std::string arguments;  // JSON text for params.arguments, if not empty
-    HttpHeaders headers;    // for the modern revision
+    std::shared_ptr<const std::string> arguments;  // JSON text for params.arguments; may be null
+    HttpHeaders headers;                           // for the modern revision
   };
   struct Answer {
     Json result;
-    std::string failure;       // empty if there is a result
-    std::string_view message;  // as the server wrote it
+    std::string failure;          // empty if there is a result
+    std::string_view structured;  // the result's structuredContent, which is null in the tree
   };
   // Never called from within send().
   using Done = std::function<void(const Answer&)>;
@@ -50,7 +50,7 @@ class Connection {
   void hear_initialize(const Json& result, const std::string& failure);
   void become_ready(bool modern, std::string version);
   void transmit(std::optional<std::int64_t> id, const Request& request);
-  void receive(Json message, std::string_view text);
+  void receive(Json message, std::string_view structured);
   void settle(std::int64_t id, const Answer& answer);
   void doubt(const std::string& why, bool like_answer);
   void renew_session(std::int64_t id);

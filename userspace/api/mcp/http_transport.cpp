@@ -7,7 +7,7 @@
 #include "userspace/api/mcp/protocol.hpp"
 #include "userspace/api/mcp/transport.hpp"
 #include "userspace/common/http_client.hpp"
-#include "userspace/common/json.hpp"
+#include "userspace/common/run_length.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/controller/loop.hpp"
 
@@ -24,12 +24,14 @@ class EventStream {
  public:
   std::vector<std::string> feed(std::string_view chunk) {
     std::vector<std::string> events;
-    for (const char byte : chunk) {
-      const bool rest_of_crlf = std::exchange(after_cr_, byte == '\r') && byte == '\n';
-      if (byte != '\r' && byte != '\n')
-        line_ += byte;
+    while (!chunk.empty()) {
+      const std::size_t size = run_length(chunk, [](auto byte) { return (byte == '\r') | (byte == '\n'); });
+      const bool rest_of_crlf = std::exchange(after_cr_, chunk[0] == '\r') && chunk[0] == '\n';
+      if (size > 0)
+        line_ += chunk.substr(0, size);
       else if (!rest_of_crlf)
         end_line(events);
+      chunk.remove_prefix(std::max<std::size_t>(size, 1));
     }
     return events;
   }
@@ -53,7 +55,7 @@ struct PostOutcome {
   int status = 0;
   std::string session;
   std::optional<Json> response;
-  std::string response_text;
+  std::string structured;
   std::string problem;  // why there is none
 };
 
@@ -66,11 +68,11 @@ PostOutcome post_message(HttpClient& client, HttpCall call, const std::function<
   std::size_t events = 0;
   const auto take = [&](std::string_view text) {
     if (++events > kMaxEventsPerPost) throw Error("it sent a flood of events");
-    Json message = parse_json(text, "its message", {.bytes = kMaxServerMessageBytes});
+    auto [message, structured] = parse_server_message(text);
     if (message.contains("method")) return aside(std::move(message));
     if (!message.contains("result") && !member(message, "error").is_object()) return;
     outcome.response = std::move(message);
-    outcome.response_text = text;
+    outcome.structured = structured;
   };
   call.on_body = [&](const HttpResponse& head, std::string_view chunk) {
     bytes += chunk.size();
@@ -194,7 +196,7 @@ class HttpTransport : public Transport, public std::enable_shared_from_this<Http
     if (expired) return events_.expired(*id);
     if (!outcome.response) return events_.failed(*id, outcome.problem);
     (*outcome.response)["id"] = *id;  // an HTTP error's body need not repeat it
-    events_.message(*std::move(outcome.response), outcome.response_text);
+    events_.message(*std::move(outcome.response), outcome.structured);
   }
 
   boost::asio::io_context& io_;

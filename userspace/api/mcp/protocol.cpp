@@ -48,13 +48,13 @@ Json error_message(const Json& id, int code, std::string_view message) {
   return reply;
 }
 
-const Json& member(const Json& object, const std::string& key) {
+const Json& member(const Json& object, std::string_view key) {
   static const Json absent;
   const auto found = object.find(key);
   return found == object.end() ? absent : *found;
 }
 
-const std::string& text_member(const Json& object, const std::string& key) {
+const std::string& text_member(const Json& object, std::string_view key) {
   static const std::string absent;
   const Json& value = member(object, key);
   return value.is_string() ? value.get_ref<const std::string&>() : absent;

@@ -38,8 +38,8 @@ Json result_message(const Json& id, Json result);
 Json error_message(const Json& id, int code, std::string_view message);
 
 // For reading a peer's messages, whatever their shape: null or "" if `object` has no such member.
-const Json& member(const Json& object, const std::string& key);
-const std::string& text_member(const Json& object, const std::string& key);
+const Json& member(const Json& object, std::string_view key);
+const std::string& text_member(const Json& object, std::string_view key);
 
 // A value for Mcp-Name or Mcp-Param-*, wrapped in base64 where a header could not carry it.
 std::string encode_header_value(std::string_view value);

@@ -1,17 +1,15 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <re2/re2.h>
-#include <spawn.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <csignal>
 
 #include "base/error.hpp"
+#include "base/spawn.hpp"
 #include "userspace/api/mcp/line_pipe.hpp"
 #include "userspace/api/mcp/transport.hpp"
-#include "userspace/common/json.hpp"
-#include "userspace/common/text.hpp"
 
 namespace cordon::mcp {
 namespace {
@@ -34,33 +32,20 @@ std::vector<char*> null_terminated(std::vector<std::string>& strings) {
 
 // In a process group of its own, so that ending it also ends what a launcher such as npx started.
 pid_t spawn_server(ServerEntry server, int input, int output) {
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+  SpawnSetup setup(POSIX_SPAWN_SETPGROUP);
+  posix_spawn_file_actions_adddup2(&setup.actions, input, STDIN_FILENO);
+  posix_spawn_file_actions_adddup2(&setup.actions, output, STDOUT_FILENO);
+  posix_spawn_file_actions_addclosefrom_np(&setup.actions, STDERR_FILENO + 1);
   if (!server.working_directory.empty())
-    posix_spawn_file_actions_addchdir_np(&actions, server.working_directory.c_str());
-
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t signals;
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+    posix_spawn_file_actions_addchdir_np(&setup.actions, server.working_directory.c_str());
 
   std::vector<std::string> environment;
   environment.reserve(server.environment.size());
   for (const auto& [name, value] : server.environment)
     environment.emplace_back(name).append("=").append(value);
   pid_t pid = 0;
-  const int error = posix_spawnp(&pid, server.argv[0].c_str(), &actions, &attributes,
+  const int error = posix_spawnp(&pid, server.argv[0].c_str(), &setup.actions, &setup.attributes,
                                  null_terminated(server.argv).data(), null_terminated(environment).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
   errno = error;
   if (error != 0) throw_errno("start " + server.argv[0]);
   return pid;
@@ -102,15 +87,16 @@ class StdioTransport : public Transport, public std::enable_shared_from_this<Std
  private:
   void take_line(std::string_view line) {
     const auto self = shared_from_this();
-    Json message;
+    ParsedAround message;
     try {
-      message = parse_json(line, "its message", {.bytes = kMaxServerMessageBytes});
-      if (!message.contains("method") && !message.contains("id")) throw Error("its message is not JSON-RPC");
+      message = parse_server_message(line);
+      if (!message.rest.contains("method") && !message.rest.contains("id"))
+        throw Error("its message is not JSON-RPC");
     } catch (const Error& error) {
       if (const auto id = salvage_id(line)) return events_.failed(*id, error.what());
       return events_.garbled(error.what(), line.find("\"jsonrpc\"") != std::string_view::npos);
     }
-    events_.message(std::move(message), line);
+    events_.message(std::move(message.rest), message.member);
   }
 
   void take_excess(std::string_view fragment, bool ended) {

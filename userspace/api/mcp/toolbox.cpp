@@ -7,7 +7,6 @@
 #include "userspace/api/mcp/connection.hpp"
 #include "userspace/api/mcp/header_arguments.hpp"
 #include "userspace/api/mcp/protocol.hpp"
-#include "userspace/common/json_member.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::mcp {
@@ -26,12 +25,10 @@ void warn_of_server(const std::string& server, const std::string& problem) {
 }
 
 // The value is structuredContent if there is one, else the text if all content is text, else the blocks.
-broker::ToolReply reply_from(const Json& result, std::string_view message) {
+broker::ToolReply reply_from(const Json& result, std::string_view structured) {
   const Json& content = member(result, "content");
-  const Json& structured = member(result, "structuredContent");
   const bool failed = member(result, "isError") == true;
-  if (!failed && !structured.is_null())
-    return {true, member_text(member_text(message, "result"), "structuredContent")};
+  if (!failed && !structured.empty() && structured != "null") return {true, std::string(structured)};
   if (!content.is_array()) return {false, "the server's result has no content"};
   std::string text;
   for (const Json& block : content) {
@@ -94,10 +91,10 @@ struct RemoteCall : std::enable_shared_from_this<RemoteCall> {
   }
 
   void take(const Connection::Answer& answer) {
-    const auto& [result, failure, message] = answer;
+    const auto& [result, failure, structured] = answer;
     if (!done) return;
     if (!failure.empty()) return done({false, "MCP server " + connection.server().name + ": " + failure});
-    if (member(result, "resultType") != "input_required") return done(reply_from(result, message));
+    if (member(result, "resultType") != "input_required") return done(reply_from(result, structured));
     if (!member(result, "inputRequests").empty() || !result.contains("requestState") ||
         ++rounds > kMaxCallRounds)
       return done({false, "the server asks for input, which an action cannot give"});
@@ -213,7 +210,7 @@ broker::Cancel Toolbox::call(const broker::ToolCall& call, Done done) {
     return {};
   }
   const auto running = std::make_shared<RemoteCall>(*remote->connection, std::move(done));
-  running->request = {"tools/call", {{"name", name}}, call.arguments};
+  running->request = {"tools/call", {{"name", name}}, std::make_shared<std::string>(call.arguments)};
   if (const auto& marked = remote->listed.tools.at(name).header_arguments; !marked.empty())
     running->request.headers =
         argument_headers(marked, parse_json(call.arguments, "arguments", {call.arguments.size()}));

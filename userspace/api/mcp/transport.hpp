@@ -8,7 +8,7 @@
 #include <string>
 
 #include "userspace/api/mcp/servers_file.hpp"
-#include "userspace/common/json_fwd.hpp"
+#include "userspace/common/json_member.hpp"
 
 namespace boost::asio {
 class io_context;
@@ -19,6 +19,12 @@ namespace cordon::mcp {
 // A result often holds its value twice, as text and as structuredContent.
 inline constexpr std::size_t kMaxServerMessageBytes = 128 << 20;
 
+// A tool's structured value stays text, to be passed on as it is. Throws Error.
+inline ParsedAround parse_server_message(std::string_view text) {
+  return parse_around(text, {"result", "structuredContent"}, "its message",
+                      {.bytes = kMaxServerMessageBytes});
+}
+
 struct Outgoing {
   std::optional<std::int64_t> id;  // of a request
   std::string text;
@@ -27,7 +33,8 @@ struct Outgoing {
 
 // Never called from within a method of the transport, nor after its destruction, which they may cause.
 struct TransportEvents {
-  std::function<void(Json message, std::string_view text)> message;
+  // The two parts that parse_server_message gives.
+  std::function<void(Json message, std::string_view structured)> message;
   // That request will get no answer.
   std::function<void(std::int64_t id, const std::string& why)> failed;
   // The server sent something unreadable, which may or may not have been an answer.

@@ -1,0 +1,201 @@
+// Reads JSON with RapidJSON, which is several times quicker than the parser that comes with Json. That one
+// also has no depth limit, and searches an ordered object anew for each key.
+#include <fmt/format.h>
+#include <rapidjson/error/en.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/reader.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <span>
+#include <unordered_map>
+
+#include "base/error.hpp"
+#include "userspace/common/json.hpp"
+#include "userspace/common/json_member.hpp"
+#include "userspace/common/run_length.hpp"
+#include "userspace/common/text.hpp"
+
+namespace cordon {
+namespace {
+struct CopiedInRuns : rapidjson::UTF8<> {};
+}  // namespace
+}  // namespace cordon
+
+// Copies a string up to its next escape at once, where the library would go byte by byte.
+template <>
+struct rapidjson::Transcoder<cordon::CopiedInRuns, cordon::CopiedInRuns> : Transcoder<UTF8<>, UTF8<>> {
+  using Transcoder<UTF8<>, UTF8<>>::Transcode;  // for parsing in place, which is compiled though never used
+
+  template <typename Stack>
+  requires(!std::same_as<Stack, MemoryStream>) static bool Transcode(MemoryStream& in, Stack& out) {
+    const std::size_t size = cordon::run_length({in.src_, in.end_}, cordon::kEscapedInJson);
+    std::memcpy(out.Push(size), in.src_, size);
+    in.src_ += size;
+    return true;
+  }
+};
+
+namespace cordon {
+namespace {
+
+class TreeBuilder : public rapidjson::BaseReaderHandler<CopiedInRuns, TreeBuilder> {
+ public:
+  TreeBuilder(std::string_view text, std::span<const std::string_view> path, std::size_t max_depth)
+      : text_(text), stream_(text.data(), text.size()), path_(path), max_depth_(max_depth) {}
+
+  // Returns what is wrong with the text, or nothing.
+  std::string read() {
+    const rapidjson::ParseResult result =
+        rapidjson::GenericReader<CopiedInRuns, CopiedInRuns>().Parse<rapidjson::kParseNumbersAsStringsFlag>(
+            stream_, *this);
+    if (!result.IsError()) return {};
+    if (depth_ > max_depth_) return fmt::format("is nested more than {} levels deep", max_depth_);
+    const std::string_view before = text_.substr(0, result.Offset());
+    return fmt::format("is not valid JSON at line {}, column {}: {}", std::ranges::count(before, '\n') + 1,
+                       before.size() - before.rfind('\n'),
+                       problem_ != nullptr ? problem_ : rapidjson::GetParseError_En(result.Code()));
+  }
+
+  Json take_root() { return std::move(values_.back()); }
+  std::string_view member() const { return member_; }
+
+  bool Null() { return skipped() || add(nullptr); }
+  bool Bool(bool value) { return skipped() || add(value); }
+  bool RawNumber(const char* text, rapidjson::SizeType size, bool) {
+    return skipped() || add_whole<std::uint64_t>(text, size) || add_whole<std::int64_t>(text, size) ||
+           add_real(text);
+  }
+  bool String(const char* text, rapidjson::SizeType size, bool) {
+    return is_text({text, size}) && (skipped() || add(std::string(text, size)));
+  }
+  bool Key(const char* text, rapidjson::SizeType size, bool) {
+    if (!skipping_) follow_path(keys_.emplace_back(text, size));
+    return is_text({text, size});
+  }
+  bool StartObject() { return ++depth_ <= max_depth_; }
+  bool StartArray() { return ++depth_ <= max_depth_; }
+
+  bool EndArray(rapidjson::SizeType count) {
+    --depth_;
+    if (skipped()) return true;
+    Json::array_t items(std::move_iterator(values_.end() - count), std::move_iterator(values_.end()));
+    values_.resize(values_.size() - count);
+    return add(std::move(items));
+  }
+
+  bool EndObject(rapidjson::SizeType count) {
+    --depth_;
+    if (skipped()) return true;
+    Json::object_t members = gather(std::span(keys_).last(count), std::span(values_).last(count));
+    keys_.resize(keys_.size() - count);
+    values_.resize(values_.size() - count);
+    return add(std::move(members));
+  }
+
+ private:
+  static Json::object_t gather(std::span<const std::string> keys, std::span<Json> values) {
+    constexpr std::size_t kWideObject = 16;
+    Json::object_t members;
+    members.reserve(keys.size());
+    std::unordered_map<std::string_view, Json*> seen;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (keys.size() <= kWideObject) {
+        members[keys[i]] = std::move(values[i]);
+        continue;
+      }
+      Json*& slot = seen[keys[i]];
+      if (slot == nullptr) slot = &members.emplace_back(keys[i], nullptr).second;
+      *slot = std::move(values[i]);
+    }
+    return members;
+  }
+
+  bool add(Json value) {
+    values_.push_back(std::move(value));
+    return true;
+  }
+
+  template <typename Whole>
+  bool add_whole(const char* text, std::size_t size) {
+    Whole value = 0;
+    const auto [end, error] = std::from_chars(text, text + size, value);
+    return error == std::errc() && end == text + size && add(value);
+  }
+
+  bool add_real(const char* text) {
+    const double value = std::strtod(text, nullptr);
+    return std::isfinite(value) ? add(value) : refuse("A number is too large.");
+  }
+
+  bool is_text(std::string_view bytes) { return is_utf8(bytes) || refuse("A string is not UTF-8."); }
+
+  bool refuse(const char* problem) {
+    problem_ = problem;
+    return false;
+  }
+
+  void follow_path(std::string_view key) {
+    followed_ = std::min(followed_, depth_ - 1);
+    if (followed_ != depth_ - 1 || followed_ == path_.size() || key != path_[followed_]) return;
+    member_ = {};
+    skipping_ = ++followed_ == path_.size();
+    after_key_ = stream_.Tell();
+  }
+
+  // Call at the end of each value. Says whether it belongs to the member that gets no tree.
+  bool skipped() {
+    if (!skipping_) return false;
+    if (depth_ > path_.size()) return true;
+    skipping_ = false;
+    member_ = text_.substr(0, stream_.Tell()).substr(text_.find_first_not_of(" \t\r\n:", after_key_));
+    return add(nullptr);
+  }
+
+  std::string_view text_;
+  rapidjson::MemoryStream stream_;
+  std::span<const std::string_view> path_;
+  std::size_t max_depth_;
+  std::size_t depth_ = 0;
+  // Of the objects and arrays that are open, outermost first.
+  std::vector<std::string> keys_;
+  std::vector<Json> values_;
+  std::size_t followed_ = 0;  // how many keys of the path lead to where the reader is
+  bool skipping_ = false;
+  std::size_t after_key_ = 0;
+  std::string_view member_;
+  const char* problem_ = nullptr;
+};
+
+}  // namespace
+
+ParsedAround parse_around(std::string_view text, std::initializer_list<std::string_view> path,
+                          std::string_view what, JsonLimits limits) {
+  if (text.size() > limits.bytes) throw Error(fmt::format("{} is larger than {} bytes", what, limits.bytes));
+  // The library takes a NUL for the end of the text and would ignore the rest.
+  if (text.find('\0') != std::string_view::npos)
+    throw Error(fmt::format("{} is not valid JSON: it holds a NUL byte (is it UTF-16?)", what));
+  TreeBuilder builder(without_byte_order_mark(text), path, limits.depth);
+  if (const std::string problem = builder.read(); !problem.empty())
+    throw Error(fmt::format("{} {}", what, problem));
+  return {builder.take_root(), builder.member()};
+}
+
+Json parse_json(std::string_view text, std::string_view what, JsonLimits limits) {
+  return parse_around(text, {}, what, limits).rest;
+}
+
+std::string member_text(std::string_view object, std::string_view key) {
+  TreeBuilder builder(object, {&key, 1}, JsonLimits().depth);
+  builder.read();
+  return std::string(builder.member());
+}
+
+std::string one_line(std::string json) {
+  for (const char line_break : {'\n', '\r'})
+    for (std::size_t at = 0; (at = json.find(line_break, at)) != std::string::npos;) json[at] = ' ';
+  return json;
+}
+
+}  // namespace cordon
