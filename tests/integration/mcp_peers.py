@@ -4,7 +4,6 @@ import json
 import pathlib
 import subprocess
 import sys
-import time
 
 PEERS = pathlib.Path(__file__).resolve().parent.parent / "mcp"
 FAULTY = {"command": sys.executable, "args": [str(PEERS / "faulty_server.py")]}
@@ -41,11 +40,3 @@ def servers_file(folder, **servers):
     path = folder / "servers.json"
     path.write_text(json.dumps({"mcpServers": servers}))
     return path
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return value

@@ -118,42 +118,47 @@ for value in ["é\\0\\n\\"😀" * 1_200_000, 2**80 + 1, 0.1, None, False, {"b": 
 
 
 def test_failures_are_catchable_and_leave_other_calls_alone(cordon, policy_file):
-    release = threading.Event()
-    tools = [
-        echo,
-        sdk.Tool(lambda: release.wait(), name="hang"),
-        sdk.Tool(lambda: 1 / 0, name="crash"),
-        sdk.Tool(lambda: exit(3), name="quit"),
-        constant("flood", "x" * 2_000_000),
-        constant("deluge", "x" * 70_000_000),
-        constant("opaque", object()),
-        constant("deep", json.loads("[" * 200 + "]" * 200)),
-        constant("nan", float("nan")),
-    ]
-    code = """
-for name in "hang", "crash", "quit", "flood", "deluge", "opaque", "deep", "nan", "echo":
+    causes = {
+        sdk.Tool(lambda: 1 / 0, name="crash"): "ZeroDivisionError",
+        sdk.Tool(lambda: exit(3), name="quit"): "SystemExit",
+        constant("flood", "x" * 2_000_000): "limit is",
+        constant("deluge", "x" * 70_000_000): "larger than the limit",
+        constant("opaque", object()): "no JSON",
+        constant("deep", json.loads("[" * 200 + "]" * 200)): "nested",
+        constant("nan", float("nan")): "float",
+        sdk.Tool(echo): "limit is",
+    }
+    code = f"""
+for name in {[tool.name for tool in causes]}:
     try:
-        call_tool(name, **({"value": "x" * 3_000_000} if name == "echo" else {}))
+        call_tool(name, value="x" * 3_000_000) if name == "echo" else call_tool(name)
     except RuntimeError as error:
         print(error, call_tool("echo", value="[fine]"))
 """
-    limits = policy_file('[limits]\ntool_call_timeout = "2s"\ntool_call_size = "1MiB"')
-    with sdk.Sandbox(binary=cordon, policy=limits, tools=tools) as box:
+    limits = policy_file('[limits]\ntool_call_size = "1MiB"')
+    with sdk.Sandbox(binary=cordon, policy=limits, tools=causes) as box:
         lines = printed(box, code).splitlines()
-    release.set()
-    causes = [
-        "timed out",
-        "ZeroDivisionError",
-        "SystemExit",
-        "limit is",
-        "limit is",
-        "no JSON",
-        "nested",
-        "float",
-        "limit is",
-    ]
-    for line, cause in zip(lines, causes, strict=True):
+    for line, cause in zip(lines, causes.values(), strict=True):
         assert cause in line and line.endswith("[fine]")
+
+
+def test_a_late_answer_that_is_unreadable_harms_nothing(cordon, policy_file):
+    timed_out = threading.Event()
+    tools = [
+        sdk.Tool(lambda: timed_out.wait() and json.loads("[" * 200 + "]" * 200), name="late"),
+        sdk.Tool(lambda: timed_out.set(), name="release"),
+    ]
+    code = """import time
+try:
+    call_tool("late")
+except ToolError as error:
+    print(error)
+call_tool("release")
+time.sleep(0.2)
+"""
+    limits = policy_file('[limits]\ntool_call_timeout = "1s"')
+    with sdk.Sandbox(binary=cordon, policy=limits, tools=tools) as box:
+        assert printed(box, code) == "late timed out: no answer in 1 s"
 
 
 def test_a_cancelled_await_cancels_the_call(sandbox):

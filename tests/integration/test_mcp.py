@@ -11,7 +11,8 @@ import sys
 
 import jsonschema
 import pytest
-from mcp_peers import FAULTY, PEERS, LineProcess, servers_file, wait_until
+from mcp_peers import FAULTY, PEERS, LineProcess, servers_file
+from receivers import wait_until
 
 VERSION = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"

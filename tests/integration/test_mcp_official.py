@@ -6,7 +6,8 @@ import shutil
 import subprocess
 
 import pytest
-from mcp_peers import PEERS, LineProcess, servers_file, wait_until
+from mcp_peers import PEERS, LineProcess, servers_file
+from receivers import wait_until
 
 PACKAGES = PEERS / "node_modules" / "@modelcontextprotocol"
 # The other tools of server-everything reach the network or reveal its environment.

@@ -15,7 +15,7 @@ from typing import Annotated, Literal, Optional, TypedDict, Union
 
 import cordon as sdk
 import pytest
-from mcp_peers import wait_until
+from receivers import wait_until
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 

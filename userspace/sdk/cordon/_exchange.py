@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import json
 import os
 from collections.abc import Awaitable, Iterable, Iterator
-from inspect import iscoroutinefunction
 from typing import Any, Callable, NamedTuple, TypedDict, Union
 
 from ._controller import Path
@@ -17,12 +15,9 @@ from ._tools import Tool
 
 Approve = Callable[[ApprovalRequest], Union[bool, Awaitable[bool]]]
 
+_RUN_ID = 1
 _TOOL_FAILED = 1
-# The controller cannot tell which call a message past these limits answers.
-_MAX_MESSAGE_BYTES = 64 << 20
-_MAX_DEPTH = 120
 _MAX_ERROR_CHARACTERS = 1 << 16
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _encode = json.JSONEncoder(
     ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=plain_value
 ).encode
@@ -54,32 +49,20 @@ def tools_by_name(functions: Iterable[Callable[..., Any]]) -> dict[str, Tool[Any
 
 
 def _line(**message: Any) -> bytes:
+    """The id comes early, so that the controller can fail one call for a message that is past its limits."""
     return (_encode({"jsonrpc": "2.0", **message}) + "\n").encode()
 
 
-def _is_too_deep(line: bytes) -> bool:
-    if line.count(b"[") + line.count(b"{") <= _MAX_DEPTH:
-        return False
-    outside_strings = b"".join(line.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
-    steps = (1 if bracket in b"[{" else -1 for bracket in outside_strings.translate(None, _NOT_BRACKETS))
-    return max(itertools.accumulate(steps)) > _MAX_DEPTH
-
-
 class Job(NamedTuple):
-    """A request from the controller: `work` is a tool or the approver, and may return an awaitable."""
+    """The controller's request: `work` calls `function`, a tool or the approver, and may give an awaitable."""
 
     id: object
     work: Callable[[], Any]
-    is_async: bool
+    function: Callable[..., Any]
     is_approval: bool = False
 
     def answer(self, value: Any) -> bytes:
-        line = _line(id=self.id, result=value is True if self.is_approval else value)
-        if len(line) > _MAX_MESSAGE_BYTES:
-            raise ValueError(f"the result is {len(line)} bytes, and the limit is {_MAX_MESSAGE_BYTES}")
-        if _is_too_deep(line):
-            raise ValueError(f"the result is nested too deeply; the limit is {_MAX_DEPTH} levels")
-        return line
+        return _line(id=self.id, result=value is True if self.is_approval else value)
 
     def failure(self, error: BaseException) -> bytes:
         message = (
@@ -112,7 +95,7 @@ class Exchange:
             params["tools"] = [self._describe(tool) for tool in self._tools.values()]
         if self._approve:
             params["approver"] = True
-        self.request = _line(id=1, method="run", params=params)
+        self.request = _line(id=_RUN_ID, method="run", params=params)
         self.result: Result | None = None
         self._partial: list[bytes] = []
 
@@ -127,11 +110,13 @@ class Exchange:
             raise CordonError("the controller closed the connection")
         *ends, rest = data.split(b"\n")
         for end in ends:
-            message = json.loads(b"".join([*self._partial, end]))
+            message = json.loads(b"".join([*self._partial, end]).decode())
             self._partial.clear()
             if "error" in message:
-                raise CordonError(message["error"]["message"], message["error"]["code"])
-            if "result" in message:
+                # Any other id is that of an unreadable answer to a call that has already ended.
+                if message["id"] in (_RUN_ID, None):
+                    raise CordonError(message["error"]["message"], message["error"]["code"])
+            elif "result" in message:
                 self.result = read_result(message["result"])
             elif message["method"] == "cancel_call":
                 yield Abandoned(message["params"]["id"])
@@ -142,9 +127,7 @@ class Exchange:
     def _job(self, id: object, method: str, params: dict[str, Any]) -> Job:
         if method == "call_tool":
             tool = self._tools[params["name"]]
-            return Job(
-                id, functools.partial(tool.invoke, params["arguments"]), iscoroutinefunction(tool.function)
-            )
+            return Job(id, functools.partial(tool.invoke, params["arguments"]), tool.function)
         if method != "approve" or not self._approve:
             raise CordonError(f"the controller sent the unexpected request {method}")
         request = ApprovalRequest(
@@ -154,4 +137,4 @@ class Exchange:
             params.get("line") or None,
             params["action_id"],
         )
-        return Job(id, functools.partial(self._approve, request), iscoroutinefunction(self._approve), True)
+        return Job(id, functools.partial(self._approve, request), self._approve, True)

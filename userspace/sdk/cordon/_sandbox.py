@@ -145,7 +145,7 @@ class _AsyncAnswers:
 
     async def _answer(self, job: Job) -> None:
         try:
-            value = job.work() if job.is_async else await _in_thread(job.work)
+            value = job.work() if inspect.iscoroutinefunction(job.function) else await _in_thread(job.work)
             line = job.answer(await value if inspect.isawaitable(value) else value)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             line = job.failure(error)
