@@ -75,6 +75,7 @@ class Page(html.parser.HTMLParser):
         (["--target", "/srv/*/1[01]/.e?v"], [43, 47]),
         (["--target", "*/7/*", "--rule", "default-deny"], [31]),
         (["--rule", "default"], []),
+        (["--uid", "1000", "--type", "violation", "--limit", "2"], [3, 7]),
         (["--since", "2027-01-02T13:00:03+01:00", "--until", "2027-01-02 12:00:05.5Z"], [3, 4, 5]),
         (["--until", "2027-01-02"], []),
     ],
@@ -93,6 +94,23 @@ def test_tail_prints_the_last_records_of_a_long_log(audit, audit_log):
         "2027-01-02T12:49:59.000000Z 01ACTION000000000000000749 toolu_749  "
         "denied file read /srv/app/749/.env rule=default-deny by=vmm line=3 after=web.fetch\n"
     )
+
+
+def test_tail_goes_back_as_far_as_its_conditions_need(audit, audit_log):
+    rare = violation(0, "/rare")
+    write_log(audit_log, [rare, *traffic(3000), rare, *traffic(3000), rare, *traffic(5)])
+    for count, expected in {0: [], 1: [6003], 2: [3002, 6003], 9: [1, 3002, 6003]}.items():
+        found = json_lines(audit("tail", "--json", "-n", count, "--target", "/rare"))
+        assert [record["seq"] for record in found] == expected
+
+
+def test_a_flood_of_names_hides_no_frequent_target_from_the_summary(audit, audit_log):
+    flood = [violation(0, f"/{number}" + "x" * 4000) for number in range(4500)]
+    write_log(audit_log, [*flood, *[violation(1, "/srv/.env")] * 3])
+    assert json.loads(audit("summary", "--json", "--top", 1))["violations_by_target"] == [
+        {"name": "read /srv/.env", "count": 3},
+        {"name": "(others)", "count": 4500},
+    ]
 
 
 def test_summary_adds_up_repeats_and_keeps_trials_apart(audit, audit_log):
@@ -199,7 +217,8 @@ def test_awkward_names_stay_one_inert_value(audit, audit_log):
     for arguments in (["search"], ["search", "--json"], ["tail", "-n", 99]):
         assert_inert(text := audit(*arguments))
         assert text.count("\n") == count
-    assert_inert(audit("summary") + audit("show", "01ACTION000000000000000001"))
+    for form in ([], ["--json"]):
+        assert_inert(audit("summary", *form) + audit("show", "01ACTION000000000000000001", *form))
     assert "\n2027 forged" not in audit("summary") + audit("show", "01ACTION000000000000000001")
 
     exports = {name: audit("export", "--format", name) for name in ("ocsf", "ecs", "cef", "csv")}

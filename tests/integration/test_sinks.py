@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import os
 import pathlib
 import random
 import re
@@ -58,7 +59,7 @@ def delivering(cordon, tmp_path):
     def context():
         with subprocess.Popen([cordon, "sink", "run", "--config", tmp_path / "cordon.toml"]) as process:
             try:
-                yield
+                yield process
             finally:
                 process.terminate()
 
@@ -225,6 +226,19 @@ def test_an_expired_token_loses_no_backlog(
         wait_until(lambda: sink("status")["backlog"] == 0)
     assert collector.taken == [*range(1, 1201)]
     assert (refused[1] == 0) == (type == "otlp"), "OTLP alone may not repeat a refused request"
+
+
+def test_delivery_goes_on_after_ctrl_z_and_fg(configure, delivering, audit_log, collector):
+    configure({"type": "splunk", "url": collector.url})
+    write_log(audit_log, traffic(1))
+    with delivering() as process:
+        for count in range(1, 4):
+            wait_until(lambda count=count: len(collector.taken) == count or process.poll() is not None)
+            assert process.poll() is None
+            process.send_signal(signal.SIGSTOP)
+            os.waitpid(process.pid, os.WUNTRACED)
+            process.send_signal(signal.SIGCONT)
+            write_log(audit_log, traffic(1))
 
 
 def test_otlp_retries_only_what_its_specification_allows(configure, sink, delivering, audit_log, collector):

@@ -1,26 +1,33 @@
 #include "userspace/audit/describe.hpp"
 
-#include <algorithm>
-
+#include "userspace/common/run_length.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::audit {
 namespace {
 
+// Bytes past ASCII count too: some of them spell a space.
+bool is_bare_word(std::string_view text) {
+  const auto divides = [](auto byte) {
+    return kUnprintable(byte) | (byte == ' ') | (byte == '"') | (byte == '=');
+  };
+  return !text.empty() && run_length(text, divides) == text.size();
+}
+
 // Appends each field that is present, after its label.
 void add_words(std::string& text, const Record& record,
                std::initializer_list<std::pair<std::string_view, Field>> words) {
-  for (const auto& [label, field] : words)
-    if (record.has(field)) text.append(" ").append(label).append(one_word(record[field]));
+  for (const auto& [label, field] : words) {
+    if (!record.has(field)) continue;
+    text.append(" ").append(label);
+    is_bare_word(record[field]) ? text += record[field] : text += one_word(record[field]);
+  }
 }
 
 }  // namespace
 
 std::string one_word(std::string_view text) {
-  std::string shown = inert(text);
-  // Bytes past ASCII are negative, and count too: some of them spell a space.
-  if (!shown.empty() && std::ranges::none_of(shown, [](char c) { return c <= ' ' || c == '"' || c == '='; }))
-    return shown;
+  if (std::string shown = inert(text); is_bare_word(shown)) return shown;
   std::string quoted = "\"";
   for (const char c : text) c == '"' || c == '\\' ? quoted.append({'\\', c}) : quoted.append({c});
   return inert(quoted + '"');

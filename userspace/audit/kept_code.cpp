@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "userspace/common/sha256.hpp"
+#include "userspace/common/text.hpp"
 
 namespace cordon::audit {
 
@@ -35,7 +36,7 @@ std::string_view take_line(std::string_view& code) {
 }
 
 std::string_view source_line(std::string_view code, std::uint64_t number) {
-  if (code.starts_with("\xef\xbb\xbf")) code.remove_prefix(3);
+  code = without_byte_order_mark(code);
   for (; number > 1 && !code.empty(); --number) take_line(code);
   return number == 1 ? take_line(code) : "";
 }

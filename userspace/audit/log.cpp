@@ -81,7 +81,6 @@ class Members {
   }
   void add_value(const Json& value) {
     if (value.is_string()) return add_string(value.get_ref<const std::string&>());
-    if (value.is_number_unsigned()) return void(text_ += std::to_string(value.get<std::uint64_t>()));
     if (!value.is_structured()) return void(text_ += dump_json(value));
     const std::size_t start = text_.size();
     for (const auto& item : value.items()) {

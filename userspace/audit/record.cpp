@@ -4,6 +4,40 @@
 #include <rapidjson/reader.h>
 
 #include <charconv>
+#include <vector>
+
+#include "userspace/common/run_length.hpp"
+
+namespace cordon::audit {
+namespace {
+
+struct UnescapedInRuns : rapidjson::UTF8<> {};
+
+struct LineStream : rapidjson::InsituStringStream {
+  const char* end;
+};
+
+}  // namespace
+}  // namespace cordon::audit
+
+template <>
+struct rapidjson::StreamTraits<cordon::audit::LineStream> : StreamTraits<InsituStringStream> {};
+
+// Passes over a string up to its next escape at once, where the library would copy it byte by byte.
+template <>
+struct rapidjson::Transcoder<cordon::audit::UnescapedInRuns, cordon::audit::UnescapedInRuns>
+    : Transcoder<UTF8<>, UTF8<>> {
+  using Transcoder<UTF8<>,
+                   UTF8<>>::Transcode;  // for parsing into a copy, which is compiled though never used
+
+  static bool Transcode(cordon::audit::LineStream& line, cordon::audit::LineStream&) {
+    const std::size_t size = cordon::run_length({line.src_, line.end}, cordon::kEscapedInJson);
+    if (line.dst_ != line.src_) std::memmove(line.dst_, line.src_, size);
+    line.src_ += size;
+    line.dst_ += size;
+    return true;
+  }
+};
 
 namespace cordon::audit {
 
@@ -16,12 +50,9 @@ class Record::Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, H
     field_ = nullptr;
     if (depth_ == 1) {
       parent_ = key;
-      if (key.find('.') == std::string_view::npos) field_ = find(key);
-    } else if (depth_ == 2 && parent_.size() + key.size() < kLongestName) {
-      std::array<char, kLongestName> name{};
-      name[parent_.copy(name.data(), parent_.size())] = '.';
-      key.copy(&name[parent_.size() + 1], key.size());
-      field_ = find({name.data(), parent_.size() + 1 + key.size()});
+      field_ = find({}, key);
+    } else if (depth_ == 2 && !parent_.empty()) {
+      field_ = find(parent_, key);
     }
     return true;
   }
@@ -47,12 +78,31 @@ class Record::Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, H
   bool EndArray(rapidjson::SizeType) { return leave(); }
 
  private:
-  static constexpr std::size_t kLongestName = 32;
+  static constexpr std::size_t kLongestKey = 32;
   static constexpr int kMaxDepth = 32;
 
-  static const FieldSpec* find(std::string_view name) {
-    for (const FieldSpec& spec : kFields)
-      if (spec.name.size() == name.size() && spec.name[0] == name[0] && spec.name == name) return &spec;
+  struct Name {
+    std::string_view parent, key;
+    const FieldSpec* spec;
+  };
+  using Names = std::array<std::vector<Name>, kLongestKey + 1>;
+
+  static Names names_by_key_size() {
+    Names names;
+    for (const FieldSpec& spec : kFields) {
+      const std::size_t dot = spec.name.find('.');
+      const std::string_view key = spec.name.substr(dot + 1);
+      names.at(key.size())
+          .push_back({dot == std::string_view::npos ? "" : spec.name.substr(0, dot), key, &spec});
+    }
+    return names;
+  }
+
+  static const FieldSpec* find(std::string_view parent, std::string_view key) {
+    static const Names names = names_by_key_size();
+    if (key.size() > kLongestKey) return nullptr;
+    for (const Name& name : names[key.size()])
+      if (name.key[0] == key[0] && name.key == key && name.parent == parent) return name.spec;
     return nullptr;
   }
   std::string_view& value(const FieldSpec& spec) {
@@ -86,9 +136,10 @@ bool Record::parse(std::string_view line) {
   lists_.clear();
   lists_.reserve(line.size());
   Handler handler(*this);
-  rapidjson::InsituStringStream stream(text_.data());
+  LineStream stream{{text_.data()}, text_.data() + text_.size()};
   constexpr unsigned kFlags = rapidjson::kParseInsituFlag | rapidjson::kParseNumbersAsStringsFlag;
-  if (rapidjson::Reader().Parse<kFlags>(stream, handler).IsError() || stream.Tell() != line.size())
+  if (rapidjson::GenericReader<UnescapedInRuns, UnescapedInRuns>().Parse<kFlags>(stream, handler).IsError() ||
+      stream.Tell() != line.size())
     return false;
   const std::optional<Time> time = parse_time((*this)[Field::kTime]);
   time_ = time.value_or(Time());

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <deque>
+#include <future>
+#include <map>
 
 #include "base/embedded.hpp"
 #include "userspace/audit/summary.hpp"
@@ -198,6 +200,7 @@ constexpr std::string_view kPage = R"(<!DOCTYPE html>
 
 std::string html_report(const Store& store, const Query& query, const ReportOptions& options) {
   constexpr std::size_t kRows = 10, kOpenTimelines = 5;
+  auto chain = std::async(std::launch::async, [&store] { return verify(store); });
   Summary summary;
   Activity actions, violations;
   RecentActions recent(options.timelines);
@@ -226,7 +229,7 @@ std::string html_report(const Store& store, const Query& query, const ReportOpti
   return fmt::format(
       kPage, fmt::arg("style", report_css()), fmt::arg("log", html(store.log())), fmt::arg("span", span),
       fmt::arg("filtered", query.matches_all() ? "" : " &middot; only the records that were asked for"),
-      fmt::arg("chain", chain_banner(verify(store))), fmt::arg("totals", totals(summary)),
+      fmt::arg("chain", chain_banner(chain.get())), fmt::arg("totals", totals(summary)),
       fmt::arg("charts", charts), fmt::arg("shown", shown), fmt::arg("timelines", timelines));
 }
 

@@ -19,12 +19,19 @@ std::string longest_plain_run(std::string_view text, std::string_view special) {
   return longest;
 }
 
+// With its quotes, "violation" is not found in "violations".
+std::string needle_for_whole(std::string_view value) {
+  const std::string run = longest_plain_run(value, "");
+  return !run.empty() && run == value ? '"' + run + '"' : run;
+}
+
 }  // namespace
 
 Search::Search(const Store& store, Query query) : query_(std::move(query)), cursor_(store) {
-  needles_.push_back(longest_plain_run(query_.id, ""));
+  needles_.push_back(needle_for_whole(query_.id));
   needles_.push_back(longest_plain_run(query_.target.substr(0, query_.target.find('[')), "*?"));
-  for (const auto& [field, value] : query_.equal) needles_.push_back(longest_plain_run(value, ""));
+  for (const auto& [field, value] : query_.equal)
+    needles_.push_back(spec_of(field).type == FieldType::kText ? needle_for_whole(value) : value);
   std::erase(needles_, "");
   std::ranges::sort(needles_, std::greater(), &std::string::size);
   if (query_.since) since_text_ = format_time(*query_.since);

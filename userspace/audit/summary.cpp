@@ -2,26 +2,44 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <numeric>
+#include <span>
+
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::audit {
 
+namespace {
+constexpr std::size_t kMaxTallyBytes = 16 << 20, kBytesPerEntry = 96;
+}
+
 void Tally::add(std::string_view name, std::uint64_t count) {
-  constexpr std::size_t kMaxBytes = 16 << 20, kBytesPerEntry = 96;
   total_ += count;
-  if (const auto known = counts_.find(name); known != counts_.end()) {
-    known->second += count;
-  } else if (bytes_ < kMaxBytes) {
-    counts_.emplace(name, count);
-    bytes_ += name.size() + kBytesPerEntry;
+  const auto [entry, fresh] = counts_.try_emplace(name_ = name);
+  entry->second += count;
+  if (fresh) bytes_ += name.size() + kBytesPerEntry;
+  if (bytes_ > kMaxTallyBytes) forget_rarest();
+}
+
+// Half of the names go, so a flood of names that come once cannot hide one that comes often.
+void Tally::forget_rarest() {
+  std::vector<decltype(counts_)::iterator> entries(counts_.size());
+  std::iota(entries.begin(), entries.end(), counts_.begin());
+  const auto middle = entries.end() - entries.size() / 2;
+  std::ranges::nth_element(entries, middle, {}, [](auto entry) { return entry->second; });
+  for (const auto& entry : std::span(entries.begin(), middle)) {
+    bytes_ -= entry->first.size() + kBytesPerEntry;
+    counts_.erase(entry);
   }
 }
 
 Tally::Rows Tally::top(std::size_t limit) const {
-  Rows rows(counts_.begin(), counts_.end());
-  std::ranges::stable_sort(rows, std::greater(), &Rows::value_type::second);
-  rows.resize(std::min(limit, rows.size()));
+  Rows rows(std::min(limit, counts_.size()));
+  std::partial_sort_copy(
+      counts_.begin(), counts_.end(), rows.begin(), rows.end(),
+      [](const auto& a, const auto& b) { return std::tie(b.second, a.first) < std::tie(a.second, b.first); });
   std::uint64_t rest = total_;
   for (const auto& row : rows) rest -= row.second;
   if (rest > 0) rows.emplace_back("(others)", rest);

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "userspace/audit/record.hpp"
@@ -12,7 +12,8 @@
 
 namespace cordon::audit {
 
-// Exact counts by name, in bounded memory: names past the bound are only added up.
+// Counts by name, in bounded memory. At the bound the rarest names are forgotten, and count only in the
+// total.
 class Tally {
  public:
   using Rows = std::vector<std::pair<std::string, std::uint64_t>>;
@@ -23,7 +24,10 @@ class Tally {
   std::uint64_t total() const { return total_; }
 
  private:
-  std::map<std::string, std::uint64_t, std::less<>> counts_;
+  void forget_rarest();
+
+  std::unordered_map<std::string, std::uint64_t> counts_;
+  std::string name_;  // reused, so that a known name costs no allocation
   std::size_t bytes_ = 0;
   std::uint64_t total_ = 0;
 };

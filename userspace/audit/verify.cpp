@@ -22,7 +22,8 @@ class Verifier {
   Verification run() {
     while (const auto line = next_line()) {
       previous_ = here_;
-      here_ = {.file = cursor_.file(), .line = cursor_.place().offset == 0 ? 1 : here_.line + 1};
+      here_.file = cursor_.file();
+      here_.line = cursor_.place().offset == 0 ? 1 : here_.line + 1;
       if (!follow(*line)) return result_;
     }
     const std::uint64_t next = result_.head.seq + 1;
@@ -114,7 +115,10 @@ class Verifier {
   Cursor cursor_;
   std::optional<Head> anchor_;
   Record record_;
-  Damage here_, previous_;  // only their file and line
+  struct {
+    std::string file;
+    std::uint64_t line = 0;
+  } here_, previous_;
   Verification result_;
 };
 

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <deque>
 #include <filesystem>
+#include <map>
 #include <thread>
 
 #include "base/error.hpp"
@@ -60,21 +61,28 @@ int finish_scan(const audit::Search& search) {
   return 1;
 }
 
+// Reads from ever further back, until that holds enough matches or is the whole log.
+std::deque<std::string> last_lines(std::optional<audit::Search>& search, const audit::Store& store,
+                                   const AuditArguments& arguments) {
+  const std::uint64_t head = audit::current_head(store).seq;
+  for (std::uint64_t reach = arguments.limit;; reach = reach < head / 64 ? 16 * reach : head) {
+    search.emplace(store, arguments.query);
+    if (reach < head) search->cursor().seek_near(head - reach);
+    std::deque<std::string> last;
+    while (search->next()) {
+      last.push_back(record_line(*search, arguments.json));
+      if (last.size() > arguments.limit) last.pop_front();
+    }
+    if (last.size() == arguments.limit || reach >= head) return last;
+  }
+}
+
 int audit_tail(const audit::Store& store, const AuditArguments& arguments) {
-  audit::Search search(store, arguments.query);
-  if (arguments.query.matches_all()) {
-    const std::uint64_t head = audit::current_head(store).seq;
-    search.cursor().seek_near(head - std::min<std::uint64_t>(head, arguments.limit));
-  }
-  std::deque<std::string> last;
-  while (search.next()) {
-    last.push_back(record_line(search, arguments.json));
-    if (last.size() > arguments.limit) last.pop_front();
-  }
-  for (const std::string& line : last) print_text(line);
-  if (!arguments.follow) return finish_scan(search);
+  std::optional<audit::Search> search;
+  for (const std::string& line : last_lines(search, store, arguments)) print_text(line);
+  if (!arguments.follow) return finish_scan(*search);
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
-    while (search.next()) print_text(record_line(search, arguments.json));
+    while (search->next()) print_text(record_line(*search, arguments.json));
     flush_stdout();
   }
 }
@@ -225,6 +233,8 @@ AuditCommand add_audit_command(CLI::App& parent, const char* name, const char* h
       ->type_name("FILE");
   set_body(command, [arguments, body] {
     std::signal(SIGPIPE, SIG_DFL);  // `| head` is no error
+    static std::array<char, 64 << 10> buffer;
+    if (isatty(STDOUT_FILENO) == 0) std::setvbuf(stdout, buffer.data(), _IOFBF, buffer.size());
     const std::string path = arguments->log.empty() ? audit::default_log_path() : arguments->log;
     const int status = body(arguments->follow ? audit::Store(path) : audit::existing_store(path), *arguments);
     flush_stdout();

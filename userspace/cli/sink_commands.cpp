@@ -141,7 +141,7 @@ int sink_run(const SinkArguments& arguments) {
   if (!arguments.once) pthread_sigmask(SIG_BLOCK, &ending, nullptr);
   std::map<std::string, audit::Sink> sinks;
   for (const audit::SinkConfig& sink : arguments.sinks) sinks.try_emplace(sink.name, log, sink);
-  if (!arguments.once) sigwaitinfo(&ending, nullptr);
+  if (int signal = 0; !arguments.once) sigwait(&ending, &signal);
 
   const auto deadline =
       std::chrono::steady_clock::now() + (arguments.once ? std::chrono::years(1) : audit::Sink::kLastEffort);

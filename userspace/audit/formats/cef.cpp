@@ -4,6 +4,7 @@
 #include "userspace/audit/describe.hpp"
 #include "userspace/audit/formats/event.hpp"
 #include "userspace/audit/formats/format.hpp"
+#include "userspace/common/run_length.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::audit {
@@ -20,6 +21,11 @@ void append_cef_escaped(std::string& out, std::string_view text, char separator)
 void add_cef_pair(std::string& out, std::string_view key, std::string_view value) {
   if (value.empty()) return;
   out.append(" ").append(key).append("=");
+  const auto special = [](auto byte) { return kUnprintable(byte) | (byte == '\\') | (byte == '='); };
+  const std::size_t plain = run_length(value, special);
+  out += value.substr(0, plain);
+  value.remove_prefix(plain);
+  if (value.empty()) return;
   // The extension has its own spelling for the two line endings.
   for (std::size_t end = 0; (end = value.find_first_of("\r\n")) != std::string_view::npos;
        value.remove_prefix(end + 1)) {

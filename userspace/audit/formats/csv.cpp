@@ -13,7 +13,10 @@ void append_csv_text(std::string& out, std::string_view value) {
   // A spreadsheet would run it as a formula.
   if (first != std::string::npos && std::string_view("=+-@").find(text[first]) != std::string::npos)
     out += '\'';
-  for (const char c : text) out.append(c == '"' ? 2 : 1, c);
+  std::size_t done = 0;
+  for (std::size_t quote = 0; (quote = text.find('"', done)) != std::string::npos; done = quote + 1)
+    out.append(text, done, quote - done).append("\"\"");
+  out.append(text, done);
   out += '"';
 }
 

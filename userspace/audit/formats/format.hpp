@@ -1,7 +1,6 @@
 // A record as an event in someone else's format. Each function appends one line, without its newline.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 

@@ -69,8 +69,7 @@ class HttpTransport : public Transport {
   // The token is read each time, so replacing its file is all that an expired one needs.
   HttpResponse post(const std::string& url, std::string_view body, HttpHeaders headers) {
     if (!config_.token_file.empty()) {
-      token_ = read_file(config_.token_file);
-      if (token_.starts_with("\xef\xbb\xbf")) token_.erase(0, 3);
+      token_ = without_byte_order_mark(read_file(config_.token_file));
       boost::trim(token_);
       if (token_.empty() || !std::ranges::all_of(token_, [](char c) { return c > ' ' && c <= '~'; }))
         throw Error(config_.token_file + " must hold one token of printable ASCII and nothing else");
