@@ -48,14 +48,15 @@ def write_inputs(folder: pathlib.Path, rules: int) -> None:
     with (folder / "audit.jsonl").open("w") as log:
         for n in range(rules * ACTIONS_PER_RULE):
             access = {"kind": "file", "operation": "read", "enforcer": "vmm", "count": 1}
-            for fields in (
+            records: list[dict[str, object]] = [
                 {"type": "action_start", "language": "python", "output": f"/srv/jobs/{n // 10}"},
                 {"type": "access", **access, "target": numbers.choice(inside), "rule": "granted"},
                 {"type": "violation", **access, "target": numbers.choice(outside), "rule": "default-deny"},
                 {"type": "action_end", "status": "ok"},
-            ):
+            ]
+            for fields in records:
                 stamp = {"v": 1, "seq": 1, "time": "2025-01-01T00:00:00.000000Z", "action_id": f"{n:026}"}
-                print(json.dumps(stamp | fields | {"prev": "0" * 64}, separators=(",", ":")), file=log)
+                print(json.dumps({**stamp, **fields, "prev": "0" * 64}, separators=(",", ":")), file=log)
 
 
 def run(cordon: pathlib.Path) -> list[tuple[str, str]]:
@@ -84,7 +85,7 @@ def run(cordon: pathlib.Path) -> list[tuple[str, str]]:
                 ("learn", "-p", old, *log),
                 ("replay", "-p", new, *log),
             ):
-                figures.setdefault(words[0], []).append(f"{ms('policy', *words):.0f} ms")
+                figures.setdefault(str(words[0]), []).append(f"{ms('policy', *words):.0f} ms")
     sizes = "; ".join(f"{rules:,}" for rules in SIZES)
     load = {"test": ", two cases a rule"} | dict.fromkeys(("learn", "replay"), ", ten actions a rule")
     return rows + [
