@@ -147,6 +147,51 @@ def test_a_database_client_resolves_and_connects(world, records):
     assert sizes == {("127.0.0.1", 7, 13), ("127.0.0.1", 0, 6)}
 
 
+@pytest.mark.rig
+def test_a_stream_arrives_whole_however_it_is_read(world):
+    out, _ = world.start().run("""
+        import os, random, select
+        chance = random.Random(3)
+        sent = chance.randbytes(600_000)
+        out = []
+        for _ in range(6):
+            peer = socket.create_connection(("open.test", DATABASE))
+            got, fd = peer.recv(6, socket.MSG_WAITALL), peer.fileno()
+            peer.sendall(sent)
+            peer.shutdown(socket.SHUT_WR)
+            copies = []
+            def in_a_row(): return b"".join(os.read(fd, size) for _ in range(chance.randrange(1, 9)))
+            def after_waiting(): return select.select([fd], [], [])[0] and peer.recv(size)
+            def after_peeking(): return peer.recv(size, socket.MSG_PEEK)[: len(peer.recv(1))]
+            def beside_a_write(): return os.write(2, b"") or peer.recv(size)
+            def scattered(): return peer.recvmsg(size)[0]
+            def by_a_copy():
+                if len(got) > 400_000 and not copies:
+                    copies.append(os.dup(fd))
+                return os.read((copies or [fd])[0], size)
+            ways = [in_a_row, in_a_row, after_waiting, after_peeking, beside_a_write, scattered, by_a_copy]
+            size = 1
+            while piece := chance.choice(ways)():
+                got += piece
+                size = chance.choice([1, 5, 999, 16384])
+            out.append(got == b"ready\\n" + sent.upper())
+            peer.close()
+    """)
+    assert out == [True] * 6
+
+
+def test_large_bodies_cross_tls_whole(world, records):
+    out, _ = world.start().run("""
+        import random, urllib.request
+        body = random.Random(5).randbytes(3 << 20)
+        urls = [f"https://{host}:{HTTPS}/v1/a" for host in ("open.test", "api.test")]
+        out = [urllib.request.urlopen(url, body).read() == b"POST /v1/a " + body for url in urls]
+    """)
+    assert out == [True, True]
+    sizes = [record[field] for record in records("egress") for field in ("bytes_sent", "bytes_received")]
+    assert [size >> 20 for size in sizes] == [3] * 4
+
+
 def test_users_groups_and_local_names_need_no_policy(run):
     result = run("""
 import grp, os, pwd, socket

@@ -27,6 +27,19 @@ def test_an_unknown_call_fails_and_is_named(run):
     assert (result["stdout"], result["unsupported"]) == ("-1 38\n", ["ptrace"])
 
 
+def test_hypercalls_refuse_wild_pointers_and_a_second_start(run):
+    result = run("""if True:
+        import ctypes, errno
+        libc = ctypes.CDLL(None, use_errno=True)
+        def call(number, *arguments):
+            failed = libc.syscall(0x1000 + number, *map(ctypes.c_long, arguments)) == -1
+            return errno.errorcode[ctypes.get_errno()] if failed else "ok"
+        print(call(0, 8), call(1), call(2, 8, 99), call(3, 8, 99, 8, -1), call(3, 8, 99, 1 << 45, 9), call(7))
+        print(list_tools())
+    """)
+    assert result["stdout"] == "EBUSY EPERM EPERM EMSGSIZE EFAULT ENOSYS\n[]\n", result["stderr"]
+
+
 def test_proc_shows_nothing_of_the_host_or_the_cell(run):
     result = run("""
 import fcntl, json, os

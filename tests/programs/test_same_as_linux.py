@@ -1,5 +1,6 @@
 """Each program runs natively and in a guest, with Linux as the oracle."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -46,6 +47,23 @@ def test_library_under_the_default_policy(run, natively, script):
 def test_kernel_feature(run, natively, script):
     result = run(script.read_text(), policy=SHELL_TOOLS)
     assert outcome(result) == natively(sys.executable, script), result["stderr"]
+
+
+# These take only numbers, or pointers whose faults Linux ignores or, with no groups, never meets.
+NOTHING_TO_SPOIL = """
+alarm brk clone close_range epoll_create epoll_create1 eventfd eventfd2 exit exit_group fork getegid geteuid
+getgid getgroups getpgid getpgrp getpid getppid getpriority getsid gettid getuid kill pause pidfd_open
+rt_sigreturn sched_get_priority_max sched_get_priority_min sched_getscheduler sched_yield set_tid_address
+setgid setpgid setpriority setregid setresgid setresuid setreuid setsid setuid socket tgkill timerfd_create
+tkill umask vfork
+"""
+
+
+def test_every_call_in_the_table_meets_bad_arguments():
+    table = (HERE.parents[1] / "docs/syscalls.md").read_text()
+    spoiled = re.findall(r"\d ([a-z]\w+)", (HERE / "kernel/bad_arguments.py").read_text())
+    supported = re.findall(r"`(\w+)` \| (?:forwarded|emulated)", table)
+    assert set(supported) - set(spoiled) == set(NOTHING_TO_SPOIL.split())
 
 
 @pytest.mark.rig

@@ -16,6 +16,9 @@ constexpr char kTlsHandshakeRecord = 0x16;
 // Each piece of an opening is read again from the start.
 constexpr int kMaxOpeningPieces = 256;
 
+// A piece this large marks a transfer that is worth a pipe.
+constexpr std::size_t kBulkPiece = 64 << 10;
+
 enum class Protocol { kTls, kHttp, kOther };
 
 // These ports are shared between hosts, so what crosses them has to name its host.
@@ -109,12 +112,18 @@ void pass_through(Connection& connection) {
 }
 
 void copy_bytes(Stream& from, Stream& to, Ledger::Entry& entry, std::uint64_t Exchange::*counter) {
+  const auto count = [&](std::size_t size) {
+    entry.update([&](Exchange& exchange) { exchange.*counter += size; });
+  };
   try {
     do {
       const std::string_view bytes = from.pending();
-      entry.update([&](Exchange& exchange) { exchange.*counter += bytes.size(); });
+      count(bytes.size());
       to.write(bytes);
       from.consume(bytes.size());
+      if (bytes.size() < kBulkPiece) continue;
+      from.splice_to(to, count);
+      break;
     } while (from.fill());
   } catch (const NetworkError&) {
     shutdown(from.fd(), SHUT_RD);

@@ -25,6 +25,23 @@ int milliseconds_until(Deadline deadline) {
   return std::max<int>(0, left.count());
 }
 
+// OpenSSL reads and writes one record at a time. Its own read-ahead moves all that is left after each.
+BIO* buffered_socket(int fd) {
+  std::unique_ptr<BIO, decltype(&BIO_free_all)> buffer(BIO_new(BIO_f_buffer()), BIO_free_all);
+  if (!buffer || !BIO_set_buffer_size(buffer.get(), Stream::kBufferSize)) throw std::bad_alloc();
+  BIO* socket = BIO_new_socket(fd, BIO_NOCLOSE);
+  if (!socket) throw std::bad_alloc();
+  return BIO_push(buffer.release(), socket);
+}
+
+// Nothing if it would have to wait.
+std::optional<std::size_t> try_splice(int from, int to, std::size_t size) {
+  const ssize_t moved = splice(from, nullptr, to, nullptr, size, SPLICE_F_NONBLOCK);
+  if (moved >= 0) return moved;
+  if (errno != EAGAIN) throw_socket_error();
+  return {};
+}
+
 }  // namespace
 
 int wait_for(std::initializer_list<Awaited> any, Interrupts interrupts, Deadline deadline) {
@@ -74,7 +91,17 @@ Stream::Attempt Stream::tls_outcome(int result) const {
 }
 
 Stream::Attempt Stream::try_read(char* data, std::size_t size) {
-  if (ssl_) return tls_outcome(SSL_read(ssl_.get(), data, size));
+  if (ssl_) {
+    Attempt attempt = tls_outcome(SSL_read(ssl_.get(), data, size));
+    // Further records that have arrived come too. What stops this shows again at the next read.
+    while (attempt.size > 0 && attempt.size < size && BIO_pending(SSL_get_rbio(ssl_.get())) > 0) {
+      const int more = SSL_read(ssl_.get(), data + attempt.size, size - attempt.size);
+      ERR_clear_error();
+      if (more <= 0) break;
+      attempt.size += more;
+    }
+    return attempt;
+  }
   const ssize_t got = recv(fd(), data, size, MSG_DONTWAIT);
   if (got >= 0) return {static_cast<std::size_t>(got)};
   if (errno != EAGAIN) throw_socket_error();
@@ -112,31 +139,63 @@ bool Stream::idle() {
   }
 }
 
+// A guest that has closed its end still wants its last bytes sent.
+void Stream::await_room(short event) { wait_for({{fd(), event}}, {.ended = interrupts_.ended}, deadline_); }
+
 void Stream::write(std::string_view bytes) {
   while (!bytes.empty()) {
     const Attempt attempt = try_write(bytes);
     bytes.remove_prefix(attempt.size);
-    // A guest that has closed its end still wants its last bytes sent.
     if (attempt.wait) {
-      wait_for({{fd(), attempt.wait}}, {.ended = interrupts_.ended}, deadline_);
+      await_room(attempt.wait);
     } else if (attempt.size == 0) {
       throw NetworkError(EPIPE, "the peer closed the connection");
     }
+  }
+  if (ssl_) flush();
+}
+
+void Stream::flush() {
+  BIO* output = SSL_get_wbio(ssl_.get());
+  while (BIO_flush(output) <= 0) {
+    if (!BIO_should_retry(output)) throw_socket_error();
+    await_room(POLLOUT);
   }
 }
 
 void Stream::finish_writing() {
   if (ssl_) {
-    while (SSL_shutdown(ssl_.get()) < 0 && SSL_want_write(ssl_.get()) && errno == EAGAIN)
+    SSL_shutdown(ssl_.get());
+    while (BIO_flush(SSL_get_wbio(ssl_.get())) <= 0 && BIO_should_retry(SSL_get_wbio(ssl_.get())))
       wait_for({{fd(), POLLOUT}}, interrupts_, deadline_);
     ERR_clear_error();
   }
   shutdown(fd(), SHUT_WR);
 }
 
+void Stream::splice_to(Stream& to, const std::function<void(std::size_t)>& moved) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) < 0) throw_socket_error();
+  const Fd outlet(ends[0]), inlet(ends[1]);
+  fcntl(inlet.get(), F_SETPIPE_SZ, kBufferSize);
+  for (;;) {
+    const std::optional<std::size_t> taken = try_splice(fd(), inlet.get(), kBufferSize);
+    if (taken == 0) return;
+    if (!taken) {
+      wait_for({{fd(), POLLIN}}, interrupts_, deadline_);
+      continue;
+    }
+    moved(*taken);
+    for (std::size_t left = *taken; left > 0;) {
+      const std::optional<std::size_t> given = try_splice(outlet.get(), to.fd(), left);
+      given ? void(left -= *given) : to.await_room(POLLOUT);
+    }
+  }
+}
+
 void Stream::start_tls(Ssl ssl) {
   ssl_ = std::move(ssl);
-  SSL_set_wfd(ssl_.get(), fd());
+  SSL_set0_wbio(ssl_.get(), buffered_socket(fd()));
   BIO* received = BIO_new_mem_buf(pending().data(), pending().size());
   if (!received) throw std::bad_alloc();
   BIO_set_mem_eof_return(received, -1);
@@ -145,7 +204,8 @@ void Stream::start_tls(Ssl ssl) {
   const bool wants_more = tls_outcome(SSL_do_handshake(ssl_.get())).wait != 0;
   if (!wants_more || BIO_pending(received) > 0)
     throw NetworkError(EPROTO, "the TLS handshake is out of order");
-  SSL_set_rfd(ssl_.get(), fd());
+  SSL_set0_rbio(ssl_.get(), SSL_get_wbio(ssl_.get()));
+  BIO_up_ref(SSL_get_wbio(ssl_.get()));
   for (;;) {
     const Attempt attempt = tls_outcome(SSL_do_handshake(ssl_.get()));
     if (attempt.size > 0) return;

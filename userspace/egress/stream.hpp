@@ -5,6 +5,7 @@
 #include <openssl/types.h>
 
 #include <chrono>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <optional>
@@ -64,6 +65,9 @@ class Stream {
 
   void write(std::string_view bytes);
   void finish_writing();
+  // Moves the rest of the stream to `to` inside the kernel, and tells `moved` each amount. Neither may be
+  // encrypted, and nothing may be pending.
+  void splice_to(Stream& to, const std::function<void(std::size_t)>& moved);
 
   // What is pending becomes the start of the handshake.
   void start_tls(Ssl ssl);
@@ -77,6 +81,8 @@ class Stream {
   Attempt try_read(char* data, std::size_t size);
   Attempt try_write(std::string_view bytes);
   Attempt tls_outcome(int result) const;
+  void flush();
+  void await_room(short event);
 
   Fd socket_;
   Ssl ssl_;

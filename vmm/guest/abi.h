@@ -9,20 +9,31 @@
 #define CORDON_VDSO 0x3000 /* vdso.lds finds the clock one page below */
 #define CORDON_OUTPUT 0x5000
 #define CORDON_VCPU_BLOCKS 0x16000
-#define CORDON_SYSTEM_AREA_SIZE 0x40000
+#define CORDON_ANSWERS 0x36000
+#define CORDON_SYSTEM_AREA_SIZE 0x77000
 
 /* The stub, by offset. */
-#define CORDON_STUB_SYSCALL 0x00
+#define CORDON_STUB_LEAVE 0x00
 #define CORDON_STUB_SYSRET 0x08
 #define CORDON_STUB_SIGRETURN 0x10
 #define CORDON_STUB_VECTORS 0x20
 #define CORDON_STUB_VECTOR_SIZE 4
 #define CORDON_VECTOR_COUNT 32
+#define CORDON_STUB_SYSCALL 0x100 /* to the end of the page */
 /* An exception leaves through the port of its vector, and a system call through this one. */
 #define CORDON_SYSCALL_PORT 32
 
+/* What stub.S uses of struct cordon_answers, by offset. */
+#define CORDON_ANSWERS_BUSY 0
+#define CORDON_ANSWERS_FD 16
+#define CORDON_ANSWERS_SAVED_R11 0x4f0
+#define CORDON_ANSWERS_SAVED_RSP 0x4f8
+
 #ifndef __ASSEMBLER__
+#include <assert.h>
+#include <stddef.h>
 #include <stdint.h>
+#include <sys/stat.h>
 
 /* System calls that only Cordon has. Those with a reply return its size, and copy it if it fits. */
 enum cordon_hypercall {
@@ -56,6 +67,41 @@ struct cordon_output {
   struct cordon_output_state state;
   char ring[CORDON_OUTPUT_CAPACITY];
 };
+
+/* Answers that the cell has prepared to calls on one descriptor. See linux/prepared_answers.hpp. */
+enum cordon_answer {
+  CORDON_ANSWER_STATUS = 1,   /* fstat */
+  CORDON_ANSWER_AT_START = 2, /* lseek finds the position to be 0 */
+  CORDON_ANSWER_END = 4,      /* the bytes reach the end of the file */
+  CORDON_ANSWER_RECEIVE = 8,  /* it is a socket, so recv may take the bytes too */
+  CORDON_ANSWER_CLOSE = 16,
+};
+enum {
+  CORDON_ANSWERS_CAPACITY = 0x40000,
+  /* The low half of `state`. The high half numbers the offer, and all is 0 if there is none. */
+  CORDON_ANSWERS_TAKEN = 0xfffff,
+  CORDON_ANSWERS_CLOSED = 0x100000,
+};
+struct cordon_offer {
+  int32_t fd;
+  uint32_t kinds;
+  uint64_t size; /* of the bytes that read would give next */
+  struct stat status;
+};
+struct cordon_stub_registers {
+  uint64_t rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11, rsp;
+};
+struct cordon_answers {
+  uint64_t busy; /* a thread has the stack */
+  uint64_t state;
+  struct cordon_offer offer;
+  char stack[1024];
+  struct cordon_stub_registers saved;
+  char bytes[CORDON_ANSWERS_CAPACITY];
+};
+static_assert(offsetof(struct cordon_answers, offer.fd) == CORDON_ANSWERS_FD, "stub.S");
+static_assert(offsetof(struct cordon_answers, saved.r11) == CORDON_ANSWERS_SAVED_R11, "stub.S");
+static_assert(offsetof(struct cordon_answers, saved.rsp) == CORDON_ANSWERS_SAVED_RSP, "stub.S");
 
 static inline long cordon_syscall(long number, long first, long second, long third, long fourth) {
   long result;

@@ -4,10 +4,20 @@
 
 #include "vmm/guest/abi.h"
 
-        .section .rodata
-        .globl cordon_stub_begin, cordon_stub_end
-cordon_stub_begin:
-        .org CORDON_STUB_SYSCALL, 0xcc
+#define FIELD(name) answers + CORDON_ANSWERS_##name(%rip)
+#define TRAP_OR_DIRECTION_FLAG 0x500
+
+        .macro restore_and_release
+        .irp register, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11, rsp
+        pop %\register
+        .endr
+        movl $0, FIELD(BUSY)
+        .endm
+
+        .section .entry, "ax"
+        .set answers, . + CORDON_ANSWERS - CORDON_STUB
+        .org CORDON_STUB_LEAVE, 0xcc
+leave_guest:
         out %al, $CORDON_SYSCALL_PORT
 
         .org CORDON_STUB_SYSRET, 0xcc
@@ -23,6 +33,38 @@ cordon_stub_begin:
         out %al, $vector
         .set vector, vector + 1
         .endr
-cordon_stub_end:
 
-        .section .note.GNU-stack, "", @progbits
+/* A system call leaves the guest unless it has a prepared answer. As under Linux, it never touches the
+ * program's stack, so one thread at a time borrows the stub's. */
+        .org CORDON_STUB_SYSCALL, 0xcc
+        cmp %edi, FIELD(FD)
+        jne leave_guest
+        test $TRAP_OR_DIRECTION_FLAG, %r11d
+        jnz leave_guest
+        lock btsl $0, FIELD(BUSY)
+        jc leave_guest
+        mov %rsp, FIELD(SAVED_RSP)
+        lea FIELD(SAVED_RSP), %rsp
+        .irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax
+        push %\register
+        .endr
+
+        lea answers(%rip), %rdi
+        mov %rsp, %rsi
+        call take_answer
+        test %al, %al
+        jz unanswered
+        /* `syscall` enters ring 0 with hardware virtualisation, and stays in ring 3 under PVM. */
+        mov %cs, %eax
+        test $3, %al
+        jz in_ring0
+        push FIELD(SAVED_R11)
+        popfq
+        restore_and_release
+        jmp *%rcx
+in_ring0:
+        restore_and_release
+        sysretq
+unanswered:
+        restore_and_release
+        jmp leave_guest

@@ -14,8 +14,9 @@ Kvm::Kvm(Fd device) : device_(std::move(device)) {
   check(::ioctl(fd(), KVM_GET_SUPPORTED_CPUID, cpuid_.data()), "read the CPU features that KVM offers");
   run_size_ = check(::ioctl(fd(), KVM_GET_VCPU_MMAP_SIZE, 0), "size a vCPU's shared page");
 
-  // x87, SSE, AVX and AVX-512: the state that fits struct kvm_xsave.
-  constexpr std::uint64_t kVectorState = 0xe7;
+  // x87, SSE, AVX, AVX-512 and protection keys: the state that fits struct kvm_xsave. A guest has no use for
+  // the keys, but if its XCR0 differs from the host's, KVM has to switch that at every exit.
+  constexpr std::uint64_t kVectorState = 0x2e7;
   auto* leaves = reinterpret_cast<kvm_cpuid2*>(cpuid_.data())->entries;
   for (std::uint32_t i = 0; i < cpuid()->nent; ++i) {
     if (leaves[i].function == 0xd && leaves[i].index == 0) xcr0_ = leaves[i].eax &= kVectorState;

@@ -19,6 +19,12 @@ cordon_zero_bytes:
         rep stosb
         mov $1, %eax
         ret
+cordon_exchange_word:
+        mov (%rsi), %rax
+        xchg %rax, (%rdi)
+        mov %rax, (%rsi)
+        mov $1, %eax
+        ret
 cordon_access_failed:
         xor %eax, %eax
         ret
@@ -28,6 +34,7 @@ cordon_access_failed:
 extern "C" {
 bool cordon_copy_bytes(void* to, const void* from, std::size_t size);
 bool cordon_zero_bytes(void* to, std::size_t size);
+bool cordon_exchange_word(void* word, std::uint64_t* value);
 extern const char cordon_access_begin[], cordon_access_failed[];
 }
 
@@ -63,6 +70,10 @@ bool GuestMemory::copy(GuestAddress to, GuestAddress from, std::size_t size) {
 
 bool GuestMemory::zero(GuestAddress address, std::size_t size) {
   return contains(address, size) && cordon_zero_bytes(base_ + address, size);
+}
+
+bool GuestMemory::exchange(GuestAddress word, std::uint64_t& value) {
+  return contains(word, sizeof value) && cordon_exchange_word(base_ + word, &value);
 }
 
 bool GuestMemory::recover(ucontext_t& context) {

@@ -40,6 +40,7 @@ class GuestMemory {
   static bool write(GuestAddress to, const void* from, std::size_t size);
   static bool copy(GuestAddress to, GuestAddress from, std::size_t size);
   static bool zero(GuestAddress address, std::size_t size);
+  static bool exchange(GuestAddress word, std::uint64_t& value);  // atomically
 
   // For the SIGSEGV and SIGBUS handler: if one of those above faulted, makes it return false.
   static bool recover(ucontext_t& context);

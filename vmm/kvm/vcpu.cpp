@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <cstddef>
+#include <tuple>
 
 #include "base/error.hpp"
 #include "vmm/guest/abi.h"
@@ -28,7 +29,8 @@ struct ExceptionFrame {
 
 // Each vCPU's share of the system area: its TaskState, and above that its exception stack.
 constexpr std::uint64_t kBlockSize = 256;
-static_assert(CORDON_VCPU_BLOCKS + Vm::kMaxVcpus * kBlockSize <= CORDON_SYSTEM_AREA_SIZE);
+static_assert(CORDON_VCPU_BLOCKS + Vm::kMaxVcpus * kBlockSize <= CORDON_ANSWERS);
+static_assert(CORDON_ANSWERS + sizeof(cordon_answers) <= CORDON_SYSTEM_AREA_SIZE);
 
 constexpr kvm_segment kUserCodeSegment{
     .limit = ~0U, .selector = x86::kUserCode, .type = 11, .present = 1, .dpl = 3, .s = 1, .l = 1, .g = 1};
@@ -111,10 +113,17 @@ VcpuExit Vcpu::run() {
   }
   shared_->kvm_dirty_regs = KVM_SYNC_X86_REGS;
 
-  const int error = ::ioctl(fd_.get(), KVM_RUN, 0) < 0 ? errno : 0;
+  int error = 0;
+  bool interrupted = false;
+  do {
+    // No program may see the stub's work half done, so an interruption of that waits for the next exit.
+    if (interrupted) set_interrupt(false);
+    error = ::ioctl(fd_.get(), KVM_RUN, 0) < 0 ? errno : 0;
+    interrupted = error == EINTR || error == EAGAIN;
+  } while (interrupted && is_answering(live.rip));
   registers_ = live;
-  if (error == EINTR || error == EAGAIN) return leave_stub_after_interruption();
-  if (error == EFAULT) return {VcpuExit::kBadAccess};
+  if (interrupted) return leave_stub_after_interruption();
+  if (error == EFAULT) return is_answering(registers_.rip) ? rewind_answer() : VcpuExit{VcpuExit::kBadAccess};
   if (error || shared_->exit_reason != KVM_EXIT_IO || registers_.rip - stub_ >= kPage)
     return {VcpuExit::kBroken};
   if (shared_->io.port == CORDON_SYSCALL_PORT) return leave_stub_after_syscall();
@@ -135,6 +144,7 @@ VcpuExit Vcpu::leave_stub_after_exception(unsigned vector) {
   if (!GuestMemory::read(block_ + kBlockSize - sizeof frame, &frame, sizeof frame))
     return {VcpuExit::kBroken};
   const bool has_error_code = registers_.rsp == block_ + kBlockSize - sizeof frame;
+  if (is_answering(frame.rip)) return rewind_answer();
   registers_.rip = frame.rip;
   registers_.rsp = frame.rsp;
   registers_.rflags = frame.rflags;
@@ -145,11 +155,33 @@ VcpuExit Vcpu::leave_stub_after_exception(unsigned vector) {
 
 VcpuExit Vcpu::leave_stub_after_interruption() {
   const std::uint64_t offset = registers_.rip - stub_;
-  if (offset == CORDON_STUB_SYSCALL) return leave_stub_after_syscall();
+  if (offset == CORDON_STUB_LEAVE) return leave_stub_after_syscall();
   if (offset == CORDON_STUB_SYSRET) leave_stub_after_syscall();
   const std::uint64_t vector = (offset - CORDON_STUB_VECTORS) / CORDON_STUB_VECTOR_SIZE;
   if (vector < CORDON_VECTOR_COUNT) return leave_stub_after_exception(vector);
   return {VcpuExit::kInterrupted};
+}
+
+bool Vcpu::is_answering(GuestAddress instruction) const {
+  return instruction >= stub_ + CORDON_STUB_SYSCALL && instruction < stub_ + kPage;
+}
+
+// The stub has faulted on a pointer of the program's, before its answer took effect.
+VcpuExit Vcpu::rewind_answer() {
+  const GuestAddress answers = stub_ - CORDON_STUB + CORDON_ANSWERS;
+  cordon_stub_registers saved{};
+  if (!GuestMemory::read(answers + offsetof(cordon_answers, saved), &saved, sizeof saved))
+    return {VcpuExit::kBroken};
+  GuestMemory::zero(answers + CORDON_ANSWERS_BUSY, sizeof(cordon_answers::busy));
+  kvm_regs& to = registers_;
+  std::tie(to.rax, to.rcx, to.rdx, to.rsi, to.rdi) =
+      std::tie(saved.rax, saved.rcx, saved.rdx, saved.rsi, saved.rdi);
+  std::tie(to.r8, to.r9, to.r10, to.r11, to.rsp) =
+      std::tie(saved.r8, saved.r9, saved.r10, saved.r11, saved.rsp);
+  to.rip = saved.rcx;
+  to.rflags = saved.r11;
+  enter_ring3(special_registers());
+  return {VcpuExit::kSyscall};
 }
 
 kvm_sregs Vcpu::special_registers() const {

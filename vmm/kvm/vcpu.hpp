@@ -63,6 +63,8 @@ class Vcpu {
   VcpuExit leave_stub_after_syscall();
   VcpuExit leave_stub_after_exception(unsigned vector);
   VcpuExit leave_stub_after_interruption();
+  bool is_answering(GuestAddress instruction) const;
+  VcpuExit rewind_answer();
 
   const GuestAddress stub_;
   const GuestAddress block_;

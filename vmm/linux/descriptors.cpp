@@ -8,7 +8,13 @@ Result<FileRef> DescriptorTable::get(GuestFd fd) const {
   const ProcessLock lock;
   const auto index = static_cast<unsigned>(fd);
   if (index >= slots_.size() || !slots_[index].file) return Errno{EBADF};
+  process.answers.before_use(slots_[index].file.get());
   return slots_[index].file;
+}
+
+bool DescriptorTable::holds(GuestFd fd, const FileRef& file) const {
+  const ProcessLock lock;
+  return static_cast<unsigned>(fd) < slots_.size() && slots_[static_cast<unsigned>(fd)].file == file;
 }
 
 Outcome DescriptorTable::add(FileRef file, bool close_on_exec, unsigned lowest) {
@@ -35,6 +41,7 @@ Outcome DescriptorTable::put(GuestFd fd, FileRef file, bool close_on_exec) {
   const auto index = static_cast<unsigned>(fd);
   if (index >= process.limit(RLIMIT_NOFILE)) return Errno{EBADF};
   if (index >= slots_.size()) slots_.resize(index + 1);
+  process.answers.before_use(slots_[index].file.get());
   // The file that this displaces closes after the lock is released, since closing can block.
   slots_[index].file.swap(file);
   slots_[index].close_on_exec = close_on_exec;
@@ -73,6 +80,12 @@ std::vector<GuestFd> DescriptorTable::numbers() const {
 void DescriptorTable::close_for_exec() {
   for (Slot& slot : slots_) {
     if (slot.close_on_exec) slot = {};
+  }
+}
+
+void DescriptorTable::share_with_child(bool child_execs) {
+  for (const Slot& slot : slots_) {
+    if (slot.file && !(child_execs && slot.close_on_exec)) slot.file->may_read_ahead = false;
   }
 }
 

@@ -113,6 +113,7 @@ Result<Executable> find_executable(Thread& thread, GuestFd folder, const std::st
 }
 
 void start_executable(Thread& thread, const Executable& executable) {
+  process.answers.before_exec();
   process.state.descriptors.close_for_exec();
   for (int signal = 1; signal < kKickSignal; ++signal) {
     SignalAction& action = process.state.actions[signal];

@@ -48,6 +48,8 @@ Outcome fork_host_process(Thread& thread, ChildMemory memory, std::vector<int> k
       memory == ChildMemory::kCopy ? std::optional(thread.vcpu().save()) : std::nullopt;
 
   const ProcessLock lock;
+  process.answers.withdraw();
+  thread.state().descriptors.share_with_child(!cpu);
   GroupChange group_change(thread.pending_child.get());
   if (!cpu) set_window_inherited(false);
   // Until the child has a vCPU, not even a kick may reach its handler.
@@ -72,7 +74,6 @@ Outcome fork_host_process(Thread& thread, ChildMemory memory, std::vector<int> k
   if (cpu) {
     thread.move_to(*process.acquire_vcpu());
     thread.vcpu().load(*cpu);
-    thread.start_output_timer();
   }
   return 0;
 }
@@ -98,8 +99,9 @@ Outcome begin_vfork(Thread& thread, GuestAddress stack) {
   if (needs_attention) return Errno{kRestart};
   const ProcessLock lock;
   kvm_regs& registers = thread.vcpu().registers();
-  thread.pending_child = std::make_unique<PendingChild>(
-      PendingChild{.state = process.state, .parent_registers = registers, .parent_signals = thread.signals});
+  process.answers.withdraw();
+  thread.pending_child.reset(new PendingChild{
+      .state = process.state, .parent_registers = registers, .parent_signals = thread.signals});
   if (stack) registers.rsp = stack;
   return 0;
 }

@@ -2,6 +2,7 @@
 
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/host_call.hpp"
+#include "vmm/linux/process.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -99,7 +100,7 @@ Place place_of(const std::string& guest) {
 }
 
 Result<Place> place_of(const OpenFile& file) {
-  std::string real = TRY(read_link(AT_FDCWD, pinned_path(file.fd())));
+  std::string real = TRY(read_link(process.descriptor_links.get(), std::to_string(file.fd())));
   if (real.find('/') != 0) return Errno{ENOTDIR};
   constexpr std::string_view kDeleted = " (deleted)";
   struct stat status {};

@@ -15,6 +15,7 @@ namespace {
 
 CORDON_EMBEDDED(guest_extension)
 CORDON_EMBEDDED(guest_python)
+CORDON_EMBEDDED(libc_shortcuts)
 
 // The cell's working directory is the root of the private file system.
 std::string relative(const std::string& path) { return "." + path; }
@@ -119,6 +120,7 @@ void place_start_files() {
   if (cell.start.template_file) {
     provide("_cordon.abi3.so", guest_extension());
     provide("guest.zip", guest_python());
+    provide("libc_shortcuts.so", libc_shortcuts());
   }
 }
 

@@ -16,7 +16,11 @@ Process::Process() {
 
 Vcpu* Process::acquire_vcpu() {
   const ProcessLock lock;
-  if (!vm_) vm_ = new Vm(*cell.kvm, memory.zones().system_area);
+  if (!vm_) {
+    descriptor_links =
+        Fd(check(::open("/proc/self/fd", O_PATH | O_DIRECTORY), "open the cell's /proc/self/fd"));
+    vm_ = new Vm(*cell.kvm, memory.zones().system_area);
+  }
   return vm_->acquire_vcpu();
 }
 
@@ -110,6 +114,7 @@ void Process::become_child(Thread& thread, std::vector<int> kept) {
     thread.pending_child.reset();
     mirror_actions(state.actions);
   }
+  descriptor_links.reset();
   thread.lane.reset();
   thread.awaits_reply = false;
   std::ranges::copy(cell.descriptors(), std::back_inserter(kept));
@@ -127,6 +132,7 @@ void Process::become_child(Thread& thread, std::vector<int> kept) {
   timers.clear();
   clock.after_fork();
   output.after_fork();
+  answers.after_fork();
 }
 
 }  // namespace cordon::vmm

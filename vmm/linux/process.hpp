@@ -52,6 +52,8 @@ class Process {
   ProcessState state;
   GuestClock clock;
   OutputRing output;
+  PreparedAnswers answers;
+  Fd descriptor_links;  // the host's /proc/self/fd, which is slow to look up
   GuestAddress line_reporter = 0;
   ProgramIdentity program;
   std::array<rlimit, RLIM_NLIMITS> limits;

@@ -5,6 +5,7 @@
 #include <future>
 #include <thread>
 
+#include "base/error.hpp"
 #include "vmm/kvm/x86.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/process.hpp"
@@ -29,13 +30,13 @@ void Thread::run_here(Vcpu& vcpu, const ThreadImage& image, const std::function<
   vcpu.load(image.cpu);
   current_thread = &thread;
   process.join(thread);
-  thread.start_output_timer();
+  thread.start_tick();
   prepare(thread);
   thread.run();
 
   block_host_signals();
   current_thread = nullptr;
-  if (thread.output_timer_) host_call(SYS_timer_delete, *thread.output_timer_);
+  host_call(SYS_timer_delete, thread.tick_timer_);
   process.leave(thread);
   if (thread.id_to_clear && thread.id_to_clear.write(0)) {
     host_call(SYS_futex, thread.id_to_clear.for_kernel(), FUTEX_WAKE, 1);
@@ -72,23 +73,27 @@ Outcome Thread::spawn(const ThreadImage& image, std::vector<GuestPtr<pid_t>> id_
   return Errno{EAGAIN};
 }
 
-void Thread::start_output_timer() {
-  if (!process.output.attached()) return;
+// The thread leaves the guest every few milliseconds of its running. That bounds how long printed output,
+// a prepared answer or a signal that found the stub at work can wait.
+void Thread::start_tick() {
   sigevent event{.sigev_signo = kKickSignal, .sigev_notify = SIGEV_THREAD_ID};
   event._sigev_un._tid = id_;
-  int timer = 0;
-  if (!host_call(SYS_timer_create, CLOCK_THREAD_CPUTIME_ID, &event, &timer)) return;
   constexpr timespec kPeriod{0, 10'000'000};
   const itimerspec schedule{kPeriod, kPeriod};
-  host_call(SYS_timer_settime, timer, 0, &schedule, nullptr);
-  output_timer_ = timer;
+  check(::syscall(SYS_timer_create, CLOCK_THREAD_CPUTIME_ID, &event, &tick_timer_),
+        "create a thread's timer");
+  check(::syscall(SYS_timer_settime, tick_timer_, 0, &schedule, nullptr), "start a thread's timer");
+}
+
+void Thread::move_to(Vcpu& vcpu) {
+  vcpu_ = &vcpu;
+  start_tick();
 }
 
 void Thread::leave_vcpu() {
   vcpu_ = nullptr;
   id_ = ::gettid();
   caught = {};
-  output_timer_.reset();
   line_wanted_ = false;
   needs_attention = true;
 }
@@ -99,7 +104,9 @@ void Thread::run() {
     attend();
     if (finished_) return;
     process.clock.refresh(process.memory.zones().system_area, vcpu_->counter_khz());
+    process.answers.before_entry();
     const VcpuExit exit = process.explain(*vcpu_, vcpu_->run());
+    process.answers.after_exit();
     process.output.drain();
     switch (exit.kind) {
       case VcpuExit::kSyscall:

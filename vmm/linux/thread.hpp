@@ -5,6 +5,7 @@
 
 #include "vmm/linux/descriptors.hpp"
 #include "vmm/linux/host_call.hpp"
+#include "vmm/linux/prepared_answers.hpp"
 #include "vmm/linux/signals.hpp"
 
 namespace cordon::vmm {
@@ -24,6 +25,7 @@ struct PendingChild {
   bool new_group = false;
   kvm_regs parent_registers{};
   ThreadSignals parent_signals;
+  PreparedAnswers::Pause pause;  // an offer names a descriptor of the parent's
 };
 
 // All that a guest thread needs to start, or to start again in a clone of a template.
@@ -62,11 +64,9 @@ class Thread {
   void keep_registers() { keep_registers_ = true; }
   // Has the guest report its source line, once the call in progress has returned.
   void ask_for_line() { line_wanted_ = true; }
-  // Makes the thread leave the guest every few milliseconds of its running, to have its output written.
-  void start_output_timer();
   // In the child of a fork, whose VM is a new one.
   void leave_vcpu();
-  void move_to(Vcpu& vcpu) { vcpu_ = &vcpu; }
+  void move_to(Vcpu& vcpu);
   bool has_vcpu() const { return vcpu_ != nullptr; }
 
   ThreadSignals signals;
@@ -82,6 +82,7 @@ class Thread {
 
  private:
   explicit Thread(Vcpu& vcpu) : vcpu_(&vcpu) {}
+  void start_tick();
   void run();
   void attend();
   void make_syscall();
@@ -90,7 +91,7 @@ class Thread {
 
   Vcpu* vcpu_ = nullptr;
   pid_t id_ = ::gettid();
-  std::optional<int> output_timer_;
+  int tick_timer_ = -1;
   bool finished_ = false;
   bool keep_registers_ = false;
   bool line_wanted_ = false;

@@ -45,6 +45,8 @@ CALLS = """
 439 faccessat2 O S 0 0 | 10 mprotect M R 3 | 11 munmap 4096 R | 25 mremap M 4096 R 0 | 26 msync M R 4
 27 mincore M 4096 P | 28 madvise M R 0
 142 sched_setparam 0 P | 144 sched_setscheduler 0 0 P | 148 sched_rr_get_interval 0 P
+61 wait4 Z P 0 P | 223 timer_settime I 0 P P | 224 timer_gettime I P
+225 timer_getoverrun I | 226 timer_delete I
 """
 
 libc.mmap.restype = ctypes.c_long
@@ -77,11 +79,21 @@ def good(letter):
         "L": struct.pack("i", 99),
         "V": struct.pack("qq", page, 1),
     }
-    descriptors = {"F": file, "O": folder, "K": near.fileno(), "D": 41, "E": epoll, "T": timer}
+    descriptors = {
+        "F": file,
+        "O": folder,
+        "K": near.fileno(),
+        "D": 41,
+        "E": epoll,
+        "T": timer,
+        "I": timer_id.value,
+    }
     if letter in pointers:
         return pointer_to(pointers[letter]), WILD_POINTERS
     if letter in descriptors:
         return descriptors[letter], FOREIGN_DESCRIPTORS
+    if letter == "Z":
+        return os.posix_spawn("/usr/bin/sleep", ["sleep", "0"], {}), {}
     if letter == "M":
         return page, {"unmapped": page + 4096, "far": 1 << 45, "unaligned": page + 1}
     if letter in "NCR":
@@ -90,12 +102,14 @@ def good(letter):
 
 
 epoll, timer = libc.epoll_create1(0), libc.timerfd_create(1, 0)
+timer_id = ctypes.c_int()
+libc.syscall(222, 1, None, ctypes.byref(timer_id))
 for call in CALLS.replace("\n", "|").split("|"):
     if not call.strip():
         continue
     number, name, *letters = call.split()
     for position, letter in enumerate(letters):
-        for label, spoiled in good(letter)[1].items():
+        for label, spoiled in ({} if letter == "Z" else good(letter)[1]).items():
             os.pwrite(file, b"content", 0)
             os.lseek(file, 0, 0)
             os.lseek(folder, 0, 0)

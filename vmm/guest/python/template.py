@@ -94,7 +94,7 @@ def main() -> None:
     # A clone is always process 2. Saving process 3 lets libraries see each clone as a fork.
     if child := os.fork():
         wait_for(child)
-    del sys.path[:2]
+    del sys.path[:2], os.environ["LD_PRELOAD"]
     for name in COMMON_MODULES.split():
         importlib.import_module(name)
     replace_standard_output()

@@ -19,13 +19,12 @@ Outcome fetch_reply(Thread& thread, GuestBytes buffer, std::size_t capacity) {
   return size;
 }
 
-Outcome attach(Thread& thread, GuestAddress line_reporter) {
+Outcome attach(Thread&, GuestAddress line_reporter) {
   if (process.output.attached()) return Errno{EBUSY};
   const GuestAddress ring = process.memory.zones().system_area + CORDON_OUTPUT;
   process.line_reporter = line_reporter;
   process.output.attach(ring);
   process.output.set_enabled(true);
-  thread.start_output_timer();
   return ring;
 }
 

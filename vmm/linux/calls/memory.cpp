@@ -19,6 +19,8 @@ bool is_dev_zero(const OpenFile& file) {
 Outcome sys_mmap(Thread& thread, GuestAddress address, std::uint64_t size, int protection, int flags,
                  GuestFd fd, off_t offset) {
   const FileRef file = flags & MAP_ANONYMOUS ? nullptr : TRY(thread.file(fd));
+  if ((flags & MAP_SHARED) && (!file || file->traits.is_private || (protection & PROT_WRITE)))
+    process.answers.note_shared_memory();
   if ((flags & MAP_SHARED) && size <= GuestMemory::kSize && (!file || is_dev_zero(*file))) {
     const Fd backing = TRY(create_memory_file());
     TRY(host_call(SYS_ftruncate, backing.get(), round_up(size, kPage)));

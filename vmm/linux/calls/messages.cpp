@@ -1,6 +1,7 @@
 // Sending and receiving on sockets, descriptors included.
 #include "vmm/linux/buffers.hpp"
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/process.hpp"
 #include "vmm/linux/socket_address.hpp"
 #include "vmm/linux/syscall_table.hpp"
 
@@ -66,7 +67,9 @@ Outcome sys_sendmsg(Thread& thread, GuestFd fd, GuestPtr<GuestMessage> address, 
   std::vector<char> control = TRY(guest.control.read(guest.control_size));
   std::vector<FileRef> passed;
   TRY(for_each_descriptor(control, [&](int& number) -> Outcome {
-    return number = passed.emplace_back(TRY(thread.file(GuestFd{number})))->fd();
+    passed.push_back(TRY(thread.file(GuestFd{number})));
+    passed.back()->may_read_ahead = false;
+    return number = passed.back()->fd();
   }));
   const msghdr message{.msg_iov = buffers.data(),
                        .msg_iovlen = buffers.size(),
@@ -84,6 +87,7 @@ Outcome sys_recvfrom(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t s
   const long count = TRY(blocking_host_call(SYS_recvfrom, socket->fd(), bytes.for_kernel(size), size, flags,
                                             peer.get(), &peer.size));
   if (name) TRY(peer.write(name, name_size));
+  if (!(flags & MSG_PEEK)) process.answers.after_read(fd, socket, size, count);
   return count;
 }
 

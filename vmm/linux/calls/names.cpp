@@ -87,6 +87,19 @@ Result<Fd> open_metered(const Location& location, cordon_operation operation, in
   return file;
 }
 
+Outcome install(Thread& thread, const FileRef& file, int flags, bool writes) {
+  if (flags & O_PATH) return thread.state().descriptors.add(file, flags & O_CLOEXEC);
+  // Held from before the fstat, so that no other thread's change can slip in unseen.
+  const ProcessLock lock;
+  struct stat status {};
+  TRY(host_call(SYS_fstat, file->fd(), &status));
+  file->may_read_ahead = S_ISREG(status.st_mode);
+  file->traits.metered = writes && S_ISREG(status.st_mode);
+  const long fd = TRY(thread.state().descriptors.add(file, flags & O_CLOEXEC));
+  process.answers.after_open(static_cast<GuestFd>(fd), file, status);
+  return fd;
+}
+
 Outcome sys_openat(Thread& thread, GuestFd folder, GuestBytes path, int flags, mode_t mode) {
   flags &= flags & O_PATH ? O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC : kOpenFlags;
   const bool exclusive = (flags & O_CREAT) && (flags & O_EXCL);
@@ -110,10 +123,7 @@ Outcome sys_openat(Thread& thread, GuestFd folder, GuestBytes path, int flags, m
   if (flags & O_PATH) TRY(require(decision));
   TRY(flags & O_PATH ? open() : attempt(decision, open));
 
-  FileTraits traits = location.traits();
-  struct stat status {};
-  traits.metered = writes && host_call(SYS_fstat, file.get(), &status) && S_ISREG(status.st_mode);
-  return thread.state().descriptors.add(make_file(std::move(file), traits), flags & O_CLOEXEC);
+  return install(thread, make_file(std::move(file), location.traits()), flags, writes);
 }
 
 Outcome sys_mkdirat(Thread& thread, GuestFd folder, GuestBytes path, mode_t mode) {

@@ -87,6 +87,7 @@ Outcome connect_through_broker(Thread& thread, OpenFile& socket, std::uint64_t p
   if (error == EACCES) thread.ask_for_line();
   if (error) return Errno{error};
   socket.brokered_peer = peer;
+  socket.may_read_ahead = true;
   return swap_socket(socket, near);
 }
 

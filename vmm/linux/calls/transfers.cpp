@@ -1,6 +1,7 @@
 // Reading and writing. The host kernel copies straight to and from guest memory.
 #include "vmm/linux/buffers.hpp"
 #include "vmm/linux/disk_meter.hpp"
+#include "vmm/linux/process.hpp"
 #include "vmm/linux/syscall_table.hpp"
 
 namespace cordon::vmm {
@@ -20,11 +21,20 @@ Outcome write_buffers(const OpenFile& file, std::vector<iovec> buffers, std::int
   });
 }
 
+Outcome sys_read(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t size) {
+  const FileRef file = TRY(thread.file(fd));
+  const long count = TRY(blocking_host_call(SYS_read, file->fd(), bytes.for_kernel(size), size));
+  process.answers.after_read(fd, file, size, count);
+  return count;
+}
+
 Outcome sys_write(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t size) {
   const FileRef file = TRY(thread.file(fd));
-  return meter_write(*file, kFilePosition, size, [&](std::uint64_t room) {
+  const long count = TRY(meter_write(*file, kFilePosition, size, [&](std::uint64_t room) {
     return blocking_host_call(SYS_write, file->fd(), bytes.for_kernel(size), room);
-  });
+  }));
+  process.answers.after_write(fd, file);
+  return count;
 }
 
 Outcome sys_pwrite64(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t size, std::int64_t offset) {
@@ -85,7 +95,7 @@ Outcome sys_copy_file_range(Thread& thread, GuestFd from, GuestPtr<off_t> from_o
 }
 
 constexpr Syscall kTransferCalls[] = {
-    FORWARDED(read, kDescriptor, kBuffer, kValue),
+    CHECKED(read),
     FORWARDED(pread64, kDescriptor, kBuffer, kValue, kValue),
     EMULATED(readv),
     EMULATED(preadv),

@@ -1,0 +1,7 @@
+/* One flat page of code. */
+OUTPUT_FORMAT(binary)
+SECTIONS {
+  .text 0 : { *(.entry) *(.text*) *(.rodata*) }
+  /DISCARD/ : { *(*) }
+}
+ASSERT(SIZEOF(.text) <= 0x1000, "the stub must fit one page")
