@@ -147,7 +147,6 @@ def test_a_database_client_resolves_and_connects(world, records):
     assert sizes == {("127.0.0.1", 7, 13), ("127.0.0.1", 0, 6)}
 
 
-@pytest.mark.rig
 def test_a_stream_arrives_whole_however_it_is_read(world):
     out, _ = world.start().run("""
         import os, random, select

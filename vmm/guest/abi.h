@@ -97,6 +97,7 @@ struct cordon_answers {
   struct cordon_offer offer;
   char stack[1024];
   struct cordon_stub_registers saved;
+  uint64_t untouched_signals; /* those whose action is all zeroes: starting a child asks about each */
   char bytes[CORDON_ANSWERS_CAPACITY];
 };
 static_assert(offsetof(struct cordon_answers, offer.fd) == CORDON_ANSWERS_FD, "stub.S");

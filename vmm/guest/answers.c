@@ -62,7 +62,18 @@ static long answer(Answers answers, const volatile struct cordon_stub_registers*
   }
 }
 
+static bool tell_signal_action(Answers answers, volatile struct cordon_stub_registers* call) {
+  static const uint64_t zeroes[4];
+  const uint64_t bit = call->rdi - 1;
+  if (bit >= 64 || !(answers->untouched_signals >> bit & 1)) return false;
+  if (call->rsi || !call->rdx || call->r10 != sizeof answers->untouched_signals) return false;
+  copy_out(call->rdx, zeroes, sizeof zeroes);
+  call->rax = 0;
+  return true;
+}
+
 bool take_answer(Answers answers, volatile struct cordon_stub_registers* call) {
+  if (call->rax == SYS_rt_sigaction) return tell_signal_action(answers, call);
   uint64_t before = answers->state, after = before;
   if (!before || (before & CORDON_ANSWERS_CLOSED) || (int)call->rdi != answers->offer.fd) return false;
   const long result = answer(answers, call, &after);

@@ -37,9 +37,11 @@ leave_guest:
 /* A system call leaves the guest unless it has a prepared answer. As under Linux, it never touches the
  * program's stack, so one thread at a time borrows the stub's. */
         .org CORDON_STUB_SYSCALL, 0xcc
+        cmp $__NR_rt_sigaction, %eax
+        je 1f
         cmp %edi, FIELD(FD)
         jne leave_guest
-        test $TRAP_OR_DIRECTION_FLAG, %r11d
+1:      test $TRAP_OR_DIRECTION_FLAG, %r11d
         jnz leave_guest
         lock btsl $0, FIELD(BUSY)
         jc leave_guest

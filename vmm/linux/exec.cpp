@@ -129,6 +129,7 @@ void start_executable(Thread& thread, const Executable& executable) {
 
   const Result<CpuState> cpu = load_executable(executable);
   if (!cpu) die_of_signal(SIGSEGV);
+  PreparedAnswers::tell_untouched_signals(process.state.actions);
   if (!thread.has_vcpu()) thread.move_to(*process.acquire_vcpu());
   thread.vcpu().load(*cpu);
 }

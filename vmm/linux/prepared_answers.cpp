@@ -18,6 +18,9 @@ GuestPtr<T> answers_field(std::size_t offset) {
 GuestPtr<std::uint64_t> shared_state() {
   return answers_field<std::uint64_t>(offsetof(cordon_answers, state));
 }
+GuestPtr<SignalSet> untouched_signals() {
+  return answers_field<SignalSet>(offsetof(cordon_answers, untouched_signals));
+}
 void* offered_bytes(std::size_t from) {
   return answers_field<char>(offsetof(cordon_answers, bytes) + from).for_kernel();
 }
@@ -112,6 +115,20 @@ void PreparedAnswers::withdraw() {
   ended_taken_ = offer.applied;
   if ((state & CORDON_ANSWERS_CLOSED) && (offer.terms.kinds & CORDON_ANSWER_CLOSE))
     process.state.descriptors.close(GuestFd{offer.terms.fd});
+}
+
+void PreparedAnswers::tell_untouched_signals(const SignalActions& actions) {
+  SignalSet untouched = 0;
+  for (int signal = 1; signal < kKickSignal; ++signal) {
+    if (actions[signal].handler == 0) untouched |= signal_bit(signal);
+  }
+  untouched_signals().write(untouched);
+}
+
+void PreparedAnswers::touch_signal(int signal) {
+  const ProcessLock lock;
+  if (const Result<SignalSet> untouched = untouched_signals().read())
+    untouched_signals().write(*untouched & ~signal_bit(signal));
 }
 
 void PreparedAnswers::before_exec() {

@@ -10,6 +10,7 @@
 
 #include "vmm/guest/abi.h"
 #include "vmm/linux/descriptors.hpp"
+#include "vmm/linux/signals.hpp"
 
 namespace cordon::vmm {
 
@@ -33,6 +34,10 @@ class PreparedAnswers {
   void before_entry();
   void before_use(const OpenFile* file);
   void withdraw();
+
+  // For a new program, and whenever the guest sets an action.
+  static void tell_untouched_signals(const SignalActions& actions);
+  static void touch_signal(int signal);
 
   // Through shared memory, a process can learn without an exit that a file has changed.
   void note_shared_memory() { shares_memory_ = true; }
