@@ -48,6 +48,8 @@ class Linter {
     const Compiled& compiled = explainer_.compiled();
     bool allowed = decide_path(compiled, rule.glob.example(), rule.access).allowed;
     if (allowed) return true;
+    if (const std::string top = rule.glob.prefix(); !explainer_.leads_to_grant(top))
+      return rule.glob.matches(top) && decide_path(compiled, top, rule.access).allowed;
     const Automaton automaton = build_automaton({{{&rule.glob, 0, false}}}, 0);
     const cordon_tables tables = compiled.tables();
     explore(Walker::over(automaton), Walker::over(compiled, false), true,
@@ -143,23 +145,19 @@ class Linter {
 
   // As crm.* does under a ceiling that allows only crm.get_*.
   bool overlaps_a_ceiling(const Wildcard& pattern) const {
-    std::vector<const Wildcard*> bounds;
-    for (const auto& layer : policy_.layers()) {
-      for (const auto* list : {&layer->tools_allow, &layer->tools_ask}) {
-        for (const auto& [bound, at] : *list) {
-          if (layer->role == Role::kCeiling) bounds.push_back(&bound);
-        }
-      }
-    }
     const std::string mine = pattern.example();
-    return std::ranges::any_of(bounds, [&](const Wildcard* bound) {
-      const std::string theirs = bound->example();
-      return std::ranges::any_of(std::array{theirs, mine + theirs, theirs + mine},
-                                 [&](const std::string& name) {
-                                   if (!pattern.matches(name)) return false;
-                                   const ToolDecision decision = policy_.decide_tool(name);
-                                   return decision.allowed || decision.ask;
-                                 });
+    const auto overlaps = [&](const Located<Wildcard>& bound) {
+      const std::string theirs = bound.value.example();
+      for (const std::string& name : {theirs, mine + theirs, theirs + mine}) {
+        if (!pattern.matches(name) || !bound.value.matches(name)) continue;
+        if (const ToolDecision decision = policy_.decide_tool(name); decision.allowed || decision.ask)
+          return true;
+      }
+      return false;
+    };
+    return std::ranges::any_of(policy_.layers(), [&](const auto& layer) {
+      return layer->role == Role::kCeiling && (std::ranges::any_of(layer->tools_allow, overlaps) ||
+                                               std::ranges::any_of(layer->tools_ask, overlaps));
     });
   }
 
