@@ -260,6 +260,21 @@ def test_a_bad_servers_file_names_its_fault(cli, tmp_path, servers, cause):
     assert done.returncode == 125 and cause in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{\r\n  // mine\r\n  "mcpServers": {}}', "line 2, column 3: JSON has no comments"),
+        ('```json\n{"mcpServers": {}}\n```', "Markdown fence"),
+        ('{"mcpServers": {"a": {"command": "x", "args": ["y",]}}}', "comma comes before"),
+        ("{\u201cmcpServers\u201d: {}}", "curly quote"),
+    ],
+)
+def test_a_pasted_servers_file_names_its_slip(cli, tmp_path, text, cause):
+    (tmp_path / "servers.json").write_text(text, encoding="utf-8-sig")
+    done = cli("mcp", "--servers", tmp_path / "servers.json")
+    assert done.returncode == 125 and cause in done.stderr
+
+
 def test_approval_at_a_terminal(cordon, tmp_path, policy_file):
     code = ATTEMPT + "print(attempt('bad.slow', n=1)); print(attempt('bad.slow', n=2))"
     command = [

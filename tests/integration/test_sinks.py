@@ -122,6 +122,8 @@ def test_https_is_verified_both_ways(configure, sink, pki):
         assert_tls_is_verified(configure, sink, pki, type="splunk", url=collector.url, **pki["files"])
         configure({"type": "splunk", "url": collector.url, **pki["files"]})
         assert sink("test")["ok"]
+        configure({"type": "splunk", "url": collector.url, "ca_file": pki["files"]["key_file"]})
+        assert "PEM certificates" in sink("test")["error"]
 
 
 def test_syslog_counts_nothing_that_the_receiver_did_not_read(configure, sink, audit_log):

@@ -1,4 +1,4 @@
-"""Searching the audit log against jq, the rate at which a sink delivers it, and what a dead sink costs."""
+"""Reading the audit log, against jq and at two sizes; how fast a sink delivers; what a dead one costs."""
 
 from __future__ import annotations
 
@@ -26,6 +26,16 @@ SEARCHES = {
     ),
     "every violation": (["--type", "violation"], '.type == "violation"'),
 }
+READINGS = [
+    "tail",
+    "tail --type violation",
+    "search --type violation",
+    "show toolu_1234",
+    "summary",
+    "verify",
+    "report",
+    *(f"export --format {name}" for name in ("ocsf", "ecs", "cef", "csv")),
+]
 
 
 def timed(command: list[str | pathlib.Path], output: pathlib.Path) -> float:
@@ -35,34 +45,37 @@ def timed(command: list[str | pathlib.Path], output: pathlib.Path) -> float:
     return time.perf_counter() - start
 
 
-def peak_mebibytes(command: list[str | pathlib.Path]) -> float:
+def cost(command: list[str | pathlib.Path]) -> tuple[float, float]:
+    """Seconds, and the peak of memory in MiB."""
+    start = time.perf_counter()
     done = subprocess.run(
         ["/usr/bin/time", "-f", "%M", *command], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=True
     )
-    return int(done.stderr) / 1024
+    return time.perf_counter() - start, int(done.stderr) / 1024
+
+
+def readings(cordon: pathlib.Path, *logs: pathlib.Path) -> list[tuple[str, str]]:
+    figures = []
+    for reading in READINGS:
+        costs = [cost([cordon, "audit", *reading.split(), "--audit-log", log]) for log in logs]
+        figure = "; ".join(f"{seconds:.2f} s in {mebibytes:.0f} MiB" for seconds, mebibytes in costs)
+        figures.append((f"`audit {reading}`, {RECORDS // 10:,} and {RECORDS:,} records", figure))
+    return figures
 
 
 def searches(cordon: pathlib.Path, log: pathlib.Path) -> list[tuple[str, str]]:
     figures = []
     ours, theirs = log.with_name("ours"), log.with_name("theirs")
     for label, (conditions, condition) in SEARCHES.items():
-        command: list[str | pathlib.Path] = [
-            cordon,
-            "audit",
-            "search",
-            "--json",
-            "--audit-log",
-            log,
-            *conditions,
-        ]
+        command: list[str | pathlib.Path] = [cordon, "audit", "search", "--json", "--audit-log", log]
+        command += conditions
         seconds, jq_seconds = timed(command, ours), timed(["jq", "-c", f"select({condition})", log], theirs)
         if ours.read_bytes() != theirs.read_bytes():
             raise RuntimeError(f"Cordon and jq disagree about {label}")
-        figure = f"{seconds:.2f} s in {peak_mebibytes(command):.0f} MiB, "
+        figure = f"{seconds:.2f} s in {cost(command)[1]:.0f} MiB, "
         figure += f"{jq_seconds / seconds:.0f}x faster than jq ({jq_seconds:.1f} s)"
         figures.append((f"Search {RECORDS:,} records for {label}", figure))
-    seconds = timed([cordon, "audit", "verify", "--audit-log", log], ours)
-    return [*figures, (f"Verify {RECORDS:,} records", f"{seconds:.2f} s")]
+    return figures
 
 
 def deliveries(cordon: pathlib.Path, log: pathlib.Path) -> list[tuple[str, str]]:
@@ -145,4 +158,6 @@ def run(cordon: pathlib.Path) -> list[tuple[str, str]]:
     logs: Any = importlib.import_module("audit_logs")
     with tempfile.TemporaryDirectory() as folder:
         log = logs.write_log(pathlib.Path(folder, "audit.jsonl"), logs.traffic(RECORDS))
-        return searches(cordon, log) + deliveries(cordon, log) + beside_dead_sinks(cordon, log.parent)
+        tenth = logs.write_log(pathlib.Path(folder, "tenth.jsonl"), logs.traffic(RECORDS // 10))
+        figures = searches(cordon, log) + readings(cordon, tenth, log)
+        return figures + deliveries(cordon, log) + beside_dead_sinks(cordon, log.parent)

@@ -136,6 +136,9 @@ HttpResponse HttpClient::send(const HttpCall& call) {
   if (transfer.failure) std::rethrow_exception(transfer.failure);
   if (code != CURLE_OK && !transfer.ended_by_caller) {
     if (call.stop.stop_requested()) throw Error("the HTTP request was cancelled");
+    if (code == CURLE_SSL_CACERT_BADFILE && !tls_.ca_file.empty())
+      throw Error("cannot load the TLS authority " + tls_.ca_file +
+                  ": it must be a readable file of PEM certificates");
     // The URL is left out because it may hold a credential.
     throw Error("the HTTP request failed: " +
                 inert(detail[0] != '\0' ? detail.data() : LIBCURL(easy_strerror)(code)));

@@ -40,6 +40,19 @@ struct rapidjson::Transcoder<cordon::CopiedInRuns, cordon::CopiedInRuns> : Trans
 namespace cordon {
 namespace {
 
+// The library says what it expected. For the slips of a file that was typed or pasted, this says what it met.
+const char* syntax_problem(std::string_view text, rapidjson::ParseResult error) {
+  const std::string_view rest = text.substr(error.Offset());
+  const std::size_t last = text.substr(0, error.Offset()).find_last_not_of(" \t\r\n");
+  if (rest.starts_with('/') || rest.starts_with('#')) return "JSON has no comments.";
+  if (rest.starts_with("```")) return "A Markdown fence is not part of the JSON.";
+  if ((rest.starts_with('}') || rest.starts_with(']')) && last != std::string::npos && text[last] == ',')
+    return "A comma comes before this closing bracket.";
+  if (!rest.empty() && rest[0] < 0)
+    return "A character such as a curly quote or a no-break space is outside a string.";
+  return rapidjson::GetParseError_En(error.Code());
+}
+
 class TreeBuilder : public rapidjson::BaseReaderHandler<CopiedInRuns, TreeBuilder> {
  public:
   TreeBuilder(std::string_view text, std::span<const std::string_view> path, std::size_t max_depth)
@@ -55,7 +68,7 @@ class TreeBuilder : public rapidjson::BaseReaderHandler<CopiedInRuns, TreeBuilde
     const std::string_view before = text_.substr(0, result.Offset());
     return fmt::format("is not valid JSON at line {}, column {}: {}", std::ranges::count(before, '\n') + 1,
                        before.size() - before.rfind('\n'),
-                       problem_ != nullptr ? problem_ : rapidjson::GetParseError_En(result.Code()));
+                       problem_ != nullptr ? problem_ : syntax_problem(text_, result));
   }
 
   Json take_root() { return std::move(values_.back()); }

@@ -96,8 +96,9 @@ TEST(Json, AnErrorSaysWhereAndQuotesNothing) {
     parse_json("{\r\n  \"token\": \"s3cret\",\r\n}", "servers.json");
     FAIL();
   } catch (const Error& error) {
-    EXPECT_STREQ(error.what(),
-                 "servers.json is not valid JSON at line 3, column 1: Missing a name for object member.");
+    EXPECT_STREQ(
+        error.what(),
+        "servers.json is not valid JSON at line 3, column 1: A comma comes before this closing bracket.");
   }
 }
 

@@ -54,7 +54,7 @@ def _line(**message: Any) -> bytes:
 
 
 class Job(NamedTuple):
-    """The controller's request: `work` calls `function`, a tool or the approver, and may give an awaitable."""
+    """The controller's request. `work` calls `function`, a tool or the approver; it may be async."""
 
     id: object
     work: Callable[[], Any]
