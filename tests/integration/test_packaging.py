@@ -72,3 +72,28 @@ def test_bash_completion(cordon, line, offers):
         _cordon "$2"; echo "${{COMPREPLY[@]}}" """
     completion = ROOT / "tools/packaging/completions/cordon.bash"
     assert output_of("bash", "-c", script, "bash", completion, cordon).split() == offers
+
+
+def test_the_default_socket_is_the_packaged_services(cli):
+    (path,) = re.findall(r'^socket = "(.*)"', (ROOT / "tools/packaging/cordon.toml").read_text(), re.M)
+    assert path in cli("ps", "--help").stdout
+
+
+def test_the_release_check_names_the_step_that_failed():
+    script = 'git() { return 7; }; export -f git; "$1"'
+    command = ["bash", "-c", script, "-", ROOT / "tools/packaging/check-release"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 7
+    assert "failed with status 7" in done.stderr
+
+
+def test_the_release_check_outwaits_a_slow_boot(tmp_path):
+    """In place of the boot, a process that has no child for longer than the first look."""
+    script = """unshare() { exec /usr/bin/python3 -c 'import time; time.sleep(1.2); print("late words")'; }
+        export -f unshare; CORDON_RIG=stand-in TMPDIR="$2" "$1" """
+    command = ["bash", "-c", script, "-", ROOT / "tools/packaging/rig/under-systemd", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (
+        1,
+        "under-systemd: systemd ended before it was ready\nlate words\n",
+    )

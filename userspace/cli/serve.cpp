@@ -14,7 +14,7 @@ namespace cordon::cli {
 namespace {
 
 struct ManageOptions {
-  std::string socket = "/run/cordon/api.sock";
+  std::string socket = "/run/cordon/cordon.sock";
   std::string action_id;
   bool json = false;
 };

@@ -26,9 +26,10 @@ with tempfile.TemporaryDirectory() as name:
         violations = [vars(each) for each in sdk.run(CODE, input=given, output=made).violations]
     else:
         command = [*sys.argv[1:], "--json", f"--input={given}", f"--output={made}", "-c", CODE]
-        violations = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)[
-            "violations"
-        ]
-    assert (made / "total.txt").read_text() == "42" and (made / "total.txt").stat().st_uid == os.getuid()
+        done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+        assert done.stdout, f"{command[:2]} printed no result, and exited with {done.returncode}"
+        violations = json.loads(done.stdout)["violations"]
+    assert (made / "total.txt").read_text() == "42", "the total is wrong"
+    assert (made / "total.txt").stat().st_uid == os.getuid(), "the total is not its caller's"
     assert [each["target"] for each in violations] == ["/etc/debian_version"], violations
     print(f"ok: {' '.join(sys.argv[1:])} as uid {os.getuid()}, enforced by {violations[0]['enforcer']}")
