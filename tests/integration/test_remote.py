@@ -27,7 +27,7 @@ listen = "127.0.0.1:{port}"
 cert_file = "tls.crt"
 key_file = "tls.key"
 client_ca_file = "ca.crt"
-request_size = "64KiB"
+request_size = "{size}"
 {more}
 [[http.clients]]
 name = "by-token"
@@ -48,10 +48,10 @@ class Remote:
         (folder / "token").write_text(TOKEN + "\n")
         (folder / "reader.toml").write_text(f"version = 1\n[files]\nread = ['/usr/share/doc', '{folder}']")
 
-    def start(self, *arguments, more=""):
+    def start(self, *arguments, more="", size="64KiB"):
         self.port = free_port()
         config = self.folder / f"{self.port}.toml"
-        config.write_text(CONFIG.format(port=self.port, more=more))
+        config.write_text(CONFIG.format(port=self.port, more=more, size=size))
         self.server = self.serve("--config", config, *arguments)
         return self
 
@@ -136,6 +136,27 @@ def test_refused_requests_run_nothing(remote, records):
     assert records("action_start") == []
 
 
+def test_large_requests_and_results(remote):
+    remote.start(size="1MiB")
+    text = "é\n" * 50_000
+    assert (
+        remote.call({"code": "import sys; print(sys.stdin.read(), end='')", "stdin": text})[1]["stdout"]
+        == text
+    )
+    assert remote.call({"code": "", "colour": text})[0] == 400
+    call = modern("tools/call", name="execute_code", arguments={"code": f"print(len({text!r}))"})
+    assert "100000" in remote.call(**call)[1]["result"]["content"][0]["text"]
+
+
+def test_a_remote_profile_that_cannot_start_python_is_refused(remote, cli):
+    (remote.folder / "broken.toml").write_text("version = 1\npython.preload = ['absent_module']")
+    config = remote.folder / "cordon.toml"
+    text = CONFIG.format(port=0, more="", size="1MiB")
+    config.write_text(text.replace("[profiles.bare]", "[profiles.bare]\npolicies = ['broken.toml']"))
+    done = cli("serve", "--config", config, "--socket", remote.folder / "s")
+    assert done.returncode == 125 and "profile bare" in done.stderr and "absent_module" in done.stderr
+
+
 def test_an_action_cannot_read_the_services_credentials(remote):
     _, result = remote.start().call({"code": f"open('{remote.folder}/token')"})
     assert "PermissionError" in result["stderr"]
@@ -158,7 +179,7 @@ def test_an_action_cannot_read_the_services_credentials(remote):
 def test_an_unsafe_configuration_is_refused(remote, cli, old, new, message):
     (remote.folder / "short").write_text("password")
     config = remote.folder / "cordon.toml"
-    config.write_text(CONFIG.format(port=0, more="").replace(old, new))
+    config.write_text(CONFIG.format(port=0, more="", size="1MiB").replace(old, new))
     done = cli("serve", "--config", config, "--socket", remote.folder / "s")
     assert done.returncode == 125 and message in done.stderr
 

@@ -49,6 +49,14 @@ def test_code_comes_from_a_file_or_stdin_with_its_arguments_intact(cli, tmp_path
     assert cli("run", "-", "x", input=code).stdout == "['x']\n"
 
 
+def test_a_file_saved_on_windows_runs_or_names_its_fault(cli, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("name = 'Zoë'\r\nprint(name)\r\n", encoding="utf-8-sig")
+    assert cli("run", script).stdout == "Zoë\n"
+    script.write_text("print(1)\r\n", encoding="utf-16")
+    assert_refused(cli("run", script), "UTF-16")
+
+
 def test_any_text_can_be_the_code(run):
     assert [run(code)["status"] for code in ("", "{}", "[1, 2]", "-1", "exec")] == ["ok"] * 5
 

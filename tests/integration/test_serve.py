@@ -220,6 +220,54 @@ def test_a_large_or_slow_request_is_refused_at_its_limit(configured):
     assert server.run("#" * 60_000)["status"] == "ok"
 
 
+def test_large_messages_keep_their_order(serve):
+    client = serve().client
+    data = os.urandom(300_000)
+    encoded = base64.b64encode(data).decode()
+    client.handlers["call_tool"] = lambda params: "y" * 200_000
+    code = "import sys; sys.stdout.buffer.write(sys.stdin.buffer.read()); call_tool('add')[199_999]"
+    request = client.send("run", code=code, tools=[ADD], stdin={"base64": encoded}, stdin_open=True)
+    assert client.call("input", id=request, base64=encoded) is True
+    client.send("input", id=request, base64="")
+    result = client.wait(request)
+    assert (result["status"], base64.b64decode(result["stdout_base64"])) == ("ok", data * 2)
+
+    last = {"jsonrpc": "2.0", "id": 0, "method": "run", "params": {"code": "print(1)#" + "x" * 200_000}}
+    client.socket.sendall(json.dumps(last).encode())
+    client.socket.shutdown(socket.SHUT_WR)
+    assert client.wait(0)["stdout"] == "1\n"
+
+
+def test_slow_preparation_holds_up_no_other_request(serve, tmp_path):
+    """A request that arrives with a slow one finds that one still queued."""
+    server = serve()
+    client = server.client
+    (tmp_path / "subfolder").mkdir()
+    (tmp_path / "older").touch()
+    code = "open('subfolder/made', 'w').close()"
+    assert [file["path"] for file in client.run(code, output=str(tmp_path))["files"]] == [
+        "/output/subfolder/made"
+    ]
+
+    long_ceiling = f"files.deny = {[f'/srv/{number}' for number in range(1000)]}"
+    for slow in (
+        {"output": str(tmp_path)},
+        {"ceilings": ["limits.timeout = '9s'"]},
+        {"ceilings": [long_ceiling]},
+    ):
+        messages = [
+            {"id": "slow", "method": "run", "params": {"code": "", **slow}},
+            {"id": "ps", "method": "ps"},
+            {"method": "cancel", "params": {"id": "slow"}},
+        ]
+        client.socket.sendall(
+            "".join(json.dumps({"jsonrpc": "2.0", **each}) + "\n" for each in messages).encode()
+        )
+        assert [action["state"] for action in client.wait("ps")["actions"]] == ["queued"]
+        assert client.wait("slow")["status"] == "cancelled"
+    assert client.run("print(1)", ceilings=[long_ceiling])["stdout"] == "1\n"
+
+
 def test_a_full_queue_answers_busy(configured):
     server = configured("[limits]\nactions = 1\nqueue = 1")
     first, second, third = (server.client.send("run", code=code) for code in (SLEEP, "print(2)", "print(3)"))
@@ -313,6 +361,46 @@ def test_a_bad_reload_keeps_the_old_policy(serve, records, tmp_path):
     server.process.send_signal(signal.SIGHUP)
     assert "raed" in wait_until(lambda: records("policy_load")[-1].get("error"))
     assert server.run(f"open('{policy}')")["status"] == "ok"
+
+
+@pytest.mark.parametrize("profile", [None, "named"])
+def test_a_reload_whose_preload_fails_changes_nothing(serve, records, tmp_path, profile):
+    policy, config = tmp_path / "policy.toml", tmp_path / "cordon.toml"
+    table = f"[profiles.{profile}]\neveryone = true" if profile else "[service]"
+    replace(policy, "")
+    replace(config, f"{table}\npolicies = ['policy.toml']")
+    server = serve("--config", config)
+    before = server.run("pass", profile=profile)["policy_sha256"]
+
+    replace(policy, "python.preload = ['absent_module']")
+    replace(config, f"limits.request_size = '1KiB'\n{table}\npolicies = ['policy.toml']")
+    server.process.send_signal(signal.SIGHUP)
+    while "error" not in records("policy_load")[-1]:
+        assert server.run("pass", profile=profile)["policy_sha256"] == before
+    assert "absent_module" in records("policy_load")[-1]["error"]
+    assert server.connect().run("#" * 2000, profile=profile)["policy_sha256"] == before
+    assert "old settings stay in force" in server.stderr.read_text()
+
+    replace(policy, "python.preload = ['colorsys']")
+    server.process.send_signal(signal.SIGHUP)
+    code = "import sys; print('colorsys' in sys.modules)"
+    wait_until(lambda: server.run(code, profile=profile)["stdout"] == "True\n")
+
+
+def test_a_later_reload_replaces_one_whose_preload_hangs(serve, records, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    (packages,) = tmp_path.glob("venv/lib/*/site-packages")
+    (packages / "hangs.py").write_text(f"try: open('/etc/passwd')\nexcept OSError: {SLEEP}")
+    policy = tmp_path / "policy.toml"
+    replace(policy, "")
+    server = serve("-p", policy)
+    replace(policy, f"[python]\ninterpreter = '{tmp_path}/venv/bin/python'\npreload = ['hangs']")
+    server.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: records("violation"))
+    assert server.run("print(1)")["stdout"] == "1\n"
+    replace(policy, f"files.read = ['{tmp_path}']")
+    server.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: server.run(f"open('{policy}')")["status"] == "ok")
 
 
 def test_a_ceiling_reloads_when_its_link_is_swapped(serve, tmp_path):

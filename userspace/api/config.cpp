@@ -36,6 +36,23 @@ gid_t group_id(const toml::node& node) {
   return found->gr_gid;
 }
 
+// A remote action never has root's file rights unless the configuration says so.
+controller::Caller remote_caller(std::optional<uid_t> user) {
+  constexpr uid_t kNobody = 65534;
+  const controller::Caller& self = controller::Caller::self();
+  if (user ? *user == self.uid : self.uid != 0) return self;
+  if (self.uid != 0) throw Error("only a controller that is root can run actions as another user");
+  controller::Caller caller{user.value_or(kNobody), kNobody};
+  const passwd* entry = user ? ::getpwuid(*user) : nullptr;
+  if (!entry) return caller;
+  caller.gid = entry->pw_gid;
+  const std::string name = entry->pw_name;
+  for (int count = 0; ::getgrouplist(name.c_str(), caller.gid, caller.groups.data(), &count) < 0;)
+    caller.groups.resize(count);
+  std::ranges::sort(caller.groups);
+  return caller;
+}
+
 std::string_view not_empty(std::string_view text) {
   if (text.empty()) throw Error("it cannot be empty");
   return text;
@@ -184,7 +201,9 @@ class ConfigReader {
       if (config_.http.tls.ca_file.empty()) throw Error("a client certificate needs http.client_ca_file");
       return client.certificate = not_empty(text);
     });
-    table.value("user", [&](const toml::node& node) { return client.user = user_id(node); });
+    client.caller = remote_caller({});
+    table.value("user", [&](const toml::node& node) { return client.caller = remote_caller(user_id(node)); });
+    if (!client.profile.empty()) config_.controller.profiles.at(client.profile).remote_caller = client.caller;
   }
 
   std::filesystem::path folder_;

@@ -1,7 +1,8 @@
 #include "userspace/api/connection.hpp"
 
+#include <fmt/format.h>
+
 #include "userspace/api/client_tools.hpp"
-#include "userspace/api/request_json.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/policy/policy.hpp"
 
@@ -23,8 +24,9 @@ const std::string& required_text(const Json& params, const std::string& name) {
   return found->get_ref<const std::string&>();
 }
 
-RpcLimits counted_in(RpcLimits limits, const std::shared_ptr<UserLoad>& load) {
+RpcLimits for_user(RpcLimits limits, const std::shared_ptr<UserLoad>& load, controller::Worker& worker) {
   limits.buffered = {load, &load->unfinished_bytes};
+  limits.worker = &worker;
   return limits;
 }
 
@@ -35,9 +37,10 @@ Connection::Connection(controller::IoContext& io, controller::Controller& contro
                        std::function<void()> closed)
     : controller_(controller),
       caller_(std::move(caller)),
+      worker_(controller.worker_for({caller_})),
       load_(std::move(load)),
-      peer_(io, std::move(socket), counted_in(std::move(limits), load_),
-            {[this](RpcRequest request) { serve(std::move(request)); }, [this] { close_when_idle(); },
+      peer_(io, std::move(socket), for_user(std::move(limits), load_, worker_),
+            {[this](RpcRequest request) { return read(std::move(request)); }, [this] { close_when_idle(); },
              std::move(closed)}) {
   ++load_->connections;
 }
@@ -55,36 +58,71 @@ void Connection::close_when_idle() {
   if (in_flight_.empty()) peer_.close();
 }
 
-void Connection::serve(RpcRequest request) {
-  const std::string& method = request.method;
-  if (method == "run" || method == "exec") return start(std::move(request));
-  if (method == "input") return feed(request);
-  Json result;
-  if (method == "cancel") {
-    result = cancel(request.params);
-  } else if (method == "ps") {
-    result = list();
-  } else if (method == "kill") {
-    result = {{"killed", controller_.kill(caller_, required_text(request.params, "action_id"))}};
-  } else if (method == "describe") {
-    result = describe(request.params);
-  } else {
-    throw RpcError(RpcCode::kUnknownMethod, "unknown method \"" + shorten(method, 64) + "\"");
+RpcPeer::Step Connection::read(RpcRequest request) {
+  const std::string_view method = request.method;
+  const Json& params = request.params;
+  if (method == "run" || method == "exec") return read_action(std::move(request));
+  if (method == "input") return read_input(request);
+  if (method == "cancel") return read_cancel(request);
+  if (method == "ps") return answer_with(request.id, [this] { return list(); });
+  if (method == "kill") {
+    return answer_with(request.id, [this, action_id = required_text(params, "action_id")] {
+      return Json{{"killed", controller_.kill(caller_, action_id)}};
+    });
   }
-  if (request.id) peer_.respond(*request.id, dump_json(result));
+  if (method == "describe") {
+    const std::string profile = params.contains("profile") ? required_text(params, "profile") : "";
+    return answer_with(request.id, [this, profile] { return describe(profile); });
+  }
+  throw RpcError(RpcCode::kUnknownMethod, "unknown method \"" + shorten(method, 64) + "\"");
 }
 
-void Connection::start(RpcRequest request) {
-  if (!request.id)
-    return peer_.respond(nullptr, RpcError(RpcCode::kInvalidRequest, request.method + " needs an \"id\""));
-  const Json& id = *request.id;
-  std::string key = dump_json(id);
-  if (in_flight_.contains(key))
+RpcPeer::Step Connection::answer_with(const std::string& id, std::function<Json()> result) {
+  return [this, id, result = std::move(result)] {
+    const Json value = result();
+    if (!id.empty()) peer_.respond(id, dump_json(value));
+  };
+}
+
+RpcPeer::Step Connection::read_action(RpcRequest request) {
+  if (request.id.empty()) {
+    const RpcError error(RpcCode::kInvalidRequest, request.method + " needs an \"id\"");
+    return [this, error] { peer_.respond(kNoId, error); };
+  }
+  return [this, id = std::move(request.id), bytes = request.text.size(),
+          wire = parse_request(std::move(request.params), request.method == "exec")]() mutable {
+    start(id, std::move(wire), bytes);
+  };
+}
+
+RpcPeer::Step Connection::read_input(const RpcRequest& request) {
+  return [this, id = request.id, target = dump_json(request.params.value("id", Json())),
+          bytes = base64_decode(required_text(request.params, "base64"))]() mutable {
+    const auto sent = [weak = weak_from_this(), id](bool taken) {
+      if (const auto self = weak.lock(); self && !id.empty())
+        self->peer_.respond(id, taken ? "true" : "false");
+    };
+    const auto found = in_flight_.find(target);
+    if (found == in_flight_.end()) return sent(false);
+    found->second.action->send_input(std::move(bytes), sent);
+  };
+}
+
+RpcPeer::Step Connection::read_cancel(const RpcRequest& request) {
+  const Json& params = request.params;
+  const std::string name = params.size() == 1 ? params.begin().key() : "";
+  if (name != "id" && name != "action_id" && name != "tool_call_id")
+    throw Error(R"(cancel takes exactly one of "id", "action_id" and "tool_call_id")");
+  const std::string label = name == "id" ? dump_json(params[name]) : required_text(params, name);
+  return answer_with(request.id, [this, name, label] { return Json{{"cancelled", cancel(name, label)}}; });
+}
+
+void Connection::start(const std::string& id, WireRequest wire, std::size_t bytes) {
+  if (in_flight_.contains(id))
     throw RpcError(RpcCode::kInvalidRequest, "a request with this id is still in flight");
-  if (load_->request_bytes > kMostRequestBytesPerUser)
+  if (load_->request_bytes > kMostRequestBytesPerUser || worker_.is_swamped())
     throw RpcError(RpcCode::kBusy, "busy: too many large requests are in flight");
 
-  WireRequest wire = parse_request(std::move(request.params), request.method == "exec");
   std::shared_ptr<ClientTools> tools;
   if (!wire.tools.empty() || wire.has_approver) {
     tools = std::make_shared<ClientTools>(std::shared_ptr<RpcPeer>(shared_from_this(), &peer_), id,
@@ -92,70 +130,62 @@ void Connection::start(RpcRequest request) {
     wire.action.tools = tools;
     if (wire.has_approver) wire.action.approver = tools;
   }
-  InFlight entry{.tool_call_id = wire.action.tool_call_id, .bytes = request.text.size()};
+  InFlight entry{.tool_call_id = wire.action.tool_call_id, .bytes = bytes};
   entry.action = controller_.start({caller_}, std::move(wire.action), events_for(id, wire.stream));
   if (tools) tools->set_action_id(entry.action->id());
   load_->request_bytes += entry.bytes;
-  in_flight_.emplace(std::move(key), std::move(entry));
+  in_flight_.emplace(id, std::move(entry));
 }
 
-controller::ActionEvents Connection::events_for(const Json& id, bool stream) {
+controller::ActionEvents Connection::events_for(const std::string& id, bool stream) {
   controller::ActionEvents events;
-  events.finished = [weak = weak_from_this(), id](const controller::Result& result) {
-    const auto self = weak.lock();
-    if (!self) return;
-    self->peer_.respond(id, dump_json(result));
-    self->settle(id);
+  events.finished = [weak = weak_from_this(), id](controller::Result result) {
+    if (const auto self = weak.lock()) self->send_result(id, std::move(result));
   };
   events.refused = [weak = weak_from_this(), id](const controller::Refusal& refusal) {
-    const auto self = weak.lock();
-    if (!self) return;
-    self->peer_.respond(id, RpcError(code_for(refusal.cause), refusal.message));
-    self->settle(id);
+    if (const auto self = weak.lock())
+      self->settle(id, error_line(id, {code_for(refusal.cause), refusal.message}));
   };
   if (!stream) return events;
   events.output = [weak = weak_from_this(), id](controller::Stream which, std::string_view bytes) {
     const auto self = weak.lock();
     if (!self) return;
-    self->peer_.notify("output",
-                       dump_json({{"request_id", id},
-                                  {"action_id", self->in_flight_.at(dump_json(id)).action->id()},
-                                  {"stream", which == controller::Stream::kOut ? "stdout" : "stderr"},
-                                  {"base64", base64_encode(bytes)}}));
+    self->peer_.notify(
+        "output", fmt::format(R"({{"request_id":{},"action_id":"{}","stream":"{}","base64":"{}"}})", id,
+                              self->in_flight_.at(id).action->id(),
+                              which == controller::Stream::kOut ? "stdout" : "stderr", base64_encode(bytes)));
   };
   return events;
 }
 
-void Connection::settle(const Json& id) {
-  load_->request_bytes -= in_flight_.extract(dump_json(id)).mapped().bytes;
+void Connection::send_result(const std::string& id, controller::Result result) {
+  const std::size_t bytes = content_bytes(result);
+  worker_.process(
+      bytes,
+      [id, result = std::move(result)] {
+        return result_line(id, [&](std::string& line) { append_json(line, result); });
+      },
+      [weak = weak_from_this(), id](auto&& line) {
+        if (const auto self = weak.lock()) self->settle(id, line());
+      });
+}
+
+void Connection::settle(const std::string& id, std::string line) {
+  peer_.send(std::move(line));
+  load_->request_bytes -= in_flight_.extract(id).mapped().bytes;
   if (closing_) close_when_idle();
 }
 
-void Connection::feed(const RpcRequest& request) {
-  std::string bytes = base64_decode(required_text(request.params, "base64"));
-  const auto sent = [weak = weak_from_this(), id = request.id](bool taken) {
-    if (const auto self = weak.lock(); self && id) self->peer_.respond(*id, taken ? "true" : "false");
-  };
-  const auto found = in_flight_.find(dump_json(request.params.value("id", Json())));
-  if (found == in_flight_.end()) return sent(false);
-  found->second.action->send_input(std::move(bytes), sent);
-}
-
-Json Connection::cancel(const Json& params) {
-  const std::string name = params.size() == 1 ? params.begin().key() : "";
-  if (name != "id" && name != "action_id" && name != "tool_call_id")
-    throw Error(R"(cancel takes exactly one of "id", "action_id" and "tool_call_id")");
-  const std::string wanted = name == "id" ? dump_json(params[name]) : required_text(params, name);
+bool Connection::cancel(const std::string& label_name, const std::string& label) {
   bool cancelled = false;
   for (const auto& [id, request] : in_flight_) {
-    const std::string label = name == "action_id" ? request.action->id() : request.tool_call_id;
-    if (wanted != (name == "id" ? id : label)) continue;
+    const std::string own = label_name == "action_id" ? request.action->id() : request.tool_call_id;
+    if (label != (label_name == "id" ? id : own)) continue;
     request.action->cancel();
     cancelled = true;
   }
   // An action's id is unique, so it can be cancelled from another connection too.
-  if (!cancelled && name == "action_id") cancelled = controller_.kill(caller_, wanted);
-  return {{"cancelled", cancelled}};
+  return cancelled || (label_name == "action_id" && controller_.kill(caller_, label));
 }
 
 Json Connection::list() const {
@@ -174,9 +204,8 @@ Json Connection::list() const {
   return {{"actions", std::move(actions)}, {"ready_cells", controller_.load().ready_cells}};
 }
 
-Json Connection::describe(const Json& params) const {
-  const auto policy =
-      controller_.policy_for({caller_}, params.contains("profile") ? required_text(params, "profile") : "");
+Json Connection::describe(const std::string& profile) const {
+  const auto policy = controller_.policy_for({caller_}, profile);
   return {{"version", CORDON_VERSION}, {"policy_sha256", policy->sha256()}, {"summary", policy->summary()}};
 }
 

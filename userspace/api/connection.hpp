@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 
+#include "userspace/api/request_json.hpp"
 #include "userspace/api/rpc_peer.hpp"
 #include "userspace/controller/controller.hpp"
 
@@ -33,17 +34,24 @@ class Connection : public std::enable_shared_from_this<Connection> {
     std::size_t bytes = 0;
   };
 
-  void serve(RpcRequest request);
-  void start(RpcRequest request);
-  controller::ActionEvents events_for(const Json& id, bool stream);
-  void settle(const Json& id);
-  void feed(const RpcRequest& request);
-  Json cancel(const Json& params);
+  // These may run on the worker's thread, so they touch no member. What they return runs on the loop.
+  RpcPeer::Step read(RpcRequest request);
+  RpcPeer::Step read_action(RpcRequest request);
+  RpcPeer::Step read_input(const RpcRequest& request);
+  RpcPeer::Step read_cancel(const RpcRequest& request);
+  RpcPeer::Step answer_with(const std::string& id, std::function<Json()> result);
+
+  void start(const std::string& id, WireRequest wire, std::size_t bytes);
+  controller::ActionEvents events_for(const std::string& id, bool stream);
+  void send_result(const std::string& id, controller::Result result);
+  void settle(const std::string& id, std::string line);
+  bool cancel(const std::string& label_name, const std::string& label);
   Json list() const;
-  Json describe(const Json& params) const;
+  Json describe(const std::string& profile) const;
 
   controller::Controller& controller_;
   controller::Caller caller_;
+  controller::Worker& worker_;
   std::shared_ptr<UserLoad> load_;
   std::map<std::string, InFlight> in_flight_;  // by the request's id, as JSON
   bool closing_ = false;

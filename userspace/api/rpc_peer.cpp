@@ -10,8 +10,6 @@
 #include <deque>
 #include <map>
 
-#include "userspace/common/json_member.hpp"
-
 namespace cordon::api {
 
 using boost::system::error_code;
@@ -34,8 +32,8 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
                             [self = shared_from_this()](const error_code& error, std::size_t count) {
                               if (self->closing_) return;
                               if (error) return self->end_input();
-                              self->take({self->block_.data(), count});
-                              if (!self->closing_) self->read();
+                              self->unread_ = {self->block_.data(), count};
+                              self->take_unread();
                             });
   }
 
@@ -47,13 +45,8 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
     if (unsent_bytes_ > limits_.unsent_bytes) shut();
   }
 
-  void respond(const Json& id, const RpcError& error) {
-    const Json body = {{"code", error.code()}, {"message", error.what()}};
-    send(dump_json({{"jsonrpc", "2.0"}, {"id", id}, {"error", body}}) + '\n');
-  }
-
   std::string expect(std::function<void(RpcResponse)> done) {
-    std::string id = "c" + std::to_string(++last_call_);
+    std::string id = "\"c" + std::to_string(++last_call_) + '"';
     calls_.emplace(id, std::move(done));
     if (input_ended_) later(&State::fail_calls);
     return id;
@@ -78,34 +71,63 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
     });
   }
 
-  void take(std::string_view bytes) {
-    while (!bytes.empty() && !closing_) {
-      const std::size_t end = bytes.find('\n');
-      if (end != std::string_view::npos && partial_.empty() && !skipping_) {
-        dispatch(bytes.substr(0, end));
-      } else {
-        hold(bytes.substr(0, end));
-        if (end == std::string_view::npos) return expect_the_rest();
-        slow_sender_.cancel();
-        skipping_ = false;
-        dispatch(take_partial());
+  // Nothing more is read while the worker has a message, so messages take effect in order.
+  void take_unread() {
+    while (!unread_.empty() && !closing_ && !paused_) {
+      const std::string_view piece = unread_.substr(0, unread_.find('\n'));
+      const bool ends_line = piece.size() < unread_.size();
+      unread_.remove_prefix(piece.size() + (ends_line ? 1 : 0));
+      if (ends_line && pieces_.empty() && !skipping_ && piece.size() <= limits_.message_bytes) {
+        perform(interpret(piece));
+        continue;
       }
-      bytes.remove_prefix(end + 1);
+      hold(piece);
+      if (!ends_line) {
+        expect_the_rest();
+        break;
+      }
+      slow_sender_.cancel();
+      skipping_ = false;
+      take_held_message(&State::take_unread);
     }
+    if (!closing_ && !paused_) read();
   }
 
   void hold(std::string_view piece) {
     if (skipping_) return;
-    partial_ += piece;
+    if (pieces_.empty() || pieces_.back().size() >= block_.size()) pieces_.emplace_back();
+    pieces_.back() += piece;
+    held_bytes_ += piece.size();
     *limits_.buffered += piece.size();
-    const bool too_large = partial_.size() > limits_.message_bytes;
-    skipping_ = too_large || *limits_.buffered > std::max(limits_.most_buffered, limits_.message_bytes);
-    if (!skipping_) return;
-    reject(take_partial(),
-           too_large ? RpcError(RpcCode::kInvalidRequest,
-                                fmt::format("the message is larger than the limit of {} bytes",
-                                            limits_.message_bytes))
-                     : RpcError(RpcCode::kBusy, "busy: too many large messages are arriving at once"));
+    if (held_bytes_ > limits_.message_bytes) {
+      reject_held({RpcCode::kInvalidRequest,
+                   fmt::format("the message is larger than the limit of {} bytes", limits_.message_bytes)});
+    } else if (*limits_.buffered > std::max(limits_.most_buffered, limits_.message_bytes)) {
+      reject_held({RpcCode::kBusy, "busy: too many large messages are arriving at once"});
+    }
+  }
+
+  // If the worker has to read the message, this pauses, and `resume` follows later.
+  void take_held_message(void (State::*resume)()) {
+    const auto text = std::make_shared<std::string>();
+    auto work = [this, text, pieces = std::exchange(pieces_, {}), size = held_bytes_]() mutable {
+      text->reserve(size);
+      for (const std::string& piece : std::exchange(pieces, {})) *text += piece;
+      return interpret(*text);
+    };
+    if (!limits_.worker || !controller::Worker::is_large(held_bytes_)) {
+      drop_held();
+      return perform(work());
+    }
+    paused_ = true;
+    const std::size_t size = std::exchange(held_bytes_, 0);
+    limits_.worker->process(size, std::move(work),
+                            [self = shared_from_this(), text, size, resume](auto&& step) {
+                              *self->limits_.buffered -= size;
+                              self->paused_ = false;
+                              if (!self->closing_) perform(step());
+                              if (!self->closing_) ((*self).*resume)();
+                            });
   }
 
   void expect_the_rest() {
@@ -114,77 +136,68 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
       const std::string message =
           fmt::format("the message took longer than the limit of {} ms; each must end with a newline",
                       limits_.patience.count());
-      reject(take_partial(), RpcError(RpcCode::kInvalidRequest, message));
+      reject_held({RpcCode::kInvalidRequest, message});
       close();
     });
   }
 
-  // A message that cannot be read usually begins with its id, and then only that request or call fails.
-  void reject(std::string_view text, const RpcError& error) {
-    Json id = Json::parse(member_text(text.substr(0, 1024), "id"), nullptr, false);
-    if (!id.is_string() && !id.is_number()) id = nullptr;
-    if (id.is_string())
-      if (auto call = calls_.extract(id.get<std::string>())) return call.mapped()({error});
-    respond(id, error);
+  void reject_held(const RpcError& error) {
+    const RpcMalformed message =
+        unreadable_message(pieces_.empty() ? std::string_view() : pieces_.front(), error);
+    skipping_ = true;
+    drop_held();
+    reject(message);
   }
 
-  std::string take_partial() {
-    *limits_.buffered -= partial_.size();
-    return std::exchange(partial_, {});
+  void drop_held() {
+    *limits_.buffered -= std::exchange(held_bytes_, 0);
+    pieces_.clear();
   }
 
-  void dispatch(std::string_view text) {
-    if (text.find_first_not_of(" \t\r") == std::string_view::npos) return;
-    Json message;
+  // It touches nothing that changes, so the worker's thread may call it.
+  Step interpret(std::string_view text) {
+    if (text.find_first_not_of(" \t\r") == std::string_view::npos) return {};
+    auto message = read_message(text, limits_.depth);
+    if (auto* response = std::get_if<RpcResponse>(&message))
+      return [this, response = std::move(*response)]() mutable { take_response(std::move(response)); };
+    if (auto* malformed = std::get_if<RpcMalformed>(&message))
+      return [this, malformed = std::move(*malformed)] { reject(malformed); };
+
+    auto& request = std::get<RpcRequest>(message);
+    std::string id = request.id;
+    Step step;
     try {
-      message = parse_json(text, "the message", {limits_.message_bytes, limits_.depth});
-    } catch (const Error& error) {
-      return reject(text, RpcError(RpcCode::kParseError, error.what()));
+      step = handlers_.request(std::move(request));
+    } catch (const std::exception&) {
+      step = [error = std::current_exception()] { std::rethrow_exception(error); };
     }
-    if (!message.is_object())
-      return respond(nullptr, RpcError(RpcCode::kInvalidRequest, "a message must be one JSON object"));
-    if (!message.contains("method") && (message.contains("result") || message.contains("error")))
-      return take_response(message, text);
-    take_request(message, text);
+    return [this, id = std::move(id), step = std::move(step)] { serve(id, step); };
   }
 
-  void take_request(Json& message, std::string_view text) {
-    std::optional<Json> id;
-    if (message.contains("id")) id = message["id"];
-    const bool usable_id = !id || id->is_primitive();
-    if (!usable_id || message["jsonrpc"] != "2.0" || !message["method"].is_string()) {
-      return respond(
-          usable_id ? id.value_or(Json()) : Json(),
-          RpcError(RpcCode::kInvalidRequest,
-                   R"(a request needs "jsonrpc": "2.0", a "method", and a string or number as "id")"));
-    }
+  static void perform(const Step& step) {
+    if (step) step();
+  }
+
+  void serve(const std::string& id, const Step& step) {
     try {
-      Json params = std::move(message["params"]);
-      if (params.is_null()) params = Json::object();
-      if (!params.is_object()) throw Error(R"("params" must be an object)");
-      handlers_.request({id, message["method"], std::move(params), text});
+      perform(step);
     } catch (const RpcError& error) {
-      if (id) respond(*id, error);
+      if (!id.empty()) send(error_line(id, error));
     } catch (const std::exception& error) {
-      if (id) respond(*id, RpcError(RpcCode::kInvalidParams, error.what()));
+      if (!id.empty()) send(error_line(id, {RpcCode::kInvalidParams, error.what()}));
     }
   }
 
-  void take_response(Json& message, std::string_view text) {
-    RpcResponse response{.text = text};
-    if (Json error = std::move(message["error"]); !error.is_null()) {
-      if (!error.is_object()) error = {{"message", error}};
-      const RpcCode code =
-          error["code"].is_number_integer() ? error["code"].get<RpcCode>() : RpcCode::kInvalidRequest;
-      response.error.emplace(
-          code, error["message"].is_string() ? error["message"].get<std::string>() : dump_json(error));
-    }
-    response.result = std::move(message["result"]);
-    const Json& id = message["id"];
+  void reject(const RpcMalformed& message) {
+    if (message.may_be_response && calls_.contains(message.id))
+      return take_response({.error = message.error, .id = message.id});
+    if (!message.id.empty()) send(error_line(message.id, message.error));
+  }
+
+  void take_response(RpcResponse response) {
     // The other side could not read a message, and cannot say which.
-    if (id.is_null() && response.error) return fail_calls_with(*response.error);
-    if (!id.is_string()) return;
-    if (auto call = calls_.extract(id.get<std::string>())) call.mapped()(std::move(response));
+    if (response.id == kNoId && response.error) return fail_calls_with(*response.error);
+    if (auto call = calls_.extract(response.id)) call.mapped()(std::move(response));
   }
 
   void fail_calls() {
@@ -200,7 +213,11 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
     pollfd state{socket_.native_handle()};
     if (::poll(&state, 1, 0) != 0) return shut();
     slow_sender_.cancel();
-    dispatch(take_partial());
+    take_held_message(&State::report_input_ended);
+    if (!paused_) report_input_ended();
+  }
+
+  void report_input_ended() {
     input_ended_ = true;
     fail_calls();
     if (detached_) return;
@@ -235,7 +252,7 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
   void stop_reading() {
     closing_ = true;
     slow_sender_.cancel();
-    take_partial();
+    drop_held();
   }
 
   void shut() {
@@ -254,7 +271,10 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
   RpcLimits limits_;
   Handlers handlers_;
   std::array<char, 65536> block_;
-  std::string partial_;
+  std::string_view unread_;          // of the block
+  std::vector<std::string> pieces_;  // of a message that is still arriving
+  std::size_t held_bytes_ = 0;
+  bool paused_ = false;
   bool skipping_ = false;  // the rest of a message that was refused
   std::deque<std::string> unsent_;
   std::size_t sent_ = 0;  // of the first unsent message
@@ -275,21 +295,16 @@ RpcPeer::RpcPeer(controller::IoContext& io, Fd socket, RpcLimits limits, Handler
 
 RpcPeer::~RpcPeer() { state_->detach(); }
 
-void RpcPeer::respond(const Json& id, std::string_view result) {
-  state_->send(fmt::format("{{\"jsonrpc\":\"2.0\",\"id\":{},\"result\":{}}}\n", dump_json(id), result));
-}
+void RpcPeer::send(std::string line) { state_->send(std::move(line)); }
 
-void RpcPeer::respond(const Json& id, const RpcError& error) { state_->respond(id, error); }
-
-void RpcPeer::notify(std::string_view method, std::string_view params) {
-  state_->send(fmt::format("{{\"jsonrpc\":\"2.0\",\"method\":\"{}\",\"params\":{}}}\n", method, params));
+void RpcPeer::respond(std::string_view id, std::string_view result) {
+  send(result_line(id, [&](std::string& line) { line += result; }));
 }
 
 std::string RpcPeer::call(std::string_view method, std::string_view params,
                           std::function<void(RpcResponse)> done) {
   std::string id = state_->expect(std::move(done));
-  state_->send(fmt::format("{{\"jsonrpc\":\"2.0\",\"id\":\"{}\",\"method\":\"{}\",\"params\":{}}}\n", id,
-                           method, params));
+  send(request_line(id, method, params));
   return id;
 }
 

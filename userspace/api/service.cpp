@@ -124,15 +124,15 @@ class Service {
     notify_supervisor("RELOADING=1");
     // Taken before the files are read, so that a change in between is noticed, and a bad file is tried once.
     ceilings_ = ceilings_fingerprint(config_.controller);
+    controller_.abandon_reload();
     try {
-      apply(configure(options_));
+      try_config(configure(options_));
     } catch (const std::exception& error) {
-      report_failed_reload(error.what());
+      end_reload(error.what());
     }
-    notify_supervisor("READY=1");
   }
 
-  void apply(Config fresh) {
+  void try_config(Config fresh) {
     const auto fixed = [](const Config& of) {
       return std::tie(of.socket.path, of.socket.mode, of.socket.group, of.controller.audit_log,
                       of.controller.cache_folder, of.http.listen, of.http.request_bytes,
@@ -141,26 +141,34 @@ class Service {
     if (fixed(fresh) != fixed(config_))
       throw Error("changing a listener, the audit log or the cache needs a restart");
     if (fresh.audit != config_.audit) throw Error("changing [audit], [[sinks]] or [metrics] needs a restart");
+    const std::string ceilings = ceilings_fingerprint(fresh.controller);
     const auto reload_http = http_ ? http_->prepare_reload(fresh.http) : [] {};
-    controller_.reload(fresh.controller, [](const std::string& failure) {
-      if (!failure.empty()) say("the new policy is in force, but its actions will be refused: " + failure);
+    controller_.reload(fresh.controller, [this, fresh, ceilings, reload_http](const std::string& failure) {
+      if (failure.empty()) {
+        reload_http();
+        server_->reconfigure(fresh.connections);
+        config_ = fresh;
+        ceilings_ = ceilings;
+      }
+      end_reload(failure);
     });
-    reload_http();
-    server_->reconfigure(fresh.connections);
-    config_ = std::move(fresh);
   }
 
-  void report_failed_reload(const std::string& cause) {
-    say("the old settings stay in force: " + cause);
-    try {
-      controller_.note_failed_reload(cause);
-    } catch (const Error& error) {
-      say(error.what());
+  void end_reload(const std::string& failure) {
+    if (!failure.empty()) {
+      say("the old settings stay in force: " + failure);
+      try {
+        controller_.note_failed_reload(failure);
+      } catch (const Error& error) {
+        say(error.what());
+      }
     }
+    notify_supervisor("READY=1");
   }
 
   void stop() {
     stopping_ = true;
+    controller_.abandon_reload();
     notify_supervisor("STOPPING=1");
     deadline_.set(config_.drain_timeout, [this] { cancel_actions(); });
     controller_.drain([this] {

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include <fmt/format.h>
+
 #include <boost/asio/io_context.hpp>
 #include <map>
 
@@ -16,10 +18,12 @@ namespace {
 
 using controller::Refusal;
 
+constexpr std::size_t kClientDepth = 256;
+
 // A result is as large as the controller's policy lets it be.
 RpcLimits client_limits() {
   return {.message_bytes = SIZE_MAX / 2,
-          .depth = 256,
+          .depth = kClientDepth,
           .patience = std::chrono::minutes(5),
           .unsent_bytes = SIZE_MAX};
 }
@@ -28,6 +32,10 @@ Refusal to_refusal(const RpcError& error) {
   const Refusal::Cause other =
       error.code() == RpcCode::kSetUpFailed ? Refusal::Cause::kSetUp : Refusal::Cause::kInvalid;
   return {error.code() == RpcCode::kBusy ? Refusal::Cause::kBusy : other, error.what()};
+}
+
+Json parse_result(const RpcResponse& response) {
+  return parse_json(response.result, "the result", {.bytes = response.result.size()});
 }
 
 constexpr const char* kControllerGone = "the controller closed the connection";
@@ -40,8 +48,8 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
       : io_(io),
         peer_(
             io, connect_to_controller(path), client_limits(),
-            {[this](RpcRequest request) { serve(request); }, [this] { peer_.close(); }, [this] { lose(); }}) {
-  }
+            {[this](RpcRequest request) { return [this, request = std::move(request)] { serve(request); }; },
+             [this] { peer_.close(); }, [this] { lose(); }}) {}
 
   ~State() { abandon_calls(); }
 
@@ -66,15 +74,15 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
     std::string id() const override { return action_id; }
 
     void cancel() override {
-      if (const auto state = client.lock()) state->peer_.notify("cancel", dump_json({{"id", request_id}}));
+      if (const auto state = client.lock()) state->peer_.notify("cancel", "{\"id\":" + request_id + '}');
     }
 
     void send_input(std::string bytes, std::function<void(bool)> sent) override {
       const auto state = client.lock();
       if (!state) return;
       state->peer_.call(
-          "input", dump_json({{"id", request_id}, {"base64", base64_encode(bytes)}}),
-          [sent = std::move(sent)](const RpcResponse& response) { sent(response.result == true); });
+          "input", fmt::format(R"({{"id":{},"base64":"{}"}})", request_id, base64_encode(bytes)),
+          [sent = std::move(sent)](const RpcResponse& response) { sent(response.result == "true"); });
     }
 
     std::weak_ptr<State> client;
@@ -89,7 +97,7 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
     if (!runs_.erase(run.request_id)) return;
     controller::Result result;
     try {
-      if (!response.error) response.result.get_to(result);
+      if (!response.error) parse_result(response).get_to(result);
     } catch (const std::exception& error) {
       response.error.emplace(RpcCode::kSetUpFailed,
                              std::string("the controller's result is malformed: ") + error.what());
@@ -112,8 +120,8 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
 
   void serve(const RpcRequest& request) {
     const Json& params = request.params;
-    if (request.method == "cancel_call") return abandon_call(params.at("id"));
-    Run& run = *runs_.at(params.at("request_id"));
+    if (request.method == "cancel_call") return abandon_call(dump_json(params.at("id")));
+    Run& run = *runs_.at(dump_json(params.at("request_id")));
     run.action_id = params.at("action_id");
     if (request.method == "output") {
       const auto stream =
@@ -121,9 +129,11 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
       return run.events.output(stream, base64_decode(params.at("base64").get_ref<const std::string&>()));
     }
 
-    const std::string id = request.id.value_or("");
+    const std::string& id = request.id;
     const broker::ToolCall call{params.at("seq"), params.at("name"),
-                                member_text(member_text(request.text, "params"), "arguments"),
+                                std::string(parse_around(request.text, {"params", "arguments"}, "a call",
+                                                         {request.text.size(), kClientDepth})
+                                                .member),
                                 params.at("line")};
     open_calls_[id];
     broker::Cancel cancel;
@@ -175,14 +185,15 @@ Json call_controller(const std::string& path, std::string_view method, const Jso
   boost::asio::io_context io(1);
   RpcResponse answer{RpcError(RpcCode::kSetUpFailed, kControllerGone)};
   const auto stop = [&] { io.stop(); };
-  RpcPeer peer(io, connect_to_controller(path), client_limits(), {[](const RpcRequest&) {}, stop, stop});
+  RpcPeer peer(io, connect_to_controller(path), client_limits(),
+               {[](const RpcRequest&) { return RpcPeer::Step(); }, stop, stop});
   peer.call(method, dump_json(params), [&](RpcResponse response) {
     answer = std::move(response);
     stop();
   });
   io.run();
   if (answer.error) throw Error(answer.error->what());
-  return std::move(answer.result);
+  return parse_result(answer);
 }
 
 }  // namespace cordon::api

@@ -37,9 +37,9 @@ void SocketServer::admit(Fd socket) {
   if (!load) load = std::make_shared<UserLoad>();
   if (load->connections >= settings_.connections_per_user) {
     RpcPeer(io_, std::move(socket), {}, {})
-        .respond(nullptr, RpcError(RpcCode::kBusy, "busy: this user has reached the limit of " +
-                                                       std::to_string(settings_.connections_per_user) +
-                                                       " connections"));
+        .respond(kNoId, RpcError(RpcCode::kBusy, "busy: this user has reached the limit of " +
+                                                     std::to_string(settings_.connections_per_user) +
+                                                     " connections"));
     return;
   }
   const std::uint64_t number = ++last_connection_;

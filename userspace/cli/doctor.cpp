@@ -11,7 +11,6 @@
 #include <CLI/CLI.hpp>
 #include <boost/asio/io_context.hpp>
 #include <filesystem>
-#include <fstream>
 #include <future>
 
 #include "base/error.hpp"

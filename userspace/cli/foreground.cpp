@@ -11,13 +11,12 @@
 #include <thread>
 
 #include "base/error.hpp"
-
 #include "base/fd.hpp"
 #include "userspace/api/mcp/toolbox.hpp"
 #include "userspace/cli/options.hpp"
 #include "userspace/cli/terminal.hpp"
 #include "userspace/common/text.hpp"
-#include "userspace/controller/loop.hpp"
+#include "userspace/controller/worker.hpp"
 
 namespace cordon::cli {
 namespace {
@@ -96,8 +95,7 @@ controller::Result run_to_end(const ActionOptions& options, controller::ActionRe
     job.io.stop();
   };
   {
-    // A reader that is slow must not keep the loop from enforcing limits. The output limit bounds the
-    // backlog.
+    // A slow reader must not keep the loop from enforcing limits. The output limit bounds the backlog.
     controller::Worker writer(job.io);
     if (output) {
       events.output = [&](controller::Stream stream, std::string_view bytes) {

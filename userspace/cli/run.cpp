@@ -7,7 +7,6 @@
 #include "base/fd.hpp"
 #include "userspace/cli/command.hpp"
 #include "userspace/cli/options.hpp"
-#include "userspace/common/json.hpp"
 
 namespace cordon::cli {
 namespace {
@@ -38,7 +37,9 @@ int run_and_report(const ActionOptions& options, controller::ActionRequest reque
   const controller::Result result =
       run_to_end(options, std::move(request), options.json ? nullptr : pass_output_on);
   if (options.json) {
-    pass_output_on(controller::Stream::kOut, dump_json(result) + '\n');
+    std::string line;
+    controller::append_json(line, result);
+    pass_output_on(controller::Stream::kOut, line += '\n');
   } else {
     print_notices(result);
   }
@@ -59,6 +60,9 @@ int run_python(const CLI::App& command, const RunArguments& arguments) {
     request.filename = request.argv[0];
     request.code = read_file(request.filename);
   }
+  // Python would only complain of null bytes.
+  if (request.code.starts_with("\xff\xfe") || request.code.starts_with("\xfe\xff"))
+    throw Error("the code is UTF-16; save it as UTF-8");
   return run_and_report(arguments.options, std::move(request));
 }
 

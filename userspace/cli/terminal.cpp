@@ -11,6 +11,7 @@
 #include "base/error.hpp"
 #include "base/fd.hpp"
 #include "userspace/broker/approval.hpp"
+#include "userspace/controller/worker.hpp"
 
 namespace cordon::cli {
 namespace {

@@ -61,6 +61,21 @@ Action::Action(Services& services, std::string id, Origin origin, ActionRequest 
 void Action::run(Plan plan) {
   plan_ = std::move(plan);
   context_.policy_sha256 = result_.policy_sha256 = plan_.policy->sha256();
+  if (!plan_.output) return take_cell();
+  services_.worker_for(origin_).compute_if(
+      plan_.output->size() == OutputFolder::Size::kLarge, [folder = plan_.output] { folder->survey(); },
+      [this, alive = weak_from_this()](auto&& surveyed) {
+        if (alive.expired() || has_ended()) return;
+        try {
+          surveyed();
+        } catch (const std::exception& error) {
+          return refuse(Refusal::Cause::kSetUp, error.what());
+        }
+        take_cell();
+      });
+}
+
+void Action::take_cell() {
   ticket_ = std::make_shared<Pool::Taker>([this](std::unique_ptr<Cell> cell, const std::string& failure) {
     if (!cell) return refuse(Refusal::Cause::kSetUp, failure);
     start(std::move(cell));
@@ -75,18 +90,19 @@ void Action::start(std::unique_ptr<Cell> cell) {
   // A long action must not keep the ready cells of a policy that has been replaced.
   pool_ = std::exchange(plan_.pool, nullptr);
   result_.enforcers = plan_.confinement->enforcers;
+  if (!plan_.output) {
+    plan_.output = std::make_shared<OutputFolder>(origin_.caller, std::move(cell_->jail().private_output),
+                                                  OutputFolder::Kind::kPrivate);
+  }
   vmm::Start message;
   try {
-    if (plan_.output_folder) {
-      const CallerRights rights(origin_.caller);
-      files_before_ = broker::survey_output(plan_.output_folder.get());
-    }
     brokers_.emplace(services_, origin_.caller, request_, plan_.policy, ledger_,
                      [this](std::string_view type, const Json& fields) { record(type, fields); });
     monitor_.emplace(services_.enforcement, cell_->jail(), plan_.confinement, ledger_,
                      AccessMonitor::Options{!request_.is_program, [this] { return brokers_->last_call(); }});
     message = start_message();
     log_start();
+    message.python.source = std::move(request_.code);
   } catch (const std::exception& error) {
     return refuse(Refusal::Cause::kSetUp, error.what());
   }
@@ -106,6 +122,7 @@ void Action::start(std::unique_ptr<Cell> cell) {
   });
 }
 
+// All but the code, which can be large and is moved in once it is logged.
 vmm::Start Action::start_message() {
   vmm::Start start = plan_.confinement->start_message();
   start.files = services_.egress.files(*plan_.policy);
@@ -113,7 +130,7 @@ vmm::Start Action::start_message() {
   if (request_.is_program) {
     start.program = {request_.argv, action_environment(*plan_.policy, "")};
   } else {
-    start.python = {request_.code, request_.filename, request_.argv,
+    start.python = {"", request_.filename, request_.argv,
                     broker::screen_settings(*plan_.policy, request_.screen)};
     if (start.python.argv.empty()) start.python.argv = {request_.filename.empty() ? "-c" : request_.filename};
   }
@@ -234,7 +251,7 @@ void Action::cancel(const std::string& reason) {
   ending_ = {Status::kCancelled, kExitCancelled, reason};
   settle_status();
   record("action_refused", {{"error", reason}});
-  alarm_.set({}, [this] { answer([this] { events_.finished(std::move(result_)); }); });
+  alarm_.set({}, [this] { deliver_result(); });
 }
 
 void Action::refuse(Refusal::Cause cause, const std::string& message) {
@@ -265,10 +282,8 @@ void Action::stop(Ending ending) {
 
 void Action::finish() {
   conclude();
-  answer([this] {
-    if (set_up_failure_) return events_.refused({Refusal::Cause::kSetUp, *set_up_failure_});
-    events_.finished(std::move(result_));
-  });
+  if (set_up_failure_) return answer([this] { events_.refused({Refusal::Cause::kSetUp, *set_up_failure_}); });
+  collect_files();
 }
 
 // Completes the result and the log, once no guest process runs.
@@ -284,7 +299,6 @@ void Action::conclude() {
   monitor_->finish();
   brokers_->finish();
   ledger_.flush();
-  collect_files();
 
   result_.tool_calls = brokers_->calls();
   result_.violations = ledger_.listed();
@@ -297,20 +311,30 @@ void Action::conclude() {
 }
 
 void Action::collect_files() {
-  const bool is_private = !plan_.output_folder;
+  const OutputFolder::Size size = plan_.output->size();
+  if (size == OutputFolder::Size::kEmpty) return deliver_result();
+  alarm_.cancel();
   broker::OutputLimits limits;
-  if (request_.file_content.value_or(is_private)) limits.content_bytes = plan_.policy->limits().output;
-  try {
-    const CallerRights rights(origin_.caller);
-    const Fd& folder = is_private ? cell_->jail().private_output : plan_.output_folder;
-    broker::OutputFiles found = broker::collect_output(folder.get(), limits, files_before_);
-    for (broker::OutputFile& file : found.files)
-      result_.files.push_back(
-          {std::move(file.path), file.size, std::string(file.media_type), std::move(file.content)});
-    result_.files_truncated = found.truncated;
-  } catch (const Error& error) {
-    fail(error.what());
-  }
+  if (request_.file_content.value_or(plan_.output->is_private()))
+    limits.content_bytes = plan_.policy->limits().output;
+  services_.worker_for(origin_).compute_if(
+      size == OutputFolder::Size::kLarge, [folder = plan_.output, limits] { return folder->collect(limits); },
+      [this](auto&& collected) {
+        try {
+          broker::OutputFiles found = collected();
+          for (broker::OutputFile& file : found.files)
+            result_.files.push_back(
+                {std::move(file.path), file.size, std::string(file.media_type), std::move(file.content)});
+          result_.files_truncated = found.truncated;
+        } catch (const std::exception&) {
+          result_.files_truncated = true;
+        }
+        deliver_result();
+      });
+}
+
+void Action::deliver_result() {
+  answer([this] { events_.finished(std::move(result_)); });
 }
 
 void Action::settle_status() {
@@ -349,15 +373,19 @@ void Action::answer(const std::function<void()>& reply) {
   const auto pool = pool_.lock();
   const bool in_a_hurry = !pool || pool->ready_cells() == 0;
   alarm_.set(in_a_hurry ? Clock::duration() : kPauseAfterAnswer, [this] { tear_down(); });
-  hooks_.answered();
+  hooks_.answered(*this);
 }
 
 void Action::tear_down() {
   replace_cell();
-  if (!cell_) return std::exchange(hooks_.gone, {})();
+  const auto report_gone = [this] { std::exchange(hooks_.gone, {})(*this); };
+  if (!cell_) return report_gone();
   // Whoever lets go of the private file system last has to free it, which takes long when it is full.
-  services_.worker.run([folder = cell_->jail().private_output.release()] { ::close(folder); });
-  cell_->kill(hooks_.gone);
+  services_.housekeeper.run([output = plan_.output, unused = cell_->jail().private_output.release()] {
+    output->release();
+    if (unused >= 0) ::close(unused);
+  });
+  cell_->kill(report_gone);
 }
 
 }  // namespace cordon::controller

@@ -4,7 +4,6 @@
 #include <memory>
 #include <optional>
 
-#include "userspace/broker/output_files.hpp"
 #include "userspace/controller/access_monitor.hpp"
 #include "userspace/controller/brokers.hpp"
 #include "userspace/controller/input_feed.hpp"
@@ -16,12 +15,12 @@
 namespace cordon::controller {
 
 // One action, from its place in the queue until its last process is gone:
-// run -> start -> (messages, output, supervise) -> [stop] -> finish -> tear_down.
-class Action final : Cell::Listener {
+// run -> start -> (messages, output, supervise) -> [stop] -> finish -> answer -> tear_down.
+class Action final : Cell::Listener, public std::enable_shared_from_this<Action> {
  public:
   struct Hooks {
-    std::function<void()> answered;  // the caller has its result or refusal
-    std::function<void()> gone;      // may destroy the action
+    std::function<void(const Action&)> answered;  // the caller has its result or refusal
+    std::function<void(const Action&)> gone;      // may destroy the action
   };
 
   Action(Services& services, std::string id, Origin origin, ActionRequest request, ActionEvents events,
@@ -52,6 +51,7 @@ class Action final : Cell::Listener {
     std::string reason;
   };
 
+  void take_cell();
   void start(std::unique_ptr<Cell> cell);
   vmm::Start start_message();
   void log_start();
@@ -72,6 +72,7 @@ class Action final : Cell::Listener {
   void conclude();
   void settle_status();
   void collect_files();
+  void deliver_result();
   void log_end();
   void answer(const std::function<void()>& reply);
   void tear_down();
@@ -88,7 +89,6 @@ class Action final : Cell::Listener {
   Plan plan_;
   Pool::Ticket ticket_;
   std::weak_ptr<Pool> pool_;  // still to be asked for a cell in place of this one
-  broker::OutputBaseline files_before_;
   std::uint64_t output_bytes_ = 0;
   std::optional<Ending> ending_;
   std::optional<std::string> set_up_failure_;

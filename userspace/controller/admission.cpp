@@ -30,7 +30,7 @@ std::optional<std::string> Admission::next() {
 std::optional<std::string> Admission::overflow() {
   if (waiting_ <= capacity_.queue) return {};
   const auto longest = std::ranges::max_element(shares_, {}, [](const auto& share) {
-    const std::deque<Entry>& waiting = share.second.waiting;
+    const std::list<Entry>& waiting = share.second.waiting;
     return std::pair(waiting.size(), waiting.empty() ? 0 : waiting.back().arrival);
   });
   std::string action = std::move(longest->second.waiting.back().action);

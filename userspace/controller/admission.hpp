@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <list>
 #include <map>
 #include <optional>
 #include <string>
@@ -32,7 +32,7 @@ class Admission {
     std::uint64_t arrival;
   };
   struct Share {
-    std::deque<Entry> waiting;
+    std::list<Entry> waiting;
     std::size_t running = 0;
     std::uint64_t last_turn = 0;
   };

@@ -7,6 +7,7 @@
 #include "userspace/controller/action.hpp"
 #include "userspace/controller/admission.hpp"
 #include "userspace/controller/planner.hpp"
+#include "userspace/controller/profile_trial.hpp"
 
 namespace cordon::controller {
 namespace {
@@ -26,7 +27,9 @@ const char* find_fault(const Origin& origin, const ActionRequest& request) {
     if (label->size() > kLongestLabel) return "an id or name is longer than the limit of 1024 bytes";
   }
   std::string names = request.filename + request.input + request.output + request.working_directory;
-  for (const std::string& argument : request.argv) names += argument + ' ';
+  for (const std::string& argument : request.argv) {
+    if (names.size() <= kLongestArguments) names.append(argument, 0, kLongestArguments) += ' ';
+  }
   if (names.size() > kLongestArguments) return "the arguments are larger than the limit of 1 MiB";
   if (names.find('\0') != std::string::npos) return "a path or argument holds a NUL character";
 
@@ -40,6 +43,21 @@ const char* find_fault(const Origin& origin, const ActionRequest& request) {
 bool may_manage(const Caller& caller, const Action& action) {
   return caller.uid == 0 || caller.uid == Caller::self().uid || caller.uid == action.context().uid;
 }
+
+// Throws Error unless each profile compiles.
+void compile_all(const Profiles& profiles, const std::vector<std::string>& protected_paths) {
+  for (const auto& [name, profile] : profiles.all())
+    policy::compile(profile.policy, {.protected_paths = protected_paths});
+}
+
+// New settings, while they are being proven.
+struct Reload {
+  Settings settings;
+  Controller::Proven done;
+  std::optional<Profiles> profiles;
+  std::shared_ptr<Pool> standing;
+  std::optional<ProfileTrial> trial;
+};
 
 class ActionHandle final : public RunningAction {
  public:
@@ -72,7 +90,7 @@ class Controller::State {
         services(io, settings),
         planner(services, settings.ready_cells),
         admission(settings.capacity),
-        ready_cells(settings.ready_cells) {}
+        ready_cells_(settings.ready_cells) {}
 
   ~State() {
     for (const auto& [id, action] : actions) action->abandon();
@@ -80,8 +98,8 @@ class Controller::State {
 
   std::shared_ptr<Action> accept(Origin origin, ActionRequest request, ActionEvents events) {
     const std::string id = new_id();
-    const std::string share = std::to_string(origin.caller.uid) + ":" + origin.principal;
-    Action::Hooks hooks{[this, share, id] { release(share, id); }, [this, id] { forget(id); }};
+    Action::Hooks hooks{[this](const Action& answered) { release(answered); },
+                        [this](const Action& gone) { forget(gone); }};
     auto action = std::make_shared<Action>(services, id, std::move(origin), std::move(request),
                                            std::move(events), std::move(hooks));
     actions.emplace(id, action);
@@ -90,37 +108,44 @@ class Controller::State {
     } else if (const char* fault = find_fault(action->origin(), action->request())) {
       action->refuse(Refusal::Cause::kInvalid, fault);
     } else {
-      admission.enqueue(share, id);
+      admission.enqueue(action->origin().name(), id);
       admitted_.insert(id);
       advance();
     }
     return action;
   }
 
-  // Throws Error unless each profile can be enforced on this host.
-  void prove(const Profiles& loaded) {
-    for (const auto& [name, profile] : loaded.all())
-      services.enforcement.prepare(
-          policy::compile(profile.policy, {.protected_paths = services.protected_paths}));
+  void warm_up(Proven done) {
+    compile_all(profiles, services.protected_paths);
+    require_enforcers(profiles);
+    log_policies(profiles);
+    const auto standing = open_standing_pool(profiles, ready_cells_);
+    planner.reset(standing, ready_cells_);
+    first_trial_.emplace(services, profiles, nullptr, standing, std::move(done));
   }
 
-  void log_policies(const Profiles& loaded) {
-    for (const auto& [name, profile] : loaded.all()) {
-      services.log.keep_policy(profile.policy->sha256(), profile.policy->canonical_text());
-      log_policy(name, profile, *profile.policy);
-    }
-  }
-
-  void renew_pools(Warmed done) {
-    const auto pool = planner.reset(profiles.fallback().policy, ready_cells);
-    pool->when_settled([weak = std::weak_ptr(pool), done = std::move(done)] {
-      const auto settled = weak.lock();
-      done(settled ? settled->failure() : "");
+  void start_reload(Settings settings, Proven done) {
+    reload = std::make_shared<Reload>();
+    reload->settings = std::move(settings);
+    reload->done = std::move(done);
+    const auto load = [settings = reload->settings,
+                       paths = with_paths(services.protected_paths, reload->settings.secret_files)] {
+      Profiles loaded(settings);
+      compile_all(loaded, paths);
+      return loaded;
+    };
+    services.housekeeper.compute(load, [this, current = std::weak_ptr(reload)](auto&& loaded) {
+      if (current.expired()) return;
+      try {
+        try_reload(loaded());
+      } catch (const std::exception& error) {
+        end_reload(error.what());
+      }
     });
   }
 
   void advance() {
-    while (const std::optional<std::string> id = admission.next()) launch(*actions.at(*id));
+    while (const std::optional<std::string> id = admission.next()) launch(actions.at(*id));
     while (const std::optional<std::string> id = admission.overflow()) {
       admitted_.erase(*id);
       Action& action = *actions.at(*id);
@@ -137,49 +162,109 @@ class Controller::State {
   Services services;
   Planner planner;
   Admission admission;
-  std::size_t ready_cells;
   std::map<std::string, std::shared_ptr<Action>> actions;  // by id, and so by age
   bool draining = false;
   std::function<void()> drained;
+  std::shared_ptr<Reload> reload;
 
  private:
-  void launch(Action& action) {
-    if (action.has_ended()) return;
-    Plan plan;
+  void require_enforcers(const Profiles& loaded) const {
+    for (const auto& [name, profile] : loaded.all()) services.enforcement.enforcers_for(*profile.policy);
+  }
+
+  std::shared_ptr<Pool> open_standing_pool(const Profiles& loaded, std::size_t size) {
+    return Pool::open(services, Caller::self(), loaded.fallback().policy, Pool::Kind::kPython, size);
+  }
+
+  // A policy that has not changed is not tried again, so that its faults cannot keep a revoked token valid.
+  void try_reload(Profiles loaded) {
+    require_enforcers(loaded);
+    const egress::Service checks_its_settings(services.io, reload->settings.network);
+    services.protected_paths = with_paths(services.protected_paths, reload->settings.secret_files);
+    reload->standing = open_standing_pool(loaded, reload->settings.ready_cells);
+    const auto unproven = profiles.has(*loaded.fallback().policy) ? nullptr : reload->standing;
+    reload->profiles = std::move(loaded);
+    reload->trial.emplace(services, *reload->profiles, &profiles, unproven, [this](std::string failure) {
+      try {
+        if (failure.empty()) adopt(*reload);
+      } catch (const std::exception& error) {
+        failure = error.what();
+      }
+      end_reload(failure);
+    });
+  }
+
+  void adopt(Reload& proven) {
+    log_policies(*proven.profiles);
+    services.egress.reconfigure(proven.settings.network);
+    profiles = std::move(*proven.profiles);
+    planner.reset(proven.standing, proven.settings.ready_cells);
+    admission.set_capacity(proven.settings.capacity);
+  }
+
+  void end_reload(const std::string& failure) {
+    std::exchange(reload, nullptr)->done(failure);
+    advance();
+  }
+
+  void launch(const std::shared_ptr<Action>& action) {
+    if (action->has_ended()) return;
+    const Profile* profile = nullptr;
     try {
-      const Profile& profile = profiles.choose(action.origin(), action.request().profile);
-      plan = planner.plan(action.origin(), profile, action.request());
-      keep_policy(action.request().profile, profile, *plan.policy);
-    } catch (const std::exception& error) {
-      return action.refuse(Refusal::Cause::kInvalid, error.what());
+      profile = &profiles.choose(action->origin(), action->request().profile);
+    } catch (const Error& error) {
+      return action->refuse(Refusal::Cause::kInvalid, error.what());
     }
+    planner.plan(action->origin(), *profile, action->request(),
+                 [this, weak = std::weak_ptr(action), files = profile->files](std::optional<Plan> plan,
+                                                                              const std::string& failure) {
+                   const auto planned = weak.lock();
+                   if (!planned || planned->has_ended()) return;
+                   plan ? run(*planned, std::move(*plan), *files)
+                        : planned->refuse(Refusal::Cause::kInvalid, failure);
+                 });
+  }
+
+  void run(Action& action, Plan plan, const std::vector<std::string>& files) {
+    const policy::Policy& policy = *plan.policy;
+    try {
+      if (policy.sha256() != last_kept_policy_ &&
+          services.log.keep_policy(policy.sha256(), policy.canonical_text()))
+        log_policy(action.request().profile, files, policy);
+    } catch (const Error& error) {
+      return action.refuse(Refusal::Cause::kSetUp, error.what());
+    }
+    last_kept_policy_ = policy.sha256();
     action.run(std::move(plan));
   }
 
-  void keep_policy(const std::string& name, const Profile& profile, const policy::Policy& policy) {
-    if (policy.sha256() == last_kept_policy_) return;
-    if (services.log.keep_policy(policy.sha256(), policy.canonical_text())) log_policy(name, profile, policy);
-    last_kept_policy_ = policy.sha256();
+  void log_policies(const Profiles& loaded) {
+    for (const auto& [name, profile] : loaded.all()) {
+      services.log.keep_policy(profile.policy->sha256(), profile.policy->canonical_text());
+      log_policy(name, *profile.files, *profile.policy);
+    }
   }
 
-  void log_policy(const std::string& name, const Profile& profile, const policy::Policy& policy) {
-    std::vector<std::string> files = profile.settings.policies;
-    files.insert(files.end(), profile.settings.ceilings.begin(), profile.settings.ceilings.end());
+  void log_policy(const std::string& name, const std::vector<std::string>& files,
+                  const policy::Policy& policy) {
     Json fields = {{"policy_sha256", policy.sha256()}, {"files", files}, {"status", "ok"}};
     if (!name.empty()) fields["profile"] = name;
     services.log.append("policy_load", fields);
   }
 
-  void release(const std::string& share, const std::string& id) {
-    if (admitted_.erase(id)) admission.remove(share, id);
+  void release(const Action& action) {
+    const std::string& id = action.context().action_id;
+    if (admitted_.erase(id)) admission.remove(action.origin().name(), id);
     advance();
   }
 
-  void forget(const std::string& id) {
-    actions.erase(id);
+  void forget(const Action& action) {
+    actions.erase(actions.find(action.context().action_id));
     report_if_drained();
   }
 
+  std::size_t ready_cells_;  // at the start
+  std::optional<ProfileTrial> first_trial_;
   std::set<std::string> admitted_;  // those that `admission` counts
   std::string last_kept_policy_;
 };
@@ -200,24 +285,13 @@ std::shared_ptr<RunningAction> Controller::start(Origin origin, ActionRequest re
       state_->services.io, state_->accept(std::move(origin), std::move(request), std::move(events)));
 }
 
-void Controller::warm_up(Warmed done) {
-  state_->prove(state_->profiles);
-  state_->log_policies(state_->profiles);
-  state_->renew_pools(std::move(done));
+void Controller::warm_up(Proven done) { state_->warm_up(std::move(done)); }
+
+void Controller::reload(Settings settings, Proven done) {
+  state_->start_reload(std::move(settings), std::move(done));
 }
 
-void Controller::reload(const Settings& settings, Warmed done) {
-  Profiles loaded(settings);
-  state_->services.protect(settings.secret_files);
-  state_->prove(loaded);
-  state_->services.egress.reconfigure(settings.network);
-  state_->log_policies(loaded);
-  state_->profiles = std::move(loaded);
-  state_->ready_cells = settings.ready_cells;
-  state_->admission.set_capacity(settings.capacity);
-  state_->renew_pools(std::move(done));
-  state_->advance();
-}
+void Controller::abandon_reload() { state_->reload.reset(); }
 
 void Controller::note_failed_reload(const std::string& cause) {
   log().append("policy_load", {{"policy_sha256", state_->profiles.fallback().policy->sha256()},
@@ -260,6 +334,8 @@ Load Controller::load() const {
 }
 
 audit::Log& Controller::log() { return state_->services.log; }
+
+Worker& Controller::worker_for(const Origin& origin) { return state_->services.worker_for(origin); }
 
 std::shared_ptr<const policy::Policy> Controller::policy_for(const Origin& origin,
                                                              const std::string& profile) const {

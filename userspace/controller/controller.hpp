@@ -16,6 +16,8 @@ class Policy;
 
 namespace cordon::controller {
 
+class Worker;
+
 struct ActionSummary {
   audit::ActionContext context;
   bool is_program = false;
@@ -43,12 +45,15 @@ class Controller final : public Runner {
   std::shared_ptr<RunningAction> start(ActionRequest request, ActionEvents events) override;
   std::shared_ptr<RunningAction> start(Origin origin, ActionRequest request, ActionEvents events);
 
-  // Fills the first pool, then calls back with nothing, or with why it could not.
-  using Warmed = std::function<void(const std::string& failure)>;
-  void warm_up(Warmed done);
-  // Later actions get the new settings. Throws Error, and changes nothing, if they are bad.
-  void reload(const Settings& settings, Warmed done);
-  // Logs that new settings could not even be read.
+  // Gets nothing, or why the settings cannot be used. Never called from inside the method that takes it.
+  using Proven = std::function<void(const std::string& failure)>;
+  // Fills the first pool, and tries the other profiles. Throws Error if a policy cannot be enforced.
+  void warm_up(Proven done);
+  // The old settings serve until the new ones are proven, and stay if they are not. Another reload meanwhile
+  // takes the place of this one, which then never calls back.
+  void reload(Settings settings, Proven done);
+  void abandon_reload();
+  // Logs that the old settings stay.
   void note_failed_reload(const std::string& cause);
   // Refuses new actions as busy, and calls back once the others have ended.
   void drain(std::function<void()> drained);
@@ -60,6 +65,8 @@ class Controller final : public Runner {
 
   Load load() const;
   audit::Log& log();
+  // For the slow work of one caller's requests and results.
+  Worker& worker_for(const Origin& origin);
   // Throws Error unless `origin` may use the profile.
   std::shared_ptr<const policy::Policy> policy_for(const Origin& origin, const std::string& profile) const;
 

@@ -6,7 +6,6 @@
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/thread_pool.hpp>
 
 namespace cordon::controller {
 
@@ -56,27 +55,5 @@ void Alarm::set(Clock::duration delay, std::function<void()> ring) {
 }
 
 void Alarm::cancel() { state_.reset(); }
-
-struct Worker::State {
-  asio::thread_pool thread{1};
-};
-
-Worker::Worker(IoContext& io) : io_(io) {}
-
-Worker::~Worker() {
-  if (state_) state_->thread.join();
-}
-
-void Worker::run(std::function<void()> work, std::function<void()> then) {
-  if (!state_) state_ = std::make_shared<State>();
-  // Both functions go back to the loop, so that what they hold is released there.
-  asio::post(state_->thread, [&io = io_, alive = std::weak_ptr(state_), work = std::move(work),
-                              then = std::move(then)]() mutable {
-    work();
-    defer(io, [alive, work = std::move(work), then = std::move(then)] {
-      if (then && !alive.expired()) then();
-    });
-  });
-}
 
 }  // namespace cordon::controller

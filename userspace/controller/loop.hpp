@@ -51,20 +51,4 @@ class Alarm {
   std::shared_ptr<State> state_;
 };
 
-// A thread, started on first use, for work that would hold up the loop.
-class Worker {
- public:
-  explicit Worker(IoContext& io);
-  // Waits for the queued work, and drops what was to follow it.
-  ~Worker();
-
-  // Runs `work`, which must not throw, on the thread, and after it `then` on the loop.
-  void run(std::function<void()> work, std::function<void()> then = {});
-
- private:
-  struct State;
-  IoContext& io_;
-  std::shared_ptr<State> state_;
-};
-
 }  // namespace cordon::controller

@@ -1,5 +1,4 @@
-// The memory limit, for hosts where Cordon has no cgroup: it is measured from /proc, more often near the
-// limit.
+// The memory limit needs no cgroup: it is measured from /proc, more often near the limit.
 #pragma once
 
 #include <sys/types.h>

@@ -13,6 +13,9 @@ struct Origin {
   std::string principal;
   // The policy is the asker's own, as with `cordon run`, so a request may set a longer timeout.
   bool owns_policy = false;
+
+  // The queue and the workers are shared out by this.
+  std::string name() const { return std::to_string(caller.uid) + ':' + principal; }
 };
 
 }  // namespace cordon::controller

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "userspace/controller/caller.hpp"
 #include "userspace/controller/confinement.hpp"
+#include "userspace/controller/output_folder.hpp"
 #include "userspace/controller/pool.hpp"
 
 namespace cordon::controller {
@@ -14,8 +14,8 @@ struct Plan {
   std::shared_ptr<const Confinement> confinement;
   std::shared_ptr<Pool> pool;
   std::chrono::milliseconds timeout{};
-  std::string working_directory;  // empty for /output
-  Fd output_folder;               // absent when /output is private
+  std::string working_directory;         // empty for /output
+  std::shared_ptr<OutputFolder> output;  // null when /output is private
 };
 
 }  // namespace cordon::controller

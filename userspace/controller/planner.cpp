@@ -11,14 +11,7 @@ namespace {
 
 constexpr std::chrono::seconds kMaintenancePause{2};
 constexpr std::chrono::minutes kIdlePoolLifetime{10};
-constexpr std::chrono::minutes kIdleConfinementLifetime{2};
-constexpr std::size_t kMostKept = 32;  // pools, and compiled policies
-
-template <typename Map>
-void make_room(Map& kept) {
-  if (kept.size() >= kMostKept)
-    kept.erase(std::ranges::min_element(kept, {}, [](const auto& entry) { return entry.second.used; }));
-}
+constexpr std::size_t kMostCeilingBytesOnTheLoop = 4096;
 
 std::chrono::milliseconds timeout_for(const Origin& origin, const policy::Policy& policy,
                                       std::optional<double> seconds) {
@@ -27,13 +20,6 @@ std::chrono::milliseconds timeout_for(const Origin& origin, const policy::Policy
   if (!(*seconds > 0)) throw Error("the timeout must be more than 0 seconds");
   const std::chrono::milliseconds wanted(std::lround(std::ceil(std::min(*seconds, kLongestSeconds) * 1000)));
   return origin.owns_policy ? policy.bounded_timeout(wanted) : std::min(wanted, policy.limits().timeout);
-}
-
-bool same_effect(const policy::Compiled& left, const policy::Compiled& right) {
-  const auto mount = [](const vmm::Mount& of) { return std::tie(of.host, of.guest, of.writable); };
-  const auto root = [](const vmm::Root& of) { return std::tie(of.path, of.writable); };
-  return left.words == right.words && std::ranges::equal(left.mounts, right.mounts, {}, mount, mount) &&
-         std::ranges::equal(left.roots, right.roots, {}, root, root);
 }
 
 // The host path of a program, as the guest would find it.
@@ -57,49 +43,11 @@ std::string find_program(const Caller& caller, const std::string& name) {
   throw Error("cannot run " + name + ": no such program in PATH");
 }
 
-}  // namespace
-
-Planner::Planner(Services& services, std::size_t ready_cells)
-    : services_(services), ready_cells_(ready_cells), maintenance_(services.io) {
-  maintenance_.set(kMaintenancePause, [this] { maintain(); });
-}
-
-Plan Planner::plan(const Origin& origin, const Profile& profile, const ActionRequest& request) {
-  const Caller& caller = origin.caller;
-  Plan plan{profile.policy};
-  for (const std::string& ceiling : request.ceilings) plan.policy = policy::narrow(*plan.policy, ceiling);
-  plan.timeout = timeout_for(origin, *plan.policy, request.timeout);
-  services_.enforcement.enforcers_for(*plan.policy);
-
-  policy::Grants grants;
-  if (!request.input.empty()) grants.input = open_folder_as(caller, request.input, "input").path;
-  if (!request.output.empty()) {
-    HostFolder output = open_folder_as(caller, request.output, "output");
-    grants.output = output.path;
-    plan.output_folder = std::move(output.fd);
-  }
-  if (!request.working_directory.empty()) {
-    plan.working_directory = open_folder_as(caller, request.working_directory, "working").path;
-    grants.readable = {plan.working_directory};
-  }
-  if (!profile.settings.request_grants || !origin.principal.empty()) {
-    require_granted(plan.policy, grants);
-  } else if (request.is_program) {
-    grants.program = find_program(caller, request.argv.at(0));
-  }
-
-  // The pool comes first, so that a new cell gets ready while the policy compiles.
-  const Pool::Kind kind = request.is_program ? Pool::Kind::kProgram : Pool::Kind::kPython;
-  plan.pool = pool_for({caller, plan.policy->sha256(), kind}, plan.policy);
-  plan.confinement = confinement_for(plan.policy, std::move(grants));
-  return plan;
-}
-
-void Planner::require_granted(const PolicyPointer& policy, const policy::Grants& grants) {
+// Throws Error unless the tables already allow what `grants` would add.
+void require_granted(const policy::Compiled& compiled, const policy::Grants& grants) {
+  const cordon_tables tables = compiled.tables();
   const auto require = [&](const std::string& folder, cordon_operation operation, const std::string& verb) {
     if (folder.empty()) return;
-    const auto confinement = confinement_for(policy, {});
-    const cordon_tables tables = confinement->compiled->tables();
     const unsigned state = cordon_walk(&tables, cordon_start(&tables, 0), folder);
     if (!cordon_decide_path(&tables, state, operation, 1).allowed)
       throw Error("the profile does not let actions " + verb + " " + folder +
@@ -110,49 +58,119 @@ void Planner::require_granted(const PolicyPointer& policy, const policy::Grants&
   for (const std::string& folder : grants.readable) require(folder, CORDON_OP_LIST, "read");
 }
 
-std::shared_ptr<const Confinement> Planner::confinement_for(const PolicyPointer& policy,
-                                                            policy::Grants grants) {
-  grants.protected_paths = services_.protected_paths;
-  const ConfinementKey key{policy->sha256(), grants};
-  if (const auto kept = confinements_.find(key); kept != confinements_.end()) {
-    kept->second.used = Clock::now();
-    return kept->second.confinement;
+}  // namespace
+
+Planner::Planner(Services& services, std::size_t ready_cells)
+    : services_(services), ready_cells_(ready_cells), confinements_(services), maintenance_(services.io) {
+  // A controller of one action keeps nothing for later.
+  if (services.serves_many) maintenance_.set(kMaintenancePause, [this] { maintain(); });
+}
+
+void Planner::plan(const Origin& origin, const Profile& profile, const ActionRequest& request, Done done) {
+  const auto draft =
+      std::make_shared<Draft>(Draft{.origin = origin,
+                                    .may_grant = profile.settings.request_grants && origin.principal.empty(),
+                                    .is_program = request.is_program,
+                                    .timeout = request.timeout,
+                                    .named = {.input = request.input, .output = request.output},
+                                    .done = std::move(done)});
+  if (!request.working_directory.empty()) draft->named.readable = {request.working_directory};
+  if (request.is_program) draft->named.program = request.argv.at(0);
+
+  auto narrow = [policy = profile.policy, ceilings = request.ceilings]() mutable {
+    for (const std::string& ceiling : ceilings) policy = policy::narrow(*policy, ceiling);
+    return policy;
+  };
+  const auto go_on = [this, draft](auto&& narrowed) {
+    try {
+      draft->plan.policy = narrowed();
+      resolve(*draft);
+    } catch (const std::exception& error) {
+      return draft->done({}, error.what());
+    }
+    check_grants(draft);
+  };
+  std::size_t bytes = 0;
+  for (const std::string& ceiling : request.ceilings) bytes += ceiling.size();
+  if (bytes <= kMostCeilingBytesOnTheLoop) return go_on(narrow);
+  services_.worker_for(origin).compute(std::move(narrow), go_on);
+}
+
+// Throws Error.
+void Planner::resolve(Draft& draft) {
+  const Caller& caller = draft.origin.caller;
+  const policy::Grants& named = draft.named;
+  Plan& plan = draft.plan;
+  plan.timeout = timeout_for(draft.origin, *plan.policy, draft.timeout);
+  if (!named.input.empty()) draft.grants.input = open_folder_as(caller, named.input, "input").path;
+  if (!named.output.empty()) {
+    HostFolder output = open_folder_as(caller, named.output, "output");
+    draft.grants.output = output.path;
+    plan.output = std::make_shared<OutputFolder>(caller, std::move(output.fd), OutputFolder::Kind::kHost);
   }
-  auto confinement = services_.enforcement.prepare(policy::compile(policy, grants));
-  for (const vmm::Mount& mount : confinement->compiled->mounts) {
-    const std::string& opened = mount.guest == "/input" ? grants.input : grants.output;
-    if ((mount.guest == "/input" || mount.guest == "/output") && !opened.empty() && mount.host != opened)
-      throw Error("the folder " + opened + " moved while the action was being set up");
+  if (!named.readable.empty()) {
+    plan.working_directory = open_folder_as(caller, named.readable.front(), "working").path;
+    draft.grants.readable = {plan.working_directory};
   }
-  // A request's folders are resolved afresh, but its program's links and #! line may have changed unseen.
-  if (grants.program.empty()) {
-    make_room(confinements_);
-    confinements_[key] = {confinement, Clock::now()};
-  }
-  return confinement;
+  if (draft.is_program && draft.may_grant) draft.grants.program = find_program(caller, named.program);
+}
+
+void Planner::check_grants(const DraftPointer& draft) {
+  if (draft->may_grant || draft->grants == policy::Grants()) return confine(draft);
+  with_confinement(draft, {}, [this, draft](const std::shared_ptr<const Confinement>& alone) {
+    try {
+      require_granted(*alone->compiled, draft->grants);
+    } catch (const Error& error) {
+      return draft->done({}, error.what());
+    }
+    confine(draft);
+  });
+}
+
+void Planner::confine(const DraftPointer& draft) {
+  const auto find_pool = [this, draft] {
+    const Pool::Kind kind = draft->is_program ? Pool::Kind::kProgram : Pool::Kind::kPython;
+    Plan& plan = draft->plan;
+    plan.pool = pool_for({draft->origin.caller, plan.policy->sha256(), kind}, plan.policy);
+  };
+  // The one cell of a controller of one action gets ready while the policy compiles. Elsewhere a policy that
+  // does not compile must not take the place of a pool that works.
+  if (!services_.serves_many) find_pool();
+  with_confinement(draft, draft->grants, [draft, find_pool](std::shared_ptr<const Confinement> confinement) {
+    if (!draft->plan.pool) find_pool();
+    draft->plan.confinement = std::move(confinement);
+    draft->done(std::move(draft->plan), "");
+  });
+}
+
+template <typename Next>
+void Planner::with_confinement(const DraftPointer& draft, const policy::Grants& grants, Next next) {
+  if (auto kept = confinements_.find(*draft->plan.policy, grants)) return next(std::move(kept));
+  confinements_.compile(draft->plan.policy, grants, services_.worker_for(draft->origin),
+                        [draft, next](std::shared_ptr<const Confinement> made, const std::string& failure) {
+                          made ? next(std::move(made)) : draft->done({}, failure);
+                        });
 }
 
 std::shared_ptr<Pool> Planner::pool_for(const PoolKey& key, const PolicyPointer& policy) {
-  if (!pools_.contains(key)) make_room(pools_);
-  KeptPool& kept = pools_[key];
-  if (!kept.pool || !kept.pool->failure().empty()) kept = {policy, new_pool(key, policy)};
-  kept.used = Clock::now();
-  return kept.pool;
+  auto kept = pools_.find(key);
+  if (kept == pools_.end()) make_room(pools_);
+  if (kept == pools_.end() || !kept->second.pool->failure().empty())
+    kept = pools_.insert_or_assign(key, KeptPool{new_pool(key, policy)}).first;
+  kept->second.used = Clock::now();
+  return kept->second.pool;
 }
 
 std::shared_ptr<Pool> Planner::new_pool(const PoolKey& key, const PolicyPointer& policy) {
-  auto pool = std::make_shared<Pool>(services_, key.caller, policy, key.kind, ready_cells_);
-  pool->warm_up();
-  return pool;
+  return Pool::open(services_, key.caller, policy, key.kind, ready_cells_);
 }
 
-std::shared_ptr<Pool> Planner::reset(const PolicyPointer& policy, std::size_t ready_cells) {
+void Planner::reset(const std::shared_ptr<Pool>& standing, std::size_t ready_cells) {
   ready_cells_ = ready_cells;
-  pools_.clear();
+  standing_pool_ = {Caller::self(), standing->policy()->sha256()};
+  pools_ = {{standing_pool_, {.pool = standing, .used = Clock::now()}}};
   confinements_.clear();
-  standing_pool_ = {Caller::self(), policy->sha256()};
-  confinement_for(policy, {});
-  return pool_for(standing_pool_, policy);
+  confinements_.compile(standing->policy(), {}, services_.worker_for({Caller::self()}), [](auto&&...) {});
 }
 
 std::size_t Planner::ready_cells() const {
@@ -163,63 +181,33 @@ std::size_t Planner::ready_cells() const {
 
 void Planner::maintain() {
   const Clock::time_point began = Clock::now();
-  const auto is_idle = [&](const auto& kept, Clock::duration lifetime) {
-    return began - kept.used > lifetime;
-  };
   std::erase_if(pools_, [&](const auto& entry) {
-    return entry.first != standing_pool_ && is_idle(entry.second, kIdlePoolLifetime);
+    return entry.first != standing_pool_ && began - entry.second.used > kIdlePoolLifetime;
   });
-  const ConfinementKey standing{standing_pool_.policy_sha256, {.protected_paths = services_.protected_paths}};
-  std::erase_if(confinements_, [&](const auto& entry) {
-    return entry.first != standing && is_idle(entry.second, kIdleConfinementLifetime);
-  });
-  if (ready_cells_ > 0) {
-    for (auto& [key, kept] : pools_) recheck_pool(key, kept);
-    for (const auto& [key, kept] : confinements_) recompile(key, kept.confinement->compiled->policy);
-  }
-  // The worker takes its jobs in order. However large the policies, it rests most of the time.
-  services_.worker.run([] {},
-                       [this, began] {
-                         maintenance_.set(
-                             std::max<Clock::duration>(kMaintenancePause, 20 * (Clock::now() - began)),
-                             [this] { maintain(); });
-                       });
+  for (auto& [key, kept] : pools_) recheck_pool(key, kept);
+  confinements_.maintain(standing_pool_.policy_sha256);
+  // However large the policies, the housekeeper rests most of the time.
+  const auto rest = [this, began] {
+    maintenance_.set(std::max<Clock::duration>(kMaintenancePause, 20 * (Clock::now() - began)),
+                     [this] { maintain(); });
+  };
+  services_.housekeeper.run([] {}, rest);
 }
 
 void Planner::recheck_pool(const PoolKey& key, KeptPool& kept) {
-  if (kept.successor && kept.successor->ready_cells() > 0) kept.pool = std::exchange(kept.successor, nullptr);
-  if (kept.successor && !kept.successor->failure().empty())
+  if (kept.successor && (kept.successor->ready_cells() > 0 || !kept.successor->failure().empty()))
     kept.pool = std::exchange(kept.successor, nullptr);
   const std::shared_ptr<const Template> current = kept.pool->current_template();
   if (!current) return;
-  if (current->is_old() && !kept.successor) kept.successor = new_pool(key, kept.policy);
+  if (current->is_old() && !kept.successor) kept.successor = new_pool(key, kept.pool->policy());
 
-  const auto changed = std::make_shared<bool>();
-  services_.worker.run(
-      [current, changed] { *changed = current->dependencies_changed(); },
-      [this, key, current, changed] {
+  services_.housekeeper.compute(
+      [current] { return current->dependencies_changed(); },
+      [this, key, current](auto&& changed) {
         const auto found = pools_.find(key);
-        if (*changed && found != pools_.end() && found->second.pool->current_template() == current)
-          found->second.pool = new_pool(key, found->second.policy);
+        if (changed() && found != pools_.end() && found->second.pool->current_template() == current)
+          found->second.pool = new_pool(key, found->second.pool->policy());
       });
-}
-
-// The tables hold resolved paths, so they go stale when a granted folder appears or a link changes.
-void Planner::recompile(const ConfinementKey& key, const PolicyPointer& policy) {
-  const auto fresh = std::make_shared<std::shared_ptr<const policy::Compiled>>();
-  const auto compile = [policy, fresh, grants = key.second] {
-    try {
-      *fresh = policy::compile(policy, grants);
-    } catch (const std::exception&) {
-      // The next request compiles again, and reports the cause.
-      fresh->reset();
-    }
-  };
-  services_.worker.run(compile, [this, key, fresh] {
-    const auto kept = confinements_.find(key);
-    if (kept != confinements_.end() && !(*fresh && same_effect(**fresh, *kept->second.confinement->compiled)))
-      confinements_.erase(kept);
-  });
 }
 
 }  // namespace cordon::controller

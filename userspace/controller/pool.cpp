@@ -18,11 +18,14 @@ Pool::Pool(Services& services, Caller caller, std::shared_ptr<const policy::Poli
 
 Pool::~Pool() = default;
 
-void Pool::warm_up() {
-  attempt([this] {
-    if (kind_ == Kind::kProgram) return start_spawner();
-    if (!use_cached_template()) build_template();
+std::shared_ptr<Pool> Pool::open(Services& services, Caller caller,
+                                 std::shared_ptr<const policy::Policy> policy, Kind kind, std::size_t size) {
+  std::shared_ptr<Pool> pool(new Pool(services, std::move(caller), std::move(policy), kind, size));
+  pool->attempt([&] {
+    if (kind == Kind::kProgram) return pool->start_spawner();
+    if (!pool->use_cached_template()) pool->build_template();
   });
+  return pool;
 }
 
 bool Pool::use_cached_template() {
@@ -56,7 +59,7 @@ void Pool::adopt_built_template(std::shared_ptr<const Template> built) {
                       built = template_] { cache.store(key, *built); };
   // A controller of one action exits without waiting for its worker.
   if (size_ == 0) return store();
-  services_.worker.run(store);
+  services_.housekeeper.run(store);
 }
 
 void Pool::start_spawner() {

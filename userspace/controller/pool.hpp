@@ -23,12 +23,12 @@ class Pool final : Cell::Listener, public std::enable_shared_from_this<Pool> {
   // Python cells are clones of a template; the others load a program.
   enum class Kind { kPython, kProgram };
 
-  Pool(Services& services, Caller caller, std::shared_ptr<const policy::Policy> policy, Kind kind,
-       std::size_t size);
+  // Starts to find or build the template, and then at least one cell.
+  static std::shared_ptr<Pool> open(Services& services, Caller caller,
+                                    std::shared_ptr<const policy::Policy> policy, Kind kind,
+                                    std::size_t size);
   ~Pool();
 
-  // Finds or builds the template, and starts at least one cell.
-  void warm_up();
   // Calls the ticket's taker, perhaps before returning.
   void take(Ticket ticket);
   // Replaces the cells that were taken. Preparing one competes with a running action, so take() leaves it.
@@ -36,6 +36,7 @@ class Pool final : Cell::Listener, public std::enable_shared_from_this<Pool> {
   // Calls back once, when every cell is ready or the pool has failed.
   void when_settled(std::function<void()> settled);
 
+  const std::shared_ptr<const policy::Policy>& policy() const { return policy_; }
   std::size_t ready_cells() const;
   // Why it could not make a cell; a pool that has failed is not used again.
   const std::string& failure() const { return failure_; }
@@ -44,6 +45,9 @@ class Pool final : Cell::Listener, public std::enable_shared_from_this<Pool> {
 
  private:
   using Cells = std::list<std::unique_ptr<Cell>>;
+
+  Pool(Services& services, Caller caller, std::shared_ptr<const policy::Policy> policy, Kind kind,
+       std::size_t size);
 
   void on_message(Cell& cell, vmm::CellMessage message) override;
   void on_lost(Cell& cell, const std::string& reason) override;

@@ -3,15 +3,13 @@
 #include <algorithm>
 
 namespace cordon::controller {
-namespace {
 
-bool admits(const ProfileSettings& profile, const Origin& origin) {
+bool Profile::admits(const Origin& origin) const {
   const Caller& caller = origin.caller;
-  return profile.everyone || !origin.principal.empty() || std::ranges::count(profile.users, caller.uid) > 0 ||
-         std::ranges::any_of(profile.groups, [&](gid_t group) { return caller.in_group(group); });
+  return settings.everyone || !origin.principal.empty() ||
+         std::ranges::count(settings.users, caller.uid) > 0 ||
+         std::ranges::any_of(settings.groups, [&](gid_t group) { return caller.in_group(group); });
 }
-
-}  // namespace
 
 Profiles::Profiles(const Settings& settings) {
   std::map<std::string, ProfileSettings> wanted = settings.profiles;
@@ -23,18 +21,25 @@ Profiles::Profiles(const Settings& settings) {
   }
   for (auto& [name, profile] : wanted) {
     profile.ceilings.insert(profile.ceilings.end(), settings.ceilings.begin(), settings.ceilings.end());
-    profiles_[name] = {profile, policy::load({profile.policies, profile.ceilings})};
+    auto files = std::make_shared<std::vector<std::string>>(profile.policies);
+    files->insert(files->end(), profile.ceilings.begin(), profile.ceilings.end());
+    profiles_[name] = {profile, policy::load({profile.policies, profile.ceilings}), std::move(files)};
   }
 }
 
 const Profile& Profiles::fallback() const { return profiles_.at(profiles_.contains("") ? "" : "default"); }
+
+bool Profiles::has(const policy::Policy& policy) const {
+  return std::ranges::any_of(
+      profiles_, [&](const auto& entry) { return entry.second.policy->sha256() == policy.sha256(); });
+}
 
 const Profile& Profiles::choose(const Origin& origin, const std::string& name) const {
   const auto named = profiles_.find(name);
   const Profile* profile = named == profiles_.end() ? nullptr : &named->second;
   if (name.empty()) profile = &fallback();
   // One answer for both, so that a caller cannot list the profiles of others.
-  if (!profile || !admits(profile->settings, origin)) {
+  if (!profile || !profile->admits(origin)) {
     throw Error("there is no profile \"" + (name.empty() ? "default" : name) + "\" that uid " +
                 std::to_string(origin.caller.uid) + " may use");
   }

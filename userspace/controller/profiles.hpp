@@ -11,8 +11,11 @@
 namespace cordon::controller {
 
 struct Profile {
-  ProfileSettings settings;  // with the controller's own ceilings among its ceilings
+  ProfileSettings settings;
   std::shared_ptr<const policy::Policy> policy;
+  std::shared_ptr<const std::vector<std::string>> files;  // its policies, then its ceilings
+
+  bool admits(const Origin& origin) const;
 };
 
 // Every policy of a controller, loaded together, so that a reload changes all or none.
@@ -25,6 +28,7 @@ class Profiles {
   const Profile& choose(const Origin& origin, const std::string& name) const;
   // The profile of requests that name none.
   const Profile& fallback() const;
+  bool has(const policy::Policy& policy) const;
   const std::map<std::string, Profile>& all() const { return profiles_; }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/error.hpp"
 #include "userspace/common/json.hpp"
@@ -19,10 +20,59 @@ Status parse_status(const std::string& name) {
   return static_cast<Status>(found - kStatusNames.begin());
 }
 
-// JSON holds only text, so output that is not UTF-8 also travels exactly, beside its readable form.
-void put_output(Json& json, const std::string& name, const std::string& bytes) {
-  json[name] = bytes;
-  if (!is_utf8(bytes)) json[name + "_base64"] = base64_encode(bytes);
+class ObjectText {
+ public:
+  explicit ObjectText(std::string& out) : out_(out) {}
+
+  // Begins a member, whose value the caller appends.
+  std::string& key(std::string_view name) {
+    return ((out_ += std::exchange(next_, ',')) += '"').append(name) += "\":";
+  }
+  void text(std::string_view name, std::string_view value) { append_text(key(name), value); }
+  void flag(std::string_view name, bool value) { key(name) += value ? "true" : "false"; }
+  void number(std::string_view name, std::integral auto value) { key(name) += std::to_string(value); }
+
+  template <typename Item, typename Append>
+  void list(std::string_view name, const std::vector<Item>& items, Append append) {
+    key(name) += '[';
+    for (const Item& item : items) append(&item == items.data() ? out_ : out_ += ',', item);
+    out_ += ']';
+  }
+
+  // JSON holds only text, so output that is not UTF-8 also travels exactly, beside its readable form.
+  void output(const std::string& name, std::string_view bytes) {
+    text(name, bytes);
+    if (!is_utf8(bytes)) text(name + "_base64", base64_encode(bytes));
+  }
+
+  void end() { out_ += '}'; }
+
+  static void append_text(std::string& out, std::string_view value) {
+    append_json_string(out, value, InvalidUtf8::kReplaced);
+  }
+
+ private:
+  std::string& out_;
+  char next_ = '{';
+};
+
+void append_violation(std::string& out, const Violation& violation) { out += dump_json(violation); }
+
+void append_call(std::string& out, const ToolCallSummary& call) {
+  ObjectText object(out);
+  object.number("seq", call.seq);
+  object.text("tool", call.tool);
+  object.text("status", call.status);
+  object.end();
+}
+
+void append_file(std::string& out, const ResultFile& file) {
+  ObjectText object(out);
+  object.text("path", escape_invalid_utf8(file.path));
+  object.number("size", file.size);
+  object.text("media_type", file.media_type);
+  if (file.content) object.text("content", base64_encode(*file.content));
+  object.end();
 }
 
 std::string get_output(const Json& json, const std::string& name) {
@@ -34,37 +84,44 @@ std::string get_output(const Json& json, const std::string& name) {
 
 std::string_view status_name(Status status) { return kStatusNames.at(static_cast<std::size_t>(status)); }
 
+void append_json(std::string& out, const Result& result) {
+  constexpr std::size_t kUsualFrame = 512;
+  out.reserve(out.size() + kUsualFrame + content_bytes(result));
+  ObjectText object(out);
+  object.text("action_id", result.action_id);
+  object.text("tool_call_id", result.tool_call_id);
+  object.text("status", status_name(result.status));
+  object.number("exit_code", result.exit_code);
+  if (result.signal) object.number("signal", result.signal);
+  if (!result.reason.empty()) object.text("reason", result.reason);
+  object.output("stdout", result.out);
+  object.output("stderr", result.errors);
+  object.flag("truncated", result.truncated);
+  object.key("duration_ms") += dump_json(result.duration_ms);
+  object.text("policy_sha256", result.policy_sha256);
+  object.list("enforcers", result.enforcers, ObjectText::append_text);
+  object.list("violations", result.violations, append_violation);
+  if (result.violations_omitted) object.number("violations_omitted", result.violations_omitted);
+  if (!result.unsupported.empty()) object.list("unsupported", result.unsupported, ObjectText::append_text);
+  object.list("tool_calls", result.tool_calls, append_call);
+  object.list("files", result.files, append_file);
+  if (result.files_truncated) object.flag("files_truncated", true);
+  object.end();
+}
+
+std::size_t content_bytes(const Result& result) {
+  constexpr std::size_t kUsualEntry = 128;
+  std::size_t bytes = result.out.size() + result.errors.size() + kUsualEntry * result.tool_calls.size();
+  for (const Violation& violation : result.violations) bytes += kUsualEntry + violation.target.size();
+  for (const ResultFile& file : result.files)
+    bytes += kUsualEntry + file.path.size() + (file.content ? file.content->size() / 3 * 4 : 0);
+  return bytes;
+}
+
 void to_json(Json& json, const Result& result) {
-  json = Json::object();
-  // An ordered object copies its members when it grows.
-  json.get_ref<Json::object_t&>().reserve(20);
-  json["action_id"] = result.action_id;
-  json["tool_call_id"] = result.tool_call_id;
-  json["status"] = status_name(result.status);
-  json["exit_code"] = result.exit_code;
-  if (result.signal) json["signal"] = result.signal;
-  if (!result.reason.empty()) json["reason"] = result.reason;
-  put_output(json, "stdout", result.out);
-  put_output(json, "stderr", result.errors);
-  json["truncated"] = result.truncated;
-  json["duration_ms"] = result.duration_ms;
-  json["policy_sha256"] = result.policy_sha256;
-  json["enforcers"] = result.enforcers;
-  json["violations"] = result.violations;
-  if (result.violations_omitted) json["violations_omitted"] = result.violations_omitted;
-  if (!result.unsupported.empty()) json["unsupported"] = result.unsupported;
-
-  Json& calls = json["tool_calls"] = Json::array();
-  for (const ToolCallSummary& call : result.tool_calls)
-    calls.push_back({{"seq", call.seq}, {"tool", call.tool}, {"status", call.status}});
-
-  Json& files = json["files"] = Json::array();
-  for (const ResultFile& file : result.files) {
-    files.push_back(
-        {{"path", escape_invalid_utf8(file.path)}, {"size", file.size}, {"media_type", file.media_type}});
-    if (file.content) files.back()["content"] = base64_encode(*file.content);
-  }
-  if (result.files_truncated) json["files_truncated"] = true;
+  std::string text;
+  append_json(text, result);
+  json = parse_json(text, "the result", {.bytes = text.size()});
 }
 
 void from_json(const Json& json, Result& result) {

@@ -54,6 +54,12 @@ struct Result {
 
 std::string_view status_name(Status status);
 
+// Appends the result as JSON on one line. It builds no tree, which would take a small action longer to
+// answer.
+void append_json(std::string& out, const Result& result);
+// Roughly how much text that comes to.
+std::size_t content_bytes(const Result& result);
+
 void to_json(Json& json, const Result& result);
 void from_json(const Json& json, Result& result);
 

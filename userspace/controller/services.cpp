@@ -6,21 +6,19 @@ namespace cordon::controller {
 
 Services::Services(IoContext& io, const Settings& settings)
     : io(io),
+      serves_many(settings.ready_cells > 0),
       kvm(vmm::open_kvm()),
       enforcement(io),
       log(settings.audit_log.empty() ? audit::default_log_path() : settings.audit_log, settings.log),
       egress(io, settings.network),
       templates(settings.cache_folder.empty() ? default_cache_folder() : settings.cache_folder),
-      protected_paths(audit::protected_paths(log.path())),
-      worker(io) {
+      protected_paths(with_paths(audit::protected_paths(log.path()), settings.secret_files)),
+      housekeeper(io) {
   if (!templates.folder().empty()) protected_paths.push_back(templates.folder());
-  protect(settings.secret_files);
 }
 
-void Services::protect(const std::vector<std::string>& paths) {
-  for (const std::string& path : paths) {
-    if (std::ranges::count(protected_paths, path) == 0) protected_paths.push_back(path);
-  }
+Worker& Services::worker_for(const Origin& origin) {
+  return workers.try_emplace(origin.name(), io, serves_many).first->second;
 }
 
 std::shared_ptr<vmm::Spawner> Services::start_spawner(const Caller& caller, int template_file,
@@ -32,6 +30,13 @@ std::shared_ptr<vmm::Spawner> Services::start_spawner(const Caller& caller, int 
                                                             .template_file = template_file,
                                                             .rehearse = rehearse,
                                                             .held = enforcement.held_fds()});
+}
+
+std::vector<std::string> with_paths(std::vector<std::string> paths, const std::vector<std::string>& more) {
+  for (const std::string& path : more) {
+    if (std::ranges::count(paths, path) == 0) paths.push_back(path);
+  }
+  return paths;
 }
 
 std::vector<std::string> action_environment(const policy::Policy& policy, const std::string& program) {

@@ -1,12 +1,13 @@
 #pragma once
 
-#include <optional>
+#include <map>
 
 #include "userspace/audit/log.hpp"
-#include "userspace/controller/caller.hpp"
 #include "userspace/controller/confinement.hpp"
+#include "userspace/controller/origin.hpp"
 #include "userspace/controller/settings.hpp"
 #include "userspace/controller/template_cache.hpp"
+#include "userspace/controller/worker.hpp"
 #include "userspace/egress/service.hpp"
 #include "vmm/host/spawner.hpp"
 
@@ -16,21 +17,26 @@ namespace cordon::controller {
 struct Services {
   // Throws Error if the host cannot run actions.
   Services(IoContext& io, const Settings& settings);
-  // Keeps later actions from these too.
-  void protect(const std::vector<std::string>& paths);
+  // For one caller's slow work, which then holds up neither the loop nor another caller's.
+  Worker& worker_for(const Origin& origin);
 
   // `template_file` is -1 for cells that load a program.
   std::shared_ptr<vmm::Spawner> start_spawner(const Caller& caller, int template_file, bool rehearse) const;
 
   IoContext& io;
+  bool serves_many;
   Fd kvm;
   Enforcement enforcement;
   audit::Log log;
   egress::Service egress;
   TemplateCache templates;
   std::vector<std::string> protected_paths;  // no action may reach these
-  Worker worker;
+  Worker housekeeper;
+  std::map<std::string, Worker> workers;  // by Origin::name()
 };
+
+// `paths` and those of `more` that it lacks.
+std::vector<std::string> with_paths(std::vector<std::string> paths, const std::vector<std::string>& more);
 
 // The whole environment of an action under `policy`.
 std::vector<std::string> action_environment(const policy::Policy& policy, const std::string& program);

@@ -3,10 +3,12 @@
 #include <sys/types.h>
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "userspace/audit/log.hpp"
+#include "userspace/controller/caller.hpp"
 #include "userspace/egress/settings.hpp"
 
 namespace cordon::controller {
@@ -20,6 +22,7 @@ struct ProfileSettings {
   bool everyone = false;
   // Whether a request's input, output and program are granted by being named, as they are without a profile.
   bool request_grants = false;
+  std::optional<Caller> remote_caller;  // of a remote client that uses it
 };
 
 struct Capacity {
@@ -36,12 +39,12 @@ struct Settings {
   Capacity capacity;
   std::size_t ready_cells = 4;  // for each template in use; 0 suits a controller of one action
   egress::Settings network;
+  std::vector<std::string> secret_files;  // the service's own, which no action may reach
 
   // A reload does not change these. An empty path means the XDG default.
   std::string audit_log;
   audit::LogOptions log;
   std::string cache_folder;
-  std::vector<std::string> secret_files;  // the service's own, which no action may reach
 };
 
 }  // namespace cordon::controller

@@ -6,6 +6,7 @@
 #include "userspace/common/ids.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/sha256.hpp"
+#include "userspace/controller/result.hpp"
 
 namespace cordon::controller {
 namespace {
@@ -49,8 +50,6 @@ TemplateBuild::TemplateBuild(Services& services, const Caller& caller,
       context_{.action_id = new_id(), .uid = caller.uid, .policy_sha256 = policy->sha256()},
       template_(std::make_shared<Template>()),
       cell_(services.io, services.start_spawner(caller, -1, false), policy->limits().disk, *this),
-      confinement_(services.enforcement.prepare(policy::compile(
-          policy, {.program = policy->python().interpreter, .protected_paths = services.protected_paths}))),
       ledger_(services.io, services.log, context_, [this](const std::string& reason) { end(reason); }),
       names_(services.egress.open(
           policy, caller.uid, caller.gid,
@@ -59,12 +58,29 @@ TemplateBuild::TemplateBuild(Services& services, const Caller& caller,
   template_->built = WallClock::now();
   template_->file.reset(
       check(::memfd_create("cordon-template", MFD_CLOEXEC | MFD_ALLOW_SEALING), "create a template's file"));
+  compile(caller);
+}
+
+void TemplateBuild::compile(const Caller& caller) {
+  const policy::Grants grants{.program = policy_->python().interpreter,
+                              .protected_paths = services_.protected_paths};
+  services_.worker_for({caller}).compute(
+      [policy = policy_, grants] { return policy::compile(policy, grants); },
+      [this, alive = std::weak_ptr(alive_)](auto&& compiled) {
+        if (alive.expired() || outcome_) return;
+        try {
+          confinement_ = services_.enforcement.prepare(compiled());
+          start_if_prepared();
+        } catch (const std::exception& error) {
+          end(error.what());
+        }
+      });
 }
 
 void TemplateBuild::on_message(Cell&, vmm::CellMessage message) {
   try {
     if (std::holds_alternative<vmm::Jailed>(message)) {
-      start();
+      start_if_prepared();
     } else if (const auto* failed = std::get_if<vmm::Failed>(&message)) {
       end(failed->reason);
     } else if (auto* access = std::get_if<vmm::Access>(&message); access && monitor_) {
@@ -77,7 +93,7 @@ void TemplateBuild::on_message(Cell&, vmm::CellMessage message) {
     } else if (const auto* exited = std::get_if<vmm::Exited>(&message)) {
       end(saved_ ? ""
                  : "it exited with status " +
-                       std::to_string(exited->signal ? 128 + exited->signal : exited->code));
+                       std::to_string(exited->signal ? kExitSignalBase + exited->signal : exited->code));
     }
   } catch (const Error& error) {
     end(error.what());
@@ -86,7 +102,8 @@ void TemplateBuild::on_message(Cell&, vmm::CellMessage message) {
 
 void TemplateBuild::on_lost(Cell&, const std::string& reason) { end(reason); }
 
-void TemplateBuild::start() {
+void TemplateBuild::start_if_prepared() {
+  if (!confinement_ || !cell_.is_jailed() || outcome_) return;
   monitor_.emplace(services_.enforcement, cell_.jail(), confinement_, ledger_, AccessMonitor::Options{});
   vmm::Start start = confinement_->start_message();
   start.process_limit = std::max(start.process_limit, kLeastBuildProcesses);

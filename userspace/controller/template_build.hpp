@@ -26,7 +26,8 @@ class TemplateBuild final : Cell::Listener {
  private:
   void on_message(Cell& cell, vmm::CellMessage message) override;
   void on_lost(Cell& cell, const std::string& reason) override;
-  void start();
+  void compile(const Caller& caller);
+  void start_if_prepared();
   void supervise();
   void read_output();
   void end(const std::string& failure);
@@ -48,6 +49,7 @@ class TemplateBuild final : Cell::Listener {
   std::unique_ptr<egress::Session> names_;  // it may look up users, but gets no connection
   MemoryMeter memory_;
   Alarm poll_;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 };
 
 }  // namespace cordon::controller

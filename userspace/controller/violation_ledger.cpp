@@ -72,8 +72,10 @@ void ViolationLedger::flush() {
 
 std::vector<Violation> ViolationLedger::listed() const {
   std::vector<Violation> violations;
-  for (std::size_t i = 0; i < std::min(entries_.size(), kMostListed); ++i)
-    violations.push_back(entries_[i].violation);
+  for (const Entry& entry : entries_) {
+    if (violations.size() == kMostListed) break;
+    violations.push_back(entry.violation);
+  }
   return violations;
 }
 

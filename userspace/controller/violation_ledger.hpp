@@ -1,7 +1,7 @@
 #pragma once
 
-#include <deque>
 #include <functional>
+#include <list>
 #include <map>
 #include <string>
 #include <vector>
@@ -62,10 +62,10 @@ class ViolationLedger {
   audit::Log& log_;
   const audit::ActionContext& context_;
   std::function<void(const std::string&)> give_up_;
-  std::deque<Entry> entries_;
+  std::list<Entry> entries_;
   std::map<const Violation*, Entry*, IgnoringCount> index_;
   std::vector<Entry*> repeated_;
-  std::deque<Waiting> waiting_;
+  std::list<Waiting> waiting_;
   Counts trials_;
   Counts accesses_;
   std::uint64_t total_ = 0;

@@ -10,7 +10,9 @@
 #include <filesystem>
 #include <fstream>
 #include <random>
+#include <thread>
 
+#include "base/error.hpp"
 #include "userspace/audit/history.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/json_member.hpp"
@@ -19,6 +21,7 @@
 #include "userspace/controller/result.hpp"
 #include "userspace/controller/template_cache.hpp"
 #include "userspace/controller/violation_ledger.hpp"
+#include "userspace/controller/worker.hpp"
 
 namespace cordon::controller {
 namespace {
@@ -181,6 +184,56 @@ TEST(ResultJson, CarriesAnyBytes) {
   EXPECT_EQ(received.status, Status::kMemory);
   EXPECT_EQ(received.out, sent.out);
   EXPECT_EQ(received.files.at(0).content, "\x80");
+}
+
+TEST(ResultJson, AnotherParserReadsBackEveryField) {
+  std::mt19937 random(11);
+  const auto some_bytes = [&] {
+    std::string bytes(random() % 12, '\0');
+    for (char& byte : bytes) byte = static_cast<char>(random() % (random() % 4 ? 128 : 256));
+    return bytes;
+  };
+  for (int i = 0; i < 500; ++i) {
+    Result sent{.exit_code = -i,
+                .signal = i % 2,
+                .out = some_bytes(),
+                .errors = some_bytes(),
+                .duration_ms = i / 8.0};
+    for (unsigned count = random() % 3; count > 0; --count) {
+      sent.unsupported.emplace_back("a\"b");
+      sent.tool_calls.push_back({count, "tool\n", "ok"});
+      sent.violations.push_back({"file", "read", some_bytes(), "default-deny", "vmm"});
+      sent.files.push_back({"/output/a", count, "text/plain", some_bytes()});
+    }
+    std::string text;
+    append_json(text, sent);
+    const auto received = Json::parse(text).get<Result>();
+    EXPECT_EQ(
+        std::tie(received.exit_code, received.signal, received.out, received.errors, received.duration_ms),
+        std::tie(sent.exit_code, sent.signal, sent.out, sent.errors, sent.duration_ms));
+    std::string again;
+    append_json(again, received);
+    EXPECT_EQ(again, text);
+  }
+}
+
+TEST(Worker, OnlyLargeMessagesLeaveTheLoop) {
+  boost::asio::io_context io;
+  Alarm keeps_the_loop_waiting(io);
+  keeps_the_loop_waiting.set(std::chrono::minutes(1), [] {});
+  Worker worker(io);
+  std::vector<bool> on_the_loop;
+  const auto work = [loop = std::this_thread::get_id()] { return std::this_thread::get_id() == loop; };
+  const auto note = [&](auto&& outcome) { on_the_loop.push_back(outcome()); };
+  worker.process(1 << 30, work, note);
+  worker.process(1000, work, note);
+  EXPECT_TRUE(worker.is_swamped());
+  io.run_one();
+  EXPECT_EQ(on_the_loop, (std::vector{true, false}));
+  EXPECT_FALSE(worker.is_swamped());
+
+  worker.compute([] { throw Error("failed"); }, [](auto&& outcome) { EXPECT_THROW(outcome(), Error); });
+  EXPECT_EQ(io.run_one(), 1);
 }
 
 TEST(MemberText, GivesTheValueAsWritten) {

@@ -25,11 +25,39 @@ HttpResponse refusal_response(const controller::Refusal& refusal) {
                                           : error_response(500, "set_up", refusal.message);
 }
 
+HttpResponse json_text_response(int status, std::string text) {
+  return {
+      status, {{"Content-Type", "application/json"}, {"Cache-Control", "no-store"}}, std::move(text += '\n')};
+}
+
+void send_result(const RemoteClient& client, controller::Result result,
+                 const std::shared_ptr<HttpReply>& reply) {
+  const std::size_t bytes = content_bytes(result);
+  auto write = [result = std::move(result)] {
+    std::string text;
+    append_json(text, result);
+    return json_text_response(200, std::move(text));
+  };
+  client.worker().process(bytes, std::move(write), [reply](auto&& response) { reply->send(response()); });
+}
+
+void start_action(const std::shared_ptr<RemoteClient>& client, controller::ActionRequest action,
+                  const std::shared_ptr<HttpReply>& reply) {
+  if (!action.profile.empty() && action.profile != client->profile())
+    return reply->send(
+        error_response(403, "forbidden", "these credentials are for the profile " + client->profile()));
+  const auto running = client->start(
+      std::move(action),
+      {.finished = [client,
+                    reply](controller::Result result) { send_result(*client, std::move(result), reply); },
+       .refused = [reply](const controller::Refusal& refusal) { reply->send(refusal_response(refusal)); }});
+  reply->on_disconnect([running] { running->cancel(); });
+}
+
 }  // namespace
 
 HttpResponse json_response(int status, const Json& body) {
-  return {
-      status, {{"Content-Type", "application/json"}, {"Cache-Control", "no-store"}}, dump_json(body) + '\n'};
+  return json_text_response(status, dump_json(body));
 }
 
 HttpResponse error_response(int status, std::string_view code, std::string_view message) {
@@ -42,21 +70,20 @@ HttpResponse busy_response(std::string_view message) {
   return response;
 }
 
-void post_action(RemoteClient& client, const HttpRequest& request, const std::shared_ptr<HttpReply>& reply) {
-  controller::ActionRequest action;
-  try {
-    action = read_action(request);
-  } catch (const Error& error) {
-    return reply->send(error_response(400, "invalid", error.what()));
-  }
-  if (!action.profile.empty() && action.profile != client.profile())
-    return reply->send(
-        error_response(403, "forbidden", "these credentials are for the profile " + client.profile()));
-  const auto running = client.start(
-      std::move(action),
-      {.finished = [reply](const controller::Result& result) { reply->send(json_response(200, result)); },
-       .refused = [reply](const controller::Refusal& refusal) { reply->send(refusal_response(refusal)); }});
-  reply->on_disconnect([running] { running->cancel(); });
+void post_action(const std::shared_ptr<RemoteClient>& client, HttpRequest request,
+                 const std::shared_ptr<HttpReply>& reply) {
+  const std::size_t bytes = request.body.size();
+  client->worker().process(
+      bytes, [request = std::move(request)] { return read_action(request); },
+      [client, reply](auto&& read) {
+        controller::ActionRequest action;
+        try {
+          action = read();
+        } catch (const std::exception& error) {
+          return reply->send(error_response(400, "invalid", error.what()));
+        }
+        start_action(client, std::move(action), reply);
+      });
 }
 
 }  // namespace cordon::api

@@ -1,7 +1,6 @@
 #include "userspace/api/http/clients.hpp"
 
-#include <grp.h>
-#include <pwd.h>
+#include <strings.h>
 
 #include <algorithm>
 
@@ -13,24 +12,6 @@ namespace cordon::api {
 namespace {
 
 constexpr std::size_t kShortestToken = 16;
-constexpr uid_t kNobody = 65534;
-
-// A remote action never has root's file rights unless the configuration says so.
-controller::Caller remote_caller(std::optional<uid_t> user) {
-  const controller::Caller& self = controller::Caller::self();
-  if (user ? *user == self.uid : self.uid != 0) return self;
-  if (self.uid != 0)
-    throw Error("http.clients: only a controller that is root can run actions as another user");
-  controller::Caller caller{user.value_or(kNobody), kNobody};
-  const passwd* entry = user ? getpwuid(*user) : nullptr;
-  if (!entry) return caller;
-  caller.gid = entry->pw_gid;
-  const std::string name = entry->pw_name;
-  for (int count = 0; getgrouplist(name.c_str(), caller.gid, caller.groups.data(), &count) < 0;)
-    caller.groups.resize(count);
-  std::ranges::sort(caller.groups);
-  return caller;
-}
 
 std::string bearer_token(const HttpRequest& request) {
   constexpr std::string_view kScheme = "Bearer ";
@@ -42,7 +23,7 @@ std::string bearer_token(const HttpRequest& request) {
 
 RemoteClient::RemoteClient(controller::Controller& controller, const RemoteClientSettings& settings)
     : controller_(controller),
-      origin_{.caller = remote_caller(settings.user), .principal = settings.name},
+      origin_{.caller = settings.caller, .principal = settings.name},
       profile_(settings.profile),
       certificate_(settings.certificate) {
   if (settings.token_file.empty()) return;

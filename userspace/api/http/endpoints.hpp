@@ -14,10 +14,11 @@ HttpResponse json_response(int status, const Json& body);
 HttpResponse error_response(int status, std::string_view code, std::string_view message);
 HttpResponse busy_response(std::string_view message);
 
-void post_action(RemoteClient& client, const HttpRequest& request, const std::shared_ptr<HttpReply>& reply);
+void post_action(const std::shared_ptr<RemoteClient>& client, HttpRequest request,
+                 const std::shared_ptr<HttpReply>& reply);
 
 // MCP's Streamable HTTP, without sessions, so that any controller of a fleet can take any request.
-void post_mcp(controller::IoContext& io, const std::shared_ptr<RemoteClient>& client,
-              const HttpRequest& request, const std::shared_ptr<HttpReply>& reply);
+void post_mcp(controller::IoContext& io, const std::shared_ptr<RemoteClient>& client, HttpRequest request,
+              const std::shared_ptr<HttpReply>& reply);
 
 }  // namespace cordon::api

@@ -24,7 +24,7 @@ HttpApi::HttpApi(controller::IoContext& io, controller::Controller& controller, 
       controller_(controller),
       clients_(load_clients(controller, settings)),
       server_(io, server_options(settings),
-              [this](const HttpRequest& request, const auto& reply) { handle(request, reply); }) {}
+              [this](HttpRequest request, const auto& reply) { handle(std::move(request), reply); }) {}
 
 HttpServerOptions HttpApi::server_options(const HttpSettings& settings) {
   return {.listen = settings.listen,
@@ -65,7 +65,8 @@ std::optional<HttpResponse> HttpApi::answer_from_head(const HttpRequest& request
   // A browser would send its user's client certificate on any page's behalf.
   if (find_header(request.headers, "Origin"))
     return error_response(403, "forbidden", "web pages may not call Cordon");
-  if (!sender(request)) {
+  const auto client = sender(request);
+  if (!client) {
     return with_header(
         error_response(401, "unauthenticated", "give a known bearer token or client certificate"),
         "WWW-Authenticate", "Bearer");
@@ -73,14 +74,16 @@ std::optional<HttpResponse> HttpApi::answer_from_head(const HttpRequest& request
   if (request.method != "POST")
     return with_header(error_response(405, "invalid", "use POST"), "Allow", "POST");
   if (draining) return busy_response(kDraining);
+  if (client->worker().is_swamped()) return busy_response("busy: too many large requests are in flight");
   return {};
 }
 
-void HttpApi::handle(const HttpRequest& request, const std::shared_ptr<HttpReply>& reply) {
+void HttpApi::handle(HttpRequest request, const std::shared_ptr<HttpReply>& reply) {
   // A reload may have revoked the sender while its body arrived.
   if (const auto refusal = answer_from_head(request)) return reply->send(*refusal);
   const auto client = sender(request);
-  route_of(request) == "/mcp" ? post_mcp(io_, client, request, reply) : post_action(*client, request, reply);
+  if (route_of(request) == "/mcp") return post_mcp(io_, client, std::move(request), reply);
+  post_action(client, std::move(request), reply);
 }
 
 }  // namespace cordon::api

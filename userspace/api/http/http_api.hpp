@@ -22,7 +22,7 @@ class HttpApi {
   HttpServerOptions server_options(const HttpSettings& settings);
   std::shared_ptr<RemoteClient> sender(const HttpRequest& request) const;
   std::optional<HttpResponse> answer_from_head(const HttpRequest& request) const;
-  void handle(const HttpRequest& request, const std::shared_ptr<HttpReply>& reply);
+  void handle(HttpRequest request, const std::shared_ptr<HttpReply>& reply);
 
   controller::IoContext& io_;
   controller::Controller& controller_;

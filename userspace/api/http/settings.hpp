@@ -1,13 +1,11 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <chrono>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "userspace/common/http.hpp"
+#include "userspace/controller/caller.hpp"
 
 namespace cordon::api {
 
@@ -17,7 +15,7 @@ struct RemoteClientSettings {
   std::string profile;
   std::string token_file;
   std::string certificate;    // a common name
-  std::optional<uid_t> user;  // whose file rights its actions have
+  controller::Caller caller;  // whose file rights its actions have
 };
 
 // The [http] table of the service's configuration.

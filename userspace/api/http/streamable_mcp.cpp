@@ -53,10 +53,12 @@ struct McpPost {
   }
 };
 
-}  // namespace
+struct PostedMessage {
+  Json message;
+  std::optional<HttpResponse> refusal;
+};
 
-void post_mcp(controller::IoContext& io, const std::shared_ptr<RemoteClient>& client,
-              const HttpRequest& request, const std::shared_ptr<HttpReply>& reply) {
+PostedMessage read_post(const HttpRequest& request) {
   Json message;
   int failure = mcp::kParseError;
   try {
@@ -70,10 +72,13 @@ void post_mcp(controller::IoContext& io, const std::shared_ptr<RemoteClient>& cl
       throw Error(std::string("MCP-Protocol-Version is no legacy version, and _meta has no ") +
                   mcp::kVersionKey);
   } catch (const Error& error) {
-    return reply->send(
-        json_response(400, mcp::error_message(mcp::member(message, "id"), failure, error.what())));
+    return {{}, json_response(400, mcp::error_message(mcp::member(message, "id"), failure, error.what()))};
   }
+  return {std::move(message)};
+}
 
+void answer_post(controller::IoContext& io, const std::shared_ptr<RemoteClient>& client, const Json& message,
+                 const std::shared_ptr<HttpReply>& reply) {
   const auto post = std::make_shared<McpPost>(McpPost{client, reply, !stated_version(message).is_null()});
   const auto server = std::make_shared<mcp::Server>(
       io, mcp::ServerOptions{.runner = client.get(), .policy = client->policy(), .shared = true});
@@ -86,6 +91,28 @@ void post_mcp(controller::IoContext& io, const std::shared_ptr<RemoteClient>& cl
   if (!message.contains("id") || !message.contains("method")) return reply->send({202});
   // This callback is also what keeps the server until the answer is sent.
   reply->on_disconnect([server, cancel] { cancel(); });
+}
+
+}  // namespace
+
+void post_mcp(controller::IoContext& io, const std::shared_ptr<RemoteClient>& client, HttpRequest request,
+              const std::shared_ptr<HttpReply>& reply) {
+  const std::size_t bytes = request.body.size();
+  client->worker().process(
+      bytes, [request = std::move(request)] { return read_post(request); },
+      [&io, client, reply, bytes](auto&& read) {
+        try {
+          PostedMessage posted = read();
+          if (posted.refusal) return reply->send(std::move(*posted.refusal));
+          answer_post(io, client, posted.message, reply);
+          // Freeing a large tree takes nearly as long as building it.
+          client->worker().process(
+              bytes, [tree = std::move(posted.message)]() mutable { tree = nullptr; },
+              [](auto&& free) { free(); });
+        } catch (const std::exception& error) {
+          reply->send(error_response(500, "set_up", error.what()));
+        }
+      });
 }
 
 }  // namespace cordon::api

@@ -1,0 +1,106 @@
+#include "userspace/controller/confinement_cache.hpp"
+
+namespace cordon::controller {
+namespace {
+
+using CompiledPointer = std::shared_ptr<const policy::Compiled>;
+
+constexpr std::chrono::minutes kIdleConfinementLifetime{2};
+constexpr std::chrono::milliseconds kLongestCompileOnTheLoop{4};
+
+bool same_effect(const policy::Compiled& left, const policy::Compiled& right) {
+  const auto mount = [](const vmm::Mount& of) { return std::tie(of.host, of.guest, of.writable); };
+  const auto root = [](const vmm::Root& of) { return std::tie(of.path, of.writable); };
+  return left.words == right.words && std::ranges::equal(left.mounts, right.mounts, {}, mount, mount) &&
+         std::ranges::equal(left.roots, right.roots, {}, root, root);
+}
+
+// The request's folders were opened with the caller's rights under these very names. Throws Error.
+std::pair<CompiledPointer, Clock::duration> compile_timed(std::shared_ptr<const policy::Policy> policy,
+                                                          const policy::Grants& grants) {
+  const Clock::time_point began = Clock::now();
+  CompiledPointer compiled = policy::compile(std::move(policy), grants);
+  for (const vmm::Mount& mount : compiled->mounts) {
+    const std::string& opened = mount.guest == "/input" ? grants.input : grants.output;
+    if ((mount.guest == "/input" || mount.guest == "/output") && !opened.empty() && mount.host != opened)
+      throw Error("the folder " + opened + " moved while the action was being set up");
+  }
+  return {std::move(compiled), Clock::now() - began};
+}
+
+}  // namespace
+
+std::shared_ptr<const Confinement> ConfinementCache::find(const policy::Policy& policy,
+                                                          const policy::Grants& grants) {
+  const auto kept = kept_.find({policy.sha256(), grants});
+  if (kept == kept_.end()) return nullptr;
+  kept->second.used = Clock::now();
+  return kept->second.confinement;
+}
+
+void ConfinementCache::compile(const std::shared_ptr<const policy::Policy>& policy,
+                               const policy::Grants& grants, Worker& worker, Done done) {
+  // A request's folders are resolved afresh, but its program's links and #! line may have changed unseen.
+  const bool may_share = grants.program.empty();
+  const std::pair job(&worker, Key(policy->sha256(), grants));
+  if (const auto earlier = compiling_.find(job); earlier != compiling_.end())
+    return earlier->second->push_back(std::move(done));
+  const auto waiting = std::make_shared<std::vector<Done>>(1, std::move(done));
+  if (may_share) compiling_.emplace(job, waiting);
+
+  const auto work = [policy, all = protecting(grants)] { return compile_timed(policy, all); };
+  const auto deliver = [this, job, waiting, may_share, paths = services_.protected_paths](auto&& outcome) {
+    compiling_.erase(job);
+    Kept made{.used = Clock::now()};
+    std::string failure;
+    try {
+      auto [compiled, time] = outcome();
+      made.confinement = services_.enforcement.prepare(std::move(compiled));
+      made.compile_time = time;
+    } catch (const std::exception& error) {
+      failure = error.what();
+    }
+    if (made.confinement && may_share && paths == services_.protected_paths) {
+      make_room(kept_);
+      kept_[job.second] = made;
+    }
+    for (const Done& each : *waiting) each(made.confinement, failure);
+  };
+  worker.compute_if(!compiles_quickly(*policy), work, deliver);
+}
+
+// A request's grants add little to the time that the policy itself takes.
+bool ConfinementCache::compiles_quickly(const policy::Policy& policy) const {
+  return std::ranges::any_of(kept_, [&](const auto& entry) {
+    return entry.first.first == policy.sha256() && entry.second.compile_time < kLongestCompileOnTheLoop;
+  });
+}
+
+policy::Grants ConfinementCache::protecting(policy::Grants grants) const {
+  grants.protected_paths = services_.protected_paths;
+  return grants;
+}
+
+void ConfinementCache::maintain(const std::string& standing_policy) {
+  std::erase_if(kept_, [&](const auto& entry) {
+    return entry.first != Key(standing_policy, {}) &&
+           Clock::now() - entry.second.used > kIdleConfinementLifetime;
+  });
+  for (const auto& [key, kept] : kept_) recheck(key, kept.confinement->compiled);
+}
+
+// The tables hold resolved paths, so they go stale when a granted folder appears or a link changes.
+void ConfinementCache::recheck(const Key& key, const CompiledPointer& compiled) {
+  const auto is_current = [compiled, grants = protecting(key.second)] {
+    try {
+      return same_effect(*policy::compile(compiled->policy, grants), *compiled);
+    } catch (const std::exception&) {
+      return false;  // the next request compiles again, and reports the cause
+    }
+  };
+  services_.housekeeper.compute(is_current, [this, key](auto&& current) {
+    if (!current()) kept_.erase(key);
+  });
+}
+
+}  // namespace cordon::controller

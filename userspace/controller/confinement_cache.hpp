@@ -1,0 +1,53 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <memory>
+
+#include "userspace/controller/services.hpp"
+
+namespace cordon::controller {
+
+// Compiles a policy with a request's grants, and keeps the tables for later requests while they stay true.
+class ConfinementCache {
+ public:
+  // Gets the confinement, or null and the cause.
+  using Done = std::function<void(std::shared_ptr<const Confinement>, const std::string& failure)>;
+
+  explicit ConfinementCache(Services& services) : services_(services) {}
+
+  // Null if it has yet to be compiled.
+  std::shared_ptr<const Confinement> find(const policy::Policy& policy, const policy::Grants& grants);
+  // Calls back, perhaps before returning.
+  void compile(const std::shared_ptr<const policy::Policy>& policy, const policy::Grants& grants,
+               Worker& worker, Done done);
+  void clear() { kept_.clear(); }
+  // Drops those that have been idle, unless they are of `standing_policy` alone, and those that are stale.
+  void maintain(const std::string& standing_policy);
+
+ private:
+  using Key = std::pair<std::string, policy::Grants>;  // the policy's hash, and grants with no protected path
+  struct Kept {
+    std::shared_ptr<const Confinement> confinement;
+    Clock::duration compile_time{};
+    Clock::time_point used;
+  };
+
+  bool compiles_quickly(const policy::Policy& policy) const;
+  policy::Grants protecting(policy::Grants grants) const;
+  void recheck(const Key& key, const std::shared_ptr<const policy::Compiled>& compiled);
+
+  Services& services_;
+  std::map<Key, Kept> kept_;
+  std::map<std::pair<Worker*, Key>, std::shared_ptr<std::vector<Done>>> compiling_;
+};
+
+// Keeps a map of entries with a `used` time from growing, before one more is added.
+template <typename Map>
+void make_room(Map& kept) {
+  constexpr std::size_t kMostKept = 32;
+  if (kept.size() >= kMostKept)
+    kept.erase(std::ranges::min_element(kept, {}, [](const auto& entry) { return entry.second.used; }));
+}
+
+}  // namespace cordon::controller
