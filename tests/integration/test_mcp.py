@@ -208,6 +208,10 @@ print(call_tool("bad.echo", value=value, n=2**80 + 1) == {"value": value, "n": 2
     assert intact == "True"
 
 
+def test_a_long_answer_outlives_its_server(with_faulty):
+    assert with_faulty("print(len(call_tool('bad.farewell')['rows']))") == ["500000"]
+
+
 @pytest.mark.parametrize("mode", ["silent", "fragile"])
 def test_a_legacy_server_that_dislikes_the_probe_still_works(with_faulty, mode):
     assert with_faulty("print(attempt('bad.echo', a=1))", {**FAULTY, "args": [*FAULTY["args"], mode]}) == [

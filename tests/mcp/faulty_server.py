@@ -15,6 +15,7 @@ NAMES = [
     "slow",
     "hang",
     "crash",
+    "farewell",
     "flood",
     "garble",
     "noise",
@@ -38,6 +39,9 @@ def call(request):
         threading.Event().wait()
     if name == "crash":
         os._exit(7)
+    if name == "farewell":
+        print(response(request, {"content": [], "structuredContent": {"rows": [0] * 500_000}}), flush=True)
+        os._exit(0)
     if name == "garble":
         return response(request, {"content": []})[:-3]
     if name == "flood":

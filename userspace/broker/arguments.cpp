@@ -1,5 +1,7 @@
 #include "userspace/broker/arguments.hpp"
 
+#include <unordered_map>
+
 #include "base/error.hpp"
 #include "userspace/broker/schema.hpp"
 #include "userspace/common/json_member.hpp"
@@ -29,6 +31,19 @@ std::size_t count_members(std::string_view valid_json) {
   return count;
 }
 
+// A tool is usually called many times, and its schema is usually longer than its arguments.
+const Json& parsed_schema(const std::string& text) {
+  constexpr std::size_t kKeptBytes = 1 << 20;
+  thread_local std::unordered_map<std::string, Json> kept;
+  thread_local std::size_t kept_bytes = 0;
+  if (const auto known = kept.find(text); known != kept.end()) return known->second;
+  if ((kept_bytes += text.size()) > kKeptBytes) {
+    kept.clear();
+    kept_bytes = text.size();
+  }
+  return kept.emplace(text, parse_json(text, "it")).first->second;
+}
+
 }  // namespace
 
 CheckedArguments check_arguments(std::string text, const std::string& schema) {
@@ -48,7 +63,7 @@ CheckedArguments check_arguments(std::string text, const std::string& schema) {
   if (schema.empty()) return checked;
   try {
     const std::size_t steps = kFreeSteps + kStepsPerByte * checked.text.size();
-    checked.problem = schema_problem(parse_json(schema, "it"), value, steps).value_or("");
+    checked.problem = schema_problem(parsed_schema(schema), value, steps).value_or("");
   } catch (const Error& error) {
     checked.problem = std::string("the tool's schema cannot be used: ") + error.what();
   }

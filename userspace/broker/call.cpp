@@ -43,7 +43,8 @@ const Tool* Call::find_tool() const {
 
 void Call::start(std::string arguments) {
   const Tool* tool = find_tool();
-  std::string schema = tool == nullptr ? "" : tool->input_schema;
+  static const std::string none;
+  const std::string& schema = tool == nullptr ? none : tool->input_schema;
   if (arguments.size() <= kInlineCheckBytes) return authorise(check_arguments(std::move(arguments), schema));
 
   const auto path = std::make_shared<ReturnPath>();
@@ -54,7 +55,7 @@ void Call::start(std::string arguments) {
     path->io = nullptr;
     std::string().swap(path->arguments);
   };
-  boost::asio::post(checking_thread(), [path, schema = std::move(schema), call = weak_from_this()] {
+  boost::asio::post(checking_thread(), [path, schema, call = weak_from_this()] {
     std::unique_lock lock(path->mutex);
     std::string text = std::move(path->arguments);
     lock.unlock();

@@ -56,7 +56,11 @@ const char* syntax_problem(std::string_view text, rapidjson::ParseResult error) 
 class TreeBuilder : public rapidjson::BaseReaderHandler<CopiedInRuns, TreeBuilder> {
  public:
   TreeBuilder(std::string_view text, std::span<const std::string_view> path, std::size_t max_depth)
-      : text_(text), stream_(text.data(), text.size()), path_(path), max_depth_(max_depth) {}
+      : text_(text), stream_(text.data(), text.size()), path_(path), max_depth_(max_depth) {
+    constexpr std::size_t kUsualMembers = 16;
+    keys_.reserve(kUsualMembers);
+    values_.reserve(kUsualMembers);
+  }
 
   // Returns what is wrong with the text, or nothing.
   std::string read() {

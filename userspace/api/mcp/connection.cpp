@@ -12,6 +12,28 @@ constexpr std::chrono::seconds kProbePatience{2};
 constexpr std::chrono::seconds kOpeningPatience{60};
 constexpr std::chrono::seconds kDoubtPatience{5};
 
+// The arguments go in as text, so that their numbers stay exact.
+std::string request_text(std::optional<std::int64_t> id, const Connection::Request& request, bool modern) {
+  static const std::string modern_meta = dump_json({{kVersionKey, kModernVersion},
+                                                    {kCapabilitiesKey, Json::object()},
+                                                    {kClientInfoKey, implementation()}});
+  constexpr std::size_t kRoomForTheRest = 512;
+  std::string text = R"({"jsonrpc":"2.0",)";
+  text.reserve(kRoomForTheRest + (request.arguments ? request.arguments->size() : 0));
+  if (id) text.append(R"("id":)").append(std::to_string(*id)).append(",");
+  text.append(R"("method":")")
+      .append(request.method)
+      .append(R"(","params":)")
+      .append(dump_json(request.params));
+  text.pop_back();
+  const auto add_param = [&text](std::string_view key, std::string_view value) {
+    text.append(text.back() == '{' ? "\"" : ",\"").append(key).append("\":").append(value);
+  };
+  if (modern) add_param("_meta", modern_meta);
+  if (request.arguments) add_param("arguments", *request.arguments);
+  return std::move(text.append("}}"));
+}
+
 }  // namespace
 
 Connection::Connection(boost::asio::io_context& io, ServerEntry server, std::function<void()> tools_changed)
@@ -101,27 +123,19 @@ void Connection::become_ready(bool modern, std::string version) {
 }
 
 void Connection::transmit(std::optional<std::int64_t> id, const Request& request) {
-  Outgoing message{.id = id};
-  Json params = request.params;
-  if (modern_) {
-    params["_meta"] = {
-        {kVersionKey, version_}, {kCapabilitiesKey, Json::object()}, {kClientInfoKey, implementation()}};
-    message.headers = request.headers;
-    message.headers.emplace_back("Mcp-Method", request.method);
-  }
-  if (!version_.empty()) message.headers.emplace_back("MCP-Protocol-Version", version_);
-  message.text = dump_json(request_message(id ? Json(*id) : Json(), request.method, std::move(params)));
-  // The arguments go in as text, just inside the two closing braces, so that their numbers stay exact.
-  if (request.arguments) {
-    constexpr std::string_view kKey = R"(,"arguments":)";
-    message.text.reserve(message.text.size() + kKey.size() + request.arguments->size() + sizeof '\n');
-    message.text.replace(message.text.size() - 2, 2, kKey).append(*request.arguments).append("}}");
+  Outgoing message{id, request_text(id, request, modern_)};
+  if (!server_.url.empty()) {
+    if (modern_) {
+      message.headers = request.headers;
+      message.headers.emplace_back("Mcp-Method", request.method);
+    }
+    if (!version_.empty()) message.headers.emplace_back("MCP-Protocol-Version", version_);
   }
   transport_->send(std::move(message));
 }
 
 void Connection::receive(Json message, std::string_view structured) {
-  const Json id = member(message, "id");
+  const Json& id = member(message, "id");
   if (message.contains("method")) {
     const std::string& method = text_member(message, "method");
     if (method == "notifications/tools/list_changed" && phase_ == Phase::kReady) tools_changed_();

@@ -42,9 +42,9 @@ void LinePipe::take(std::string_view piece, bool ends_line) {
   }
   if (skipping_ && line_.size() > kFragmentBytes) line_.substr(line_.size() - kFragmentBytes).swap(line_);
   if (!ends_line || closed_) return;
-  const std::string line = std::exchange(line_, {});
+  std::string line = std::exchange(line_, {});
   if (std::exchange(skipping_, false)) return events_.too_long(line, true);
-  if (line.find_first_not_of(" \t\r") != std::string::npos) events_.line(line);
+  if (line.find_first_not_of(" \t\r") != std::string::npos) events_.line(std::move(line));
 }
 
 void LinePipe::write(std::string line) {

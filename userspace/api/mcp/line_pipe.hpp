@@ -17,7 +17,7 @@ namespace cordon::mcp {
 class LinePipe : public std::enable_shared_from_this<LinePipe> {
  public:
   struct Events {
-    std::function<void(std::string_view line)> line;
+    std::function<void(std::string line)> line;
     // A line is past the limit. Called with its first bytes at once, and with its last if it ever ends.
     std::function<void(std::string_view fragment, bool ended)> too_long;
     std::function<void()> input_ended;

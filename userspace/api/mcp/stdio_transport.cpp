@@ -10,11 +10,14 @@
 #include "base/spawn.hpp"
 #include "userspace/api/mcp/line_pipe.hpp"
 #include "userspace/api/mcp/transport.hpp"
+#include "userspace/controller/loop.hpp"
 
 namespace cordon::mcp {
 namespace {
 
 constexpr int kExitPatienceMs = 500;
+// A longer line is parsed on another thread, so that it holds up no other action.
+constexpr std::size_t kInlineLineBytes = 256 << 10;
 
 std::pair<Fd, Fd> make_server_pipe() {
   std::array<int, 2> ends{};
@@ -64,15 +67,33 @@ std::optional<std::int64_t> salvage_id(std::string_view text) {
   return id;
 }
 
+struct ServerLine {
+  void parse() {
+    try {
+      message = parse_server_message(text);
+      if (!message.rest.contains("method") && !message.rest.contains("id"))
+        problem = "its message is not JSON-RPC";
+    } catch (const Error& error) {
+      problem = error.what();
+    }
+    if (!problem.empty()) salvaged_id = salvage_id(text);
+  }
+
+  std::string text;
+  ParsedAround message;
+  std::string problem;
+  std::optional<std::int64_t> salvaged_id;
+};
+
 class StdioTransport : public Transport, public std::enable_shared_from_this<StdioTransport> {
  public:
   StdioTransport(boost::asio::io_context& io, const ServerEntry& server, TransportEvents events)
-      : events_(std::move(events)) {
+      : events_(std::move(events)), parser_(io) {
     auto [its_input, to_server] = make_server_pipe();
     auto [from_server, its_output] = make_server_pipe();
     pipe_ = std::make_shared<LinePipe>(
         io, std::move(from_server), std::move(to_server), kMaxServerMessageBytes,
-        LinePipe::Events{[this](std::string_view line) { take_line(line); },
+        LinePipe::Events{[this](std::string line) { take_line(std::move(line)); },
                          [this](std::string_view fragment, bool ended) { take_excess(fragment, ended); },
                          [this] { lose("it closed its output"); }, [this] { lose("it stopped reading"); }});
     pid_ = spawn_server(server, its_input.get(), its_output.get());
@@ -85,18 +106,26 @@ class StdioTransport : public Transport, public std::enable_shared_from_this<Std
   void abandon(std::int64_t) override {}
 
  private:
-  void take_line(std::string_view line) {
-    const auto self = shared_from_this();
-    ParsedAround message;
-    try {
-      message = parse_server_message(line);
-      if (!message.rest.contains("method") && !message.rest.contains("id"))
-        throw Error("its message is not JSON-RPC");
-    } catch (const Error& error) {
-      if (const auto id = salvage_id(line)) return events_.failed(*id, error.what());
-      return events_.garbled(error.what(), line.find("\"jsonrpc\"") != std::string_view::npos);
+  // A server that sends faster than its lines are parsed is slowed by parsing them here.
+  void take_line(std::string text) {
+    const auto line = std::make_shared<ServerLine>(ServerLine{std::move(text)});
+    if (line->text.size() <= kInlineLineBytes || parsing_bytes_ > kMaxServerMessageBytes) {
+      line->parse();
+      return pass_on(*line);
     }
-    events_.message(std::move(message.rest), message.member);
+    parsing_bytes_ += line->text.size();
+    parser_.run([line] { line->parse(); },
+                [this, line] {
+                  parsing_bytes_ -= line->text.size();
+                  pass_on(*line);
+                });
+  }
+
+  void pass_on(ServerLine& line) {
+    const auto self = shared_from_this();
+    if (line.problem.empty()) return events_.message(std::move(line.message.rest), line.message.member);
+    if (line.salvaged_id) return events_.failed(*line.salvaged_id, line.problem);
+    events_.garbled(line.problem, line.text.find("\"jsonrpc\"") != std::string::npos);
   }
 
   void take_excess(std::string_view fragment, bool ended) {
@@ -107,6 +136,8 @@ class StdioTransport : public Transport, public std::enable_shared_from_this<Std
   }
 
   void lose(const std::string& symptom) {
+    // What it answered before it ended still counts.
+    if (parsing_bytes_ > 0) return parser_.run([] {}, [this, symptom] { lose(symptom); });
     const auto self = shared_from_this();
     const int status = stop(kExitPatienceMs / 10);
     if (WIFEXITED(status))
@@ -132,6 +163,8 @@ class StdioTransport : public Transport, public std::enable_shared_from_this<Std
   TransportEvents events_;
   std::shared_ptr<LinePipe> pipe_;
   pid_t pid_ = 0;
+  controller::Worker parser_;
+  std::size_t parsing_bytes_ = 0;
 };
 
 }  // namespace

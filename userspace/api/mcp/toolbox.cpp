@@ -94,7 +94,7 @@ struct RemoteCall : std::enable_shared_from_this<RemoteCall> {
     const auto& [result, failure, structured] = answer;
     if (!done) return;
     if (!failure.empty()) return done({false, "MCP server " + connection.server().name + ": " + failure});
-    if (member(result, "resultType") != "input_required") return done(reply_from(result, structured));
+    if (text_member(result, "resultType") != "input_required") return done(reply_from(result, structured));
     if (!member(result, "inputRequests").empty() || !result.contains("requestState") ||
         ++rounds > kMaxCallRounds)
       return done({false, "the server asks for input, which an action cannot give"});
@@ -210,11 +210,15 @@ broker::Cancel Toolbox::call(const broker::ToolCall& call, Done done) {
     return {};
   }
   const auto running = std::make_shared<RemoteCall>(*remote->connection, std::move(done));
-  running->request = {"tools/call", {{"name", name}}, std::make_shared<std::string>(call.arguments)};
+  Connection::Request& request = running->request;
+  request.method = "tools/call";
+  request.params["name"] = name;
+  request.arguments = std::make_shared<std::string>(call.arguments);
   if (const auto& marked = remote->listed.tools.at(name).header_arguments; !marked.empty())
-    running->request.headers =
+    request.headers =
         argument_headers(marked, parse_json(call.arguments, "arguments", {call.arguments.size()}));
-  running->request.headers.emplace_back("Mcp-Name", encode_header_value(name));
+  if (!remote->connection->server().url.empty())
+    request.headers.emplace_back("Mcp-Name", encode_header_value(name));
   running->send();
   return [weak = std::weak_ptr(running)] {
     if (const auto cancelled = weak.lock()) {
