@@ -10,7 +10,7 @@
 #include "base/spawn.hpp"
 #include "userspace/api/mcp/line_pipe.hpp"
 #include "userspace/api/mcp/transport.hpp"
-#include "userspace/controller/loop.hpp"
+#include "userspace/controller/worker.hpp"
 
 namespace cordon::mcp {
 namespace {
