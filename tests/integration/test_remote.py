@@ -1,6 +1,7 @@
 """The remote API: POST /v1/actions and MCP, over TLS on loopback."""
 
 import concurrent.futures
+import contextlib
 import http.client
 import json
 import os
@@ -198,6 +199,16 @@ def test_tokens_and_certificates_rotate_without_a_restart(remote):
 
     wait_until(accepted)
     assert remote.call({"code": ""})[0] == 401
+
+    worker = make_certificate(remote.folder, "worker", issuer=remote.authority)
+    (remote.folder / "next.crt").replace(remote.folder / "ca.crt")
+    remote.authority = remote.folder / "ca.crt"
+
+    def trusted():
+        with contextlib.suppress(OSError):
+            return remote.call({"code": ""}, token=None, certificate=worker)[0] == 200
+
+    wait_until(trusted)
 
 
 def modern(method, version=MODERN, **params):

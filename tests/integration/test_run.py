@@ -152,7 +152,18 @@ def test_what_cannot_run_gives_one_line_and_125(cli, policy_file, tmp_path):
     assert_refused(cli("run"), "-c")
     assert_refused(cli("run", "/dev/zero"), "limit")
     assert_refused(cli("run", "--output", "", "-c", "pass"), "--output")
+    for option in ("--tool-call-id", "--audit-log"):
+        assert_refused(cli("run", f"{option}=", f"--ceiling={typo}", *marker), option, "no value")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_lost_output_is_a_failure_but_no_refusal(cli, options):
+    with open("/dev/full", "w") as full:
+        done = cli(
+            "run", *options, "-c", "print(1)", capture_output=False, stdout=full, stderr=subprocess.PIPE
+        )
+    assert done.returncode in (1, 130) and "No space" in done.stderr
 
 
 def test_without_kvm_nothing_runs(cordon):

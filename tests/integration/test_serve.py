@@ -11,17 +11,10 @@ import sys
 import time
 
 import pytest
+from receivers import wait_until
 
 SLEEP = "import time; time.sleep(600)"
 ADD = {"name": "add", "description": "Adds.", "input_schema": {"type": "object"}}
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return value
 
 
 def running(client):
@@ -305,6 +298,11 @@ def test_a_live_socket_is_not_taken_over(serve, cli):
     done = cli("serve", "--socket", server.socket)
     assert (done.returncode, "another program" in done.stderr) == (125, True)
     assert server.connect().run("print(1)")["stdout"] == "1\n"
+
+
+def test_an_unset_variable_does_not_drop_the_configuration(cli, tmp_path):
+    done = cli("serve", "--socket", tmp_path / "socket", "--config", "", "--exit-with-stdin", input="")
+    assert (done.returncode, "--config: it is empty" in done.stderr) == (125, True)
 
 
 def test_a_mistake_in_the_configuration_is_located(cli, policy_file, tmp_path):

@@ -19,7 +19,7 @@
 namespace cordon::api {
 namespace {
 
-constexpr std::chrono::seconds kCeilingPoll{1};
+constexpr std::chrono::seconds kFilePoll{1};
 constexpr std::chrono::seconds kLongestGoodbye{5};  // for clients to take their last answers
 
 void say(const std::string& text) { std::fprintf(stderr, "cordon: %s\n", inert(text).c_str()); }
@@ -35,12 +35,15 @@ Config configure(const ServeOptions& options) {
   return config;
 }
 
-// It follows links, so it also changes when Kubernetes swaps a ConfigMap's folder.
-std::string ceilings_fingerprint(const controller::Settings& settings) {
+// Of the ceilings and credentials, whose change starts a reload. It follows links, so it also changes when
+// Kubernetes swaps a ConfigMap's folder.
+std::string fingerprint_watched(const Config& config) {
+  const controller::Settings& settings = config.controller;
   std::vector<std::string> paths = settings.ceilings;
   for (const auto& [name, profile] : settings.profiles)
     paths.insert(paths.end(), profile.ceilings.begin(), profile.ceilings.end());
-  paths.insert(paths.end(), settings.secret_files.begin(), settings.secret_files.end());  // for rotation
+  paths.insert(paths.end(), settings.secret_files.begin(), settings.secret_files.end());
+  paths.insert(paths.end(), {config.http.tls.cert_file, config.http.tls.ca_file});
   std::error_code missing;
   for (const auto& entry : std::filesystem::directory_iterator(policy::Sources().system_ceilings, missing))
     paths.push_back(entry.path());
@@ -67,7 +70,7 @@ class Service {
   explicit Service(const ServeOptions& options)
       : options_(options),
         config_(configure(options)),
-        ceilings_(ceilings_fingerprint(config_.controller)),
+        watched_(fingerprint_watched(config_)),
         controller_(io_, config_.controller),
         audit_(io_, controller_.log(), config_.audit, [this] { return load_metrics(controller_.load()); }) {}
 
@@ -85,7 +88,7 @@ class Service {
   void open() {
     server_.emplace(io_, controller_, config_.socket, config_.connections);
     if (!config_.http.listen.empty()) http_.emplace(io_, controller_, config_.http);
-    poll_ceilings();
+    poll_files();
     notify_supervisor("READY=1");
     std::printf("cordon: listening on %s\n", inert(config_.socket.path).c_str());
     std::fflush(stdout);
@@ -111,10 +114,10 @@ class Service {
     });
   }
 
-  void poll_ceilings() {
-    poll_.set(kCeilingPoll, [this] {
-      if (ceilings_fingerprint(config_.controller) != ceilings_) reload();
-      poll_ceilings();
+  void poll_files() {
+    poll_.set(kFilePoll, [this] {
+      if (fingerprint_watched(config_) != watched_) reload();
+      poll_files();
     });
   }
 
@@ -123,7 +126,7 @@ class Service {
     if (stopping_ || reload_waits_) return;
     notify_supervisor("RELOADING=1");
     // Taken before the files are read, so that a change in between is noticed, and a bad file is tried once.
-    ceilings_ = ceilings_fingerprint(config_.controller);
+    watched_ = fingerprint_watched(config_);
     controller_.abandon_reload();
     try {
       try_config(configure(options_));
@@ -141,14 +144,14 @@ class Service {
     if (fixed(fresh) != fixed(config_))
       throw Error("changing a listener, the audit log or the cache needs a restart");
     if (fresh.audit != config_.audit) throw Error("changing [audit], [[sinks]] or [metrics] needs a restart");
-    const std::string ceilings = ceilings_fingerprint(fresh.controller);
+    const std::string watched = fingerprint_watched(fresh);
     const auto reload_http = http_ ? http_->prepare_reload(fresh.http) : [] {};
-    controller_.reload(fresh.controller, [this, fresh, ceilings, reload_http](const std::string& failure) {
+    controller_.reload(fresh.controller, [this, fresh, watched, reload_http](const std::string& failure) {
       if (failure.empty()) {
         reload_http();
         server_->reconfigure(fresh.connections);
         config_ = fresh;
-        ceilings_ = ceilings;
+        watched_ = watched;
       }
       end_reload(failure);
     });
@@ -184,7 +187,7 @@ class Service {
   boost::asio::io_context io_{1};
   boost::asio::signal_set signals_{io_, SIGHUP, SIGINT, SIGTERM};
   Config config_;
-  std::string ceilings_;  // their fingerprint at the last load
+  std::string watched_;  // the fingerprint at the last load
   controller::Controller controller_;
   audit::Service audit_;
   std::optional<SocketServer> server_;

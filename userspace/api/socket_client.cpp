@@ -114,7 +114,8 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
     while (!runs_.empty()) {
       const auto run = runs_.begin()->second;
       peer_.forget_call(run->request_id);
-      finish(*run, {RpcError(RpcCode::kSetUpFailed, kControllerGone)});
+      finish(*run,
+             {RpcError(RpcCode::kSetUpFailed, kControllerGone + std::string("; the action may have run"))});
     }
   }
 

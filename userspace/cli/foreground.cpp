@@ -122,12 +122,14 @@ controller::Result run_to_end(const ActionOptions& options, controller::ActionRe
   }
   if (toolbox) toolbox->close();
   if (failure) throw Error(*failure);
-  if (output_error == EPIPE) std::_Exit(controller::kExitSignalBase + SIGPIPE);
-  if (output_error) {
-    result.reason = std::string("cannot write the action's output: ") + std::strerror(output_error);
-    result.exit_code = std::max(result.exit_code, 1);
-  }
+  if (output_error) note_lost_output(result, output_error);
   return result;
+}
+
+void note_lost_output(controller::Result& result, int error) {
+  if (error == EPIPE) std::_Exit(controller::kExitSignalBase + SIGPIPE);
+  result.reason = std::string("cannot write the action's output: ") + std::strerror(error);
+  result.exit_code = std::max(result.exit_code, 1);
 }
 
 void pass_output_on(controller::Stream stream, std::string_view bytes) {

@@ -24,7 +24,19 @@ std::unique_ptr<controller::Runner> connect_to_socket(boost::asio::io_context& i
   return std::make_unique<api::SocketClient>(io, options.socket);
 }
 
+// CLI11 gives `--name=` the next word as its value, even one that sets a ceiling.
+std::string swallowed_option(const std::string& value) {
+  return value.starts_with("--") ? "it has no value before " + value : "";
+}
+
 }  // namespace
+
+void require_values(CLI::App& command, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    command.get_option(name)->check(
+        [](const std::string& value) { return value.empty() ? "it is empty" : swallowed_option(value); });
+  }
+}
 
 void add_policy_options(CLI::App& command, std::vector<std::string>& policies,
                         std::vector<std::string>& ceilings) {
@@ -50,15 +62,14 @@ void add_action_options(CLI::App& command, ActionOptions& options) {
       ->type_name("NAME")
       ->needs(socket);
   command.add_flag("--json", options.json, "Print only the result, as JSON");
-  // A shell variable that is not set must not pass for an option that was left out.
-  for (const char* name : {"--input", "--output", "--timeout", "--audit-log", "--socket", "--profile"})
-    command.get_option(name)->check(
-        [](const std::string& value) { return value.empty() ? "it is empty" : ""; });
+  require_values(command, {"--input", "--output", "--timeout", "--audit-log", "--socket", "--profile"});
+  command.get_option("--tool-call-id")->check(swallowed_option);
 }
 
 void add_servers_option(CLI::App& command, ActionOptions& options) {
   command.add_option("--servers", options.servers, "Offer the tools of the servers in this mcpServers JSON")
       ->type_name("FILE");
+  require_values(command, {"--servers"});
 }
 
 controller::ActionRequest make_request(const ActionOptions& options) {

@@ -31,6 +31,8 @@ struct ActionOptions {
   bool json = false;
 };
 
+// A shell variable that is not set must not pass for an option that was left out.
+void require_values(CLI::App& command, std::initializer_list<const char*> names);
 // -p and --ceiling.
 void add_policy_options(CLI::App& command, std::vector<std::string>& policies,
                         std::vector<std::string>& ceilings);
@@ -51,8 +53,11 @@ std::unique_ptr<controller::Runner> make_runner(boost::asio::io_context& io, con
 controller::Result run_to_end(const ActionOptions& options, controller::ActionRequest request,
                               std::function<void(controller::Stream, std::string_view)> output);
 
-// For `output` above: writes to this process's stdout or stderr.
+// For `output` above: writes to this process's stdout or stderr. Throws Error, and leaves the cause in errno.
 void pass_output_on(controller::Stream stream, std::string_view bytes);
+
+// Ends this process as SIGPIPE would, or makes `result` a failure. `error` is an errno.
+void note_lost_output(controller::Result& result, int error);
 
 // Lists on stderr the violations, the unsupported calls and why Cordon ended the action.
 void print_notices(const controller::Result& result);

@@ -34,15 +34,20 @@ std::vector<std::string> command_line(const CLI::App& command, const std::string
 
 int run_and_report(const ActionOptions& options, controller::ActionRequest request) {
   if (!options.json) request.file_content = false;
-  const controller::Result result =
+  controller::Result result =
       run_to_end(options, std::move(request), options.json ? nullptr : pass_output_on);
   if (options.json) {
     std::string line;
     controller::append_json(line, result);
-    pass_output_on(controller::Stream::kOut, line += '\n');
-  } else {
-    print_notices(result);
+    try {
+      pass_output_on(controller::Stream::kOut, line += '\n');
+      return result.exit_code;
+    } catch (const Error&) {
+      // Passing this on would mean exit code 125, which says that nothing ran.
+      note_lost_output(result, errno);
+    }
   }
+  print_notices(result);
   return result.exit_code;
 }
 

@@ -66,6 +66,7 @@ void add_service_commands(CLI::App& app) {
   serve.add_option("--audit-log", options->audit_log, "The audit log to write")->type_name("FILE");
   serve.add_option("--config", options->config, "Profiles, limits and sinks, in TOML")->type_name("FILE");
   serve.add_flag("--exit-with-stdin", options->exit_with_stdin, "Stop when stdin, a pipe, closes");
+  require_values(serve, {"--socket", "--audit-log", "--config"});
   set_body(serve, [options] {
     api::serve(*options);
     return 0;
