@@ -242,6 +242,13 @@ def test_a_server_gets_only_the_variables_that_it_is_given(with_faulty, monkeypa
     assert with_faulty(code, {**FAULTY, "env": {"MINE": "${UNSET_NAME:-given}"}}) == ["given False"]
 
 
+def test_a_command_is_found_in_the_servers_own_path(with_faulty, tmp_path):
+    (tmp_path / "launcher").write_text(f'#!/bin/sh\nexec {sys.executable} "$@"')
+    (tmp_path / "launcher").chmod(0o755)
+    server = {**FAULTY, "command": "launcher", "env": {"PATH": f"/no/such:{tmp_path}"}}
+    assert with_faulty("print(attempt('bad.echo', a=1))", server) == ["{'a': 1}"]
+
+
 def test_a_server_that_cannot_start_leaves_the_others(host):
     (tool,) = host(bad=FAULTY, gone={"command": "/no/such/server"}).request("tools/list")["result"]["tools"]
     assert "- bad.forget()" in tool["description"]

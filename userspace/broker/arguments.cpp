@@ -37,7 +37,8 @@ const Json& parsed_schema(const std::string& text) {
   thread_local std::unordered_map<std::string, Json> kept;
   thread_local std::size_t kept_bytes = 0;
   if (const auto known = kept.find(text); known != kept.end()) return known->second;
-  if ((kept_bytes += text.size()) > kKeptBytes) {
+  kept_bytes += text.size();
+  if (kept_bytes > kKeptBytes) {
     kept.clear();
     kept_bytes = text.size();
   }

@@ -5,6 +5,8 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <filesystem>
+#include <sstream>
 
 #include "base/error.hpp"
 #include "base/spawn.hpp"
@@ -33,6 +35,20 @@ std::vector<char*> null_terminated(std::vector<std::string>& strings) {
   return pointers;
 }
 
+// posix_spawnp would search Cordon's PATH, where the server may have been given its own.
+std::string find_server_program(const ServerEntry& server) {
+  const std::string& name = server.argv[0];
+  if (name.find('/') != std::string::npos) return name;
+  const auto path = server.environment.find("PATH");
+  std::istringstream folders(path == server.environment.end() ? "/usr/bin:/bin" : path->second);
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    std::error_code absent;
+    const auto program = std::filesystem::path(server.working_directory) / folder / name;
+    if (is_regular_file(program, absent) && access(program.c_str(), X_OK) == 0) return absolute(program);
+  }
+  throw Error("cannot start " + name + ": it is not in the server's PATH");
+}
+
 // In a process group of its own, so that ending it also ends what a launcher such as npx started.
 pid_t spawn_server(ServerEntry server, int input, int output) {
   SpawnSetup setup(POSIX_SPAWN_SETPGROUP);
@@ -47,8 +63,8 @@ pid_t spawn_server(ServerEntry server, int input, int output) {
   for (const auto& [name, value] : server.environment)
     environment.emplace_back(name).append("=").append(value);
   pid_t pid = 0;
-  const int error = posix_spawnp(&pid, server.argv[0].c_str(), &setup.actions, &setup.attributes,
-                                 null_terminated(server.argv).data(), null_terminated(environment).data());
+  const int error = posix_spawn(&pid, find_server_program(server).c_str(), &setup.actions, &setup.attributes,
+                                null_terminated(server.argv).data(), null_terminated(environment).data());
   errno = error;
   if (error != 0) throw_errno("start " + server.argv[0]);
   return pid;
