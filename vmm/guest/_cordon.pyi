@@ -20,5 +20,8 @@ def name_action(filename: str, /) -> None:
 def line() -> int:
     """The action's current source line, or 0."""
 
+def flush_libc() -> None:
+    """Writes what C code has printed."""
+
 def finish(code: int, /) -> None:
     """Ends the process, unless open files call for a full shutdown."""

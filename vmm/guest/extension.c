@@ -134,10 +134,14 @@ static PyObject* line(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing))
   return PyLong_FromLong(action_line());
 }
 
+static PyObject* flush_libc(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing)) {
+  fflush(NULL);
+  Py_RETURN_NONE;
+}
+
 static PyObject* finish(PyObject* Py_UNUSED(module), PyObject* code) {
   const unsigned long status = PyLong_AsUnsignedLongMask(code);
   if (PyErr_Occurred()) return NULL;
-  fflush(NULL);
   cordon_syscall(CORDON_CALL_FINISH, (long)status, 0, 0, 0);
   Py_RETURN_NONE;
 }
@@ -150,6 +154,7 @@ PyMODINIT_FUNC PyInit__cordon(void) {
       {"request", request, METH_O, NULL},
       {"name_action", name_action, METH_O, NULL},
       {"line", line, METH_NOARGS, NULL},
+      {"flush_libc", flush_libc, METH_NOARGS, NULL},
       {"finish", finish, METH_O, NULL},
       {NULL, NULL, 0, NULL},
   };

@@ -28,8 +28,9 @@ constexpr std::uint64_t kWriting = kReading | kOnAFile | LANDLOCK_ACCESS_FS_REMO
                                    LANDLOCK_ACCESS_FS_MAKE_SYM | LANDLOCK_ACCESS_FS_REFER;
 
 bool is_systems(const Root& root) {
-  return root.path.starts_with("/dev/") ||
-         (!root.writable && (root.path.starts_with("/usr/") || root.path.starts_with("/etc/")));
+  const auto holds_it = [&](const char* folder) { return root.path.starts_with(folder); };
+  return holds_it("/dev/") ||
+         (!root.writable && (holds_it("/usr/") || holds_it("/etc/") || holds_it("/var/cache/fontconfig")));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "base/error.hpp"
+#include "vmm/channel/wire.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/exec.hpp"
 #include "vmm/linux/guard.hpp"
@@ -52,6 +53,13 @@ Result<Executable> search_path(Thread& thread, const Program& program) {
   return Errno{ENOENT};
 }
 
+// Takes the page faults of starting and ending now, while no caller is waiting.
+void rehearse_start(const std::vector<Root>& likely_roots) {
+  Start likely{.roots = likely_roots, .python = {.source = std::string(kPage, ' ')}};
+  Decoder::decode<Start>(Encoder::encode(likely).bytes);
+  cell.ledger->exit_reported = false;
+}
+
 [[noreturn]] void run_first_thread(const ThreadImage& image, const std::function<void(Thread&)>& prepare) {
   mirror_actions(process.state.actions);
   Thread::run_here(*process.acquire_vcpu(), image, prepare);
@@ -91,6 +99,7 @@ void run_clone(const TemplateImage& image, Fd template_file, bool rehearse) {
 }
 
 void begin_action(Thread& thread) {
+  if (cloned_from) rehearse_start(cloned_from->roots);
   cell.send(Ready{});
   cell.await_start();
   if (!cell.start.kernel_enforces) {
@@ -98,7 +107,6 @@ void begin_action(Thread& thread) {
     expect(process.order_others(thread, [](Thread&) { cell.landlock.bind_thread(); }),
            "confine every thread");
   }
-  cell.landlock = {};
   cell.started = true;
   if (!cloned_from) return;
   for (const TemplateDescriptor& saved : cloned_from->descriptors) reopen(thread, saved);

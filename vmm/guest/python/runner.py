@@ -143,6 +143,7 @@ def shut_down(code: int) -> NoReturn:
         os.kill(os.getpid(), -code)
     if not (flushed and flush_streams()):
         code = FLUSH_FAILED
+    _cordon.flush_libc()
     _cordon.finish(code)
     sys.exit(code)
 

@@ -54,6 +54,7 @@ def rehearse() -> None:
     runner.run(b"\0".join([b"1", b"", b"rehearsal", b"", b"-c", REHEARSAL]))
     runner.flush_streams()
     runner.release_main_module()
+    _cordon.flush_libc()
 
 
 def reseed() -> None:
