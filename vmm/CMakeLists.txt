@@ -24,8 +24,9 @@ add_custom_command(
   DEPENDS guest/libc_shortcuts.c guest/answers.c guest/answers.h guest/abi.h)
 add_custom_command(
   OUTPUT _cordon.abi3.so
-  COMMAND ${CMAKE_C_COMPILER} ${guest_flags} -isystem ${Python3_INCLUDE_DIRS} ${guest}/extension.c -o _cordon.abi3.so
-  DEPENDS guest/extension.c guest/abi.h)
+  COMMAND ${CMAKE_C_COMPILER} ${guest_flags} -isystem ${Python3_INCLUDE_DIRS} ${guest}/extension.c
+          ${guest}/frame_chunks.c -o _cordon.abi3.so
+  DEPENDS guest/extension.c guest/frame_chunks.c guest/frame_chunks.h guest/abi.h)
 file(GLOB guest_python CONFIGURE_DEPENDS guest/python/*.py)
 add_custom_command(
   OUTPUT guest.zip

@@ -106,6 +106,13 @@ print("elsewhere")
     assert (result["stdout"], result["stderr"]) == ("one two " + "x" * 200_000 + "\nthree\n", "elsewhere\n")
 
 
+def test_the_two_streams_never_mix(run):
+    printing = "for n in range(9000): print(n, file=sys.stderr if n % 7 < 3 else sys.stdout)"
+    result = run(f"import os, sys\n{printing}\nos.dup2(1, 2)\nprint('moved', file=sys.stderr)")
+    assert result["stdout"].split() == [str(n) for n in range(9000) if n % 7 >= 3] + ["moved"]
+    assert result["stderr"].split() == [str(n) for n in range(9000) if n % 7 < 3]
+
+
 def test_shutdown_does_what_the_interpreter_would(run, tmp_path):
     result = run(
         """

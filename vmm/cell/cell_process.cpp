@@ -18,6 +18,7 @@ Fd connect_standard_stream(int number) {
   const int guest_end = number == STDIN_FILENO ? 0 : 1;
   process.state.descriptors.put(GuestFd{number}, make_file(Fd(ends[guest_end])), false);
   if (number == STDOUT_FILENO) cell.standard_output = duplicate(ends[guest_end]);
+  if (number == STDERR_FILENO) cell.standard_error = duplicate(ends[guest_end]);
   return Fd(ends[1 - guest_end]);
 }
 
@@ -54,6 +55,7 @@ Jailed build_jail(Blueprint& blueprint, std::uint64_t disk_limit) {
 [[noreturn]] void supervise(pid_t first) {
   process.state = {};
   cell.standard_output.reset();
+  cell.standard_error.reset();
   int status = 0;
   while (check(TEMP_FAILURE_RETRY(::wait(&status)), "wait for the guest") != first) {
   }

@@ -2,8 +2,11 @@
 
 from typing import Any
 
-def write(data: Any, /) -> int:
+def write_output(data: Any, /) -> int:
     """Prints bytes to standard output, without leaving the VM if they fit the ring."""
+
+def write_error(data: Any, /) -> int:
+    """The same, to standard error."""
 
 def save_template() -> bool:
     """Returns in each clone of the saved process: true if it has time to rehearse."""

@@ -55,13 +55,14 @@ struct cordon_clock {
   uint64_t nanoseconds[2]; /* CLOCK_REALTIME and CLOCK_MONOTONIC */
 };
 
-/* Standard output that the guest has printed and the cell has yet to write: printing needs no exit, and
- * nothing is lost if the guest then spins or crashes. */
+/* What the guest has printed and the cell has yet to write: printing needs no exit, and nothing is lost if
+ * the guest then spins or crashes. The ring holds one stream at a time, so the two keep their order. */
 enum { CORDON_OUTPUT_CAPACITY = 0x10000 };
 struct cordon_output_state {
-  uint32_t printed; /* running totals: the guest advances this one, */
-  uint32_t written; /* and the cell this one */
-  uint32_t enabled; /* cleared once descriptor 1 is closed or replaced */
+  uint32_t printed;     /* running totals: the guest advances this one, */
+  uint32_t written;     /* and the cell this one */
+  uint32_t fd;          /* 1 or 2; changes only while the ring is empty */
+  uint32_t replaced[3]; /* by descriptor: set once it is closed or redirected */
 };
 struct cordon_output {
   struct cordon_output_state state;
@@ -98,6 +99,7 @@ struct cordon_answers {
   char stack[1024];
   struct cordon_stub_registers saved;
   uint64_t untouched_signals; /* those whose action is all zeroes: starting a child asks about each */
+  uint64_t process_id;        /* or 0 */
   char bytes[CORDON_ANSWERS_CAPACITY];
 };
 static_assert(offsetof(struct cordon_answers, offer.fd) == CORDON_ANSWERS_FD, "stub.S");

@@ -73,6 +73,11 @@ static bool tell_signal_action(Answers answers, volatile struct cordon_stub_regi
 }
 
 bool take_answer(Answers answers, volatile struct cordon_stub_registers* call) {
+  if (call->rax == SYS_getpid) {
+    const uint64_t id = answers->process_id;
+    if (id) call->rax = id;
+    return id != 0;
+  }
   if (call->rax == SYS_rt_sigaction) return tell_signal_action(answers, call);
   uint64_t before = answers->state, after = before;
   if (!before || (before & CORDON_ANSWERS_CLOSED) || (int)call->rdi != answers->offer.fd) return false;

@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 
 #include "vmm/guest/abi.h"
+#include "vmm/guest/frame_chunks.h"
 
 static volatile struct cordon_output* output;
 static PyObject* action_filename;
@@ -64,9 +65,11 @@ static void report_line(void) {
   errno = saved_errno;
 }
 
-static int print_into_ring(const char* bytes, Py_ssize_t size) {
-  if (!output->state.enabled || size > CORDON_OUTPUT_CAPACITY) return 0;
+static int print_into_ring(unsigned fd, const char* bytes, Py_ssize_t size) {
+  if (output->state.replaced[fd] || size > CORDON_OUTPUT_CAPACITY) return 0;
   const uint32_t printed = output->state.printed;
+  if (printed == output->state.written) output->state.fd = fd;
+  if (output->state.fd != fd) return 0;
   if (printed - output->state.written + size > CORDON_OUTPUT_CAPACITY) return 0;
   const Py_ssize_t start = printed % CORDON_OUTPUT_CAPACITY;
   const Py_ssize_t before_wrap = Py_MIN(size, CORDON_OUTPUT_CAPACITY - start);
@@ -77,10 +80,10 @@ static int print_into_ring(const char* bytes, Py_ssize_t size) {
 }
 
 /* Any exit empties the ring first, so this keeps the order. */
-static int print_directly(const char* bytes, Py_ssize_t size) {
+static int print_directly(unsigned fd, const char* bytes, Py_ssize_t size) {
   while (size > 0) {
     PyThreadState* thread = PyEval_SaveThread();
-    const long count = cordon_syscall(SYS_write, STDOUT_FILENO, (long)bytes, size, 0);
+    const long count = cordon_syscall(SYS_write, fd, (long)bytes, size, 0);
     PyEval_RestoreThread(thread);
     if (count >= 0) {
       bytes += count;
@@ -95,16 +98,23 @@ static int print_directly(const char* bytes, Py_ssize_t size) {
   return 1;
 }
 
-static PyObject* write_output(PyObject* Py_UNUSED(module), PyObject* data) {
+static PyObject* print(unsigned fd, PyObject* data) {
   if (PyUnicode_Check(data))
     return PyErr_Format(PyExc_TypeError, "a bytes-like object is required, not 'str'");
   PyObject* bytes = PyBytes_FromObject(data);
   if (!bytes) return NULL;
   const char* start = PyBytes_AsString(bytes);
   const Py_ssize_t size = PyBytes_Size(bytes);
-  const int printed = print_into_ring(start, size) || print_directly(start, size);
+  const int printed = print_into_ring(fd, start, size) || print_directly(fd, start, size);
   Py_DECREF(bytes);
   return printed ? PyLong_FromSsize_t(size) : NULL;
+}
+
+static PyObject* write_output(PyObject* Py_UNUSED(module), PyObject* data) {
+  return print(STDOUT_FILENO, data);
+}
+static PyObject* write_error(PyObject* Py_UNUSED(module), PyObject* data) {
+  return print(STDERR_FILENO, data);
 }
 
 static PyObject* save_template(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing)) {
@@ -148,7 +158,8 @@ static PyObject* finish(PyObject* Py_UNUSED(module), PyObject* code) {
 
 PyMODINIT_FUNC PyInit__cordon(void) {
   static PyMethodDef functions[] = {
-      {"write", write_output, METH_O, NULL},
+      {"write_output", write_output, METH_O, NULL},
+      {"write_error", write_error, METH_O, NULL},
       {"save_template", save_template, METH_NOARGS, NULL},
       {"next_action", next_action, METH_NOARGS, NULL},
       {"request", request, METH_O, NULL},
@@ -163,5 +174,6 @@ PyMODINIT_FUNC PyInit__cordon(void) {
   const long address = cordon_syscall(CORDON_CALL_ATTACH, (long)report_line, 0, 0, 0);
   if (address < 0) return raise_errno(address);
   output = (struct cordon_output*)address;
+  keep_frame_chunks();
   return PyModule_Create(&module);
 }

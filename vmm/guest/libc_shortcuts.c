@@ -41,6 +41,11 @@ int fstat64(int fd, struct stat64* status) { ANSWER_OR_CALL(fstat64, SYS_fstat, 
 
 int close(int fd) { ANSWER_OR_CALL(close, SYS_close, 0, 0, 0, fd); }
 
+pid_t getpid(void) {
+  const pid_t known = answers ? (pid_t)answers->process_id : 0;
+  return known ? known : (pid_t)cordon_syscall(SYS_getpid, 0, 0, 0, 0);
+}
+
 int isatty(int fd) {
   struct cordon_stub_registers call = {.rax = SYS_ioctl, .rdi = fd, .rsi = TCGETS};
   if (!answers || !take_answer(answers, &call)) call.rax = cordon_syscall(SYS_ioctl, fd, TCGETS, 0, 0);

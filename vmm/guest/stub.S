@@ -39,6 +39,8 @@ leave_guest:
         .org CORDON_STUB_SYSCALL, 0xcc
         cmp $__NR_rt_sigaction, %eax
         je 1f
+        cmp $__NR_getpid, %eax
+        je 1f
         cmp %edi, FIELD(FD)
         jne leave_guest
 1:      test $TRAP_OR_DIRECTION_FLAG, %r11d

@@ -27,7 +27,7 @@ struct Cell {
   std::vector<Fd> held;
   Fd private_root;
   dev_t private_device = 0;
-  Fd standard_output;
+  Fd standard_output, standard_error;  // for the output ring
   Ledger* ledger = nullptr;
   Landlock landlock;
 

@@ -48,7 +48,7 @@ Outcome fork_host_process(Thread& thread, ChildMemory memory, std::vector<int> k
       memory == ChildMemory::kCopy ? std::optional(thread.vcpu().save()) : std::nullopt;
 
   const ProcessLock lock;
-  process.answers.withdraw();
+  process.answers.before_cloning();
   thread.state().descriptors.share_with_child(!cpu);
   GroupChange group_change(thread.pending_child.get());
   if (!cpu) set_window_inherited(false);
@@ -99,7 +99,7 @@ Outcome begin_vfork(Thread& thread, GuestAddress stack) {
   if (needs_attention) return Errno{kRestart};
   const ProcessLock lock;
   kvm_regs& registers = thread.vcpu().registers();
-  process.answers.withdraw();
+  process.answers.before_cloning();
   thread.pending_child.reset(new PendingChild{
       .state = process.state, .parent_registers = registers, .parent_signals = thread.signals});
   if (stack) registers.rsp = stack;

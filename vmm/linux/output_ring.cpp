@@ -7,8 +7,9 @@
 
 namespace cordon::vmm {
 
-void OutputRing::set_enabled(bool enabled) {
-  if (attached()) field(offsetof(cordon_output_state, enabled)).write(enabled);
+void OutputRing::before_replacing(GuestFd fd) {
+  if (attached() && (fd == GuestFd{STDOUT_FILENO} || fd == GuestFd{STDERR_FILENO}))
+    (field(offsetof(cordon_output_state, replaced)) + static_cast<int>(fd)).write(true);
 }
 
 void OutputRing::drain() {
@@ -17,17 +18,19 @@ void OutputRing::drain() {
   Result<cordon_output_state> state = ring_.read();
   if (!state || state->written == state->printed) return;
 
+  // Read again, since it is settled only once something has been printed.
+  const Result<std::uint32_t> fd = field(offsetof(cordon_output_state, fd)).read();
+  const Fd& stream = fd && *fd == STDERR_FILENO ? cell.standard_error : cell.standard_output;
   const GuestBytes bytes{ring_.address + offsetof(cordon_output, ring)};
   std::uint32_t left = std::min<std::uint32_t>(state->printed - state->written, CORDON_OUTPUT_CAPACITY);
   while (left > 0) {
     const std::uint32_t start = (state->printed - left) % CORDON_OUTPUT_CAPACITY;
     const std::uint32_t size = std::min(left, CORDON_OUTPUT_CAPACITY - start);
-    const Outcome count =
-        host_call(SYS_write, cell.standard_output.get(), (bytes + start).for_kernel(size), size);
+    const Outcome count = host_call(SYS_write, stream.get(), (bytes + start).for_kernel(size), size);
     if (count) {
       left -= *count;
     } else if (count.error() == EAGAIN) {
-      pollfd writable{cell.standard_output.get(), POLLOUT, 0};
+      pollfd writable{stream.get(), POLLOUT, 0};
       host_call(SYS_ppoll, &writable, 1, nullptr, nullptr);
     } else if (count.error() != EINTR) {
       break;

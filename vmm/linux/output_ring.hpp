@@ -13,7 +13,7 @@ class OutputRing {
   // 0 for a program that has no ring.
   void attach(GuestAddress address) { ring_.address = address; }
   bool attached() const { return ring_.address != 0; }
-  void set_enabled(bool enabled);
+  void before_replacing(GuestFd fd);
   // Writes out what the guest has printed. After every exit, so that output keeps its order.
   void drain();
   // What is in the ring is the parent's to write.

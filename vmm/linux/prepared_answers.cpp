@@ -21,6 +21,9 @@ GuestPtr<std::uint64_t> shared_state() {
 GuestPtr<SignalSet> untouched_signals() {
   return answers_field<SignalSet>(offsetof(cordon_answers, untouched_signals));
 }
+GuestPtr<std::uint64_t> known_process_id() {
+  return answers_field<std::uint64_t>(offsetof(cordon_answers, process_id));
+}
 void* offered_bytes(std::size_t from) {
   return answers_field<char>(offsetof(cordon_answers, bytes) + from).for_kernel();
 }
@@ -115,6 +118,16 @@ void PreparedAnswers::withdraw() {
   ended_taken_ = offer.applied;
   if ((state & CORDON_ANSWERS_CLOSED) && (offer.terms.kinds & CORDON_ANSWER_CLOSE))
     process.state.descriptors.close(GuestFd{offer.terms.fd});
+}
+
+void PreparedAnswers::after_getpid(pid_t id) {
+  const ProcessLock lock;
+  if (pauses_ == 0) known_process_id().write(id);
+}
+
+void PreparedAnswers::before_cloning() {
+  withdraw();
+  known_process_id().write(0);
 }
 
 void PreparedAnswers::tell_untouched_signals(const SignalActions& actions) {

@@ -33,7 +33,10 @@ class PreparedAnswers {
   void after_exit();
   void before_entry();
   void before_use(const OpenFile* file);
-  void withdraw();
+
+  void after_getpid(pid_t id);
+  // Before this memory comes to serve another process too.
+  void before_cloning();
 
   // For a new program, and whenever the guest sets an action.
   static void tell_untouched_signals(const SignalActions& actions);
@@ -56,6 +59,7 @@ class PreparedAnswers {
 
   bool may_offer(GuestFd fd, const FileRef& file) const;
   void publish(GuestFd fd, const FileRef& file, cordon_offer terms);
+  void withdraw();
   static void apply(Offer& offer, std::uint64_t state);
 
   std::optional<Offer> offer_;

@@ -99,6 +99,7 @@ Outcome save_template(Thread& thread) {
     other.id_to_clear = {};
     other.finish();
   }));
+  process.answers.before_cloning();
   image.zones = process.memory.zones();
   image.regions = process.memory.regions();
   image.actions = process.state.actions;

@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+import sys
 
 
 def status(pid):
@@ -41,3 +42,13 @@ os.killpg(sleeper.pid, signal.SIGTERM)
 os.killpg(sleeper.pid, signal.SIGCONT)
 print(sleeper.wait())
 print(subprocess.run(["/usr/bin/pwd"], cwd="/usr/lib", umask=0o77, capture_output=True, check=True).stdout)
+
+# The guest remembers its process id and which signals are untouched, and must know when to forget.
+parent, reports = os.getpid(), os.pipe()
+if (child := os.fork()) == 0:
+    os.write(reports[1], f"{os.getpid()} {os.getpid()}".encode())
+    os._exit(0)
+print(os.read(reports[0], 99).decode() == f"{child} {child}", os.wait()[0] == child, os.getpid() == parent)
+signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+asking = "import signal; print(signal.getsignal(signal.SIGUSR2), signal.getsignal(signal.SIGUSR1))"
+print(subprocess.check_output([sys.executable, "-Sc", asking]))

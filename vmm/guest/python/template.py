@@ -36,18 +36,23 @@ except ValueError:
 """
 
 
-class RingWriter(io.BufferedWriter):
-    write = staticmethod(_cordon.write)
+class OutputWriter(io.BufferedWriter):
+    write = staticmethod(_cordon.write_output)
 
 
-def replace_standard_output() -> None:
-    old = sys.stdout
+class ErrorWriter(io.BufferedWriter):
+    write = staticmethod(_cordon.write_error)
+
+
+def print_through_ring(name: str, writer: type[io.BufferedWriter]) -> None:
+    old = getattr(sys, name)
     old.flush()
     raw = io.FileIO(old.fileno(), "wb", closefd=False)
-    raw.name = "<stdout>"
-    new = io.TextIOWrapper(RingWriter(raw), old.encoding, old.errors, "\n", write_through=True)
+    raw.name = old.name
+    new = io.TextIOWrapper(writer(raw), old.encoding, old.errors, "\n", write_through=True)
     new.mode = "w"  # type: ignore[misc]
-    sys.stdout = sys.__stdout__ = new
+    setattr(sys, name, new)
+    setattr(sys, f"__{name}__", new)
 
 
 def rehearse() -> None:
@@ -98,7 +103,8 @@ def main() -> None:
     del sys.path[:2], os.environ["LD_PRELOAD"]
     for name in COMMON_MODULES.split():
         importlib.import_module(name)
-    replace_standard_output()
+    print_through_ring("stdout", OutputWriter)
+    print_through_ring("stderr", ErrorWriter)
     tools.install()
     web.install()
     preload(sys.argv[1:])

@@ -15,7 +15,7 @@ namespace {
 constexpr unsigned kForwardedIoctls[] = {FIONBIO, FIONREAD};
 
 void before_replacing(Thread& thread, GuestFd fd) {
-  if (fd == GuestFd{STDOUT_FILENO} && !thread.pending_child) process.output.set_enabled(false);
+  if (!thread.pending_child) process.output.before_replacing(fd);
 }
 
 // epoll tells duplicates apart by number, so each needs a host descriptor of its own.

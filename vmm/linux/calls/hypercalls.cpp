@@ -24,7 +24,6 @@ Outcome attach(Thread&, GuestAddress line_reporter) {
   const GuestAddress ring = process.memory.zones().system_area + CORDON_OUTPUT;
   process.line_reporter = line_reporter;
   process.output.attach(ring);
-  process.output.set_enabled(true);
   return ring;
 }
 

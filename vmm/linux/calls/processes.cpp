@@ -117,6 +117,12 @@ Outcome sys_waitid(Thread& thread, int kind, int id, GuestPtr<siginfo_t> info, i
                             options, usage.for_kernel());
 }
 
+Outcome sys_getpid(Thread&) {
+  const pid_t id = ::getpid();
+  process.answers.after_getpid(id);
+  return id;
+}
+
 Outcome sys_pidfd_open(Thread& thread, pid_t pid, unsigned flags) {
   if (flags & ~O_NONBLOCK) return Errno{EINVAL};
   return thread.adopt(host_call(SYS_pidfd_open, pid, flags), true);
@@ -178,7 +184,7 @@ constexpr Syscall kProcessCalls[] = {
     FORWARDED(wait4, kValue, kStruct, kValue, kStruct),
     CHECKED(waitid),
     CHECKED(pidfd_open),
-    FORWARDED(getpid),
+    CHECKED(getpid),
     FORWARDED(getppid),
     FORWARDED(gettid),
     FORWARDED(getpgrp),
