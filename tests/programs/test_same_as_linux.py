@@ -47,7 +47,7 @@ def test_library_under_the_default_policy(run, natively, script):
 def test_kernel_feature(run, natively, script):
     result = run(script.read_text(), policy=SHELL_TOOLS)
     assert outcome(result) == natively(sys.executable, script), result["stderr"]
-    assert result["status"] == "ok", result["stderr"]
+    assert result["stderr"] == ""
 
 
 # These take only numbers, or pointers whose faults Linux ignores or, with no groups, never meets.

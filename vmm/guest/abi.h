@@ -72,7 +72,7 @@ struct cordon_output {
 /* Answers that the cell has prepared to calls on one descriptor. See linux/prepared_answers.hpp. */
 enum cordon_answer {
   CORDON_ANSWER_STATUS = 1,   /* fstat */
-  CORDON_ANSWER_AT_START = 2, /* lseek finds the position to be 0 */
+  CORDON_ANSWER_POSITION = 2, /* lseek: the bytes begin the file, so the position is the number taken */
   CORDON_ANSWER_END = 4,      /* the bytes reach the end of the file */
   CORDON_ANSWER_RECEIVE = 8,  /* it is a socket, so recv may take the bytes too */
   CORDON_ANSWER_CLOSE = 16,

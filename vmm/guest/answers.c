@@ -50,8 +50,8 @@ static long answer(Answers answers, const volatile struct cordon_stub_registers*
       return call->r10 == AT_EMPTY_PATH && !*(const char*)call->rsi ? give_status(answers, call->rdx)
                                                                     : UNANSWERED;
     case SYS_lseek:
-      return offered(answers, CORDON_ANSWER_AT_START) && call->rsi == 0 && call->rdx == SEEK_CUR ? 0
-                                                                                                 : UNANSWERED;
+      if (!offered(answers, CORDON_ANSWER_POSITION) || call->rsi || call->rdx != SEEK_CUR) return UNANSWERED;
+      return (long)(*state & CORDON_ANSWERS_TAKEN);
     case SYS_ioctl:
       return call->rsi == TCGETS ? -ENOTTY : UNANSWERED;
     case SYS_close:

@@ -40,12 +40,11 @@ cordon_offer peek_at_socket(const OpenFile& socket, std::uint32_t wanted) {
   return terms;
 }
 
-cordon_offer peek_at_file(const OpenFile& file, std::uint32_t wanted) {
+cordon_offer peek_at_file(const OpenFile& file, off_t position, std::uint32_t wanted) {
   cordon_offer terms{.kinds = CORDON_ANSWER_CLOSE};
-  const Outcome position = wanted ? host_call(SYS_lseek, file.fd(), 0, SEEK_CUR) : Errno{ENODATA};
-  while (position && terms.size < wanted) {
+  while (terms.size < wanted) {
     const Outcome count = host_call(SYS_pread64, file.fd(), offered_bytes(terms.size), wanted - terms.size,
-                                    *position + terms.size);
+                                    position + terms.size);
     if (count && *count == 0) terms.kinds |= CORDON_ANSWER_END;
     if (!count || *count == 0) break;
     terms.size += *count;
@@ -62,8 +61,16 @@ PreparedAnswers::Pause::~Pause() { --process.answers.pauses_; }
 void PreparedAnswers::after_open(GuestFd fd, const FileRef& file, const struct stat& status) {
   const ProcessLock lock;
   if (!may_offer(fd, file)) return;
-  cordon_offer terms{.kinds = CORDON_ANSWER_STATUS, .status = status};
-  if (S_ISREG(status.st_mode)) terms.kinds |= CORDON_ANSWER_AT_START | CORDON_ANSWER_CLOSE;
+  withdraw();
+  cordon_offer terms{};
+  if (S_ISREG(status.st_mode)) {
+    const bool likely_read = !file->traits.metered && status.st_size > 0 &&
+                             static_cast<std::size_t>(status.st_size) < kLargestReadServed;
+    terms = peek_at_file(*file, 0, likely_read ? kLargestReadServed : 0);
+    terms.kinds |= CORDON_ANSWER_POSITION;
+  }
+  terms.kinds |= CORDON_ANSWER_STATUS;
+  terms.status = status;
   publish(fd, file, terms);
 }
 
@@ -75,9 +82,9 @@ void PreparedAnswers::after_read(GuestFd fd, const FileRef& file, std::size_t wa
   const std::size_t ahead =
       in_a_row ? std::min<std::size_t>(2 * (ended_taken_ + count), CORDON_ANSWERS_CAPACITY) : 0;
   withdraw();
-  publish(fd, file,
-          file->brokered_peer ? peek_at_socket(*file, ahead)
-                              : peek_at_file(*file, std::max(ahead, count < wanted ? kPage : 0)));
+  if (file->brokered_peer) return publish(fd, file, peek_at_socket(*file, ahead));
+  if (const Outcome position = host_call(SYS_lseek, file->fd(), 0, SEEK_CUR))
+    publish(fd, file, peek_at_file(*file, *position, std::max(ahead, count < wanted ? kPage : 0)));
 }
 
 void PreparedAnswers::after_write(GuestFd fd, const FileRef& file) {
@@ -155,8 +162,8 @@ bool PreparedAnswers::may_offer(GuestFd fd, const FileRef& file) const {
          process.state.descriptors.holds(fd, file) && (file->brokered_peer || !shares_memory_);
 }
 
+// No other offer stands.
 void PreparedAnswers::publish(GuestFd fd, const FileRef& file, cordon_offer terms) {
-  withdraw();
   terms.fd = static_cast<int>(fd);
   offer_ = {file, terms, Thread::current()};
   answers_field<cordon_offer>(offsetof(cordon_answers, offer)).write(terms);
