@@ -15,8 +15,8 @@ struct ElfFile {
   std::uint64_t entry = 0;
   std::uint64_t header_address = 0;  // of the program headers once loaded
   std::uint16_t header_count = 0;
-  std::vector<Elf64_Phdr>
-      segments;  // loadable ones: at least one, in order, and each within the guest window
+  // The loadable ones: at least one, in order, and each within the guest window.
+  std::vector<Elf64_Phdr> segments;
   std::string interpreter;
 };
 

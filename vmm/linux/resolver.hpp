@@ -31,8 +31,8 @@ struct Location : Place {
   bool in_procfs = false;
   bool trailing_slash = false;
   bool ends_in_dot = false;
-  FileRef
-      descriptor;  // set instead of the rest when /proc/self/fd led to something with no name, such as a pipe
+  // Set instead of the rest when /proc/self/fd led to something with no name, such as a pipe.
+  FileRef descriptor;
 };
 
 // Fails only for reasons that tell nothing of files the policy hides. A path that leads nowhere still has a
