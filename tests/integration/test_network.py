@@ -237,6 +237,16 @@ def test_guests_trust_the_systems_authorities_and_get_no_key(run, tmp_path):
     assert result["stdout"] == system.read_text()
 
 
+def test_a_change_to_the_systems_authorities_reaches_the_next_action(serve, tmp_path):
+    system = make_certificate(tmp_path, "system")
+    environment = {**os.environ, "SSL_CERT_FILE": str(system)}
+    server = serve(policy="[[network.allow]]\nhost = 'a.test'\nports = [443]", env=environment)
+    for _ in range(2):
+        shown = server.run("import os; print(open(os.environ['SSL_CERT_FILE']).read(), end='')")
+        assert shown["stdout"] == system.read_text()
+        make_certificate(tmp_path, "system")
+
+
 @pytest.mark.rig
 def test_a_host_rule_opens_no_address(run):
     with LoopbackServer(Database) as server:

@@ -61,15 +61,17 @@ std::vector<std::string> guest_environment(const policy::Policy& policy) {
   return environment;
 }
 
-std::vector<vmm::ProvidedFile> guest_files(const policy::Policy& policy, std::string trust_bundle) {
-  std::vector<vmm::ProvidedFile> files = {{kBundleName, std::move(trust_bundle)}};
+std::vector<vmm::ProvidedFile> guest_files(const policy::Policy& policy, Fd trust_bundle) {
+  std::vector<vmm::ProvidedFile> files;
+  files.push_back({kBundleName, std::move(trust_bundle)});
   const std::vector<unsigned> ports = localhost_ports(policy);
   if (ports.empty()) return files;
   const std::string address = HostTable::text(HostTable::kLocalhost);
   std::string git = "[http]\n";
   for (const unsigned port : ports) git += fmt::format("curloptResolve = localhost:{}:{}\n", port, address);
-  files.push_back({"gitconfig", git});
-  files.push_back({".curlrc", fmt::format("connect-to = localhost::{}:\n", address)});
+  files.push_back({"gitconfig", sealed_memory_file("git", git)});
+  files.push_back(
+      {".curlrc", sealed_memory_file("curl", fmt::format("connect-to = localhost::{}:\n", address))});
   return files;
 }
 

@@ -12,6 +12,6 @@ namespace cordon::egress {
 bool inspects_any_host(const policy::Policy& policy);
 bool inspects_everything(const policy::Policy& policy);
 std::vector<std::string> guest_environment(const policy::Policy& policy);
-std::vector<vmm::ProvidedFile> guest_files(const policy::Policy& policy, std::string trust_bundle);
+std::vector<vmm::ProvidedFile> guest_files(const policy::Policy& policy, Fd trust_bundle);
 
 }  // namespace cordon::egress

@@ -264,7 +264,8 @@ std::vector<vmm::ProvidedFile> Service::files(const policy::Policy& policy) {
   Shared& shared = state_->shared;
   const std::string own = inspects_any_host(policy) ? shared.authority()->certificate_pem() : "";
   // Clients are slow to load the system's authorities, which are no use to one that meets no real server.
-  return guest_files(policy, inspects_everything(policy) ? own : own + shared.network->trust.bundle());
+  return guest_files(policy, inspects_everything(policy) ? sealed_memory_file("authority", own)
+                                                         : shared.network->trust.bundle(own));
 }
 
 std::unique_ptr<Session> Service::open(std::shared_ptr<const policy::Policy> policy, uid_t uid, gid_t gid,

@@ -53,7 +53,7 @@ class Service {
 
   // For the guest's environment, as NAME=value. Empty for a policy without host rules.
   static std::vector<std::string> environment(const policy::Policy& policy);
-  // For vmm::Start::files: what those variables name. The trust bundle is about 220 KB. Throws Error.
+  // For vmm::Start::files: what those variables name. Throws Error.
   std::vector<vmm::ProvidedFile> files(const policy::Policy& policy);
 
   // `uid` and `gid` are the ids that the guest sees as its own.

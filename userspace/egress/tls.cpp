@@ -6,7 +6,6 @@
 #include <openssl/x509v3.h>
 
 #include <cstdlib>
-#include <filesystem>
 #include <span>
 #include <vector>
 
@@ -90,6 +89,17 @@ std::vector<std::shared_ptr<X509>> from_pem(std::string_view text) {
   return certificates;
 }
 
+// Parsing the system's 140 certificates would cost more than most actions do, so they are copied as text.
+std::string certificate_blocks(std::string_view text) {
+  constexpr std::string_view kBegin = "-----BEGIN CERTIFICATE-----", kEnd = "-----END CERTIFICATE-----";
+  std::string blocks;
+  for (std::size_t begin = 0, end = 0; (begin = text.find(kBegin, end)) != text.npos;) {
+    end = text.find(kEnd, begin);
+    if (end != text.npos) blocks.append(text, begin, end - begin).append(kEnd).append("\n");
+  }
+  return blocks;
+}
+
 // A list of one name: its size (2 bytes), the name's type (1) and size (2), and the name.
 int note_server_name(SSL* ssl, int* /*alert*/, void* /*argument*/) {
   auto& name = *static_cast<std::optional<std::string>*>(SSL_get_app_data(ssl));
@@ -144,18 +154,17 @@ Trust::Trust(const std::vector<std::string>& ca_files) {
   }
 }
 
-std::string Trust::bundle() const {
+Fd Trust::bundle(const std::string& first) {
   const char* chosen = std::getenv(X509_get_default_cert_file_env());
   const std::string file = chosen ? chosen : X509_get_default_cert_file();
-  const std::string system = std::filesystem::exists(file) ? read_file(file) : "";
-  // Parsing 140 certificates would cost more than most actions do, so their blocks are copied as text.
-  constexpr std::string_view kBegin = "-----BEGIN CERTIFICATE-----", kEnd = "-----END CERTIFICATE-----";
-  std::string bundle = private_pem_;
-  for (std::size_t begin = 0, end = 0; (begin = system.find(kBegin, end)) != system.npos;) {
-    end = system.find(kEnd, begin);
-    if (end != system.npos) bundle.append(system, begin, end - begin).append(kEnd).append("\n");
-  }
-  return bundle;
+  std::error_code missing;
+  const auto changed = std::filesystem::last_write_time(file, missing);
+  if (std::exchange(system_changed_, changed) != changed) bundles_.clear();
+  Fd& made = bundles_[first];
+  if (!made)
+    made = sealed_memory_file("authorities",
+                              first + private_pem_ + (missing ? "" : certificate_blocks(read_file(file))));
+  return duplicate(made.get());
 }
 
 Ssl Trust::verify(const policy::HostName& host) {

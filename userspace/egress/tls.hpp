@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -40,13 +41,15 @@ class Trust {
   // Throws Error if a file holds no certificate.
   explicit Trust(const std::vector<std::string>& ca_files);
 
-  // The system's authorities and the private ones, as PEM.
-  std::string bundle() const;
+  // A sealed PEM file of `first`, the private authorities and the system's. For one thread only.
+  Fd bundle(const std::string& first);
   // The client's end of a connection that succeeds only if the server is `host`.
   Ssl verify(const policy::HostName& host);
 
  private:
   std::string private_pem_;
+  std::filesystem::file_time_type system_changed_;
+  std::map<std::string, Fd> bundles_;  // by `first`
   std::once_flag loaded_;
   std::shared_ptr<SSL_CTX> context_;
 };

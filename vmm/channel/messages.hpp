@@ -38,7 +38,7 @@ struct Root {
 // A read-only file that the guest finds at /run/cordon/<name>.
 struct ProvidedFile {
   std::string name;
-  std::string content;
+  Fd content;  // a sealed file
   CORDON_FIELDS(name, content)
 };
 

@@ -6,15 +6,16 @@ namespace cordon::vmm {
 
 Result<FileRef> DescriptorTable::get(GuestFd fd) const {
   const ProcessLock lock;
-  const auto index = static_cast<unsigned>(fd);
-  if (index >= slots_.size() || !slots_[index].file) return Errno{EBADF};
-  process.answers.before_use(slots_[index].file.get());
-  return slots_[index].file;
+  FileRef file = TRY(watch(fd));
+  process.answers.before_use(file.get());
+  return file;
 }
 
-bool DescriptorTable::holds(GuestFd fd, const FileRef& file) const {
+Result<FileRef> DescriptorTable::watch(GuestFd fd) const {
   const ProcessLock lock;
-  return static_cast<unsigned>(fd) < slots_.size() && slots_[static_cast<unsigned>(fd)].file == file;
+  const auto index = static_cast<unsigned>(fd);
+  if (index >= slots_.size() || !slots_[index].file) return Errno{EBADF};
+  return slots_[index].file;
 }
 
 Outcome DescriptorTable::add(FileRef file, bool close_on_exec, unsigned lowest) {

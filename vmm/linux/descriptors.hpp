@@ -40,7 +40,8 @@ inline FileRef make_file(Fd host, FileTraits traits = {}) {
 class DescriptorTable {
  public:
   Result<FileRef> get(GuestFd fd) const;
-  bool holds(GuestFd fd, const FileRef& file) const;
+  // For a call that leaves the file as it is, and so need not end a prepared answer.
+  Result<FileRef> watch(GuestFd fd) const;
   // Gives the file the lowest free number from `lowest` on.
   Outcome add(FileRef file, bool close_on_exec, unsigned lowest = 0);
   // Adds both ends of a pipe or the like, and tells the guest their numbers.

@@ -158,8 +158,9 @@ void PreparedAnswers::before_exec() {
 
 // The table and the caller each hold the file. A further holder is another thread, in a call on it.
 bool PreparedAnswers::may_offer(GuestFd fd, const FileRef& file) const {
-  return pauses_ == 0 && Thread::current() && fd > GuestFd{STDERR_FILENO} && file.use_count() == 2 &&
-         process.state.descriptors.holds(fd, file) && (file->brokered_peer || !shares_memory_);
+  if (pauses_ > 0 || fd <= GuestFd{STDERR_FILENO} || file.use_count() != 2) return false;
+  const Result<FileRef> named = process.state.descriptors.watch(fd);
+  return named && *named == file && (file->brokered_peer || !shares_memory_);
 }
 
 // No other offer stands.

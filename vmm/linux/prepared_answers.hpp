@@ -29,7 +29,7 @@ class PreparedAnswers {
   void after_write(GuestFd fd, const FileRef& file);
 
   // Any call may change a file, so an offer about one ends when any thread leaves the guest or comes back.
-  // What waits in a socket stays true, so that offer lasts until a call names the socket.
+  // What waits in a socket stays true, so that offer lasts until a call uses the socket.
   void after_exit();
   void before_entry();
   void before_use(const OpenFile* file);

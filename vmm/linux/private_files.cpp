@@ -1,6 +1,7 @@
 #include "vmm/linux/private_files.hpp"
 
 #include <dirent.h>
+#include <sys/sendfile.h>
 
 #include "base/embedded.hpp"
 #include "base/error.hpp"
@@ -30,12 +31,11 @@ void make_folders(const std::string& path) {
 // Each of these two appears whole, since another thread may be about to open it.
 std::string draft_name() { return "proc/.draft" + std::to_string(::gettid()); }
 
-bool put_file(const std::string& path, std::string_view content) {
+void put_file(const std::string& path, std::string_view content) {
   const std::string draft = draft_name();
   const Fd file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0444));
-  const bool whole =
-      ::write(file.get(), content.data(), content.size()) == static_cast<ssize_t>(content.size());
-  return ::rename(draft.c_str(), relative(path).c_str()) == 0 && whole;
+  const bool whole = ::write(file.get(), content.data(), content.size()) == std::ssize(content);
+  whole ? ::rename(draft.c_str(), relative(path).c_str()) : ::unlink(draft.c_str());
 }
 
 void put_link(const std::string& path, const Result<std::string>& target) {
@@ -47,9 +47,14 @@ void put_link(const std::string& path, const Result<std::string>& target) {
   ::rename(draft.c_str(), relative(path).c_str());
 }
 
-void provide(const std::string& name, std::string_view content) {
-  if (!put_file("/run/cordon/" + name, content))
-    throw_errno("give the guest " + name, "raise the disk limit");
+void provide(const ProvidedFile& file) {
+  const std::string attempt = "give the guest " + file.name;
+  const Fd copy(check(
+      ::open(("run/cordon/" + file.name).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444), attempt));
+  off_t copied = 0;
+  while (check(::sendfile(copy.get(), file.content.get(), &copied, INT_MAX), attempt,
+               "raise the disk limit") > 0) {
+  }
 }
 
 void empty_folder(const std::string& path) {
@@ -116,11 +121,12 @@ void place_start_files() {
   for (const Mount& mount : cell.start.mounts) {
     if (mount.guest != "/input" && mount.guest != "/output") make_folders(mount.guest);
   }
-  for (const ProvidedFile& file : cell.start.files) provide(file.name, file.content);
-  if (cell.start.template_file) {
-    provide("_cordon.abi3.so", guest_extension());
-    provide("guest.zip", guest_python());
-    provide("libc_shortcuts.so", libc_shortcuts());
+  for (const ProvidedFile& file : std::exchange(cell.start.files, {})) provide(file);
+  if (!cell.start.template_file) return;
+  for (const auto& [name, content] :
+       {std::pair("_cordon.abi3.so", guest_extension()), std::pair("guest.zip", guest_python()),
+        std::pair("libc_shortcuts.so", libc_shortcuts())}) {
+    provide({name, sealed_memory_file(name, content)});
   }
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import gc
 import json
 import sys
 import warnings
@@ -105,5 +106,7 @@ def check(source: bytes, filename: str, settings: str) -> bool:
     `settings` is JSON that gives each category's further `names`, and whether its `defaults` apply. The
     report is sent even when empty: the broker takes only the first, so the code cannot add its own.
     """
+    gc.disable()  # it would walk the growing tree again and again
     findings = _findings(source, filename, json.loads(settings))
+    gc.enable()
     return bool(tools.request(b"screen\n" + json.dumps(findings).encode()))
