@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import pathlib
-import subprocess
 from collections.abc import Iterator
 
-from measuring import PYTHON, controller
+from measuring import controller, inside_and_outside, timed
 
 WORK = {
     "pure compute": "def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)\nfib(32)",
@@ -23,35 +22,19 @@ shutil.rmtree(os.getcwd())""",
     "20 starts of /usr/bin/true": "for _ in range(20): subprocess.run(['/usr/bin/true'], check=True)",
     "5 starts of python3": "for _ in range(5): subprocess.run([sys.executable, '-c', ''], check=True)",
 }
-TIMED = """import os, shutil, subprocess, sys, tempfile, time
-began = time.perf_counter()
-{}
-print(time.perf_counter() - began)"""
 REPEATS = 7
 CALLS = 900
-
-
-def last_number(output: str) -> float:
-    return float(output.split()[-1])
 
 
 def run(cordon: pathlib.Path) -> Iterator[tuple[str, str]]:
     with controller(cordon, '[exec]\nallow = ["/usr/bin/true"]') as client:
         for label, work in WORK.items():
-            code = TIMED.format(work)
-            natively, confined = [], []
-            for _ in range(REPEATS):
-                natively.append(
-                    last_number(
-                        subprocess.check_output([PYTHON, "-c", code], text=True, env={"LANG": "C.UTF-8"})
-                    )
-                )
-                confined.append(last_number(client.run(code)))
-            yield label, f"{min(confined) * 1e3:.1f} ms, {min(confined) / min(natively):.2f}x native time"
+            ours, native = inside_and_outside(client, work, "", REPEATS)
+            yield label, f"{ours * 1e3:.1f} ms, {ours / native:.2f}x native time"
 
         def each(call: str) -> float:
-            code = TIMED.format(f"for _ in range({CALLS}): {call}")
-            return min(last_number(client.run(code, tools=[{"name": "one"}])) for _ in range(REPEATS)) / CALLS
+            code = timed(f"for _ in range({CALLS}): {call}")
+            return min(float(client.run(code, tools=[{"name": "one"}])) for _ in range(REPEATS)) / CALLS
 
         bare, tool = each("os.getppid()"), each("call_tool('one')")
         yield "a bare VM exit (`getppid`)", f"{bare * 1e6:.0f} µs"

@@ -70,3 +70,24 @@ def controller(cordon: pathlib.Path, policy: str = "") -> Iterator[Client]:
             client = Client(f"{scratch}/api", process.pid)
             client.run("pass")
             yield client
+
+
+def timed(work: str, setup: str = "") -> str:
+    """A program whose last line of output is how many seconds `work` took."""
+    return (
+        f"import os, shutil, subprocess, sys, tempfile, time\n{setup}\n"
+        f"began = time.perf_counter()\n{work}\nprint(time.perf_counter() - began)"
+    )
+
+
+def inside_and_outside(client: Client, work: str, setup: str, repeats: int) -> tuple[float, float]:
+    """The best seconds in a guest, and natively. Both start in an empty folder in memory."""
+    code, inside, outside = timed(work, setup), [], []
+    for _ in range(repeats):
+        inside.append(float(client.run(code).split()[-1]))
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+            done = subprocess.run(
+                [PYTHON, "-c", code], cwd=folder, env={"LANG": "C.UTF-8"}, capture_output=True, check=True
+            )
+        outside.append(float(done.stdout.split()[-1]))
+    return min(inside), min(outside)

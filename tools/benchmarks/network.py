@@ -12,7 +12,7 @@ import tempfile
 
 MEBIBYTES = int(os.environ.get("CORDON_BENCH_DOWNLOAD_MIB", 1024))
 CLIENT = """
-import http.client, json, ssl, statistics, time
+import http.client, json, ssl, statistics, subprocess, time
 context = ssl.create_default_context()
 def connect():
     if {tls}:
@@ -27,11 +27,17 @@ def fetch(client, path, buffer=bytearray(1 << 20)):
         pass
     assert response.length == 0
     return time.perf_counter() - start
+def curl(path):
+    start = time.perf_counter()
+    url = f"http{{'s' * {tls}}}://localhost:{port}{{path}}"
+    subprocess.run(["/usr/bin/curl", "--noproxy", "*", "-sfo", "/dev/null", url], check=True)
+    return time.perf_counter() - start
 kept = connect()
 print(json.dumps({{
     "reused": statistics.median(fetch(kept, "/") for _ in range(300)),
     "fresh": statistics.median(fetch(connect(), "/") for _ in range(50)),
-    "download": statistics.median(fetch(kept, "/zeros?{size}") for _ in range(3)),
+    "download": statistics.median(fetch(kept, "/zeros?{size}") for _ in range(5)),
+    "curl": curl("/zeros?200"),
 }}))
 """
 
@@ -41,6 +47,7 @@ def measure(command: list[str | pathlib.Path], folder: pathlib.Path) -> dict[str
     environment = {
         **os.environ,
         "SSL_CERT_FILE": str(folder / "authority.crt"),
+        "CURL_CA_BUNDLE": str(folder / "authority.crt"),
         "XDG_STATE_HOME": str(folder),
     }
     with subprocess.Popen(
@@ -75,7 +82,8 @@ def run(cordon: pathlib.Path) -> list[tuple[str, str]]:
         ):
             with servers.LoopbackServer(servers.Site, certificate) as server:
                 policy.write_text(
-                    f"version = 1\n[[network.allow]]\nhost = 'localhost'\nports = [{server.port}]\n{more}"
+                    "version = 1\n[exec]\nallow = ['/usr/bin/curl']\n"
+                    f"[[network.allow]]\nhost = 'localhost'\nports = [{server.port}]\n{more}"
                 )
                 code = CLIENT.format(tls=bool(certificate), port=server.port, size=MEBIBYTES)
                 direct = measure(["/usr/bin/python3", "-c", code], folder)
@@ -83,6 +91,7 @@ def run(cordon: pathlib.Path) -> list[tuple[str, str]]:
             rate, ratio = MEBIBYTES / inside["download"], direct["download"] / inside["download"]
             figure = f"{rate:.0f} MiB/s, {ratio:.2f} of direct; controller peak {inside['peak_mib']:.0f} MiB"
             rows.append((f"{label}: {MEBIBYTES} MiB download", figure))
+            rows.append((f"{label}: 200 MiB by curl", f"{direct['curl'] / inside['curl']:.2f} of direct"))
             for kind in ("reused", "fresh"):
                 added = (
                     f"{(inside[kind] - direct[kind]) * 1000:+.2f} ms on {direct[kind] * 1000:.2f} ms direct"
