@@ -2,7 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "userspace/common/json.hpp"
+#include "userspace/broker/arguments.hpp"
+#include "userspace/common/json_member.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::broker {
@@ -29,7 +30,8 @@ std::string approval_question(const ToolCall& call, const std::string& rule) {
     if (count++ == kShownArguments)
       return question +
              fmt::format("\n  [{} more arguments are not shown]", arguments.size() - kShownArguments);
-    question += "\n  " + shown_to_person(name) + " = " + shown_to_person(dump_json(value));
+    const std::string exact = holds_huge_number(value) ? member_text(call.arguments, name) : dump_json(value);
+    question += "\n  " + shown_to_person(name) + " = " + shown_to_person(exact);
   }
   return question;
 }

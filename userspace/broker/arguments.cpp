@@ -1,5 +1,7 @@
 #include "userspace/broker/arguments.hpp"
 
+#include <algorithm>
+#include <cmath>
 #include <unordered_map>
 
 #include "base/error.hpp"
@@ -47,6 +49,11 @@ const Json& parsed_schema(const std::string& text) {
 
 }  // namespace
 
+bool holds_huge_number(const Json& value) {
+  if (value.is_structured()) return std::ranges::any_of(value, holds_huge_number);
+  return value.is_number_float() && std::abs(value.get<double>()) >= 0x1p63;
+}
+
 CheckedArguments check_arguments(std::string text, const std::string& schema) {
   CheckedArguments checked{.text = std::move(text)};
   Json value;
@@ -56,7 +63,7 @@ CheckedArguments check_arguments(std::string text, const std::string& schema) {
     const std::string canonical = canonical_json(value);
     // Otherwise the schema could pass one value while the tool reads the other.
     if (count_members(canonical) != count_members(checked.text)) throw Error("the arguments repeat a key");
-    checked.sha256 = sha256_hex(canonical);
+    checked.sha256 = sha256_hex(holds_huge_number(value) ? checked.text : canonical);
   } catch (const Error& error) {
     return {.sha256 = sha256_hex(checked.text), .problem = error.what()};
   }

@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "userspace/common/json_fwd.hpp"
+
 namespace cordon::broker {
 
 struct CheckedArguments {
@@ -9,6 +11,9 @@ struct CheckedArguments {
   std::string sha256;
   std::string problem;  // why the tool must not get them, if so
 };
+
+// Whether parsing may have rounded an integer of more than 64 bits in it.
+bool holds_huge_number(const Json& value);
 
 // Any thread may call this.
 CheckedArguments check_arguments(std::string text, const std::string& schema);

@@ -9,6 +9,7 @@
 // Boost 1.74 needs <utility> first.
 #include <boost/asio/io_context.hpp>
 
+#include "userspace/broker/approval.hpp"
 #include "userspace/broker/arguments.hpp"
 #include "userspace/broker/output_files.hpp"
 #include "userspace/broker/session.hpp"
@@ -206,6 +207,13 @@ TEST(OutputFiles, LimitsAreObeyedAndReported) {
   EXPECT_EQ(little.files.at(0).content, "1234");
   EXPECT_EQ(little.files.at(1).content, std::nullopt);
   std::filesystem::remove_all(root);
+}
+
+TEST(Arguments, HugeIntegersStayExactInTheHashAndTheQuestion) {
+  const std::string one = R"({"to":[1180591620717411303424]})", next = R"({"to":[1180591620717411303425]})";
+  EXPECT_NE(check_arguments(one, "").sha256, check_arguments(next, "").sha256);
+  EXPECT_TRUE(approval_question({.tool = "pay", .arguments = next}, "rule")
+                  .ends_with("to = [1180591620717411303425]"));
 }
 
 }  // namespace
