@@ -9,7 +9,7 @@ static __always_inline struct vfsmount* mount_held_by(unsigned long number, cons
   const struct fdtable* table = BPF_CORE_READ(task, files, fdt);
   const struct file* file = NULL;
   if (number < BPF_CORE_READ(table, max_fds)) {
-    bpf_probe_read_kernel(&file, sizeof file, BPF_CORE_READ(table, fd) + number);
+    bpf_probe_read_kernel(&file, sizeof(void*), BPF_CORE_READ(table, fd) + number);
   }
   return BPF_CORE_READ(file, f_path.dentry) == dentry ? BPF_CORE_READ(file, f_path.mnt) : NULL;
 }
