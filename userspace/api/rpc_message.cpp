@@ -37,11 +37,17 @@ std::variant<RpcRequest, RpcResponse, RpcMalformed> read_message(std::string_vie
   bool has_version = false;
   for (auto& [name, value] : parsed.rest.get_ref<Json::object_t&>()) {
     const std::string_view key = name;
-    if (key == "jsonrpc") has_version = is_text(value, "2.0");
-    if (key == "id") id = std::move(value);
-    if (key == "method") method = std::move(value);
-    if (key == "params") params = std::move(value);
-    if (key == "error") error = std::move(value);
+    if (key == "jsonrpc") {
+      has_version = is_text(value, "2.0");
+    } else if (key == "id") {
+      id = std::move(value);
+    } else if (key == "method") {
+      method = std::move(value);
+    } else if (key == "params") {
+      params = std::move(value);
+    } else if (key == "error") {
+      error = std::move(value);
+    }
   }
   const bool has_id = id && id->is_primitive();
   std::string id_text = has_id ? dump_json(*id) : std::string(kNoId);
