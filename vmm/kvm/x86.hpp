@@ -42,7 +42,6 @@ enum Vector : unsigned {
   kBreakpoint = 3,
   kInvalidOpcode = 6,
   kStackFault = 12,
-  kGeneralProtection = 13,
   kPageFault = 14,
   kFloatingPoint = 16,
   kAlignmentCheck = 17,
