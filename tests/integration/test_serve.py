@@ -1,6 +1,7 @@
 """The socket API: methods, limits and the life of a service."""
 
 import base64
+import fcntl
 import json
 import os
 import pathlib
@@ -125,6 +126,17 @@ def test_ps_and_kill(serve, cli):
     assert cli("kill", "--socket", server.socket, action["action_id"]).returncode == 0
     assert server.client.wait(request)["status"] == "cancelled"
     assert cli("kill", "--socket", server.socket, action["action_id"]).returncode == 1
+
+
+def test_a_confined_cell_runs_nothing_until_its_start_is_logged(serve, audit_log, tmp_path):
+    server = serve()
+    (lock,) = audit_log.parent.glob("*/lock")
+    with lock.open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        request = server.client.send("run", code="open('ran', 'w')", output=str(tmp_path))
+        time.sleep(0.3)
+        assert not (tmp_path / "ran").exists()
+    assert server.client.wait(request)["files"][0]["path"] == "/output/ran"
 
 
 def test_a_crashed_cell_fails_only_its_action(serve):

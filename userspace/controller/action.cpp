@@ -94,15 +94,14 @@ void Action::start(std::unique_ptr<Cell> cell) {
     plan_.output = std::make_shared<OutputFolder>(origin_.caller, std::move(cell_->jail().private_output),
                                                   OutputFolder::Kind::kPrivate);
   }
-  vmm::Start message;
   try {
     brokers_.emplace(services_, origin_.caller, request_, plan_.policy, ledger_,
                      [this](std::string_view type, const Json& fields) { record(type, fields); });
     monitor_.emplace(services_.enforcement, cell_->jail(), plan_.confinement, ledger_,
                      AccessMonitor::Options{!request_.is_program, [this] { return brokers_->last_call(); }});
-    message = start_message();
+    // The cell wakes and confines itself while the record is written.
+    cell_->start(start_message());
     log_start();
-    message.python.source = std::move(request_.code);
   } catch (const std::exception& error) {
     return refuse(Refusal::Cause::kSetUp, error.what());
   }
@@ -110,7 +109,7 @@ void Action::start(std::unique_ptr<Cell> cell) {
   phase_ = Phase::kRunning;
   started_ = Clock::now();
   try {
-    cell_->start(std::move(message));
+    cell_->release();
   } catch (const Error& error) {
     set_up_failure_ = error.what();
     return fail(error.what());
@@ -122,7 +121,6 @@ void Action::start(std::unique_ptr<Cell> cell) {
   });
 }
 
-// All but the code, which can be large and is moved in once it is logged.
 vmm::Start Action::start_message() {
   vmm::Start start = plan_.confinement->start_message();
   start.files = services_.egress.files(*plan_.policy);
@@ -130,7 +128,7 @@ vmm::Start Action::start_message() {
   if (request_.is_program) {
     start.program = {request_.argv, action_environment(*plan_.policy, "")};
   } else {
-    start.python = {"", request_.filename, request_.argv,
+    start.python = {request_.code, request_.filename, request_.argv,
                     broker::screen_settings(*plan_.policy, request_.screen)};
     if (start.python.argv.empty()) start.python.argv = {request_.filename.empty() ? "-c" : request_.filename};
   }
@@ -160,7 +158,7 @@ void Action::on_message(Cell&, vmm::CellMessage message) {
                           [this](vmm::NameService& request) { brokers_->adopt(std::move(request)); },
                           [this](vmm::Connect& request) { brokers_->adopt(std::move(request)); },
                           [this](vmm::Failed& failed) {
-                            if (!ending_) set_up_failure_ = shorten(failed.reason, 1024);
+                            if (!ending_ || set_up_failure_) set_up_failure_ = shorten(failed.reason, 1024);
                             fail(set_up_failure_.value_or(""));
                           },
                           [this](vmm::Exited& exited) { exited_ = exited; },

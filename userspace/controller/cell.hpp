@@ -35,7 +35,9 @@ class Cell {
   // Its pipes never block.
   vmm::Jailed& jail() { return jail_; }
 
+  // The cell confines itself, but runs nothing until it is released. Both throw Error.
   void start(vmm::Start start) { channel_.send(std::move(start)); }
+  void release() { channel_.release(); }
   // Delivers no more messages.
   void stop_listening() { listener_ = nullptr; }
   // Kills every process of a jailed cell. Once all are gone, delivers the messages that they left, then calls

@@ -111,6 +111,7 @@ void TemplateBuild::start_if_prepared() {
   start.program = warm_up_program(*policy_);
   start.template_file = duplicate(template_->file.get());
   cell_.start(std::move(start));
+  cell_.release();
   cell_.jail().input.reset();
   poll_.set(kBuildPoll, [this] { supervise(); });
 }

@@ -47,6 +47,8 @@ std::string_view build_id() { return cell_hash(); }
 
 void CellChannel::send(Start start) { send_message(socket_.get(), std::move(start)); }
 
+void CellChannel::release() { send_message(socket_.get(), Release{}); }
+
 std::optional<CellMessage> CellChannel::receive() {
   Packet packet;
   const Reception reception = receive_packet(socket_.get(), MSG_DONTWAIT, kMaxCellMessage, packet);

@@ -36,6 +36,8 @@ class CellChannel {
 
   int fd() const { return socket_.get(); }
   void send(Start start);
+  // The cell takes on its policy at Start, but runs nothing before this.
+  void release();
   // Empty when nothing waits, or when closed(). Throws Error on a malformed message.
   std::optional<CellMessage> receive();
   bool closed() const { return closed_; }

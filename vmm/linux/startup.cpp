@@ -5,7 +5,8 @@
 #include <ranges>
 
 #include "base/error.hpp"
-#include "vmm/channel/wire.hpp"
+#include "vmm/channel/socket.hpp"
+#include "vmm/channel/spawner_messages.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/exec.hpp"
 #include "vmm/linux/guard.hpp"
@@ -107,6 +108,7 @@ void begin_action(Thread& thread) {
     expect(process.order_others(thread, [](Thread&) { cell.landlock.bind_thread(); }),
            "confine every thread");
   }
+  if (!await_message<Release>(cell.channel.get())) ::_exit(0);
   cell.started = true;
   if (!cloned_from) return;
   for (const TemplateDescriptor& saved : cloned_from->descriptors) reopen(thread, saved);

@@ -11,7 +11,7 @@ namespace cordon::vmm {
 // Runs a clone of the template, which asks for its action when it is ready.
 [[noreturn]] void run_clone(const TemplateImage& image, Fd template_file, bool rehearse);
 
-// Tells the controller that the cell is ready, waits for Start, and confines every thread by it.
+// Tells the controller that the cell is ready, waits for Start, confines every thread, and waits for Release.
 void begin_action(Thread& thread);
 
 }  // namespace cordon::vmm
