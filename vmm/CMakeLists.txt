@@ -4,12 +4,10 @@ find_package(Python3 REQUIRED COMPONENTS Development.Module)
 # What runs inside the guest. It is optimised whatever the build type, and never instrumented.
 set(guest ${CMAKE_CURRENT_SOURCE_DIR}/guest)
 set(guest_flags -O2 -Wall -Wextra -fPIC -shared -s -I${PROJECT_SOURCE_DIR})
-# The stub keeps off these, so that a call can be rewound from its saved registers.
-set(unsaved_registers -ffixed-rbx -ffixed-rbp -ffixed-r12 -ffixed-r13 -ffixed-r14 -ffixed-r15 -fomit-frame-pointer)
 add_custom_command(
   OUTPUT stub.bin
   COMMAND ${CMAKE_C_COMPILER} -O2 -Wall -Wextra -D_GNU_SOURCE -I${PROJECT_SOURCE_DIR} -fPIE -static -nostdlib
-          -mgeneral-regs-only -fno-stack-protector ${unsaved_registers} ${guest}/stub.S ${guest}/answers.c -o stub.bin
+          -mgeneral-regs-only -fno-stack-protector ${guest}/stub.S ${guest}/answers.c -o stub.bin
           -Wl,-T,${guest}/stub.lds,--build-id=none
   DEPENDS guest/stub.S guest/answers.c guest/answers.h guest/stub.lds guest/abi.h)
 add_custom_command(

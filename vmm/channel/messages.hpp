@@ -58,7 +58,7 @@ struct PythonCode {
   CORDON_FIELDS(source, filename, argv, screen)
 };
 
-// The controller's one message. A cell reaches no file or address before it arrives.
+// The controller's first message. A guest reaches no file or address before Release follows it.
 struct Start {
   Fd tables;                     // the compiled policy (bpf/matcher.h), as a sealed file
   bool kernel_enforces = false;  // BPF LSM is bound to this cell; otherwise the cell and Landlock enforce
@@ -76,7 +76,12 @@ struct Start {
                 process_limit, program, python, template_file)
 };
 
-// The first message: the jail is complete.
+// The controller's second and last: the action is on record, and may run. The cell confines itself meanwhile.
+struct Release {
+  CORDON_FIELDS()
+};
+
+// The cell's first message: the jail is complete.
 struct Jailed {
   Fd init;  // pidfd of the namespace's first process: kill it to end the action; readable once all are gone
   std::int32_t init_pid = 0;         // as the controller sees it

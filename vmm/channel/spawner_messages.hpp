@@ -24,9 +24,4 @@ struct SpawnRequest {
   CORDON_FIELDS(channel, disk_limit)
 };
 
-// On a cell's channel, after Start: the action is on record, and may run. The cell confines itself meanwhile.
-struct Release {
-  CORDON_FIELDS()
-};
-
 }  // namespace cordon::vmm

@@ -26,8 +26,7 @@
 /* What stub.S uses of struct cordon_answers, by offset. */
 #define CORDON_ANSWERS_BUSY 0
 #define CORDON_ANSWERS_FD 16
-#define CORDON_ANSWERS_SAVED_R11 0x4f0
-#define CORDON_ANSWERS_SAVED_RSP 0x4f8
+#define CORDON_ANSWERS_SAVED 0x4b0
 
 #ifndef __ASSEMBLER__
 #include <assert.h>
@@ -89,8 +88,9 @@ struct cordon_offer {
   uint64_t size; /* of the bytes that read would give next */
   struct stat status;
 };
+/* As struct kvm_regs begins. */
 struct cordon_stub_registers {
-  uint64_t rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11, rsp;
+  uint64_t rax, rbx, rcx, rdx, rsi, rdi, rsp, rbp, r8, r9, r10, r11, r12, r13, r14, r15;
 };
 struct cordon_answers {
   uint64_t busy; /* a thread has the stack */
@@ -103,8 +103,7 @@ struct cordon_answers {
   char bytes[CORDON_ANSWERS_CAPACITY];
 };
 static_assert(offsetof(struct cordon_answers, offer.fd) == CORDON_ANSWERS_FD, "stub.S");
-static_assert(offsetof(struct cordon_answers, saved.r11) == CORDON_ANSWERS_SAVED_R11, "stub.S");
-static_assert(offsetof(struct cordon_answers, saved.rsp) == CORDON_ANSWERS_SAVED_RSP, "stub.S");
+static_assert(offsetof(struct cordon_answers, saved) == CORDON_ANSWERS_SAVED, "stub.S");
 
 static inline long cordon_syscall(long number, long first, long second, long third, long fourth) {
   long result;

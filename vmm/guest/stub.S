@@ -6,10 +6,21 @@
 
 #define FIELD(name) answers + CORDON_ANSWERS_##name(%rip)
 #define TRAP_OR_DIRECTION_FLAG 0x500
+#define REGISTERS rax, rbx, rcx, rdx, rsi, rdi, rsp, rbp, r8, r9, r10, r11, r12, r13, r14, r15
+
+        .macro save
+        .set at, CORDON_ANSWERS_SAVED
+        .irp register, REGISTERS
+        mov %\register, answers + at(%rip)
+        .set at, at + 8
+        .endr
+        .endm
 
         .macro restore_and_release
-        .irp register, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11, rsp
-        pop %\register
+        .set at, CORDON_ANSWERS_SAVED
+        .irp register, REGISTERS
+        mov answers + at(%rip), %\register
+        .set at, at + 8
         .endr
         movl $0, FIELD(BUSY)
         .endm
@@ -47,14 +58,12 @@ leave_guest:
         jnz leave_guest
         lock btsl $0, FIELD(BUSY)
         jc leave_guest
-        mov %rsp, FIELD(SAVED_RSP)
-        lea FIELD(SAVED_RSP), %rsp
-        .irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax
-        push %\register
-        .endr
-
+        save
+        lea FIELD(SAVED), %rsp
+        push %r11
+        push %r11 /* the flags, twice to keep the stack aligned */
         lea answers(%rip), %rdi
-        mov %rsp, %rsi
+        lea FIELD(SAVED), %rsi
         call take_answer
         test %al, %al
         jz unanswered
@@ -62,7 +71,6 @@ leave_guest:
         mov %cs, %eax
         test $3, %al
         jz in_ring0
-        push FIELD(SAVED_R11)
         popfq
         restore_and_release
         jmp *%rcx

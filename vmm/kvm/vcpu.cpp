@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 
 #include <cstddef>
-#include <tuple>
 
 #include "base/error.hpp"
 #include "vmm/guest/abi.h"
@@ -169,17 +168,11 @@ bool Vcpu::is_answering(GuestAddress instruction) const {
 // The stub has faulted on a pointer of the program's, before its answer took effect.
 VcpuExit Vcpu::rewind_answer() {
   const GuestAddress answers = stub_ - CORDON_STUB + CORDON_ANSWERS;
-  cordon_stub_registers saved{};
-  if (!GuestMemory::read(answers + offsetof(cordon_answers, saved), &saved, sizeof saved))
+  static_assert(sizeof(cordon_stub_registers) == offsetof(kvm_regs, rip));
+  if (!GuestMemory::read(answers + CORDON_ANSWERS_SAVED, &registers_, sizeof(cordon_stub_registers)))
     return {VcpuExit::kBroken};
   GuestMemory::zero(answers + CORDON_ANSWERS_BUSY, sizeof(cordon_answers::busy));
-  kvm_regs& to = registers_;
-  std::tie(to.rax, to.rcx, to.rdx, to.rsi, to.rdi) =
-      std::tie(saved.rax, saved.rcx, saved.rdx, saved.rsi, saved.rdi);
-  std::tie(to.r8, to.r9, to.r10, to.r11, to.rsp) =
-      std::tie(saved.r8, saved.r9, saved.r10, saved.r11, saved.rsp);
-  to.rip = saved.rcx;
-  to.rflags = saved.r11;
+  leave_stub_after_syscall();
   enter_ring3(special_registers());
   return {VcpuExit::kSyscall};
 }

@@ -6,7 +6,6 @@
 
 #include "base/error.hpp"
 #include "vmm/channel/socket.hpp"
-#include "vmm/channel/spawner_messages.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/exec.hpp"
 #include "vmm/linux/guard.hpp"
