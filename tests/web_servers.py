@@ -119,6 +119,7 @@ RAW_ANSWERS = {
     b"Connection: close\r\n\r\n2\r\nab\r\n1;x=y\r\nc\r\n0\r\nLate: 1\r\n\r\n",
     "unframed": b"HTTP/1.0 200 OK\r\nCordon-Broker: refused\r\n\r\nabc",
     "cut": b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n",
+    "large-cut": b"HTTP/1.1 200 OK\r\nContent-Length: 9999999\r\n\r\n" + bytes(1 << 20),
     "two-lengths": b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 3\r\n\r\nabc",
     "upgrade": b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\nframes",
 }

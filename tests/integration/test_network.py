@@ -179,16 +179,28 @@ def test_a_stream_arrives_whole_however_it_is_read(world):
     assert out == [True] * 6
 
 
-def test_large_bodies_cross_tls_whole(world, records):
+def test_large_bodies_arrive_whole_on_a_reused_connection(world, records):
     out, _ = world.start().run("""
-        import random, urllib.request
-        body = random.Random(5).randbytes(3 << 20)
-        urls = [f"https://{host}:{HTTPS}/v1/a" for host in ("open.test", "api.test")]
-        out = [urllib.request.urlopen(url, body).read() == b"POST /v1/a " + body for url in urls]
+        import http.client, random
+        body, out = random.Random(5).randbytes(2 << 20), []
+        for host in ("open.test", "api.test"):
+            for client in http.client.HTTPSConnection(host, HTTPS), http.client.HTTPConnection(host, HTTP):
+                for sent in body, b"small":
+                    client.request("POST", "/v1/a", sent)
+                    out.append(client.getresponse().read() == b"POST /v1/a " + sent)
     """)
-    assert out == [True, True]
-    sizes = [record[field] for record in records("egress") for field in ("bytes_sent", "bytes_received")]
-    assert [size >> 20 for size in sizes] == [3] * 4
+    assert out == [True] * 8
+    sizes = [(record["bytes_sent"] >> 20, record["bytes_received"] >> 20) for record in records("egress")]
+    assert sorted(sizes) == [(0, 0)] * 3 + [(2, 2)] * 4
+
+
+def test_a_large_body_that_is_cut_short_is_an_error(world, records):
+    out, _ = world.start().run(
+        """out = len(raw("open.test", HTTP, b"GET /large-cut HTTP/1.0\\r\\n\\r\\n"))"""
+    )
+    (record,) = records("egress")
+    assert (out, out >> 20) == (record["bytes_received"], 1)
+    assert "before a message was complete" in record["error"]
 
 
 def test_users_groups_and_local_names_need_no_policy(run):

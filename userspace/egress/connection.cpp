@@ -16,9 +16,6 @@ constexpr char kTlsHandshakeRecord = 0x16;
 // Each piece of an opening is read again from the start.
 constexpr int kMaxOpeningPieces = 256;
 
-// A piece this large marks a transfer that is worth a pipe.
-constexpr std::size_t kBulkPiece = 64 << 10;
-
 enum class Protocol { kTls, kHttp, kOther };
 
 // These ports are shared between hosts, so what crosses them has to name its host.
@@ -121,8 +118,8 @@ void copy_bytes(Stream& from, Stream& to, Ledger::Entry& entry, std::uint64_t Ex
       count(bytes.size());
       to.write(bytes);
       from.consume(bytes.size());
-      if (bytes.size() < kBulkPiece) continue;
-      from.splice_to(to, count);
+      if (bytes.size() < Stream::kWorthSplicing) continue;
+      from.splice_to(to, UINT64_MAX, count);
       break;
     } while (from.fill());
   } catch (const NetworkError&) {

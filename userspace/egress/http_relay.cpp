@@ -174,10 +174,14 @@ class Transaction {
       return false;
     }
 
+    const auto count = [&](std::size_t size) {
+      note([&](Exchange& exchange) { exchange.bytes_received += size; });
+    };
     while (!response->done()) {
       const std::string_view piece = response->read_body();
-      note([&](Exchange& exchange) { exchange.bytes_received += piece.size(); });
+      count(piece.size());
       write_piece(guest_, mask_.filter(piece, response->done()), response->chunked());
+      if (mask_.empty()) response->splice_body(guest_, count);
       if (response->done() && response->chunked()) guest_.write("0\r\n\r\n");
     }
     if (!reuse_server_ || !response->keep_alive()) connection_.upstream.reset();

@@ -16,6 +16,8 @@ using BeastText = boost::beast::string_view;
 
 constexpr std::size_t kMaxHead = 64 << 10;
 
+NetworkError cut_short() { return {ECONNRESET, "the connection closed before a message was complete"}; }
+
 // Waits for the blank line that ends a head, and returns the head's size.
 std::size_t await_head(Stream& stream) {
   for (std::size_t searched = 0;;) {
@@ -25,7 +27,7 @@ std::size_t await_head(Stream& stream) {
     if (end != bytes.npos) return end + 3;
     if (bytes.size() == kMaxHead) throw MalformedMessage("the headers are larger than 64 KiB");
     searched = std::max<std::size_t>(bytes.size(), 2) - 2;
-    if (!stream.fill()) throw NetworkError(ECONNRESET, "the connection closed before a message was complete");
+    if (!stream.fill()) throw cut_short();
   }
 }
 
@@ -57,6 +59,7 @@ class MessageReader::Parser {
   virtual std::size_t feed(std::string_view bytes) = 0;
 
   std::string_view piece;
+  std::uint64_t bytes_due = 0;  // by Content-Length
   bool is_chunked = false;
   bool persistent = false;
   bool complete = false;
@@ -78,13 +81,14 @@ class BeastParser final : public MessageReader::Parser, http::basic_parser<kIsRe
     std::size_t taken = 0;
     if (bytes.empty()) {
       this->put_eof(error);
-      if (error) throw NetworkError(ECONNRESET, "the connection closed before a message was complete");
+      if (error) throw cut_short();
     } else {
       taken = this->put(boost::asio::const_buffer(bytes.data(), bytes.size()), error);
     }
     if (error && error != http::error::need_more) throw MalformedMessage(error.message());
     if (!this->is_header_done()) throw MalformedMessage("the headers do not end");
     complete = this->is_done();
+    bytes_due = complete ? 0 : this->content_length_remaining().value_or(0);
     return taken;
   }
 
@@ -158,6 +162,14 @@ std::string_view MessageReader::read_body() {
     if (taken == 0 && !done() && !stream_.fill()) parser_->feed({});
   }
   return parser_->piece;
+}
+
+void MessageReader::splice_body(Stream& to, const std::function<void(std::size_t)>& moved) {
+  if (parser_->bytes_due < Stream::kWorthSplicing || !stream_.pending().empty() || stream_.encrypted() ||
+      to.encrypted())
+    return;
+  if (!stream_.splice_to(to, std::exchange(parser_->bytes_due, 0), moved)) throw cut_short();
+  parser_->complete = true;
 }
 
 std::optional<HostAndPort> split_authority(std::string_view text) {

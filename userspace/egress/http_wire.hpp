@@ -47,6 +47,8 @@ class MessageReader {
   bool done() const;
   // The next piece of the body, which lasts until the stream is next used. Empty at its end.
   std::string_view read_body();
+  // If a large rest of the body can go to `to` just as it arrives, moves it there unread, and is then done.
+  void splice_body(Stream& to, const std::function<void(std::size_t)>& moved);
 
   class Parser;
 

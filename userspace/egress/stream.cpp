@@ -173,24 +173,28 @@ void Stream::finish_writing() {
   shutdown(fd(), SHUT_WR);
 }
 
-void Stream::splice_to(Stream& to, const std::function<void(std::size_t)>& moved) {
+bool Stream::splice_to(Stream& to, std::uint64_t most, const std::function<void(std::size_t)>& moved) {
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) < 0) throw_socket_error();
   const Fd outlet(ends[0]), inlet(ends[1]);
   fcntl(inlet.get(), F_SETPIPE_SZ, kBufferSize);
-  for (;;) {
-    const std::optional<std::size_t> taken = try_splice(fd(), inlet.get(), kBufferSize);
-    if (taken == 0) return;
+  while (most > 0) {
+    const std::optional<std::size_t> taken =
+        try_splice(fd(), inlet.get(), std::min<std::uint64_t>(most, kBufferSize));
+    if (taken == 0) return false;
     if (!taken) {
       wait_for({{fd(), POLLIN}}, interrupts_, deadline_);
       continue;
     }
     moved(*taken);
+    most -= *taken;
     for (std::size_t left = *taken; left > 0;) {
       const std::optional<std::size_t> given = try_splice(outlet.get(), to.fd(), left);
-      given ? void(left -= *given) : to.await_room(POLLOUT);
+      if (!given) to.await_room(POLLOUT);
+      left -= given.value_or(0);
     }
   }
+  return true;
 }
 
 void Stream::start_tls(Ssl ssl) {

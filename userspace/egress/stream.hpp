@@ -49,6 +49,7 @@ using Ssl = std::unique_ptr<SSL, FreeSsl>;
 class Stream {
  public:
   static constexpr std::size_t kBufferSize = 256 << 10;
+  static constexpr std::size_t kWorthSplicing = 64 << 10;
 
   Stream(Fd socket, Interrupts interrupts);
 
@@ -65,9 +66,9 @@ class Stream {
 
   void write(std::string_view bytes);
   void finish_writing();
-  // Moves the rest of the stream to `to` inside the kernel, and tells `moved` each amount. Neither may be
-  // encrypted, and nothing may be pending.
-  void splice_to(Stream& to, const std::function<void(std::size_t)>& moved);
+  // Moves up to `most` bytes to `to` inside the kernel, and tells `moved` each amount. False if the stream
+  // ends first. Neither may be encrypted, and nothing may be pending.
+  bool splice_to(Stream& to, std::uint64_t most, const std::function<void(std::size_t)>& moved);
 
   // What is pending becomes the start of the handshake.
   void start_tls(Ssl ssl);
