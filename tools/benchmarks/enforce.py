@@ -1,4 +1,4 @@
-"""What the BPF programs cost a process that is not a cell. It runs in the rig, so only the ratio counts."""
+"""What the BPF programs cost a process that is not a cell. The rig's clock counts instructions for this."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import tempfile
 import time
 
 OPENS = 2000
-ROUNDS = 25
+ROUNDS = 3
 
 
 def seconds_per_open() -> float:
@@ -43,10 +43,11 @@ def run(cordon: pathlib.Path) -> list[tuple[str, str]]:
     rows = []
     for kernel in ("6.1", "6.12"):
         rig = [str(script.parents[1] / "vmtest"), "--kernel", kernel, "--timeout", "300"]
+        rig.append("--count-instructions")
         command = [*rig, "/usr/bin/python3", str(script), str(cordon.resolve())]
         ratio = json.loads(subprocess.check_output(command, stdin=subprocess.DEVNULL))
         label = f"An unrelated process's open and close, from Python (rig, Linux {kernel})"
-        rows.append((label, f"{ratio:.2f}x the time without the BPF programs"))
+        rows.append((label, f"{ratio:.3f}x the instructions without the BPF programs"))
     return rows
 
 
