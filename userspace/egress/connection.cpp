@@ -157,7 +157,7 @@ void serve(Connection connection) noexcept {
   sigset_t all;
   sigfillset(&all);
   pthread_sigmask(SIG_BLOCK, &all, nullptr);
-  // Each read costs the guest a VM exit, so let it find a lot waiting.
+  // The more the guest finds waiting, the fewer VM exits it needs.
   const int room = 1 << 20;
   setsockopt(connection.guest.fd(), SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
   try {
