@@ -63,11 +63,11 @@ CheckedArguments check_arguments(std::string text, const std::string& schema) {
     const std::string canonical = canonical_json(value);
     // Otherwise the schema could pass one value while the tool reads the other.
     if (count_members(canonical) != count_members(checked.text)) throw Error("the arguments repeat a key");
+    checked.text = one_line(std::move(checked.text));
     checked.sha256 = sha256_hex(holds_huge_number(value) ? checked.text : canonical);
   } catch (const Error& error) {
     return {.sha256 = sha256_hex(checked.text), .problem = error.what()};
   }
-  checked.text = one_line(std::move(checked.text));
   if (schema.empty()) return checked;
   try {
     const std::size_t steps = kFreeSteps + kStepsPerByte * checked.text.size();
