@@ -24,7 +24,7 @@ const std::string& required_text(const Json& params, const std::string& name) {
   return found->get_ref<const std::string&>();
 }
 
-RpcLimits for_user(RpcLimits limits, const std::shared_ptr<UserLoad>& load, controller::Worker& worker) {
+RpcLimits for_user(RpcLimits limits, const std::shared_ptr<UserLoad>& load, Worker& worker) {
   limits.buffered = {load, &load->unfinished_bytes};
   limits.worker = &worker;
   return limits;
@@ -32,7 +32,7 @@ RpcLimits for_user(RpcLimits limits, const std::shared_ptr<UserLoad>& load, cont
 
 }  // namespace
 
-Connection::Connection(controller::IoContext& io, controller::Controller& controller, Fd socket,
+Connection::Connection(IoContext& io, controller::Controller& controller, Fd socket,
                        controller::Caller caller, std::shared_ptr<UserLoad> load, RpcLimits limits,
                        std::function<void()> closed)
     : controller_(controller),

@@ -20,9 +20,8 @@ struct UserLoad {
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   // `closed` should destroy the connection.
-  Connection(controller::IoContext& io, controller::Controller& controller, Fd socket,
-             controller::Caller caller, std::shared_ptr<UserLoad> load, RpcLimits limits,
-             std::function<void()> closed);
+  Connection(IoContext& io, controller::Controller& controller, Fd socket, controller::Caller caller,
+             std::shared_ptr<UserLoad> load, RpcLimits limits, std::function<void()> closed);
   ~Connection();
 
   void close_when_idle();
@@ -51,7 +50,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   controller::Controller& controller_;
   controller::Caller caller_;
-  controller::Worker& worker_;
+  Worker& worker_;
   std::shared_ptr<UserLoad> load_;
   std::map<std::string, InFlight> in_flight_;  // by the request's id, as JSON
   bool closing_ = false;

@@ -17,7 +17,7 @@ using UnixStream = boost::asio::local::stream_protocol;
 
 class RpcPeer::State : public std::enable_shared_from_this<State> {
  public:
-  State(controller::IoContext& io, Fd socket, RpcLimits limits, Handlers handlers)
+  State(IoContext& io, Fd socket, RpcLimits limits, Handlers handlers)
       : io_(io),
         socket_(io, UnixStream(), socket.release()),
         limits_(std::move(limits)),
@@ -66,7 +66,7 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
 
  private:
   void later(void (State::*step)()) {
-    controller::defer(io_, [self = shared_from_this(), step] {
+    defer(io_, [self = shared_from_this(), step] {
       if (!self->detached_) ((*self).*step)();
     });
   }
@@ -115,7 +115,7 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
       for (const std::string& piece : std::exchange(pieces, {})) *text += piece;
       return interpret(*text);
     };
-    if (!limits_.worker || !controller::Worker::is_large(held_bytes_)) {
+    if (!limits_.worker || !Worker::is_large(held_bytes_)) {
       drop_held();
       return perform(work());
     }
@@ -266,7 +266,7 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
 
   void report_closed() { handlers_.closed(); }
 
-  controller::IoContext& io_;
+  IoContext& io_;
   UnixStream::socket socket_;
   RpcLimits limits_;
   Handlers handlers_;
@@ -284,11 +284,11 @@ class RpcPeer::State : public std::enable_shared_from_this<State> {
   bool input_ended_ = false;
   bool closing_ = false;
   bool detached_ = false;
-  controller::Alarm slow_sender_;
-  controller::Alarm slow_reader_;
+  Alarm slow_sender_;
+  Alarm slow_reader_;
 };
 
-RpcPeer::RpcPeer(controller::IoContext& io, Fd socket, RpcLimits limits, Handlers handlers)
+RpcPeer::RpcPeer(IoContext& io, Fd socket, RpcLimits limits, Handlers handlers)
     : state_(std::make_shared<State>(io, std::move(socket), std::move(limits), std::move(handlers))) {
   state_->read();
 }

@@ -8,7 +8,7 @@
 
 #include "base/fd.hpp"
 #include "userspace/api/rpc_message.hpp"
-#include "userspace/controller/worker.hpp"
+#include "userspace/common/worker.hpp"
 
 namespace cordon::api {
 
@@ -21,7 +21,7 @@ struct RpcLimits {
   // Bytes of unfinished messages, which several connections may count together.
   std::shared_ptr<std::size_t> buffered = std::make_shared<std::size_t>();
   std::size_t most_buffered = 256 << 20;
-  controller::Worker* worker = nullptr;  // for large messages, if the loop has other work
+  Worker* worker = nullptr;  // for large messages, if the loop has other work
 };
 
 // One end of a JSON-RPC 2.0 conversation over a Unix socket, one message a line. Either end may ask.
@@ -38,7 +38,7 @@ class RpcPeer {
     std::function<void()> closed;
   };
 
-  RpcPeer(controller::IoContext& io, Fd socket, RpcLimits limits, Handlers handlers);
+  RpcPeer(IoContext& io, Fd socket, RpcLimits limits, Handlers handlers);
   RpcPeer(const RpcPeer&) = delete;
   RpcPeer& operator=(const RpcPeer&) = delete;
   ~RpcPeer();

@@ -105,7 +105,7 @@ class Service {
   }
 
   void watch_stdin() {
-    stdin_.emplace(io_, STDIN_FILENO, controller::Watch::For::kReading, [this] {
+    stdin_.emplace(io_, STDIN_FILENO, Watch::For::kReading, [this] {
       char ignored[256];
       if (::read(STDIN_FILENO, ignored, sizeof ignored) > 0) return;
       stdin_.reset();
@@ -192,9 +192,9 @@ class Service {
   audit::Service audit_;
   std::optional<SocketServer> server_;
   std::optional<HttpApi> http_;
-  std::optional<controller::Watch> stdin_;
-  controller::Alarm poll_{io_};
-  controller::Alarm deadline_{io_};
+  std::optional<Watch> stdin_;
+  Alarm poll_{io_};
+  Alarm deadline_{io_};
   bool stopping_ = false;
   bool reload_waits_ = false;
 };

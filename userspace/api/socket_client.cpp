@@ -44,7 +44,7 @@ constexpr const char* kControllerGone = "the controller closed the connection";
 
 class SocketClient::State : public std::enable_shared_from_this<State> {
  public:
-  State(controller::IoContext& io, const std::string& path)
+  State(IoContext& io, const std::string& path)
       : io_(io),
         peer_(
             io, connect_to_controller(path), client_limits(),
@@ -63,7 +63,7 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
     run->request_id = peer_.call(request.is_program ? "exec" : "run", params,
                                  [this, run](RpcResponse response) { finish(*run, std::move(response)); });
     runs_.emplace(run->request_id, run);
-    if (lost_) controller::defer(io_, [self = shared_from_this()] { self->lose(); });
+    if (lost_) defer(io_, [self = shared_from_this()] { self->lose(); });
     return run;
   }
 
@@ -165,14 +165,14 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
     if (call && call.mapped()) call.mapped()();
   }
 
-  controller::IoContext& io_;
+  IoContext& io_;
   std::map<std::string, std::shared_ptr<Run>> runs_;  // by request id
   std::map<std::string, broker::Cancel> open_calls_;  // by the id of the controller's request
   bool lost_ = false;
   RpcPeer peer_;
 };
 
-SocketClient::SocketClient(controller::IoContext& io, const std::string& path)
+SocketClient::SocketClient(IoContext& io, const std::string& path)
     : state_(std::make_shared<State>(io, path)) {}
 
 SocketClient::~SocketClient() = default;

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "userspace/common/json_fwd.hpp"
-#include "userspace/controller/loop.hpp"
+#include "userspace/common/loop.hpp"
 #include "userspace/controller/runner.hpp"
 
 namespace cordon::api {
@@ -14,7 +14,7 @@ namespace cordon::api {
 class SocketClient final : public controller::Runner {
  public:
   // Throws Error.
-  SocketClient(controller::IoContext& io, const std::string& path);
+  SocketClient(IoContext& io, const std::string& path);
   ~SocketClient() override;
 
   std::shared_ptr<controller::RunningAction> start(controller::ActionRequest request,

@@ -6,8 +6,8 @@
 
 namespace cordon::api {
 
-SocketServer::SocketServer(controller::IoContext& io, controller::Controller& controller,
-                           const SocketSettings& socket, ConnectionSettings settings)
+SocketServer::SocketServer(IoContext& io, controller::Controller& controller, const SocketSettings& socket,
+                           ConnectionSettings settings)
     : io_(io), controller_(controller), settings_(settings), file_(socket), retry_(io) {
   listen();
 }
@@ -15,7 +15,7 @@ SocketServer::SocketServer(controller::IoContext& io, controller::Controller& co
 SocketServer::~SocketServer() = default;
 
 void SocketServer::listen() {
-  arrivals_.emplace(io_, file_->fd(), controller::Watch::For::kReading, [this] { accept(); });
+  arrivals_.emplace(io_, file_->fd(), Watch::For::kReading, [this] { accept(); });
 }
 
 void SocketServer::accept() {

@@ -23,7 +23,7 @@ struct ConnectionSettings {
 class SocketServer {
  public:
   // Throws Error.
-  SocketServer(controller::IoContext& io, controller::Controller& controller, const SocketSettings& socket,
+  SocketServer(IoContext& io, controller::Controller& controller, const SocketSettings& socket,
                ConnectionSettings settings);
   ~SocketServer();
 
@@ -38,7 +38,7 @@ class SocketServer {
   void admit(Fd socket);
   void forget(std::uint64_t connection);
 
-  controller::IoContext& io_;
+  IoContext& io_;
   controller::Controller& controller_;
   ConnectionSettings settings_;
   std::optional<SocketFile> file_;
@@ -46,8 +46,8 @@ class SocketServer {
   std::map<std::uint64_t, std::shared_ptr<Connection>> connections_;
   std::uint64_t last_connection_ = 0;
   std::function<void()> done_;
-  std::optional<controller::Watch> arrivals_;
-  controller::Alarm retry_;
+  std::optional<Watch> arrivals_;
+  Alarm retry_;
 };
 
 }  // namespace cordon::api

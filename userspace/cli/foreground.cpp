@@ -16,7 +16,7 @@
 #include "userspace/cli/options.hpp"
 #include "userspace/cli/terminal.hpp"
 #include "userspace/common/text.hpp"
-#include "userspace/controller/worker.hpp"
+#include "userspace/common/worker.hpp"
 
 namespace cordon::cli {
 namespace {
@@ -36,14 +36,13 @@ std::string read_some_input() {
 
 // On a thread, because stdin may be a file, which cannot be waited for, and is shared with other processes,
 // so it cannot be made non-blocking.
-void pass_input_on(controller::IoContext& io, controller::RunningAction& action) {
+void pass_input_on(IoContext& io, controller::RunningAction& action) {
   // A job in the background then finds the terminal's input ended, and is not stopped.
   std::signal(SIGTTIN, SIG_IGN);
   for (bool more = true; more;) {
     const std::string bytes = read_some_input();
     const auto taken = std::make_shared<std::promise<bool>>();
-    controller::defer(io,
-                      [&, taken] { action.send_input(bytes, [taken](bool yes) { taken->set_value(yes); }); });
+    defer(io, [&, taken] { action.send_input(bytes, [taken](bool yes) { taken->set_value(yes); }); });
     more = taken->get_future().get() && !bytes.empty();
   }
 }
@@ -96,7 +95,7 @@ controller::Result run_to_end(const ActionOptions& options, controller::ActionRe
   };
   {
     // A slow reader must not keep the loop from enforcing limits. The output limit bounds the backlog.
-    controller::Worker writer(job.io);
+    Worker writer(job.io);
     if (output) {
       events.output = [&](controller::Stream stream, std::string_view bytes) {
         writer.run([&, stream, bytes = std::string(bytes)] {
@@ -105,7 +104,7 @@ controller::Result run_to_end(const ActionOptions& options, controller::ActionRe
             output(stream, bytes);
           } catch (const Error&) {
             output_error = errno;
-            controller::defer(job.io, [] { job.action->cancel(); });
+            defer(job.io, [] { job.action->cancel(); });
           }
         });
       };

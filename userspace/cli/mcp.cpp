@@ -13,7 +13,7 @@
 #include "userspace/cli/command.hpp"
 #include "userspace/cli/options.hpp"
 #include "userspace/common/json.hpp"
-#include "userspace/controller/loop.hpp"
+#include "userspace/common/loop.hpp"
 #include "userspace/policy/policy.hpp"
 // Boost 1.74 needs <utility> first.
 #include <boost/asio/signal_set.hpp>
@@ -89,7 +89,7 @@ class StdioServer {
   RestoredFlags output_flags_{STDOUT_FILENO};
   std::shared_ptr<mcp::LinePipe> pipe_;
   mcp::Server server_;
-  controller::Alarm deadline_;
+  Alarm deadline_;
   std::size_t unanswered_ = 0;
 };
 

@@ -11,7 +11,7 @@
 #include "base/error.hpp"
 #include "base/fd.hpp"
 #include "userspace/broker/approval.hpp"
-#include "userspace/controller/worker.hpp"
+#include "userspace/common/worker.hpp"
 
 namespace cordon::cli {
 namespace {
@@ -42,7 +42,7 @@ bool ask_at_terminal(const std::string& question, int withdrawn) {
 
 class TerminalApprover : public broker::Approver {
  public:
-  explicit TerminalApprover(controller::IoContext& io) : asker_(io) {}
+  explicit TerminalApprover(IoContext& io) : asker_(io) {}
 
   broker::Cancel ask(const broker::ToolCall& call, const std::string& rule, Done done) override {
     const auto open = std::make_shared<Question>(
@@ -72,14 +72,14 @@ class TerminalApprover : public broker::Approver {
     bool approved = false;
   };
 
-  controller::Worker asker_;
+  Worker asker_;
 };
 
 }  // namespace
 
 std::shared_lock<std::shared_mutex> between_questions() { return std::shared_lock(terminal_in_use); }
 
-std::shared_ptr<broker::Approver> make_terminal_approver(controller::IoContext& io) {
+std::shared_ptr<broker::Approver> make_terminal_approver(IoContext& io) {
   if (::isatty(STDIN_FILENO) == 0 && ::isatty(STDERR_FILENO) == 0) return nullptr;
   return std::make_shared<TerminalApprover>(io);
 }

@@ -5,7 +5,7 @@
 #include <shared_mutex>
 
 #include "userspace/broker/tool.hpp"
-#include "userspace/controller/loop.hpp"
+#include "userspace/common/loop.hpp"
 
 namespace cordon::cli {
 
@@ -14,6 +14,6 @@ namespace cordon::cli {
 std::shared_lock<std::shared_mutex> between_questions();
 
 // Asks one question at a time on the controlling terminal. Null unless stdin or stderr is a terminal.
-std::shared_ptr<broker::Approver> make_terminal_approver(controller::IoContext& io);
+std::shared_ptr<broker::Approver> make_terminal_approver(IoContext& io);
 
 }  // namespace cordon::cli

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "userspace/controller/loop.hpp"
+#include "userspace/common/loop.hpp"
 #include "vmm/host/spawner.hpp"
 
 namespace cordon::controller {

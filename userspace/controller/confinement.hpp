@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "userspace/controller/loop.hpp"
+#include "userspace/common/loop.hpp"
 #include "userspace/enforce/kernel_enforcer.hpp"
 #include "userspace/policy/compile.hpp"
 #include "vmm/channel/messages.hpp"

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "userspace/controller/loop.hpp"
+#include "userspace/common/worker.hpp"
 #include "userspace/controller/origin.hpp"
 #include "userspace/controller/runner.hpp"
 #include "userspace/controller/settings.hpp"
@@ -15,8 +15,6 @@ class Policy;
 }
 
 namespace cordon::controller {
-
-class Worker;
 
 struct ActionSummary {
   audit::ActionContext context;

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/fd.hpp"
-#include "userspace/controller/loop.hpp"
+#include "userspace/common/loop.hpp"
 
 namespace cordon::controller {
 

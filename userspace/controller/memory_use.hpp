@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "userspace/controller/loop.hpp"
+#include "userspace/common/loop.hpp"
 
 namespace cordon::controller {
 

@@ -3,11 +3,11 @@
 #include <map>
 
 #include "userspace/audit/log.hpp"
+#include "userspace/common/worker.hpp"
 #include "userspace/controller/confinement.hpp"
 #include "userspace/controller/origin.hpp"
 #include "userspace/controller/settings.hpp"
 #include "userspace/controller/template_cache.hpp"
-#include "userspace/controller/worker.hpp"
 #include "userspace/egress/service.hpp"
 #include "vmm/host/spawner.hpp"
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "userspace/audit/log.hpp"
+#include "userspace/common/loop.hpp"
 #include "userspace/common/violation.hpp"
-#include "userspace/controller/loop.hpp"
 
 namespace cordon::controller {
 

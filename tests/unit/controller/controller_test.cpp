@@ -16,12 +16,12 @@
 #include "userspace/audit/history.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/json_member.hpp"
+#include "userspace/common/worker.hpp"
 #include "userspace/controller/admission.hpp"
 #include "userspace/controller/memory_use.hpp"
 #include "userspace/controller/result.hpp"
 #include "userspace/controller/template_cache.hpp"
 #include "userspace/controller/violation_ledger.hpp"
-#include "userspace/controller/worker.hpp"
 
 namespace cordon::controller {
 namespace {

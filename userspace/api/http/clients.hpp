@@ -6,8 +6,8 @@
 
 #include "userspace/api/http/settings.hpp"
 #include "userspace/common/http_server.hpp"
+#include "userspace/common/worker.hpp"
 #include "userspace/controller/controller.hpp"
-#include "userspace/controller/worker.hpp"
 
 namespace cordon::api {
 
@@ -24,7 +24,7 @@ class RemoteClient final : public controller::Runner {
   const std::string& name() const { return origin_.principal; }
   const std::string& profile() const { return profile_; }
   std::shared_ptr<const policy::Policy> policy() const { return controller_.policy_for(origin_, profile_); }
-  controller::Worker& worker() const { return controller_.worker_for(origin_); }
+  Worker& worker() const { return controller_.worker_for(origin_); }
 
   std::shared_ptr<controller::RunningAction> start(controller::ActionRequest request,
                                                    controller::ActionEvents events) override;

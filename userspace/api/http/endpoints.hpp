@@ -18,7 +18,7 @@ void post_action(const std::shared_ptr<RemoteClient>& client, HttpRequest reques
                  const std::shared_ptr<HttpReply>& reply);
 
 // MCP's Streamable HTTP, without sessions, so that any controller of a fleet can take any request.
-void post_mcp(controller::IoContext& io, const std::shared_ptr<RemoteClient>& client, HttpRequest request,
+void post_mcp(IoContext& io, const std::shared_ptr<RemoteClient>& client, HttpRequest request,
               const std::shared_ptr<HttpReply>& reply);
 
 }  // namespace cordon::api

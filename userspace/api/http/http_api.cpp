@@ -19,7 +19,7 @@ HttpResponse with_header(HttpResponse response, const char* name, const char* va
 
 }  // namespace
 
-HttpApi::HttpApi(controller::IoContext& io, controller::Controller& controller, const HttpSettings& settings)
+HttpApi::HttpApi(IoContext& io, controller::Controller& controller, const HttpSettings& settings)
     : io_(io),
       controller_(controller),
       clients_(load_clients(controller, settings)),

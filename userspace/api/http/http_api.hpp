@@ -11,7 +11,7 @@ namespace cordon::api {
 class HttpApi {
  public:
   // Throws Error.
-  HttpApi(controller::IoContext& io, controller::Controller& controller, const HttpSettings& settings);
+  HttpApi(IoContext& io, controller::Controller& controller, const HttpSettings& settings);
 
   // Reads the tokens and certificates, or throws Error. The result puts them to use, and cannot fail.
   std::function<void()> prepare_reload(const HttpSettings& settings);
@@ -24,7 +24,7 @@ class HttpApi {
   std::optional<HttpResponse> answer_from_head(const HttpRequest& request) const;
   void handle(HttpRequest request, const std::shared_ptr<HttpReply>& reply);
 
-  controller::IoContext& io_;
+  IoContext& io_;
   controller::Controller& controller_;
   RemoteClients clients_;
   HttpServer server_;

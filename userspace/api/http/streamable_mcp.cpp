@@ -77,14 +77,14 @@ PostedMessage read_post(const HttpRequest& request) {
   return {std::move(message)};
 }
 
-void answer_post(controller::IoContext& io, const std::shared_ptr<RemoteClient>& client, const Json& message,
+void answer_post(IoContext& io, const std::shared_ptr<RemoteClient>& client, const Json& message,
                  const std::shared_ptr<HttpReply>& reply) {
   const auto post = std::make_shared<McpPost>(McpPost{client, reply, !stated_version(message).is_null()});
   const auto server = std::make_shared<mcp::Server>(
       io, mcp::ServerOptions{.runner = client.get(), .policy = client->policy(), .shared = true});
   const auto cancel =
       server->receive(message, [&io, post, weak = std::weak_ptr(server)](const Json& answer, bool last) {
-        if (last) controller::defer(io, [outlives_this_call = weak.lock()] {});
+        if (last) defer(io, [outlives_this_call = weak.lock()] {});
         post->send(answer, last);
       });
   if (post->answered) return;
@@ -95,7 +95,7 @@ void answer_post(controller::IoContext& io, const std::shared_ptr<RemoteClient>&
 
 }  // namespace
 
-void post_mcp(controller::IoContext& io, const std::shared_ptr<RemoteClient>& client, HttpRequest request,
+void post_mcp(IoContext& io, const std::shared_ptr<RemoteClient>& client, HttpRequest request,
               const std::shared_ptr<HttpReply>& reply) {
   const std::size_t bytes = request.body.size();
   client->worker().process(

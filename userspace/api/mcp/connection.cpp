@@ -172,7 +172,7 @@ void Connection::doubt(const std::string& why, bool like_answer) {
   if (like_answer && pending_.size() == 1) return settle(pending_.begin()->first, {.failure = why});
   for (auto& [id, pending] : pending_) {
     if (pending.doubt) continue;
-    pending.doubt = std::make_unique<controller::Alarm>(io_);
+    pending.doubt = std::make_unique<Alarm>(io_);
     pending.doubt->set(kDoubtPatience, [this, id = id, why] { settle(id, {.failure = why}); });
   }
 }

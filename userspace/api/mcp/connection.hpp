@@ -5,7 +5,7 @@
 
 #include "userspace/api/mcp/transport.hpp"
 #include "userspace/common/json.hpp"
-#include "userspace/controller/loop.hpp"
+#include "userspace/common/loop.hpp"
 
 namespace cordon::mcp {
 
@@ -41,7 +41,7 @@ class Connection {
     Done done;
     bool sent = false;
     bool resent = false;
-    std::unique_ptr<controller::Alarm> doubt;  // runs after a line that may have been its answer
+    std::unique_ptr<Alarm> doubt;  // runs after a line that may have been its answer
   };
 
   void connect();
@@ -70,7 +70,7 @@ class Connection {
   std::int64_t probe_id_ = 0;
   std::int64_t initialize_id_ = 0;
   std::map<std::int64_t, Pending> pending_;
-  controller::Alarm opening_;
+  Alarm opening_;
 };
 
 }  // namespace cordon::mcp

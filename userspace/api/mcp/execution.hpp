@@ -6,7 +6,7 @@
 
 #include "userspace/api/mcp/server.hpp"
 #include "userspace/common/json.hpp"
-#include "userspace/controller/loop.hpp"
+#include "userspace/common/loop.hpp"
 
 namespace cordon::mcp {
 
@@ -61,8 +61,8 @@ class Execution : public broker::Approver, public std::enable_shared_from_this<E
   std::string state_;  // good for one resume()
   Json held_result_;   // of an action that ended while parked
   std::uint64_t progress_ = 0;
-  controller::Alarm heartbeat_;
-  controller::Alarm parking_;
+  Alarm heartbeat_;
+  Alarm parking_;
 };
 
 }  // namespace cordon::mcp

@@ -7,9 +7,9 @@
 #include "userspace/api/mcp/protocol.hpp"
 #include "userspace/api/mcp/transport.hpp"
 #include "userspace/common/http_client.hpp"
+#include "userspace/common/loop.hpp"
 #include "userspace/common/run_length.hpp"
 #include "userspace/common/text.hpp"
-#include "userspace/controller/loop.hpp"
 
 namespace cordon::mcp {
 namespace {
@@ -173,11 +173,11 @@ class HttpTransport : public Transport, public std::enable_shared_from_this<Http
         std::jthread([&io = io_, weak = weak_from_this(), post, call](std::stop_token stop) mutable {
           call.stop = std::move(stop);
           PostOutcome outcome = post_message(*post->client, std::move(call), [&](Json aside) {
-            controller::defer(io, [weak, aside = std::move(aside)]() mutable {
+            defer(io, [weak, aside = std::move(aside)]() mutable {
               if (const auto self = weak.lock()) self->events_.message(std::move(aside), {});
             });
           });
-          controller::defer(io, [weak, post, outcome = std::move(outcome)]() mutable {
+          defer(io, [weak, post, outcome = std::move(outcome)]() mutable {
             if (const auto self = weak.lock()) self->end_post(post, std::move(outcome));
           });
         });

@@ -12,7 +12,7 @@
 #include "base/spawn.hpp"
 #include "userspace/api/mcp/line_pipe.hpp"
 #include "userspace/api/mcp/transport.hpp"
-#include "userspace/controller/worker.hpp"
+#include "userspace/common/worker.hpp"
 
 namespace cordon::mcp {
 namespace {
@@ -179,7 +179,7 @@ class StdioTransport : public Transport, public std::enable_shared_from_this<Std
   TransportEvents events_;
   std::shared_ptr<LinePipe> pipe_;
   pid_t pid_ = 0;
-  controller::Worker parser_;
+  Worker parser_;
   std::size_t parsing_bytes_ = 0;
 };
 

@@ -176,7 +176,7 @@ class Toolbox::State {
     for (const auto& ready : std::exchange(waiting_, {})) ready();
   }
 
-  controller::Alarm overdue_;
+  Alarm overdue_;
   std::vector<std::function<void()>> waiting_;
   bool ready_ = false;
 };

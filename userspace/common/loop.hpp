@@ -10,7 +10,7 @@ namespace boost::asio {
 class io_context;
 }
 
-namespace cordon::controller {
+namespace cordon {
 
 using Clock = std::chrono::steady_clock;
 using IoContext = boost::asio::io_context;
@@ -51,4 +51,4 @@ class Alarm {
   std::shared_ptr<State> state_;
 };
 
-}  // namespace cordon::controller
+}  // namespace cordon

@@ -1,4 +1,4 @@
-#include "userspace/controller/loop.hpp"
+#include "userspace/common/loop.hpp"
 
 #include <utility>
 
@@ -7,7 +7,7 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 
-namespace cordon::controller {
+namespace cordon {
 
 namespace asio = boost::asio;
 
@@ -56,4 +56,4 @@ void Alarm::set(Clock::duration delay, std::function<void()> ring) {
 
 void Alarm::cancel() { state_.reset(); }
 
-}  // namespace cordon::controller
+}  // namespace cordon

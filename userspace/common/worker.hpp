@@ -4,9 +4,9 @@
 #include <future>
 #include <memory>
 
-#include "userspace/controller/loop.hpp"
+#include "userspace/common/loop.hpp"
 
-namespace cordon::controller {
+namespace cordon {
 
 // A thread, started on first use, for work that would hold up the loop. It takes its jobs in order.
 class Worker {
@@ -62,4 +62,4 @@ class Worker {
   std::size_t backlog_bytes_ = 0;
 };
 
-}  // namespace cordon::controller
+}  // namespace cordon

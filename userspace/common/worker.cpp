@@ -1,11 +1,11 @@
-#include "userspace/controller/worker.hpp"
+#include "userspace/common/worker.hpp"
 
 #include <utility>
 
 #include <boost/asio/post.hpp>
 #include <boost/asio/thread_pool.hpp>
 
-namespace cordon::controller {
+namespace cordon {
 
 struct Worker::State {
   boost::asio::thread_pool thread{1};
@@ -27,4 +27,4 @@ void Worker::run(std::function<void()> work, std::function<void()> then) {
   });
 }
 
-}  // namespace cordon::controller
+}  // namespace cordon
