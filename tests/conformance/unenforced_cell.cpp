@@ -1,6 +1,6 @@
 // Takes the place of the cell's two enforcing files in a test-only build, to show that the suite can fail.
 #include "vmm/jail/landlock.hpp"
-#include "vmm/linux/guard.hpp"
+#include "vmm/linux/access/guard.hpp"
 
 namespace cordon::vmm {
 

@@ -2,8 +2,8 @@
 #include <cstdlib>
 
 #include "tests/fuzz/guest_window.hpp"
-#include "vmm/linux/exec.hpp"
-#include "vmm/linux/process.hpp"
+#include "vmm/linux/processes/exec.hpp"
+#include "vmm/linux/processes/process.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace cordon::vmm;

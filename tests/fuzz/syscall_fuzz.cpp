@@ -9,7 +9,7 @@
 
 #include "tests/fuzz/guest_window.hpp"
 #include "vmm/linux/cell.hpp"
-#include "vmm/linux/process.hpp"
+#include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/syscall_table.hpp"
 
 using namespace cordon::vmm;

@@ -5,8 +5,8 @@
 
 #include "base/error.hpp"
 #include "vmm/linux/cell.hpp"
-#include "vmm/linux/private_files.hpp"
-#include "vmm/linux/startup.hpp"
+#include "vmm/linux/files/private_files.hpp"
+#include "vmm/linux/processes/startup.hpp"
 
 namespace cordon::vmm {
 namespace {

@@ -5,7 +5,7 @@
 #include "vmm/channel/spawner_messages.hpp"
 #include "vmm/jail/jail.hpp"
 #include "vmm/jail/seccomp.hpp"
-#include "vmm/linux/template.hpp"
+#include "vmm/linux/processes/template.hpp"
 
 namespace cordon::vmm {
 

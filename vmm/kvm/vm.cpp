@@ -8,8 +8,8 @@
 #include "base/embedded.hpp"
 #include "base/error.hpp"
 #include "vmm/guest/abi.h"
-#include "vmm/kvm/vcpu.hpp"
-#include "vmm/kvm/x86.hpp"
+#include "vmm/x86/processor.hpp"
+#include "vmm/x86/vcpu.hpp"
 
 namespace cordon::vmm {
 namespace {

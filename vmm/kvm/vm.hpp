@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "vmm/kvm/kvm.hpp"
-#include "vmm/kvm/page_tables.hpp"
+#include "vmm/x86/page_tables.hpp"
 
 namespace cordon::vmm {
 

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "vmm/channel/socket.hpp"
-#include "vmm/linux/private_files.hpp"
+#include "vmm/linux/files/private_files.hpp"
 
 namespace cordon::vmm {
 

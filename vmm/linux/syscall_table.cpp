@@ -4,8 +4,8 @@
 #include <seccomp.h>
 
 #include "vmm/linux/cell.hpp"
-#include "vmm/linux/fork.hpp"
-#include "vmm/linux/process.hpp"
+#include "vmm/linux/processes/fork.hpp"
+#include "vmm/linux/processes/process.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -111,7 +111,7 @@ Outcome forward_call(Thread& thread, long number, std::initializer_list<Argument
 std::string syscall_manual() {
   std::string page =
       "# System calls\n\n"
-      "<!-- Made from the table in vmm/linux/calls: build/vmm/cordon-cell --manual > docs/syscalls.md -->\n\n"
+      "<!-- Made from the tables in vmm/linux: build/vmm/cordon-cell --manual > docs/syscalls.md -->\n\n"
       "A **forwarded** call is checked by the cell and then made on the host. An **emulated** one is "
       "answered by the\n"
       "cell. A **declined** one fails with an error that programs cope with. Any other call fails with "

@@ -8,7 +8,7 @@
 
 #include "vmm/jail/seccomp.hpp"
 #include "vmm/linux/host_call.hpp"
-#include "vmm/linux/thread.hpp"
+#include "vmm/linux/processes/thread.hpp"
 
 namespace cordon::vmm {
 

@@ -9,7 +9,7 @@
 #include <random>
 
 #include "vmm/channel/socket.hpp"
-#include "vmm/linux/process.hpp"
+#include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/syscall_table.hpp"
 
 namespace cordon::vmm {

@@ -1,0 +1,52 @@
+#include "vmm/linux/access/decision.hpp"
+
+#include "vmm/linux/cell.hpp"
+
+namespace cordon::vmm {
+namespace {
+
+unsigned state_of(const Place& place) {
+  return cordon_walk(&cell.tables, cordon_start(&cell.tables, place.is_private), place.real);
+}
+
+}  // namespace
+
+Decision refusal(cordon_operation operation, std::string target, unsigned rule) {
+  return {operation, {.rule = rule}, std::move(target)};
+}
+
+Decision decide_file(cordon_operation operation, const Place& place, bool is_folder) {
+  const unsigned state = state_of(place);
+  const cordon_verdict verdict = cordon_decide_path(&cell.tables, state, operation, is_folder);
+  const bool changes = operation >= CORDON_OP_WRITE && operation != CORDON_OP_EXEC;
+  if (verdict.allowed && changes && place.mount >= 0 && !cell.start.mounts[place.mount].writable)
+    return {
+        .operation = operation, .verdict = {CORDON_RULE_SAFEGUARD}, .target = place.real, .by_name = true};
+  const bool absent = cordon_row(&cell.tables, state, CORDON_ROW_RIGHTS) & CORDON_ABSENT;
+  return {.operation = operation, .verdict = verdict, .target = place.real, .absent = absent};
+}
+
+Decision decide_file(cordon_operation operation, const Location& location) {
+  return decide_file(operation, location, location.kind == Location::kFolder);
+}
+
+Decision decide_symbolic_link(cordon_operation operation, const Location& location) {
+  Decision decision = decide_file(operation, location);
+  if (decision.allowed() && !cordon_may_place_link(&cell.tables, state_of(location)))
+    return refusal(operation, location.real, CORDON_RULE_SAFEGUARD);
+  return decision;
+}
+
+Decision decide_new_name(cordon_operation operation, const Location& from, const Location& to) {
+  Decision source = decide_file(operation, from);
+  if (!source.allowed()) return source;
+  Decision target =
+      from.kind == Location::kLink ? decide_symbolic_link(operation, to) : decide_file(operation, to);
+  if (target.allowed() && from.kind == Location::kFolder && from.is_private == to.is_private &&
+      !cordon_may_move_folder(&cell.tables, state_of(from), state_of(to))) {
+    return refusal(operation, to.real, CORDON_RULE_SAFEGUARD);
+  }
+  return target;
+}
+
+}  // namespace cordon::vmm

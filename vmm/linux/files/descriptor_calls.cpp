@@ -1,0 +1,171 @@
+// Making, copying and controlling descriptors.
+#include <linux/close_range.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+
+#include "vmm/linux/files/disk_meter.hpp"
+#include "vmm/linux/files/private_files.hpp"
+#include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/syscall_table.hpp"
+
+namespace cordon::vmm {
+namespace {
+
+constexpr unsigned kForwardedIoctls[] = {FIONBIO, FIONREAD};
+
+void before_replacing(Thread& thread, GuestFd fd) {
+  if (!thread.pending_child) process.output.before_replacing(fd);
+}
+
+// epoll tells duplicates apart by number, so each needs a host descriptor of its own.
+Result<FileRef> duplicate_file(Thread& thread, GuestFd fd) {
+  const FileRef file = TRY(thread.file(fd));
+  FileRef copy = make_file(TRY(own(host_call(SYS_fcntl, file->fd(), F_DUPFD_CLOEXEC, 0))), file->traits);
+  copy->brokered_peer = file->brokered_peer.load();
+  file->may_read_ahead = false;
+  return copy;
+}
+
+Outcome sys_close(Thread& thread, GuestFd fd) {
+  before_replacing(thread, fd);
+  return thread.state().descriptors.close(fd);
+}
+
+Outcome sys_close_range(Thread& thread, unsigned first, unsigned last, unsigned flags) {
+  if (first > last || (flags & ~CLOSE_RANGE_CLOEXEC)) return Errno{EINVAL};
+  for (const GuestFd fd : thread.state().descriptors.numbers()) {
+    if (static_cast<unsigned>(fd) < first || static_cast<unsigned>(fd) > last) continue;
+    flags ? thread.state().descriptors.set_close_on_exec(fd, true) : sys_close(thread, fd);
+  }
+  return 0;
+}
+
+Outcome sys_dup(Thread& thread, GuestFd fd) {
+  return thread.state().descriptors.add(TRY(duplicate_file(thread, fd)), false);
+}
+
+Outcome sys_dup3(Thread& thread, GuestFd fd, GuestFd target, int flags) {
+  if (fd == target || (flags & ~O_CLOEXEC)) return Errno{EINVAL};
+  FileRef copy = TRY(duplicate_file(thread, fd));
+  before_replacing(thread, target);
+  return thread.state().descriptors.put(target, std::move(copy), flags);
+}
+
+Outcome sys_dup2(Thread& thread, GuestFd fd, GuestFd target) {
+  TRY(thread.file(fd));
+  return fd == target ? static_cast<long>(fd) : sys_dup3(thread, fd, target, 0);
+}
+
+Outcome sys_fcntl(Thread& thread, GuestFd fd, int command, unsigned long argument) {
+  DescriptorTable& descriptors = thread.state().descriptors;
+  const FileRef file = TRY(thread.file(fd));
+  switch (command) {
+    case F_DUPFD:
+    case F_DUPFD_CLOEXEC:
+      if (static_cast<unsigned>(argument) >= process.limit(RLIMIT_NOFILE)) return Errno{EINVAL};
+      return descriptors.add(TRY(duplicate_file(thread, fd)), command == F_DUPFD_CLOEXEC, argument);
+    case F_GETFD:
+      return TRY(descriptors.closes_on_exec(fd)) ? FD_CLOEXEC : 0;
+    case F_SETFD:
+      return descriptors.set_close_on_exec(fd, argument & FD_CLOEXEC);
+    case F_GETFL:
+      return TRY(host_call(SYS_fcntl, file->fd(), F_GETFL)) & ~O_NOFOLLOW;
+    case F_SETFL:
+      if (argument & O_ASYNC) return Errno{EINVAL};
+      return host_call(SYS_fcntl, file->fd(), F_SETFL, argument);
+    case F_GETPIPE_SZ:
+    case F_SETPIPE_SZ:
+      return host_call(SYS_fcntl, file->fd(), command, argument);
+    case F_GETLK:
+    case F_SETLK:
+    case F_SETLKW:
+    case F_OFD_GETLK:
+    case F_OFD_SETLK:
+    case F_OFD_SETLKW:
+      return blocking_host_call(SYS_fcntl, file->fd(), command,
+                                GuestPtr<struct flock>{argument}.for_kernel());
+    default:
+      return Errno{EINVAL};
+  }
+}
+
+Outcome sys_ioctl(Thread& thread, GuestFd fd, unsigned request, GuestPtr<int> argument) {
+  const FileRef file = TRY(thread.file(fd));
+  if (request == FIOCLEX || request == FIONCLEX) {
+    if (TRY(host_call(SYS_fcntl, file->fd(), F_GETFL)) & O_PATH) return Errno{EBADF};
+    return thread.state().descriptors.set_close_on_exec(fd, request == FIOCLEX);
+  }
+  if (std::ranges::find(kForwardedIoctls, request) == std::end(kForwardedIoctls)) return Errno{ENOTTY};
+  return host_call(SYS_ioctl, file->fd(), request, argument.for_kernel());
+}
+
+Outcome sys_pipe2(Thread& thread, GuestPtr<int> numbers, int flags) {
+  if (flags & ~(O_CLOEXEC | O_NONBLOCK | O_DIRECT)) return Errno{EINVAL};
+  int ends[2];
+  TRY(host_call(SYS_pipe2, ends, flags));
+  return thread.state().descriptors.add_pair(Fd(ends[0]), Fd(ends[1]), flags & O_CLOEXEC, numbers);
+}
+
+Outcome sys_pipe(Thread& thread, GuestPtr<int> numbers) { return sys_pipe2(thread, numbers, 0); }
+
+Outcome sys_eventfd2(Thread& thread, unsigned count, int flags) {
+  return thread.adopt(host_call(SYS_eventfd2, count, flags), flags & EFD_CLOEXEC);
+}
+
+Outcome sys_eventfd(Thread& thread, unsigned count) { return sys_eventfd2(thread, count, 0); }
+
+Outcome sys_memfd_create(Thread& thread, GuestBytes name, unsigned flags) {
+  constexpr std::size_t kLongestName = 250;
+  if (flags & ~(MFD_CLOEXEC | MFD_ALLOW_SEALING)) return Errno{EINVAL};
+  TRY(read_string(name, kLongestName, EINVAL));
+  Fd file = TRY(create_memory_file());
+  return thread.state().descriptors.add(make_file(std::move(file), {.is_private = true, .metered = true}),
+                                        flags & MFD_CLOEXEC);
+}
+
+Outcome sys_ftruncate(Thread& thread, GuestFd fd, std::uint64_t size) {
+  const FileRef file = TRY(thread.file(fd));
+  const auto resize = [&] { return host_call(SYS_ftruncate, file->fd(), size); };
+  return file->traits.metered ? meter_resize(file->fd(), file->traits.is_private, size, resize) : resize();
+}
+
+Outcome sys_fallocate(Thread& thread, GuestFd fd, int mode, std::int64_t offset, std::int64_t size) {
+  const FileRef file = TRY(thread.file(fd));
+  if (offset < 0 || size <= 0) return Errno{EINVAL};
+  if (mode != 0) return Errno{EOPNOTSUPP};
+  const auto extend = [&] { return blocking_host_call(SYS_fallocate, file->fd(), 0, offset, size); };
+  const std::uint64_t end = static_cast<std::uint64_t>(offset) + size;
+  return file->traits.metered ? meter_resize(file->fd(), file->traits.is_private, end, extend) : extend();
+}
+
+constexpr Syscall kDescriptorCalls[] = {
+    CHECKED(close),
+    EMULATED(close_range),
+    EMULATED(dup),
+    EMULATED(dup2),
+    CHECKED(dup3),
+    CHECKED(fcntl, "Flags, duplicates, locks and pipe sizes. No leases, seals or `O_ASYNC`"),
+    EMULATED(ioctl, "`FIONBIO`, `FIONREAD`, `FIOCLEX`, `FIONCLEX`. Nothing is a terminal"),
+    EMULATED(pipe),
+    CHECKED(pipe2),
+    EMULATED(eventfd),
+    CHECKED(eventfd2),
+    EMULATED(memfd_create, "Counts against the disk limit. No seals"),
+    CHECKED(ftruncate),
+    CHECKED(fallocate, "Mode 0"),
+    FORWARDED(lseek, kDescriptor, kValue, kValue),
+    FORWARDED(flock, kDescriptor, kValue),
+    FORWARDED(fsync, kDescriptor),
+    FORWARDED(fdatasync, kDescriptor),
+    FORWARDED(fadvise64, kDescriptor, kValue, kValue, kValue),
+    FORWARDED(getdents64, kDescriptor, kBuffer, kValue),
+    DECLINED(io_uring_setup, ENOSYS),
+};
+
+}  // namespace
+
+std::span<const Syscall> descriptor_calls() { return kDescriptorCalls; }
+std::span<const unsigned> forwarded_ioctls() { return kForwardedIoctls; }
+
+}  // namespace cordon::vmm

@@ -1,0 +1,103 @@
+#include "vmm/linux/files/descriptors.hpp"
+
+#include "vmm/linux/processes/process.hpp"
+
+namespace cordon::vmm {
+
+Result<FileRef> DescriptorTable::get(GuestFd fd) const {
+  const ProcessLock lock;
+  FileRef file = TRY(watch(fd));
+  process.answers.before_use(file.get());
+  return file;
+}
+
+Result<FileRef> DescriptorTable::watch(GuestFd fd) const {
+  const ProcessLock lock;
+  const auto index = static_cast<unsigned>(fd);
+  if (index >= slots_.size() || !slots_[index].file) return Errno{EBADF};
+  return slots_[index].file;
+}
+
+Outcome DescriptorTable::add(FileRef file, bool close_on_exec, unsigned lowest) {
+  const ProcessLock lock;
+  unsigned index = lowest;
+  while (index < slots_.size() && slots_[index].file) ++index;
+  if (index >= process.limit(RLIMIT_NOFILE)) return Errno{EMFILE};
+  return put(static_cast<GuestFd>(index), std::move(file), close_on_exec);
+}
+
+Outcome DescriptorTable::add_pair(Fd first, Fd second, bool close_on_exec, GuestPtr<int> numbers) {
+  const ProcessLock lock;
+  const long one = TRY(add(make_file(std::move(first)), close_on_exec));
+  const Outcome other = add(make_file(std::move(second)), close_on_exec);
+  const int both[] = {static_cast<int>(one), other ? static_cast<int>(*other) : -1};
+  const Outcome told = other ? numbers.write(both, 2) : other;
+  if (told) return 0;
+  for (const int number : both) close(GuestFd{number});
+  return told;
+}
+
+Outcome DescriptorTable::put(GuestFd fd, FileRef file, bool close_on_exec) {
+  const ProcessLock lock;
+  const auto index = static_cast<unsigned>(fd);
+  if (index >= process.limit(RLIMIT_NOFILE)) return Errno{EBADF};
+  if (index >= slots_.size()) slots_.resize(index + 1);
+  process.answers.before_use(slots_[index].file.get());
+  // The file that this displaces closes after the lock is released, since closing can block.
+  slots_[index].file.swap(file);
+  slots_[index].close_on_exec = close_on_exec;
+  return index;
+}
+
+Outcome DescriptorTable::close(GuestFd fd) {
+  const FileRef closes_after_unlocking = TRY(get(fd));
+  const ProcessLock lock;
+  slots_[static_cast<unsigned>(fd)] = {};
+  return 0;
+}
+
+Result<bool> DescriptorTable::closes_on_exec(GuestFd fd) const {
+  const ProcessLock lock;
+  TRY(get(fd));
+  return slots_[static_cast<unsigned>(fd)].close_on_exec;
+}
+
+Outcome DescriptorTable::set_close_on_exec(GuestFd fd, bool close_on_exec) {
+  const ProcessLock lock;
+  TRY(get(fd));
+  slots_[static_cast<unsigned>(fd)].close_on_exec = close_on_exec;
+  return 0;
+}
+
+std::vector<GuestFd> DescriptorTable::numbers() const {
+  const ProcessLock lock;
+  std::vector<GuestFd> open;
+  for (unsigned index = 0; index < slots_.size(); ++index) {
+    if (slots_[index].file) open.push_back(static_cast<GuestFd>(index));
+  }
+  return open;
+}
+
+void DescriptorTable::close_for_exec() {
+  for (Slot& slot : slots_) {
+    if (slot.close_on_exec) slot = {};
+  }
+}
+
+void DescriptorTable::share_with_child(bool child_execs) {
+  for (const Slot& slot : slots_) {
+    if (slot.file && !(child_execs && slot.close_on_exec)) slot.file->may_read_ahead = false;
+  }
+}
+
+void DescriptorTable::take_over(std::vector<int>& kept) {
+  for (Slot& slot : slots_) {
+    if (!slot.file) continue;
+    FileRef owner = make_file(std::move(slot.file->host), slot.file->traits);
+    owner->brokered_peer = slot.file->brokered_peer.load();
+    slot.file = std::move(owner);
+    kept.push_back(slot.file->fd());
+  }
+}
+
+}  // namespace cordon::vmm

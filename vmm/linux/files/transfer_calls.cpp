@@ -1,0 +1,117 @@
+// Reading and writing. The host kernel copies straight to and from guest memory.
+#include "vmm/linux/buffers.hpp"
+#include "vmm/linux/files/disk_meter.hpp"
+#include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/syscall_table.hpp"
+
+namespace cordon::vmm {
+namespace {
+
+constexpr std::int64_t kFilePosition = -1;
+
+Outcome write_buffers(const OpenFile& file, std::vector<iovec> buffers, std::int64_t offset, int flags) {
+  std::uint64_t total = 0;
+  for (const iovec& buffer : buffers) {
+    if (buffer.iov_len > INT64_MAX) return Errno{EINVAL};
+    total += std::min(buffer.iov_len, GuestMemory::kSize);
+  }
+  return meter_write(file, offset, total, [&](std::uint64_t room) {
+    for (iovec& buffer : buffers) room -= buffer.iov_len = std::min(buffer.iov_len, room);
+    return blocking_host_call(SYS_pwritev2, file.fd(), buffers.data(), buffers.size(), offset, 0, flags);
+  });
+}
+
+Outcome sys_read(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t size) {
+  const FileRef file = TRY(thread.file(fd));
+  const long count = TRY(blocking_host_call(SYS_read, file->fd(), bytes.for_kernel(size), size));
+  process.answers.after_read(fd, file, size, count);
+  return count;
+}
+
+Outcome sys_write(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t size) {
+  const FileRef file = TRY(thread.file(fd));
+  const long count = TRY(meter_write(*file, kFilePosition, size, [&](std::uint64_t room) {
+    return blocking_host_call(SYS_write, file->fd(), bytes.for_kernel(size), room);
+  }));
+  process.answers.after_write(fd, file);
+  return count;
+}
+
+Outcome sys_pwrite64(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t size, std::int64_t offset) {
+  if (offset < 0) return Errno{EINVAL};
+  const FileRef file = TRY(thread.file(fd));
+  return meter_write(*file, offset, size, [&](std::uint64_t room) {
+    return blocking_host_call(SYS_pwrite64, file->fd(), bytes.for_kernel(size), room, offset);
+  });
+}
+
+Outcome sys_pwritev2(Thread& thread, GuestFd fd, GuestPtr<GuestBuffer> buffers, std::uint64_t count,
+                     std::int64_t offset, long /*offset_high*/, int flags) {
+  const FileRef file = TRY(thread.file(fd));
+  if (flags & ~(RWF_DSYNC | RWF_SYNC | RWF_NOWAIT | RWF_HIPRI)) return Errno{EOPNOTSUPP};
+  return write_buffers(*file, TRY(translate_buffers(buffers, count, EINVAL)), offset, flags);
+}
+
+Outcome sys_preadv2(Thread& thread, GuestFd fd, GuestPtr<GuestBuffer> buffers, std::uint64_t count,
+                    std::int64_t offset, long /*offset_high*/, int flags) {
+  const FileRef file = TRY(thread.file(fd));
+  if (flags & ~(RWF_NOWAIT | RWF_HIPRI)) return Errno{EOPNOTSUPP};
+  const std::vector<iovec> translated = TRY(translate_buffers(buffers, count, EINVAL));
+  return blocking_host_call(SYS_preadv2, file->fd(), translated.data(), translated.size(), offset, 0, flags);
+}
+
+template <auto Transfer>
+Outcome at_position(Thread& thread, GuestFd fd, GuestPtr<GuestBuffer> buffers, std::uint64_t count) {
+  return Transfer(thread, fd, buffers, count, kFilePosition, 0, 0);
+}
+
+template <auto Transfer>
+Outcome at_offset(Thread& thread, GuestFd fd, GuestPtr<GuestBuffer> buffers, std::uint64_t count,
+                  std::int64_t offset) {
+  return offset < 0 ? Errno{EINVAL} : Transfer(thread, fd, buffers, count, offset, 0, 0);
+}
+
+constexpr auto sys_readv = at_position<sys_preadv2>, sys_writev = at_position<sys_pwritev2>;
+constexpr auto sys_preadv = at_offset<sys_preadv2>, sys_pwritev = at_offset<sys_pwritev2>;
+
+Outcome sys_sendfile(Thread& thread, GuestFd to, GuestFd from, GuestPtr<off_t> offset, std::size_t size) {
+  const FileRef source = TRY(thread.file(from)), target = TRY(thread.file(to));
+  return meter_write(*target, kFilePosition, size, [&](std::uint64_t room) {
+    return blocking_host_call(SYS_sendfile, target->fd(), source->fd(), offset.for_kernel(), room);
+  });
+}
+
+Outcome sys_copy_file_range(Thread& thread, GuestFd from, GuestPtr<off_t> from_offset, GuestFd to,
+                            GuestPtr<off_t> to_offset, std::size_t size, unsigned flags) {
+  const FileRef source = TRY(thread.file(from)), target = TRY(thread.file(to));
+  off_t offset = to_offset ? TRY(to_offset.read()) : kFilePosition;
+  const long copied =
+      TRY(meter_write(*target, offset, std::min<std::size_t>(size, INT_MAX), [&](std::uint64_t room) {
+        return blocking_host_call(SYS_copy_file_range, source->fd(), from_offset.for_kernel(), target->fd(),
+                                  to_offset ? &offset : nullptr, room, flags);
+      }));
+  TRY(to_offset.write_unless_null(offset));
+  return copied;
+}
+
+constexpr Syscall kTransferCalls[] = {
+    CHECKED(read),
+    FORWARDED(pread64, kDescriptor, kBuffer, kValue, kValue),
+    EMULATED(readv),
+    EMULATED(preadv),
+    CHECKED(preadv2),
+    CHECKED(write),
+    CHECKED(pwrite64),
+    EMULATED(writev),
+    EMULATED(pwritev),
+    CHECKED(pwritev2, "No `RWF_APPEND`"),
+    CHECKED(sendfile),
+    CHECKED(copy_file_range),
+    DECLINED(splice, EINVAL),
+};
+
+}  // namespace
+
+std::span<const Syscall> transfer_calls() { return kTransferCalls; }
+
+}  // namespace cordon::vmm

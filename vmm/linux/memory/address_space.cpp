@@ -1,0 +1,306 @@
+#include "vmm/linux/memory/address_space.hpp"
+
+#include <sys/mman.h>
+#include <sys/random.h>
+
+#include "base/error.hpp"
+#include "vmm/guest/abi.h"
+#include "vmm/kvm/vm.hpp"
+#include "vmm/linux/host_call.hpp"
+#include "vmm/linux/processes/process.hpp"
+
+namespace cordon::vmm {
+namespace {
+
+constexpr std::uint64_t kTebibyte = 1ULL << 40;
+constexpr std::uint64_t kUserSpace = 128 * kTebibyte;  // under Linux
+// Each zone starts at random within the tebibyte after its base.
+constexpr GuestAddress kPoolBase = 1 * kTebibyte, kProgramBase = 3 * kTebibyte, kMappingsBase = 5 * kTebibyte;
+constexpr std::uint64_t kSmallestPooled = 128 << 10;
+// Freed pool memory stays backed this far past its neighbour, so that allocating and freeing in turn is
+// cheap.
+constexpr std::uint64_t kPoolSlack = 2 * kHugePage;
+constexpr int kReadWrite = PROT_READ | PROT_WRITE;
+
+GuestAddress randomise(GuestAddress base) {
+  std::uint64_t random = 0;
+  check(::getrandom(&random, sizeof random, 0), "get random bytes");
+  return base + round_down(random % kTebibyte, Vm::kSlotSize);
+}
+
+void* host_range(GuestAddress start, GuestAddress end) { return GuestMemory::for_kernel(start, end - start); }
+
+void discard(GuestAddress start, GuestAddress end) {
+  host_call(SYS_mmap, host_range(start, end), end - start, PROT_NONE,
+            MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+}
+
+// The size in whole pages, if the window could hold that much.
+Result<std::uint64_t> page_size(std::uint64_t size, int error) {
+  if (size > GuestMemory::kSize) return Errno{error};
+  return round_up(size, kPage);
+}
+
+}  // namespace
+
+int AddressSpace::host_protection(int protection) {
+  return protection & PROT_WRITE ? kReadWrite : protection ? PROT_READ : PROT_NONE;
+}
+
+GuestAddress AddressSpace::choose_program_base() { return randomise(kProgramBase); }
+
+void AddressSpace::reset() {
+  discard(0, GuestMemory::kSize);
+  regions_.clear();
+  // The top of the stack, the system area and the first of the pool share one huge page.
+  constexpr std::uint64_t kSharedStack = 256 << 10;
+  const GuestAddress system_area =
+      zones_.system_area ? zones_.system_area : randomise(kPoolBase) + kStackSize + kSharedStack;
+  zones_ = {.system_area = system_area, .mappings = randomise(kMappingsBase)};
+  if (!map_pooled(system_area - kStackSize, kStackSize + CORDON_SYSTEM_AREA_SIZE))
+    throw Error("cannot map a stack");
+}
+
+void AddressSpace::adopt(const Zones& zones, const std::vector<Region>& regions) {
+  zones_ = zones;
+  for (const Region& region : regions) {
+    record(region);
+    // A new mapping inside one of the template's huge pages would split it.
+    if (region.start >= kMappingsBase) zones_.mappings = round_up(region.end, kHugePage);
+  }
+}
+
+Outcome AddressSpace::mmap(GuestAddress address, std::uint64_t size, int protection, int flags, int host_fd,
+                           off_t offset) {
+  const bool fixed = flags & (MAP_FIXED | MAP_FIXED_NOREPLACE);
+  if (size == 0 || offset % kPage || (fixed && address % kPage)) return Errno{EINVAL};
+  if (flags & (MAP_HUGETLB | MAP_GROWSDOWN | MAP_LOCKED)) return Errno{EINVAL};
+  size = TRY(page_size(size, ENOMEM));
+  protection &= kReadWrite | PROT_EXEC;
+  address = round_down(address, kPage);
+
+  const ProcessLock lock;
+  if (!may_grow(size)) return Errno{ENOMEM};
+  if (fixed) {
+    if (address < kHugePage) return Errno{EPERM};
+    if (!GuestMemory::contains(address, size)) return Errno{ENOMEM};
+    if ((flags & MAP_FIXED_NOREPLACE) && !is_free(address, size)) return Errno{EEXIST};
+  } else if (flags & MAP_32BIT) {
+    address = TRY(find_room(1ULL << 30, 2ULL << 30, size));
+  } else if (!is_free(address, size)) {
+    const bool plain = (flags & (MAP_TYPE | MAP_ANONYMOUS | MAP_STACK)) == (MAP_PRIVATE | MAP_ANONYMOUS);
+    if (plain && protection == kReadWrite && size >= kSmallestPooled) {
+      return map_pooled(TRY(find_room(zones_.system_area, kProgramBase, size)), size);
+    }
+    address = TRY(find_room(zones_.mappings, GuestMemory::kSize, size));
+  }
+
+  const int host_flags = MAP_FIXED | (flags & (MAP_TYPE | MAP_ANONYMOUS | MAP_NORESERVE));
+  TRY(host_call(SYS_mmap, host_range(address, address + size), size, host_protection(protection), host_flags,
+                host_fd, offset));
+  carve(address, address + size);
+  record({address, address + size, protection});
+  return address;
+}
+
+Outcome AddressSpace::munmap(GuestAddress address, std::uint64_t size) {
+  if (address % kPage || size == 0 || address > kUserSpace || size > kUserSpace - address)
+    return Errno{EINVAL};
+  const ProcessLock lock;
+  for (const Region& freed : carve(address, address + round_up(size, kPage))) {
+    if (freed.pooled) {
+      release_pooled(freed);
+    } else {
+      discard(freed.start, freed.end);
+    }
+  }
+  return 0;
+}
+
+Outcome AddressSpace::mprotect(GuestAddress address, std::uint64_t size, int protection) {
+  if (address % kPage || (protection & ~(kReadWrite | PROT_EXEC))) return Errno{EINVAL};
+  size = TRY(page_size(size, ENOMEM));
+  if (size == 0) return 0;
+  const ProcessLock lock;
+  if (!is_mapped(address, size)) return Errno{ENOMEM};
+  TRY(host_call(SYS_mprotect, host_range(address, address + size), size, host_protection(protection)));
+  for (const Region& old : carve(address, address + size)) {
+    record({old.start, old.end, protection, old.pooled && (protection & PROT_WRITE)});
+  }
+  return 0;
+}
+
+Outcome AddressSpace::mremap(GuestAddress address, std::uint64_t size, std::uint64_t new_size, int flags,
+                             GuestAddress target) {
+  const bool fixed = flags & MREMAP_FIXED, may_move = flags & MREMAP_MAYMOVE;
+  if (address % kPage || (flags & ~(MREMAP_FIXED | MREMAP_MAYMOVE)) || (fixed && !may_move))
+    return Errno{EINVAL};
+  if (size == 0 || new_size == 0) return Errno{EINVAL};
+  size = TRY(page_size(size, EFAULT));
+  new_size = TRY(page_size(new_size, new_size > kUserSpace ? EINVAL : ENOMEM));
+
+  const ProcessLock lock;
+  const auto found = regions_.upper_bound(address);
+  if (found == regions_.end() || found->second.start > address || found->first - address < size)
+    return Errno{EFAULT};
+  const Region old = found->second;
+  if (new_size > size && !may_grow(new_size - size)) return Errno{ENOMEM};
+  if (fixed) {
+    if (target % kPage || target < kHugePage || !GuestMemory::contains(target, new_size))
+      return Errno{EINVAL};
+  } else if (new_size <= size) {
+    if (new_size < size) munmap(address + new_size, size - new_size);
+    return address;
+  } else if (is_free(address + size, new_size - size)) {
+    if (old.pooled) {
+      TRY(map_pooled(address + size, new_size - size));
+      return address;
+    }
+    TRY(host_call(SYS_munmap, host_range(address + size, address + new_size), new_size - size));
+    const Outcome grown = host_call(SYS_mremap, host_range(address, address + size), size, new_size, 0);
+    if (!grown) discard(address + size, address + new_size);
+    TRY(grown);
+    record({address + size, address + new_size, old.protection});
+    return address;
+  } else if (!may_move) {
+    return Errno{ENOMEM};
+  } else if (old.pooled) {
+    return move_pooled(address, size, new_size);
+  } else {
+    target = TRY(find_room(zones_.mappings, GuestMemory::kSize, new_size));
+  }
+
+  TRY(host_call(SYS_mremap, host_range(address, address + size), size, new_size,
+                MREMAP_MAYMOVE | MREMAP_FIXED, host_range(target, target + new_size)));
+  carve(address, address + size);
+  discard(address, address + size);
+  carve(target, target + new_size);
+  record({target, target + new_size, old.protection});
+  return target;
+}
+
+GuestAddress AddressSpace::brk(GuestAddress end) {
+  const ProcessLock lock;
+  if (end < zones_.break_start || end >= GuestMemory::kSize) return zones_.break_end;
+  const GuestAddress mapped = round_up(zones_.break_end, kPage), wanted = round_up(end, kPage);
+  if (wanted < mapped) munmap(wanted, mapped - wanted);
+  if (wanted > mapped) {
+    const std::uint64_t growth = wanted - mapped;
+    if (!is_free(mapped, growth) || !may_grow(growth) || !map_pooled(mapped, growth)) return zones_.break_end;
+  }
+  return zones_.break_end = end;
+}
+
+bool AddressSpace::is_mapped(GuestAddress address, std::uint64_t size) const {
+  if (!GuestMemory::contains(address, size)) return false;
+  const ProcessLock lock;
+  GuestAddress covered = address;
+  for (auto next = regions_.upper_bound(address); covered < address + size; covered = next++->first) {
+    if (next == regions_.end() || next->second.start > covered) return false;
+  }
+  return true;
+}
+
+std::vector<Region> AddressSpace::regions() const {
+  const ProcessLock lock;
+  std::vector<Region> all;
+  all.reserve(regions_.size());
+  for (const auto& [end, region] : regions_) all.push_back(region);
+  return all;
+}
+
+bool AddressSpace::is_free(GuestAddress address, std::uint64_t size) const {
+  if (address < kHugePage || !GuestMemory::contains(address, size)) return false;
+  const auto next = regions_.upper_bound(address);
+  return next == regions_.end() || next->second.start >= address + size;
+}
+
+bool AddressSpace::may_grow(std::uint64_t size) const {
+  const rlim_t limit = process.limit(RLIMIT_AS);
+  if (limit == RLIM_INFINITY) return true;
+  for (const auto& [end, region] : regions_) size += end - region.start;
+  return size <= limit;
+}
+
+Result<GuestAddress> AddressSpace::find_room(GuestAddress from, GuestAddress limit,
+                                             std::uint64_t size) const {
+  for (auto next = regions_.upper_bound(from); next != regions_.end() && next->second.start < from + size;
+       ++next) {
+    from = next->first;
+  }
+  if (from + size > limit) return Errno{ENOMEM};
+  return from;
+}
+
+std::pair<GuestAddress, GuestAddress> AddressSpace::gap_around(GuestAddress address) const {
+  const auto next = regions_.upper_bound(address);
+  return {next == regions_.begin() ? kHugePage : std::prev(next)->first,
+          next == regions_.end() ? GuestMemory::kSize : next->second.start};
+}
+
+std::vector<Region> AddressSpace::carve(GuestAddress start, GuestAddress end) {
+  std::vector<Region> pieces;
+  for (auto next = regions_.upper_bound(start); next != regions_.end() && next->second.start < end;) {
+    const Region old = next->second;
+    next = regions_.erase(next);
+    if (old.start < start) regions_[start] = {old.start, start, old.protection, old.pooled};
+    if (old.end > end) regions_[old.end] = {end, old.end, old.protection, old.pooled};
+    pieces.push_back({std::max(old.start, start), std::min(old.end, end), old.protection, old.pooled});
+  }
+  return pieces;
+}
+
+void AddressSpace::record(Region region) {
+  const auto alike = [&](const Region& other) {
+    return other.protection == region.protection && other.pooled == region.pooled;
+  };
+  if (const auto before = regions_.find(region.start); before != regions_.end() && alike(before->second)) {
+    region.start = before->second.start;
+    regions_.erase(before);
+  }
+  const auto after = regions_.upper_bound(region.end);
+  if (after != regions_.end() && after->second.start == region.end && alike(after->second))
+    region.end = after->first;
+  regions_[region.end] = region;
+}
+
+// Free memory always reads as zeroes, so there is nothing to clear here.
+Outcome AddressSpace::map_pooled(GuestAddress start, std::uint64_t size) {
+  const auto [gap_start, gap_end] = gap_around(start);
+  const GuestAddress first = std::max(gap_start, round_down(start, kHugePage));
+  const GuestAddress last = std::min(gap_end, round_up(start + size, kHugePage));
+  TRY(host_call(SYS_mprotect, host_range(first, last), last - first, kReadWrite));
+  host_call(SYS_madvise, host_range(first, last), last - first, MADV_HUGEPAGE);
+  record({start, start + size, kReadWrite, true});
+  return start;
+}
+
+void AddressSpace::release_pooled(const Region& freed) {
+  const auto [gap_start, gap_end] = gap_around(freed.start);
+  const GuestAddress first =
+      std::max(round_up(gap_start, kHugePage) + kPoolSlack, round_down(freed.start, kHugePage));
+  const GuestAddress last =
+      std::min(round_down(gap_end, kHugePage), round_up(freed.end, kHugePage) + kPoolSlack);
+  if (first >= last) {
+    GuestMemory::zero(freed.start, freed.end - freed.start);
+    return;
+  }
+  discard(first, last);
+  if (freed.start < first) GuestMemory::zero(freed.start, std::min(first, freed.end) - freed.start);
+  if (freed.end > last) GuestMemory::zero(last, freed.end - last);
+}
+
+// The host's mremap would break the huge pages up. Copying by steps never holds the data twice.
+Outcome AddressSpace::move_pooled(GuestAddress address, std::uint64_t size, std::uint64_t new_size) {
+  constexpr std::uint64_t kStep = 8 * kHugePage;
+  const GuestAddress target =
+      TRY(map_pooled(TRY(find_room(zones_.system_area, kProgramBase, new_size)), new_size));
+  for (std::uint64_t done = 0; done < size; done += kStep) {
+    const std::uint64_t step = std::min(kStep, size - done);
+    GuestMemory::copy(target + done, address + done, step);
+    munmap(address + done, step);
+  }
+  return target;
+}
+
+}  // namespace cordon::vmm

@@ -1,0 +1,99 @@
+// The mmap family.
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include "vmm/linux/files/private_files.hpp"
+#include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/syscall_table.hpp"
+
+namespace cordon::vmm {
+namespace {
+
+bool is_dev_zero(const OpenFile& file) {
+  struct stat status {};
+  return host_call(SYS_fstat, file.fd(), &status) && S_ISCHR(status.st_mode) &&
+         status.st_rdev == makedev(1, 5);
+}
+
+Outcome sys_mmap(Thread& thread, GuestAddress address, std::uint64_t size, int protection, int flags,
+                 GuestFd fd, off_t offset) {
+  const FileRef file = flags & MAP_ANONYMOUS ? nullptr : TRY(thread.file(fd));
+  if ((flags & MAP_SHARED) && (!file || file->traits.is_private || (protection & PROT_WRITE)))
+    process.answers.note_shared_memory();
+  if ((flags & MAP_SHARED) && size <= GuestMemory::kSize && (!file || is_dev_zero(*file))) {
+    const Fd backing = TRY(create_memory_file());
+    TRY(host_call(SYS_ftruncate, backing.get(), round_up(size, kPage)));
+    return process.memory.mmap(address, size, protection, flags & ~MAP_ANONYMOUS, backing.get(),
+                               offset % kPage);
+  }
+  return process.memory.mmap(address, size, protection, flags, file ? file->fd() : -1, offset);
+}
+
+Outcome sys_munmap(Thread&, GuestAddress address, std::uint64_t size) {
+  return process.memory.munmap(address, size);
+}
+
+Outcome sys_mprotect(Thread&, GuestAddress address, std::uint64_t size, int protection) {
+  return process.memory.mprotect(address, size, protection);
+}
+
+Outcome sys_mremap(Thread&, GuestAddress address, std::uint64_t size, std::uint64_t new_size, int flags,
+                   GuestAddress target) {
+  return process.memory.mremap(address, size, new_size, flags, target);
+}
+
+Outcome sys_brk(Thread&, GuestAddress end) { return process.memory.brk(end); }
+
+// The window is all mapped as far as the host knows, so it cannot be left to notice a hole.
+Result<void*> mapped_range(GuestAddress address, std::uint64_t size) {
+  if (address % kPage) return Errno{EINVAL};
+  if (!process.memory.is_mapped(address, size)) return Errno{ENOMEM};
+  return GuestMemory::for_kernel(address, size);
+}
+
+Outcome sys_madvise(Thread&, GuestAddress address, std::uint64_t size, int advice) {
+  // MADV_WIPEONFORK is missing on purpose: a library that trusted it would not notice being cloned from a
+  // template.
+  constexpr int kAdvice[] = {MADV_NORMAL, MADV_RANDOM,   MADV_SEQUENTIAL, MADV_WILLNEED, MADV_DONTNEED,
+                             MADV_FREE,   MADV_HUGEPAGE, MADV_NOHUGEPAGE, MADV_DONTDUMP, MADV_DODUMP};
+  if (std::ranges::find(kAdvice, advice) == std::end(kAdvice) || address + size < address)
+    return Errno{EINVAL};
+  return host_call(SYS_madvise, TRY(mapped_range(address, size)), size, advice);
+}
+
+Outcome sys_msync(Thread&, GuestAddress address, std::uint64_t size, int flags) {
+  return host_call(SYS_msync, TRY(mapped_range(address, size)), size, flags);
+}
+
+Outcome sys_mincore(Thread&, GuestAddress address, std::uint64_t size, GuestBytes pages) {
+  return host_call(SYS_mincore, TRY(mapped_range(address, size)), size,
+                   pages.for_kernel(round_up(size, kPage) / kPage));
+}
+
+constexpr Syscall kMemoryCalls[] = {
+    CHECKED(mmap,
+            "Within 16 TiB. Shared memory counts against the disk limit. No `MAP_HUGETLB`, `MAP_GROWSDOWN` "
+            "or `MAP_LOCKED`"),
+    CHECKED(munmap, "A freed anonymous mapping of 128 KiB or more may read as zeroes instead of faulting"),
+    CHECKED(mprotect),
+    CHECKED(mremap, "No `MREMAP_DONTUNMAP`"),
+    CHECKED(brk),
+    CHECKED(madvise, "Hints, `MADV_DONTNEED` and `MADV_FREE`"),
+    CHECKED(msync),
+    CHECKED(mincore),
+    DECLINED(mlock, EPERM),
+    DECLINED(mlock2, EPERM),
+    DECLINED(munlock, EPERM),
+    DECLINED(mbind, ENOSYS),
+    DECLINED(get_mempolicy, ENOSYS),
+    DECLINED(set_mempolicy, ENOSYS),
+    DECLINED(pkey_alloc, ENOSPC),
+    DECLINED(membarrier, ENOSYS),
+};
+
+}  // namespace
+
+std::span<const Syscall> memory_calls() { return kMemoryCalls; }
+
+}  // namespace cordon::vmm

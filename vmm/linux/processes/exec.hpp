@@ -1,0 +1,33 @@
+// execve, in the two halves that Linux has: all that can fail, and then the point of no return.
+#pragma once
+
+#include "vmm/channel/messages.hpp"
+#include "vmm/linux/files/resolver.hpp"
+#include "vmm/linux/processes/elf.hpp"
+
+namespace cordon::vmm {
+
+struct ElfImage {
+  Fd file;
+  ElfFile headers;
+};
+
+struct Executable {
+  std::string requested;  // the path as the caller gave it
+  std::string path;       // of the ELF program, past any #! lines
+  ElfImage program;
+  std::optional<ElfImage> interpreter;
+  Program invocation;
+};
+
+// Asks the policy, opens the files and follows #! lines.
+Result<Executable> find_executable(Thread& thread, GuestFd folder, const std::string& path, Follow follow,
+                                   Program invocation);
+
+// Replaces the guest's memory with the program's, and returns the state to start it in.
+Result<CpuState> load_executable(const Executable& executable);
+
+// Makes the calling thread, which is the only one left, run the program. A failure kills the process.
+void start_executable(Thread& thread, const Executable& executable);
+
+}  // namespace cordon::vmm

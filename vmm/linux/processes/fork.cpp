@@ -1,0 +1,109 @@
+#include "vmm/linux/processes/fork.hpp"
+
+#include <sys/mman.h>
+
+#include "vmm/linux/cell.hpp"
+#include "vmm/linux/host_call.hpp"
+#include "vmm/linux/processes/process.hpp"
+
+namespace cordon::vmm {
+namespace {
+
+void set_window_inherited(bool inherited) {
+  host_call(SYS_madvise, GuestMemory::for_kernel(0, GuestMemory::kSize), GuestMemory::kSize,
+            inherited ? MADV_DOFORK : MADV_DONTFORK);
+}
+
+// The parent goes on only once the child is in its session or group, as it would after a real vfork.
+class GroupChange {
+ public:
+  explicit GroupChange(const PendingChild* child)
+      : session_(child && child->new_session), group_(child && child->new_group) {
+    int ends[2];
+    if ((!session_ && !group_) || ::pipe2(ends, 0) < 0) return;
+    done_ = Fd(ends[0]);
+    working_ = Fd(ends[1]);
+  }
+  void make() {
+    if (session_) ::setsid();
+    if (group_) ::setpgid(0, 0);
+    done_.reset();
+    working_.reset();
+  }
+  void await() {
+    working_.reset();
+    char nothing = 0;
+    if (done_) host_call(SYS_read, done_.get(), &nothing, 1);
+  }
+
+ private:
+  bool session_, group_;
+  Fd done_, working_;
+};
+
+Outcome fork_host_process(Thread& thread, ChildMemory memory, std::vector<int> kept) {
+  std::atomic<pid_t>* place = TRY(cell.ledger->admit_task());
+  cell.ledger->has_forked = true;
+  const std::optional<CpuState> cpu =
+      memory == ChildMemory::kCopy ? std::optional(thread.vcpu().save()) : std::nullopt;
+
+  const ProcessLock lock;
+  process.answers.before_cloning();
+  thread.state().descriptors.share_with_child(!cpu);
+  GroupChange group_change(thread.pending_child.get());
+  if (!cpu) set_window_inherited(false);
+  // Until the child has a vCPU, not even a kick may reach its handler.
+  const SignalSet everything = ~SignalSet{0};
+  host_call(SYS_rt_sigprocmask, SIG_SETMASK, &everything, nullptr, sizeof everything);
+  const pid_t child = ::fork();
+  if (child != 0) {
+    const Outcome outcome = child < 0 ? Outcome(Errno{errno}) : child;
+    *place = std::max(child, 0);
+    if (!cpu) set_window_inherited(true);
+    group_change.await();
+    block_host_signals();
+    needs_attention = true;
+    return outcome;
+  }
+
+  group_change.make();
+  if (!cpu) process.output.attach(0);
+  thread.leave_vcpu();
+  block_host_signals();
+  process.become_child(thread, std::move(kept));
+  if (cpu) {
+    thread.move_to(*process.acquire_vcpu());
+    thread.vcpu().load(*cpu);
+  }
+  return 0;
+}
+
+}  // namespace
+
+Outcome fork_process(Thread& thread, ChildMemory memory, std::vector<int> kept) {
+  const Outcome child = fork_host_process(thread, memory, std::move(kept));
+  if (thread.pending_child) {
+    kvm_regs& registers = thread.vcpu().registers();
+    registers = thread.pending_child->parent_registers;
+    registers.rax = child ? *child : -child.error();
+    thread.signals = thread.pending_child->parent_signals;
+    thread.pending_child.reset();
+    thread.keep_registers();
+    needs_attention = true;
+  }
+  return child;
+}
+
+Outcome begin_vfork(Thread& thread, GuestAddress stack) {
+  block_host_signals();
+  if (needs_attention) return Errno{kRestart};
+  const ProcessLock lock;
+  kvm_regs& registers = thread.vcpu().registers();
+  process.answers.before_cloning();
+  thread.pending_child.reset(new PendingChild{
+      .state = process.state, .parent_registers = registers, .parent_signals = thread.signals});
+  if (stack) registers.rsp = stack;
+  return 0;
+}
+
+}  // namespace cordon::vmm

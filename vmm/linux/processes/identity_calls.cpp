@@ -1,0 +1,110 @@
+// Who and where the guest is, and what it may use.
+#include <sys/sysinfo.h>
+#include <sys/utsname.h>
+
+#include "vmm/linux/cell.hpp"
+#include "vmm/linux/files/system_reports.hpp"
+#include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/syscall_table.hpp"
+
+namespace cordon::vmm {
+namespace {
+
+Outcome sys_uname(Thread&, GuestPtr<utsname> names) {
+  utsname host{}, guest{"Linux", "cordon", "", "#1 Cordon", "x86_64", "(none)"};
+  TRY(host_call(SYS_uname, &host));
+  std::ranges::copy(host.release, guest.release);
+  return names.write(guest);
+}
+
+Outcome sys_sysinfo(Thread&, GuestPtr<struct sysinfo> information) {
+  timespec since_boot{};
+  ::clock_gettime(CLOCK_BOOTTIME, &since_boot);
+  struct sysinfo answer {};
+  answer.uptime = since_boot.tv_sec;
+  answer.totalram = cell.start.memory_limit;
+  answer.freeram = free_memory();
+  answer.procs = answer.mem_unit = 1;
+  return information.write(answer);
+}
+
+Outcome sys_prlimit64(Thread&, pid_t pid, unsigned resource, GuestPtr<rlimit> wanted,
+                      GuestPtr<rlimit> previous) {
+  const std::optional<rlimit> next = wanted ? std::optional(TRY(wanted.read())) : std::nullopt;
+  if (resource >= RLIM_NLIMITS || (next && next->rlim_cur > next->rlim_max)) return Errno{EINVAL};
+  if (pid != 0 && pid != ::getpid()) return Errno{pid > 0 && host_call(SYS_kill, pid, 0) ? EPERM : ESRCH};
+  if (resource == RLIMIT_CPU || resource == RLIMIT_FSIZE) {
+    return host_call(SYS_prlimit64, 0, resource, next ? &*next : nullptr, previous.for_kernel());
+  }
+  const ProcessLock lock;
+  const rlimit old = process.limits[resource];
+  const bool enforced = resource == RLIMIT_NOFILE || resource == RLIMIT_AS;
+  if (next && (next->rlim_max > old.rlim_max || (!enforced && next->rlim_cur != old.rlim_cur)))
+    return Errno{EPERM};
+  if (next) process.limits[resource] = *next;
+  return previous.write_unless_null(old);
+}
+
+Outcome sys_getrlimit(Thread& thread, unsigned resource, GuestPtr<rlimit> limit) {
+  return limit ? sys_prlimit64(thread, 0, resource, {}, limit) : Errno{EFAULT};
+}
+
+Outcome sys_setrlimit(Thread& thread, unsigned resource, GuestPtr<rlimit> limit) {
+  return limit ? sys_prlimit64(thread, 0, resource, limit, {}) : Errno{EFAULT};
+}
+
+// With no capability, the only identity that a process can take is the one that it has.
+template <auto Current, int Count>
+Outcome keep_identity(Thread&, unsigned first, unsigned second, unsigned third) {
+  const unsigned wanted[] = {first, second, third};
+  const auto unchanged = [](unsigned id) { return id == Current() || (Count > 1 && id == ~0U); };
+  return std::all_of(wanted, wanted + Count, unchanged) ? Outcome(0) : Errno{EPERM};
+}
+
+constexpr auto sys_setuid = keep_identity<::getuid, 1>, sys_setgid = keep_identity<::getgid, 1>;
+constexpr auto sys_setreuid = keep_identity<::getuid, 2>, sys_setregid = keep_identity<::getgid, 2>;
+constexpr auto sys_setresuid = keep_identity<::getuid, 3>, sys_setresgid = keep_identity<::getgid, 3>;
+
+constexpr Syscall kSystemCalls[] = {
+    FORWARDED(getuid),
+    FORWARDED(geteuid),
+    FORWARDED(getgid),
+    FORWARDED(getegid),
+    FORWARDED(getresuid, kStruct, kStruct, kStruct),
+    FORWARDED(getresgid, kStruct, kStruct, kStruct),
+    FORWARDED(getgroups, kValue, kStruct),
+    EMULATED(setuid, "Only to the present user"),
+    EMULATED(setreuid),
+    EMULATED(setresuid),
+    EMULATED(setgid, "Only to the present group"),
+    EMULATED(setregid),
+    EMULATED(setresgid),
+    DECLINED(setgroups, EPERM),
+    DECLINED(capget, EPERM),
+    CHECKED(uname, "The host name is `cordon`"),
+    EMULATED(sysinfo, "Shows the memory limit"),
+    CHECKED(prlimit64, "The caller's own. CPU time, file size, open files and address space can be changed"),
+    EMULATED(getrlimit),
+    EMULATED(setrlimit),
+    FORWARDED(getrusage, kValue, kStruct),
+    FORWARDED(getrandom, kBuffer, kValue, kValue),
+    FORWARDED(getpriority, kValue, kValue),
+    FORWARDED(setpriority, kValue, kValue, kValue),
+    FORWARDED(sched_yield),
+    FORWARDED(sched_getaffinity, kValue, kValue, kStruct),
+    FORWARDED(sched_setaffinity, kValue, kValue, kStruct),
+    FORWARDED(sched_getscheduler, kValue),
+    FORWARDED(sched_getparam, kValue, kStruct),
+    FORWARDED(sched_get_priority_max, kValue),
+    FORWARDED(sched_get_priority_min, kValue),
+    FORWARDED(sched_setscheduler, kValue, kValue, kStruct),
+    FORWARDED(sched_setparam, kValue, kStruct),
+    FORWARDED(sched_rr_get_interval, kValue, kStruct),
+    FORWARDED(getcpu, kStruct, kStruct),
+};
+
+}  // namespace
+
+std::span<const Syscall> system_calls() { return kSystemCalls; }
+
+}  // namespace cordon::vmm

@@ -1,0 +1,138 @@
+#include "vmm/linux/processes/process.hpp"
+
+#include "base/error.hpp"
+#include "vmm/linux/cell.hpp"
+#include "vmm/linux/host_call.hpp"
+#include "vmm/x86/processor.hpp"
+
+namespace cordon::vmm {
+
+Process::Process() {
+  limits.fill({RLIM_INFINITY, RLIM_INFINITY});
+  limits[RLIMIT_NOFILE] = {1024, 4096};
+  limits[RLIMIT_STACK] = {AddressSpace::kStackSize, AddressSpace::kStackSize};
+  limits[RLIMIT_CORE] = limits[RLIMIT_MEMLOCK] = limits[RLIMIT_NICE] = limits[RLIMIT_RTPRIO] = {0, 0};
+}
+
+Vcpu* Process::acquire_vcpu() {
+  const ProcessLock lock;
+  if (!vm_) {
+    descriptor_links =
+        Fd(check(::open("/proc/self/fd", O_PATH | O_DIRECTORY), "open the cell's /proc/self/fd"));
+    vm_ = new Vm(*cell.kvm, memory.zones().system_area);
+  }
+  return vm_->acquire_vcpu();
+}
+
+VcpuExit Process::explain(Vcpu& vcpu, VcpuExit exit) {
+  if (exit.kind == VcpuExit::kSyscall) return exit;
+  const ProcessLock lock;
+  if (exit.kind == VcpuExit::kBadAccess) exit = vm_->find_bad_access(vcpu);
+  const bool first_touch = exit.kind == VcpuExit::kException && exit.vector == x86::kPageFault &&
+                           !(exit.error_code & x86::kFaultOnPresent) && memory.is_mapped(exit.address, 1);
+  return first_touch && vm_->expose(exit.address) ? VcpuExit{VcpuExit::kInterrupted} : exit;
+}
+
+void Process::join(Thread& thread) {
+  const ProcessLock lock;
+  threads_.push_back(&thread);
+}
+
+void Process::leave(Thread& thread) {
+  const ProcessLock lock;
+  std::erase(threads_, &thread);
+  vm_->release_vcpu(thread.vcpu());
+  if (threads_.empty()) ::_exit(exit_code);
+  ++progress_;
+  progress_.notify_all();
+}
+
+std::vector<pid_t> Process::thread_ids() const {
+  const ProcessLock lock;
+  std::vector<pid_t> ids;
+  ids.reserve(threads_.size());
+  for (const Thread* thread : threads_) ids.push_back(thread->id());
+  return ids;
+}
+
+Outcome Process::order_others(Thread& self, std::function<void(Thread&)> task) {
+  {
+    const ProcessLock lock;
+    if (threads_.size() == 1) return 0;
+    if (order_) return Errno{kRestart};
+    order_ = std::move(task);
+    self.orders_followed = ++orders_given_;
+    for (const Thread* other : threads_) {
+      if (other != &self) host_call(SYS_tgkill, ::getpid(), other->id(), kKickSignal);
+    }
+  }
+  for (std::uint32_t seen = progress_; !others_have_followed(self); seen = progress_) progress_.wait(seen);
+  const ProcessLock lock;
+  order_ = nullptr;
+  return 0;
+}
+
+bool Process::others_have_followed(const Thread& self) const {
+  const ProcessLock lock;
+  return std::ranges::all_of(
+      threads_, [&](const Thread* other) { return other->orders_followed == self.orders_followed; });
+}
+
+void Process::follow_order(Thread& thread) {
+  const ProcessLock lock;
+  if (thread.orders_followed == orders_given_) return;
+  order_(thread);
+  // A thread that was told to finish has followed only once it has left.
+  if (thread.finished()) return;
+  thread.orders_followed = orders_given_;
+  ++progress_;
+  progress_.notify_all();
+}
+
+Outcome Process::end_others(Thread& self) {
+  return order_others(self, [](Thread& other) {
+    other.id_to_clear = {};
+    other.finish();
+  });
+}
+
+Outcome Process::exit(Thread& self, int code) {
+  if (::getpid() != kFirstGuestPid) ::_exit(code);
+  TRY(end_others(self));
+  output.drain();
+  // With no other process to wait for, the result need not wait for this one's teardown either.
+  if (cell.ledger->has_forked) ::_exit(code);
+  cell.ledger->exit_reported = true;
+  cell.send(Exited{.code = code & 0xff});
+  while (true) ::pause();
+}
+
+void Process::become_child(Thread& thread, std::vector<int> kept) {
+  if (thread.pending_child) {
+    // The parent's table goes, and the descriptors that only it held close with it.
+    state = std::move(thread.pending_child->state);
+    thread.pending_child.reset();
+    mirror_actions(state.actions);
+  }
+  descriptor_links.reset();
+  thread.lane.reset();
+  thread.awaits_reply = false;
+  std::ranges::copy(cell.descriptors(), std::back_inserter(kept));
+  state.descriptors.take_over(kept);
+  if (FileRef& folder = state.working_directory) {
+    folder = make_file(std::move(folder->host), folder->traits);
+    kept.push_back(folder->fd());
+  }
+  close_all_except(std::move(kept));
+
+  vm_ = nullptr;
+  threads_ = {&thread};
+  order_ = nullptr;
+  thread.orders_followed = orders_given_;
+  timers.clear();
+  clock.after_fork();
+  output.after_fork();
+  answers.after_fork();
+}
+
+}  // namespace cordon::vmm

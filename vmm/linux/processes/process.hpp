@@ -1,0 +1,76 @@
+#pragma once
+
+#include <sys/resource.h>
+
+#include <set>
+
+#include "vmm/linux/files/output_ring.hpp"
+#include "vmm/linux/memory/address_space.hpp"
+#include "vmm/linux/process_lock.hpp"
+#include "vmm/linux/processes/thread.hpp"
+#include "vmm/linux/time/clock.hpp"
+
+namespace cordon::vmm {
+
+struct ProgramIdentity {
+  std::string path;
+  std::string command_line;  // each argument ends in a zero byte
+  CORDON_FIELDS(path, command_line)
+};
+
+// A guest process: a host process with a VM. ProcessLock guards its members.
+class Process {
+ public:
+  Process();
+
+  // Makes the VM on first use. Null if it can have no more vCPUs.
+  Vcpu* acquire_vcpu();
+  // Finds the address of a failed access. The first touch of a memory slot is no fault, and becomes an
+  // interruption.
+  VcpuExit explain(Vcpu& vcpu, VcpuExit exit);
+
+  void join(Thread& thread);
+  // The process ends with its last thread.
+  void leave(Thread& thread);
+  std::vector<pid_t> thread_ids() const;
+
+  // Has every other thread run `task` between two of its instructions, and waits for that. kRestart if
+  // another thread's order came first.
+  Outcome order_others(Thread& self, std::function<void(Thread&)> task);
+  Outcome end_others(Thread& self);
+  void follow_order(Thread& thread);
+
+  // Returns only with kRestart.
+  Outcome exit(Thread& self, int code);
+
+  // In the child of a fork: forgets the parent's threads and VM, and closes all that is not the child's.
+  void become_child(Thread& thread, std::vector<int> kept);
+
+  rlim_t limit(int resource) const { return limits[resource].rlim_cur; }
+
+  AddressSpace memory;
+  ProcessState state;
+  GuestClock clock;
+  OutputRing output;
+  PreparedAnswers answers;
+  Fd descriptor_links;  // the host's /proc/self/fd, which is slow to look up
+  GuestAddress line_reporter = 0;
+  ProgramIdentity program;
+  std::array<rlimit, RLIM_NLIMITS> limits;
+  std::set<int> timers;
+  std::set<std::string> dependencies;  // host paths consulted so far, while making a template
+  int exit_code = 0;                   // for when the last thread exits by itself
+
+ private:
+  bool others_have_followed(const Thread& self) const;
+
+  Vm* vm_ = nullptr;
+  std::vector<Thread*> threads_;
+  std::function<void(Thread&)> order_;
+  std::uint64_t orders_given_ = 0;
+  std::atomic<std::uint32_t> progress_ = 0;
+};
+
+inline Process process;
+
+}  // namespace cordon::vmm

@@ -1,0 +1,206 @@
+// Starting, replacing, ending and waiting for threads and processes.
+#include <asm/prctl.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "vmm/linux/processes/exec.hpp"
+#include "vmm/linux/processes/fork.hpp"
+#include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/syscall_table.hpp"
+
+namespace cordon::vmm {
+namespace {
+
+constexpr unsigned kThreadFlags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD;
+constexpr unsigned kIdFlags = CLONE_PARENT_SETTID | CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID;
+
+Outcome clone_thread(Thread& thread, unsigned flags, GuestAddress stack, GuestPtr<pid_t> parent_id,
+                     GuestPtr<pid_t> child_id, std::uint64_t tls) {
+  ThreadImage image{thread.vcpu().save(), {thread.signals.mask}};
+  image.cpu.registers.rax = 0;
+  if (stack) image.cpu.registers.rsp = stack;
+  if (flags & CLONE_SETTLS) image.cpu.fs_base = tls;
+  if (flags & CLONE_CHILD_CLEARTID) image.id_to_clear = child_id;
+  if (image.cpu.fs_base >= GuestMemory::kSize) return Errno{EPERM};
+  std::vector<GuestPtr<pid_t>> id_places;
+  if (flags & CLONE_PARENT_SETTID) id_places.push_back(parent_id);
+  if (flags & CLONE_CHILD_SETTID) id_places.push_back(child_id);
+  return Thread::spawn(image, std::move(id_places));
+}
+
+Outcome sys_clone(Thread& thread, unsigned flags, GuestAddress stack, GuestPtr<pid_t> parent_id,
+                  GuestPtr<pid_t> child_id, std::uint64_t tls) {
+  if ((flags & ~(kIdFlags | CLONE_SETTLS | CLONE_SYSVSEM | CLONE_DETACHED)) == kThreadFlags) {
+    return clone_thread(thread, flags, stack, parent_id, child_id, tls);
+  }
+  if (flags == (CLONE_VM | CLONE_VFORK | SIGCHLD)) return begin_vfork(thread, stack);
+  if ((flags & ~kIdFlags) != SIGCHLD) return Errno{EINVAL};
+
+  const long child = TRY(fork_process(thread, ChildMemory::kCopy));
+  if (child != 0) {
+    if (flags & CLONE_PARENT_SETTID) parent_id.write(child);
+    return child;
+  }
+  if (flags & CLONE_CHILD_SETTID) child_id.write(thread.id());
+  thread.id_to_clear = flags & CLONE_CHILD_CLEARTID ? child_id : GuestPtr<pid_t>();
+  if (stack) thread.vcpu().registers().rsp = stack;
+  return 0;
+}
+
+Outcome sys_fork(Thread& thread) { return sys_clone(thread, SIGCHLD, 0, {}, {}, 0); }
+Outcome sys_vfork(Thread& thread) { return begin_vfork(thread, 0); }
+
+// `room` is what the arguments and the environment may still take together.
+Result<std::vector<std::string>> read_strings(GuestPtr<GuestBytes> list, std::size_t& room) {
+  constexpr std::size_t kLongestString = 32 * kPage;
+  std::vector<std::string> strings;
+  while (const GuestBytes next = list ? TRY((list + strings.size()).read()) : GuestBytes()) {
+    strings.push_back(TRY(read_string(next, kLongestString, E2BIG)));
+    const std::size_t size = sizeof next + strings.back().size() + 1;
+    if (size > room) return Errno{E2BIG};
+    room -= size;
+  }
+  return strings;
+}
+
+Outcome sys_execveat(Thread& thread, GuestFd folder, GuestBytes name, GuestPtr<GuestBytes> arguments,
+                     GuestPtr<GuestBytes> environment, int flags) {
+  if (flags & ~(AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW)) return Errno{EINVAL};
+  std::string path = TRY(read_string(name));
+  if (path.empty() && (flags & AT_EMPTY_PATH)) {
+    TRY(thread.file(folder));
+    path = "/dev/fd/" + std::to_string(static_cast<int>(std::exchange(folder, GuestFd::kWorkingDirectory)));
+  }
+  std::size_t room = AddressSpace::kStackSize / 4;
+  Program invocation;
+  invocation.argv = TRY(read_strings(arguments, room));
+  invocation.environment = TRY(read_strings(environment, room));
+  if (invocation.argv.empty()) invocation.argv.emplace_back();
+  const Executable executable = TRY(find_executable(
+      thread, folder, path, follow_unless(flags & AT_SYMLINK_NOFOLLOW), std::move(invocation)));
+
+  if (thread.pending_child) {
+    std::vector<int> files{executable.program.file.get()};
+    if (executable.interpreter) files.push_back(executable.interpreter->file.get());
+    if (TRY(fork_process(thread, ChildMemory::kNone, std::move(files))) != 0) return 0;
+  } else {
+    TRY(process.end_others(thread));
+  }
+  start_executable(thread, executable);
+  thread.keep_registers();
+  return 0;
+}
+
+Outcome sys_execve(Thread& thread, GuestBytes path, GuestPtr<GuestBytes> arguments,
+                   GuestPtr<GuestBytes> environment) {
+  return sys_execveat(thread, GuestFd::kWorkingDirectory, path, arguments, environment, 0);
+}
+
+Outcome sys_exit_group(Thread& thread, int code) {
+  if (thread.pending_child && TRY(fork_process(thread, ChildMemory::kNone)) != 0) return 0;
+  return process.exit(thread, code);
+}
+
+Outcome sys_exit(Thread& thread, int code) {
+  if (thread.pending_child) return sys_exit_group(thread, code);
+  if (thread.id() == ::getpid()) process.exit_code = code;
+  thread.finish();
+  return 0;
+}
+
+Outcome sys_waitid(Thread& thread, int kind, int id, GuestPtr<siginfo_t> info, int options,
+                   GuestPtr<rusage> usage) {
+  if (kind == P_PIDFD && id < 0) return Errno{EINVAL};
+  const FileRef process_file = kind == P_PIDFD ? TRY(thread.file(GuestFd{id})) : nullptr;
+  return blocking_host_call(SYS_waitid, kind, process_file ? process_file->fd() : id, info.for_kernel(),
+                            options, usage.for_kernel());
+}
+
+Outcome sys_getpid(Thread&) {
+  const pid_t id = ::getpid();
+  process.answers.after_getpid(id);
+  return id;
+}
+
+Outcome sys_pidfd_open(Thread& thread, pid_t pid, unsigned flags) {
+  if (flags & ~O_NONBLOCK) return Errno{EINVAL};
+  return thread.adopt(host_call(SYS_pidfd_open, pid, flags), true);
+}
+
+Outcome sys_setsid(Thread& thread) {
+  if (!thread.pending_child) return host_call(SYS_setsid);
+  if (thread.pending_child->new_group) return Errno{EPERM};
+  thread.pending_child->new_session = true;
+  return 0;
+}
+
+Outcome sys_setpgid(Thread& thread, pid_t pid, pid_t group) {
+  if (thread.pending_child && pid == 0 && group == 0 && !thread.pending_child->new_session) {
+    thread.pending_child->new_group = true;
+    return 0;
+  }
+  if (thread.pending_child && TRY(fork_process(thread, ChildMemory::kCopy)) != 0) return 0;
+  return host_call(SYS_setpgid, pid, group);
+}
+
+Outcome sys_set_tid_address(Thread& thread, GuestPtr<pid_t> address) {
+  thread.id_to_clear = address;
+  return thread.id();
+}
+
+Outcome sys_arch_prctl(Thread& thread, int request, GuestAddress address) {
+  CpuState cpu = thread.vcpu().save();
+  std::uint64_t& base = request == ARCH_SET_FS || request == ARCH_GET_FS ? cpu.fs_base : cpu.gs_base;
+  if (request == ARCH_GET_FS || request == ARCH_GET_GS) return GuestPtr<std::uint64_t>{address}.write(base);
+  if (request != ARCH_SET_FS && request != ARCH_SET_GS) return Errno{EINVAL};
+  if (address >= GuestMemory::kSize) return Errno{EPERM};
+  base = address;
+  thread.vcpu().load(cpu);
+  return 0;
+}
+
+Outcome sys_prctl(Thread&, int option, unsigned long argument) {
+  if (option == PR_SET_NAME || option == PR_GET_NAME || option == PR_GET_PDEATHSIG) {
+    return host_call(SYS_prctl, option, GuestBytes{argument}.for_kernel(), 0, 0, 0);
+  }
+  if (option == PR_SET_PDEATHSIG) return host_call(SYS_prctl, option, argument, 0, 0, 0);
+  if (option == PR_GET_NO_NEW_PRIVS) return 1;
+  if (option == PR_SET_NO_NEW_PRIVS && argument == 1) return 0;
+  return Errno{EINVAL};
+}
+
+constexpr Syscall kProcessCalls[] = {
+    EMULATED(clone, "The flags of a thread, a fork or a vfork. No namespaces"),
+    DECLINED(clone3, ENOSYS),
+    EMULATED(fork),
+    EMULATED(vfork,
+             "A child that does more than set up its descriptors, folder, signals and group gets a copy of "
+             "memory"),
+    EMULATED(execve, "x86-64 ELF and `#!` scripts. Set-user-id bits mean nothing"),
+    EMULATED(execveat),
+    CHECKED(exit),
+    CHECKED(exit_group),
+    FORWARDED(wait4, kValue, kStruct, kValue, kStruct),
+    CHECKED(waitid),
+    CHECKED(pidfd_open),
+    CHECKED(getpid),
+    FORWARDED(getppid),
+    FORWARDED(gettid),
+    FORWARDED(getpgrp),
+    FORWARDED(getpgid, kValue),
+    FORWARDED(getsid, kValue),
+    CHECKED(setpgid),
+    CHECKED(setsid),
+    EMULATED(set_tid_address),
+    EMULATED(arch_prctl, "The FS and GS bases"),
+    EMULATED(prctl, "Thread names, the parent-death signal and `no_new_privs`"),
+    DECLINED(set_robust_list, ENOSYS),
+    DECLINED(rseq, ENOSYS),
+};
+
+}  // namespace
+
+std::span<const Syscall> process_calls() { return kProcessCalls; }
+
+}  // namespace cordon::vmm

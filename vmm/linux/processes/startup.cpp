@@ -1,0 +1,117 @@
+#include "vmm/linux/processes/startup.hpp"
+
+#include <poll.h>
+
+#include <ranges>
+
+#include "base/error.hpp"
+#include "vmm/channel/socket.hpp"
+#include "vmm/linux/access/guard.hpp"
+#include "vmm/linux/cell.hpp"
+#include "vmm/linux/processes/exec.hpp"
+
+namespace cordon::vmm {
+namespace {
+
+const TemplateImage* cloned_from = nullptr;
+
+template <typename T>
+T expect(Result<T> result, const std::string& attempt) {
+  errno = result.error();
+  if (!result) throw_errno(attempt);
+  return std::move(*result);
+}
+
+void reopen(Thread& thread, const TemplateDescriptor& saved) {
+  const std::string attempt_text = "open " + saved.path + " again for a preloaded module";
+  const Location location = expect(
+      resolve(thread, GuestFd::kWorkingDirectory, saved.path, CORDON_OP_READ, Follow::kAlways), attempt_text);
+  expect(attempt(decide_file(CORDON_OP_READ, location),
+                 [&]() -> Outcome {
+                   Fd file = TRY(location.open(O_RDONLY));
+                   TRY(host_call(SYS_lseek, file.get(), saved.position, SEEK_SET));
+                   return process.state.descriptors.put(GuestFd{saved.number},
+                                                        make_file(std::move(file), location.traits()),
+                                                        saved.close_on_exec);
+                 }),
+         attempt_text);
+}
+
+Result<Executable> search_path(Thread& thread, const Program& program) {
+  const std::string& name = program.argv.at(0);
+  const auto find = [&](const std::string& path) {
+    return find_executable(thread, GuestFd::kWorkingDirectory, path, Follow::kAlways, program);
+  };
+  if (name.find('/') != name.npos) return find(name);
+  for (const std::string_view variable : program.environment) {
+    if (!variable.starts_with("PATH=")) continue;
+    for (const auto folder : variable.substr(std::size("PATH")) | std::views::split(':')) {
+      Result<Executable> found = find(join_path({folder.begin(), folder.end()}, name));
+      if (found.error() != ENOENT) return found;
+    }
+  }
+  return Errno{ENOENT};
+}
+
+// Takes the page faults of starting and ending now, while no caller is waiting.
+void rehearse_start(const std::vector<Root>& likely_roots) {
+  Start likely{.roots = likely_roots, .python = {.source = std::string(kPage, ' ')}};
+  Decoder::decode<Start>(Encoder::encode(likely).bytes);
+  cell.ledger->exit_reported = false;
+}
+
+[[noreturn]] void run_first_thread(const ThreadImage& image, const std::function<void(Thread&)>& prepare) {
+  mirror_actions(process.state.actions);
+  Thread::run_here(*process.acquire_vcpu(), image, prepare);
+  // The host's main thread outlives the guest's, since /proc/self needs it.
+  while (true) ::pause();
+}
+
+}  // namespace
+
+void run_program() {
+  process.memory.reset();
+  run_first_thread({CpuState::initial(0, 0)}, [](Thread& thread) {
+    begin_action(thread);
+    const Program& program = cell.start.program;
+    start_executable(thread, expect(search_path(thread, program), "run " + program.argv.at(0)));
+    cell.running = true;
+  });
+}
+
+void run_clone(const TemplateImage& image, Fd template_file, bool rehearse) {
+  cloned_from = &image;
+  clone_template(image, template_file);
+  template_file.reset();
+  pollfd start{cell.channel.get(), POLLIN, 0};
+  // Preparing further would only hold up an action that is waiting already.
+  const timespec no_wait{};
+  rehearse = rehearse && ::ppoll(&start, 1, &no_wait, nullptr) == 0;
+  if (rehearse) cell.landlock.prepare(cell.private_root.get(), image.roots);
+  run_first_thread(image.threads.at(0), [&](Thread& thread) {
+    thread.vcpu().registers().rax = rehearse;
+    // libc keeps each thread's id where the kernel clears it at exit.
+    thread.id_to_clear.write(thread.id());
+    for (const ThreadImage& other : image.threads | std::views::drop(1)) {
+      expect(Thread::spawn(other, {other.id_to_clear}), "start a thread of a preloaded module");
+    }
+  });
+}
+
+void begin_action(Thread& thread) {
+  if (cloned_from) rehearse_start(cloned_from->roots);
+  cell.send(Ready{});
+  cell.await_start();
+  if (!cell.start.kernel_enforces) {
+    cell.landlock.bind_thread();
+    expect(process.order_others(thread, [](Thread&) { cell.landlock.bind_thread(); }),
+           "confine every thread");
+  }
+  if (!await_message<Release>(cell.channel.get())) ::_exit(0);
+  cell.started = true;
+  if (!cloned_from) return;
+  for (const TemplateDescriptor& saved : cloned_from->descriptors) reopen(thread, saved);
+  cell.running = true;
+}
+
+}  // namespace cordon::vmm

@@ -1,0 +1,44 @@
+// Socket addresses on their way from the guest to the host, and back.
+#pragma once
+
+#include <sys/socket.h>
+
+#include "vmm/linux/access/decision.hpp"
+
+namespace cordon::vmm {
+
+// The cell's own copy, so that what the policy judges is what the kernel gets.
+struct SocketAddress {
+  static Result<SocketAddress> read(GuestBytes from, int size);
+  static SocketAddress unix_path(const std::string& path);
+  // From OpenFile::brokered_peer.
+  static SocketAddress brokered(std::uint64_t peer);
+
+  // As accept and its kin do: as much as fits, and the full size.
+  Outcome write(GuestBytes to, GuestPtr<int> capacity) const;
+
+  sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage); }
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
+  int family() const { return storage.ss_family; }
+  bool is_internet() const { return family() == AF_INET || family() == AF_INET6; }
+  // For an internet address. IPv4 comes mapped into IPv6.
+  in6_addr host() const;
+  std::uint16_t port() const;
+  // Address and port, if this is an address that the egress broker gave out. Otherwise 0.
+  std::uint64_t as_brokered() const;
+  // For a Unix address. Empty if it is abstract or unnamed.
+  std::string path() const;
+  std::string text() const;
+
+  sockaddr_storage storage{};
+  socklen_t size = sizeof storage;
+};
+
+// Asks the policy about connecting or sending to `peer`, and makes the call with an address fit for the host.
+Outcome reach_peer(Thread& thread, cordon_operation operation, const SocketAddress& peer,
+                   const std::function<Outcome(const SocketAddress&)>& call);
+
+// Whether a Unix socket may be at this place: only among the action's own files.
+Decision decide_unix_socket(cordon_operation operation, const Location& location);
+
+}  // namespace cordon::vmm

@@ -1,0 +1,15 @@
+// Linux's x86-64 signal frame, which handlers, unwinders and runtimes all read.
+#pragma once
+
+#include "vmm/linux/processes/signals.hpp"
+
+namespace cordon::vmm {
+
+// Saves the thread on its stack and points it at the handler. False if the stack cannot take the frame.
+bool push_signal_frame(Thread& thread, const siginfo_t& info, const SignalAction& action,
+                       const VcpuExit& cause);
+
+// Puts the thread back as the frame at its stack pointer says. False if the frame is bad.
+bool pop_signal_frame(Thread& thread);
+
+}  // namespace cordon::vmm

@@ -1,0 +1,228 @@
+#include "vmm/x86/vcpu.hpp"
+
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+
+#include <cstddef>
+
+#include "base/error.hpp"
+#include "vmm/guest/abi.h"
+#include "vmm/x86/processor.hpp"
+
+namespace cordon::vmm {
+namespace {
+
+struct [[gnu::packed]] TaskState {
+  std::uint32_t unused0;
+  std::uint64_t ring_stacks[3];
+  std::uint64_t unused1;
+  std::uint64_t interrupt_stacks[7];
+  std::uint16_t unused2[5];
+  std::uint16_t port_bitmap_offset;
+  std::uint8_t refused_ports[8];
+};
+
+struct ExceptionFrame {
+  std::uint64_t error_code, rip, cs, rflags, rsp, ss;
+};
+
+// Each vCPU's share of the system area: its TaskState, and above that its exception stack.
+constexpr std::uint64_t kBlockSize = 256;
+static_assert(CORDON_VCPU_BLOCKS + Vm::kMaxVcpus * kBlockSize <= CORDON_ANSWERS);
+static_assert(CORDON_ANSWERS + sizeof(cordon_answers) <= CORDON_SYSTEM_AREA_SIZE);
+
+constexpr kvm_segment kUserCodeSegment{
+    .limit = ~0U, .selector = x86::kUserCode, .type = 11, .present = 1, .dpl = 3, .s = 1, .l = 1, .g = 1};
+constexpr kvm_segment kUserDataSegment{
+    .limit = ~0U, .selector = x86::kUserData, .type = 3, .present = 1, .dpl = 3, .db = 1, .s = 1, .g = 1};
+
+void set_syscall_entry(int vcpu, GuestAddress entry) {
+  const struct {
+    std::uint64_t count;
+    kvm_msr_entry entries[3];
+  } msrs{3,
+         {{x86::kMsrStar, 0, std::uint64_t{x86::kSysretBase} << 48 | std::uint64_t{x86::kKernelCode} << 32},
+          {x86::kMsrLstar, 0, entry},
+          {x86::kMsrSyscallMask, 0, x86::kTrapFlag}}};
+  if (::ioctl(vcpu, KVM_SET_MSRS, &msrs) != 3) throw_errno("set a vCPU's system-call entry");
+}
+
+std::uint32_t share_host_counter(int vcpu) {
+  const std::uint64_t offset = 0;
+  const kvm_device_attr attribute{0, KVM_VCPU_TSC_CTRL, KVM_VCPU_TSC_OFFSET,
+                                  reinterpret_cast<std::uintptr_t>(&offset)};
+  if (::ioctl(vcpu, KVM_SET_DEVICE_ATTR, &attribute) < 0) return 0;
+  return std::max(0, ::ioctl(vcpu, KVM_GET_TSC_KHZ, 0));
+}
+
+}  // namespace
+
+CpuState CpuState::initial(GuestAddress entry, GuestAddress stack) {
+  CpuState state{.registers = {.rsp = stack, .rip = entry}};
+  constexpr std::uint16_t kX87Control = 0x37f;
+  constexpr std::uint32_t kSseControl = 0x1f80;
+  constexpr std::size_t kSseControlOffset = 24, kPresentPartsOffset = 512;
+  std::memcpy(state.vectors.data(), &kX87Control, sizeof kX87Control);
+  std::memcpy(&state.vectors[kSseControlOffset], &kSseControl, sizeof kSseControl);
+  state.vectors[kPresentPartsOffset] = 3;  // x87 and SSE
+  return state;
+}
+
+Vcpu::Vcpu(const Vm& vm, unsigned index)
+    : stub_(vm.system_area() + CORDON_STUB),
+      block_(vm.system_area() + CORDON_VCPU_BLOCKS + index * kBlockSize) {
+  const Kvm& kvm = vm.kvm();
+  fd_ = Fd(check(::ioctl(vm.fd(), KVM_CREATE_VCPU, index), "create a vCPU"));
+  void* shared = ::mmap(nullptr, kvm.run_size(), PROT_READ | PROT_WRITE, MAP_SHARED, fd_.get(), 0);
+  if (shared == MAP_FAILED) throw_errno("map a vCPU's shared page");
+  ::madvise(shared, kvm.run_size(), MADV_DONTFORK);
+  shared_ = static_cast<kvm_run*>(shared);
+  shared_->kvm_valid_regs = KVM_SYNC_X86_REGS;
+  check(::ioctl(fd_.get(), KVM_SET_CPUID2, kvm.cpuid()), "set a vCPU's features");
+
+  kvm_sregs special = special_registers();
+  const GuestAddress tables = vm.system_area() + CORDON_DESCRIPTOR_TABLES;
+  special.gdt = {tables + x86::kGdt, x86::kUserCode | 7};
+  special.idt = {tables + x86::kIdt, CORDON_VECTOR_COUNT * 16 - 1};
+  special.tr = {
+      .base = block_, .limit = sizeof(TaskState) - 1, .selector = x86::kTaskState, .type = 11, .present = 1};
+  special.ds = special.es = special.fs = special.gs = kUserDataSegment;
+  special.cr0 = x86::kCr0;
+  special.cr3 = Vm::kPageTableRoot;
+  special.cr4 = x86::kCr4;
+  special.efer = x86::kEfer;
+  enter_ring3(special);
+
+  const kvm_xcrs control{.nr_xcrs = 1, .xcrs = {{.xcr = 0, .value = kvm.xcr0()}}};
+  check(::ioctl(fd_.get(), KVM_SET_XCRS, &control), "enable a vCPU's vector registers");
+  set_syscall_entry(fd_.get(), stub_ + CORDON_STUB_SYSCALL);
+  if (kvm.steady_counter()) counter_khz_ = share_host_counter(fd_.get());
+}
+
+VcpuExit Vcpu::run() {
+  kvm_regs& live = shared_->s.regs.regs;
+  live = registers_;
+  live.rflags = (live.rflags & x86::kUserFlags) | x86::kFixedFlags;
+  if (in_ring0_ && live.rip == live.rcx && live.rflags == live.r11) {
+    live.rip = stub_ + CORDON_STUB_SYSRET;
+    live.rflags = x86::kFixedFlags;
+    in_ring0_ = false;
+  } else if (in_ring0_) {
+    enter_ring3(special_registers());
+  }
+  shared_->kvm_dirty_regs = KVM_SYNC_X86_REGS;
+
+  int error = 0;
+  bool interrupted = false;
+  do {
+    // No program may see the stub's work half done, so an interruption of that waits for the next exit.
+    if (interrupted) set_interrupt(false);
+    error = ::ioctl(fd_.get(), KVM_RUN, 0) < 0 ? errno : 0;
+    interrupted = error == EINTR || error == EAGAIN;
+  } while (interrupted && is_answering(live.rip));
+  registers_ = live;
+  if (interrupted) return leave_stub_after_interruption();
+  if (error == EFAULT) return is_answering(registers_.rip) ? rewind_answer() : VcpuExit{VcpuExit::kBadAccess};
+  if (error || shared_->exit_reason != KVM_EXIT_IO || registers_.rip - stub_ >= kPage)
+    return {VcpuExit::kBroken};
+  if (shared_->io.port == CORDON_SYSCALL_PORT) return leave_stub_after_syscall();
+  return leave_stub_after_exception(shared_->io.port);
+}
+
+VcpuExit Vcpu::leave_stub_after_syscall() {
+  // `syscall` enters ring 0 with hardware virtualisation, and stays in ring 3 under PVM.
+  static const bool enters_ring0 = special_registers().cs.dpl == 0;
+  in_ring0_ = enters_ring0;
+  registers_.rip = registers_.rcx;
+  registers_.rflags = registers_.r11;
+  return {VcpuExit::kSyscall};
+}
+
+VcpuExit Vcpu::leave_stub_after_exception(unsigned vector) {
+  ExceptionFrame frame{};
+  if (!GuestMemory::read(block_ + kBlockSize - sizeof frame, &frame, sizeof frame))
+    return {VcpuExit::kBroken};
+  const bool has_error_code = registers_.rsp == block_ + kBlockSize - sizeof frame;
+  if (is_answering(frame.rip)) return rewind_answer();
+  registers_.rip = frame.rip;
+  registers_.rsp = frame.rsp;
+  registers_.rflags = frame.rflags;
+  const kvm_sregs special = special_registers();
+  enter_ring3(special);
+  return {VcpuExit::kException, vector, has_error_code ? frame.error_code : 0, special.cr2};
+}
+
+VcpuExit Vcpu::leave_stub_after_interruption() {
+  const std::uint64_t offset = registers_.rip - stub_;
+  if (offset == CORDON_STUB_LEAVE) return leave_stub_after_syscall();
+  if (offset == CORDON_STUB_SYSRET) leave_stub_after_syscall();
+  const std::uint64_t vector = (offset - CORDON_STUB_VECTORS) / CORDON_STUB_VECTOR_SIZE;
+  if (vector < CORDON_VECTOR_COUNT) return leave_stub_after_exception(vector);
+  return {VcpuExit::kInterrupted};
+}
+
+bool Vcpu::is_answering(GuestAddress instruction) const {
+  return instruction >= stub_ + CORDON_STUB_SYSCALL && instruction < stub_ + kPage;
+}
+
+// The stub has faulted on a pointer of the program's, before its answer took effect.
+VcpuExit Vcpu::rewind_answer() {
+  const GuestAddress answers = stub_ - CORDON_STUB + CORDON_ANSWERS;
+  static_assert(sizeof(cordon_stub_registers) == offsetof(kvm_regs, rip));
+  if (!GuestMemory::read(answers + CORDON_ANSWERS_SAVED, &registers_, sizeof(cordon_stub_registers)))
+    return {VcpuExit::kBroken};
+  GuestMemory::zero(answers + CORDON_ANSWERS_BUSY, sizeof(cordon_answers::busy));
+  leave_stub_after_syscall();
+  enter_ring3(special_registers());
+  return {VcpuExit::kSyscall};
+}
+
+kvm_sregs Vcpu::special_registers() const {
+  kvm_sregs special{};
+  check(::ioctl(fd_.get(), KVM_GET_SREGS, &special), "read a vCPU's state");
+  return special;
+}
+
+void Vcpu::enter_ring3(kvm_sregs special) {
+  special.cs = kUserCodeSegment;
+  special.ss = kUserDataSegment;
+  check(::ioctl(fd_.get(), KVM_SET_SREGS, &special), "set a vCPU's state");
+  in_ring0_ = false;
+}
+
+void Vcpu::use_page_tables(std::uint64_t root) {
+  kvm_sregs special = special_registers();
+  special.cr3 = root;
+  enter_ring3(special);
+}
+
+CpuState Vcpu::save() const {
+  const kvm_sregs special = special_registers();
+  return {registers_, special.fs.base, special.gs.base, save_vectors()};
+}
+
+void Vcpu::load(const CpuState& state) {
+  // A new program has a new system area, so this is written each time.
+  const TaskState task{.interrupt_stacks = {block_ + kBlockSize},
+                       .port_bitmap_offset = offsetof(TaskState, refused_ports)};
+  GuestMemory::write(block_, &task, sizeof task);
+
+  registers_ = state.registers;
+  kvm_sregs special = special_registers();
+  special.fs.base = state.fs_base;
+  special.gs.base = state.gs_base;
+  enter_ring3(special);
+  if (!load_vectors(state.vectors)) throw_errno("set a vCPU's vector registers");
+}
+
+VectorState Vcpu::save_vectors() const {
+  VectorState state;
+  check(::ioctl(fd_.get(), KVM_GET_XSAVE, state.data()), "read a vCPU's vector registers");
+  return state;
+}
+
+bool Vcpu::load_vectors(const VectorState& state) {
+  return ::ioctl(fd_.get(), KVM_SET_XSAVE, state.data()) == 0;
+}
+
+}  // namespace cordon::vmm
