@@ -7,13 +7,12 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "userspace/policy/table_reader.hpp"
-#include "userspace/policy/units.hpp"
+#include "userspace/common/table_reader.hpp"
+#include "userspace/common/units.hpp"
+#include "userspace/policy/policy.hpp"
 
 namespace cordon::api {
 namespace {
-
-using policy::TableReader;
 
 std::int64_t integer_in(const toml::node& node, std::int64_t least, std::int64_t most) {
   const std::optional<std::int64_t> number = node.value_exact<std::int64_t>();
@@ -60,7 +59,7 @@ std::string_view not_empty(std::string_view text) {
 
 mode_t socket_mode(std::string_view text) {
   constexpr std::array<std::string_view, 3> kNames = {"0600", "0660", "0666"};
-  return std::array<mode_t, 3>{0600, 0660, 0666}.at(policy::choose(text, kNames));
+  return std::array<mode_t, 3>{0600, 0660, 0666}.at(choose(text, kNames));
 }
 
 void read_count(TableReader& table, std::string_view key, std::size_t& count, std::int64_t least,
@@ -69,9 +68,9 @@ void read_count(TableReader& table, std::string_view key, std::size_t& count, st
 }
 
 template <typename Amount>
-void read_quantity(TableReader& table, std::string_view key, Amount& amount, policy::Unit unit) {
+void read_quantity(TableReader& table, std::string_view key, Amount& amount, Unit unit) {
   table.string(key, [&](std::string_view text) {
-    const std::uint64_t quantity = policy::parse_quantity(text, unit);
+    const std::uint64_t quantity = parse_quantity(text, unit);
     if (quantity == 0 || quantity > UINT32_MAX)
       throw Error("it must be more than 0, and less than 4GiB or 49 days");
     return amount = Amount(quantity);
@@ -129,7 +128,7 @@ class ConfigReader {
     read_path(table, "audit_log", config_.controller.audit_log);
     read_path(table, "cache", config_.controller.cache_folder);
     read_count(table, "ready_cells", config_.controller.ready_cells, 1, 1024);
-    read_quantity(table, "drain_timeout", config_.drain_timeout, policy::Unit::kMilliseconds);
+    read_quantity(table, "drain_timeout", config_.drain_timeout, Unit::kMilliseconds);
   }
 
   void read_limits(TableReader& table) {
@@ -140,8 +139,8 @@ class ConfigReader {
     read_count(table, "actions_per_caller", capacity.actions_per_caller, 1, kMost);
     read_count(table, "queue", capacity.queue, 0, kMost);
     read_count(table, "connections_per_user", config_.connections.connections_per_user, 1, kMost);
-    read_quantity(table, "request_size", config_.connections.request_bytes, policy::Unit::kBytes);
-    read_quantity(table, "request_timeout", config_.connections.request_timeout, policy::Unit::kMilliseconds);
+    read_quantity(table, "request_size", config_.connections.request_bytes, Unit::kBytes);
+    read_quantity(table, "request_timeout", config_.connections.request_timeout, Unit::kMilliseconds);
   }
 
   void read_profile(TableReader& table, std::string_view name) {
@@ -179,8 +178,8 @@ class ConfigReader {
     read_path(table, "cert_file", http.tls.cert_file);
     read_secret_path(table, "key_file", http.tls.key_file);
     read_path(table, "client_ca_file", http.tls.ca_file);
-    read_quantity(table, "request_size", http.request_bytes, policy::Unit::kBytes);
-    read_quantity(table, "request_timeout", http.request_timeout, policy::Unit::kMilliseconds);
+    read_quantity(table, "request_size", http.request_bytes, Unit::kBytes);
+    read_quantity(table, "request_timeout", http.request_timeout, Unit::kMilliseconds);
     table.tables("clients",
                  [&](TableReader& client) { read_http_client(client, http.clients.emplace_back()); });
   }
@@ -216,7 +215,7 @@ Config read_config(const std::string& path) {
   Config config;
   config.controller.log = config.audit.log;
   if (path.empty()) return config;
-  std::vector<policy::Diagnostic> mistakes = TableReader::read(
+  std::vector<Diagnostic> mistakes = TableReader::read(
       path, read_file(path), [&](TableReader& top) { ConfigReader(path, config).read(top); });
   if (!mistakes.empty()) throw policy::InvalidPolicy(std::move(mistakes));
   if (config.controller.network.proxy.find('@') != std::string::npos)

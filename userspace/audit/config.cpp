@@ -7,14 +7,11 @@
 #include <charconv>
 
 #include "base/error.hpp"
-#include "userspace/policy/table_reader.hpp"
-#include "userspace/policy/units.hpp"
+#include "userspace/common/table_reader.hpp"
+#include "userspace/common/units.hpp"
 
 namespace cordon::audit {
 namespace {
-
-using policy::TableReader;
-using policy::Unit;
 
 // In the order of Protocol.
 struct ProtocolDefaults {
@@ -33,8 +30,8 @@ constexpr std::array<ProtocolDefaults, 4> kProtocolDefaults = {{
 template <typename Amount>
 void read_amount(TableReader& table, std::string_view key, Amount& amount, Unit unit, std::uint64_t least) {
   table.string(key, [&](std::string_view text) {
-    const std::uint64_t quantity = policy::parse_quantity(text, unit);
-    if (quantity < least) throw Error("it must be at least " + policy::format_quantity(least, unit));
+    const std::uint64_t quantity = parse_quantity(text, unit);
+    if (quantity < least) throw Error("it must be at least " + format_quantity(least, unit));
     // A century, in milliseconds, still fits any clock.
     return amount =
                Amount(unit == Unit::kBytes ? quantity : std::min<std::uint64_t>(quantity, 3'155'760'000'000));
@@ -128,7 +125,7 @@ class AuditConfigReader {
       return sink.name = plain_word(text);
     });
     const auto type =
-        table.string("type", [](std::string_view text) { return policy::choose(text, kProtocolNames); });
+        table.string("type", [](std::string_view text) { return choose(text, kProtocolNames); });
     const ProtocolDefaults& defaults = kProtocolDefaults[type ? type->value : 0];
     sink.protocol = static_cast<Protocol>(type ? type->value : 0);
     sink.format = defaults.format;
@@ -166,7 +163,7 @@ class AuditConfigReader {
       constexpr std::array<std::string_view, 11> kTypes = {
           "action_start", "action_end",     "violation",      "tool_call", "access", "egress",
           "policy_load",  "template_build", "action_refused", "retention", "gap"};
-      return sink.types.emplace_back(kTypes[policy::choose(text, kTypes)]);
+      return sink.types.emplace_back(kTypes[choose(text, kTypes)]);
     });
     if (types.at.line > 0 && types.empty())
       table.fail(types.at, "sinks.types names no type", "leave it out to send them all");
@@ -181,7 +178,7 @@ class AuditConfigReader {
       table.string("format", [&](std::string_view text) {
         constexpr std::array<std::string_view, 3> kNames = {"ocsf", "ecs", "cef"};
         const auto names = std::span(kNames).first(sink.protocol == kElasticsearch ? 2 : 3);
-        return sink.format = find_format(names[policy::choose(text, names)]);
+        return sink.format = find_format(names[choose(text, names)]);
       });
   }
 

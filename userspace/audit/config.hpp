@@ -11,7 +11,7 @@
 #include "userspace/audit/log.hpp"
 #include "userspace/common/http.hpp"
 
-namespace cordon::policy {
+namespace cordon {
 class TableReader;
 }
 
@@ -56,6 +56,6 @@ struct Config {
 
 // Reads the three tables from the file's top table. `resolve` makes one of its paths absolute.
 using ResolvePath = std::function<std::string(std::string_view)>;
-Config read_config(policy::TableReader& top, const ResolvePath& resolve);
+Config read_config(TableReader& top, const ResolvePath& resolve);
 
 }  // namespace cordon::audit

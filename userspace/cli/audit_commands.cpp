@@ -19,7 +19,7 @@
 #include "userspace/cli/command.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
-#include "userspace/policy/units.hpp"
+#include "userspace/common/units.hpp"
 
 namespace cordon::cli {
 namespace {
@@ -41,7 +41,7 @@ struct AuditArguments {
 Time parse_moment(const std::string& text) {
   if (const auto time = parse_time(text)) return *time;
   try {
-    const std::chrono::milliseconds ago(policy::parse_quantity(text, policy::Unit::kMilliseconds));
+    const std::chrono::milliseconds ago(parse_quantity(text, Unit::kMilliseconds));
     return now() - std::min<std::chrono::milliseconds>(ago, std::chrono::years(1000));
   } catch (const Error&) {
     throw Error(audit::one_word(text) +

@@ -189,7 +189,7 @@ int learn_policy(const PolicyOptions& options) {
   for (auto path = examined.rbegin(); path != examined.rend(); ++path) {
     const auto leads_on = [&](Kind kind) {
       const auto next = refused.lower_bound({kind, *path + "/"});
-      return next != refused.end() && next->kind == kind && policy::is_within(next->target, *path);
+      return next != refused.end() && next->kind == kind && is_within(next->target, *path);
     };
     if (std::ranges::none_of(std::array{Kind::kRead, Kind::kWrite, Kind::kExec}, leads_on) &&
         !current.leads_to_grant(*path)) {

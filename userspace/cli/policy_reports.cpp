@@ -18,7 +18,6 @@
 namespace cordon::cli {
 namespace {
 
-using policy::Diagnostic;
 using policy::Explainer;
 using policy::Explanation;
 

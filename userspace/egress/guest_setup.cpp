@@ -32,7 +32,7 @@ std::vector<unsigned> localhost_ports(const policy::Policy& policy) {
   return ports;
 }
 
-bool is_inspected(const policy::Located<policy::NetworkRule>& rule) {
+bool is_inspected(const Located<policy::NetworkRule>& rule) {
   return rule.value.methods.is_set() || rule.value.paths.is_set() || rule.value.secret;
 }
 

@@ -177,23 +177,4 @@ std::string Glob::text() const {
   return starts_anywhere() ? text.substr(1) : text.empty() ? "/" : text;
 }
 
-std::vector<std::string_view> split_path(std::string_view path) {
-  std::vector<std::string_view> names;
-  while (!path.empty()) {
-    const std::string_view name = path.substr(0, path.find('/'));
-    if (!name.empty()) names.push_back(name);
-    path.remove_prefix(std::min(name.size() + 1, path.size()));
-  }
-  return names;
-}
-
-bool is_within(std::string_view path, std::string_view folder) {
-  return path.starts_with(folder) &&
-         (path.size() == folder.size() || folder == "/" || path[folder.size()] == '/');
-}
-
-std::string parent_of(std::string_view path) {
-  return std::string(path.substr(0, std::max<std::size_t>(path.rfind('/'), 1)));
-}
-
 }  // namespace cordon::policy

@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/path.hpp"
+
 namespace cordon::policy {
 
 // Literal pieces with a star between each two.
@@ -48,11 +50,5 @@ struct Glob {
   std::string text() const;
   auto operator<=>(const Glob&) const = default;
 };
-
-// The names in a path, without empty ones.
-std::vector<std::string_view> split_path(std::string_view path);
-// For normal paths. A folder is within itself.
-bool is_within(std::string_view path, std::string_view folder);
-std::string parent_of(std::string_view path);
 
 }  // namespace cordon::policy

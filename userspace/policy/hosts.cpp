@@ -8,7 +8,7 @@ namespace cordon::policy {
 namespace {
 
 // The first of a layer's rules for `host` that `fits` accepts.
-const Located<NetworkRule>* find_host_rule(const List<NetworkRule>& rules, const HostName& host,
+const Located<NetworkRule>* find_host_rule(const LocatedList<NetworkRule>& rules, const HostName& host,
                                            const std::function<bool(const NetworkRule&)>& fits) {
   for (const auto& rule : rules) {
     if (rule.value.host && rule.value.host->matches(host) && fits(rule.value)) return &rule;

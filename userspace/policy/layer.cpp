@@ -7,18 +7,10 @@
 
 #include "base/embedded.hpp"
 #include "base/fd.hpp"
-#include "userspace/common/text.hpp"
 
 namespace cordon::policy {
 
 CORDON_EMBEDDED(runtime_policy)
-
-std::string Diagnostic::text() const {
-  std::string text = file;
-  if (line) text += ":" + std::to_string(line) + ":" + std::to_string(column);
-  if (!text.empty()) text += ": ";
-  return inert(text + message + (suggestion.empty() ? "" : "; " + suggestion));
-}
 
 bool NetworkRule::has_port(std::uint16_t port) const {
   return std::ranges::any_of(ports,
@@ -54,9 +46,11 @@ std::string_view role_name(Role role) {
   return kNames[static_cast<int>(role)];
 }
 
-std::string Layer::rule(Position at) const { return at.line ? name + ":" + std::to_string(at.line) : name; }
+std::string Layer::rule(SourcePosition at) const {
+  return at.line ? name + ":" + std::to_string(at.line) : name;
+}
 
-Diagnostic Layer::diagnostic(Position at, std::string message, std::string suggestion) const {
+Diagnostic Layer::diagnostic(SourcePosition at, std::string message, std::string suggestion) const {
   return {path.empty() ? name : path, at.line, at.column, std::move(message), std::move(suggestion)};
 }
 

@@ -7,37 +7,19 @@
 #include <string>
 #include <vector>
 
+#include "userspace/common/units.hpp"
 #include "userspace/policy/glob.hpp"
 #include "userspace/policy/policy.hpp"
 
 namespace cordon::policy {
 
 inline constexpr std::size_t kMaxFileSize = 1 << 20;
-inline constexpr std::size_t kMaxRules = 10'000;
 
 // Rules that no file holds.
 inline constexpr const char* kGranted = "granted";      // the tables do not say which grant it was
 inline constexpr const char* kProtected = "protected";  // the log, templates, secrets and policies
 inline constexpr const char* kSafeguard = "safeguard";  // CORDON_RULE_SAFEGUARD
 inline constexpr const char* kUnresolved = "unresolved-path";
-
-struct Position {
-  std::uint32_t line = 0;
-  std::uint32_t column = 0;
-};
-
-template <typename Value>
-struct Located {
-  Value value;
-  Position at;
-};
-
-// In a ceiling, a list that is left out sets no bound and an empty one allows nothing.
-template <typename Value>
-struct List : std::vector<Located<Value>> {
-  Position at;
-  bool is_set() const { return at.line != 0; }
-};
 
 struct MountRule {
   std::string host;
@@ -56,16 +38,14 @@ struct NetworkRule {
   std::optional<Cidr> cidr;  // it has either this or `host`
   std::optional<HostPattern> host;
   std::vector<PortRange> ports;
-  List<std::string> methods;
-  List<Glob> paths;
+  LocatedList<std::string> methods;
+  LocatedList<Glob> paths;
   std::optional<Secret> secret;
 
   bool has_port(std::uint16_t port) const;
   bool fits(std::string_view method, std::string_view path) const;
   std::string text() const;
 };
-
-enum class Unit { kCount, kBytes, kMilliseconds };
 
 struct LimitKey {
   std::string_view name;
@@ -94,28 +74,29 @@ inline constexpr std::array<std::string_view, 3> kScreenModes = {"off", "warn", 
 enum class Role { kCeiling, kTrial, kPolicy, kRuntime };
 std::string_view role_name(Role role);
 
+// In a ceiling, a list that is left out sets no bound and an empty one allows nothing.
 struct Layer {
   Role role = Role::kPolicy;
   std::string name;  // as rules cite it
   std::string path;  // as given; empty if it came from memory
   std::string text;  // with no byte-order mark or carriage return
 
-  List<Glob> read, write, deny, deny_write, absent;
-  List<MountRule> mounts;
-  List<Glob> exec_allow, exec_deny;
-  List<NetworkRule> network_allow, network_deny;
-  List<Wildcard> tools_allow, tools_ask, tools_deny;
+  LocatedList<Glob> read, write, deny, deny_write, absent;
+  LocatedList<MountRule> mounts;
+  LocatedList<Glob> exec_allow, exec_deny;
+  LocatedList<NetworkRule> network_allow, network_deny;
+  LocatedList<Wildcard> tools_allow, tools_ask, tools_deny;
   std::array<std::optional<Located<std::uint64_t>>, kLimitKeys.size()> limits;
   std::optional<Located<std::string>> interpreter;
-  List<std::string> preload;
+  LocatedList<std::string> preload;
   std::optional<Located<Screen::Mode>> screen_mode;
-  List<std::string> screen_imports, screen_builtins, screen_methods;
-  List<std::string> required_enforcers;
+  LocatedList<std::string> screen_imports, screen_builtins, screen_methods;
+  LocatedList<std::string> required_enforcers;
   Recording recording;
 
   bool bounds() const { return role == Role::kCeiling || role == Role::kTrial; }
-  std::string rule(Position at) const;
-  Diagnostic diagnostic(Position at, std::string message, std::string suggestion = {}) const;
+  std::string rule(SourcePosition at) const;
+  Diagnostic diagnostic(SourcePosition at, std::string message, std::string suggestion = {}) const;
 };
 
 // Fills in `layer` from its text, and returns every error in it.

@@ -2,8 +2,9 @@
 #include <algorithm>
 #include <charconv>
 
-#include "userspace/policy/table_reader.hpp"
-#include "userspace/policy/units.hpp"
+#include "userspace/common/table_reader.hpp"
+#include "userspace/common/units.hpp"
+#include "userspace/policy/layer.hpp"
 
 namespace cordon::policy {
 namespace {

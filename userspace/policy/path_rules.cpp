@@ -311,7 +311,7 @@ PathRules gather_path_rules(const Policy& policy, const Grants& grants, Purpose 
   return Gatherer(policy, grants, purpose).gather();
 }
 
-const List<Glob>& bound_of(const Layer& layer, Access access) {
+const LocatedList<Glob>& bound_of(const Layer& layer, Access access) {
   return access == Access::kRead ? layer.read : access == Access::kWrite ? layer.write : layer.exec_allow;
 }
 

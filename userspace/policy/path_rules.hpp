@@ -27,7 +27,7 @@ struct PathRule {
   Access access = Access::kRead;
   std::string name;              // as a verdict cites it
   const Layer* layer = nullptr;  // null for a rule that no file holds
-  Position at;
+  SourcePosition at;
   bool exact = false;  // it does not cover what lies beneath a match
 
   bool is_trial() const { return layer && layer->role == Role::kTrial; }
@@ -61,7 +61,7 @@ enum class Purpose {
 PathRules gather_path_rules(const Policy& policy, const Grants& grants, Purpose purpose);
 
 // The list of a ceiling that bounds `access`, if it is set.
-const List<Glob>& bound_of(const Layer& layer, Access access);
+const LocatedList<Glob>& bound_of(const Layer& layer, Access access);
 
 // What a deny or exec rule says of the files mounted at `guest`, beyond what it says of their host names.
 std::vector<Glob> beneath_guest_name(const Glob& glob, std::string_view guest);

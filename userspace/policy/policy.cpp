@@ -6,9 +6,9 @@
 #include <set>
 
 #include "userspace/common/sha256.hpp"
+#include "userspace/common/units.hpp"
 #include "userspace/policy/layer.hpp"
 #include "userspace/policy/ranges.hpp"
-#include "userspace/policy/units.hpp"
 
 namespace cordon::policy {
 namespace {
@@ -37,7 +37,7 @@ Limits merge_limits(const Layers& layers) {
           milliseconds(call_timeout)};
 }
 
-bool lists(const List<std::string>& list, const std::string& name) {
+bool lists(const LocatedList<std::string>& list, const std::string& name) {
   return std::ranges::find(list, name, &Located<std::string>::value) != list.end();
 }
 
@@ -69,13 +69,13 @@ Python merge_python(const Layers& layers, std::vector<Diagnostic>& errors) {
 
 // A policy's list replaces the built-in one. A ceiling's list is a minimum, and so is the built-in list under
 // a ceiling that turns the screen on and has no list of its own.
-ScreenList merge_screen_list(const Layers& layers, List<std::string> Layer::*member) {
+ScreenList merge_screen_list(const Layers& layers, LocatedList<std::string> Layer::*member) {
   bool replaced = false;
   bool required = false;
   std::set<std::string> names;
   for (const auto& layer : layers) {
     if (layer->role == Role::kTrial) continue;
-    const List<std::string>& list = (*layer).*member;
+    const LocatedList<std::string>& list = (*layer).*member;
     for (const auto& name : list) names.insert(name.value);
     const bool screens = layer->screen_mode && layer->screen_mode->value != Screen::Mode::kOff;
     if (layer->role == Role::kPolicy && list.is_set()) replaced = true;
@@ -113,7 +113,8 @@ void check_mounts_agree(const Layers& layers, std::vector<Diagnostic>& errors) {
   }
 }
 
-std::optional<std::string> tool_rule(const Layer& layer, const List<Wildcard>& list, std::string_view name) {
+std::optional<std::string> tool_rule(const Layer& layer, const LocatedList<Wildcard>& list,
+                                     std::string_view name) {
   for (const auto& [pattern, at] : list) {
     if (pattern.matches(name)) return layer.rule(at);
   }

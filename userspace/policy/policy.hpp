@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "userspace/common/diagnostic.hpp"
 #include "userspace/policy/address.hpp"
 
 namespace cordon::policy {
@@ -21,16 +22,6 @@ struct Sources {
   std::vector<std::string> ceilings;
   // Every file here is a ceiling too. Only tests change it.
   std::string system_ceilings = "/etc/cordon/ceiling.d";
-};
-
-struct Diagnostic {
-  std::string file;
-  std::uint32_t line = 0;  // 0 when it is about the whole file
-  std::uint32_t column = 0;
-  std::string message;
-  std::string suggestion;
-
-  std::string text() const;  // "file:line:column: message; suggestion"
 };
 
 // what() holds every diagnostic, one a line.

@@ -94,12 +94,12 @@ class FamilyRanges {
   }
 
  private:
-  unsigned name(const Layer& layer, Position at) {
+  unsigned name(const Layer& layer, SourcePosition at) {
     rules_.push_back({layer.rule(at), layer.role == Role::kTrial});
     return rules_.size() - 1;
   }
 
-  Ranges read(const Layer& layer, const List<NetworkRule>& list, unsigned flags) {
+  Ranges read(const Layer& layer, const LocatedList<NetworkRule>& list, unsigned flags) {
     Ranges ranges;
     for (const auto& [rule, at] : list) {
       if (!rule.cidr || rule.cidr->first.is_ipv4() != ipv4_) continue;

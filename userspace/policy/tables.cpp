@@ -103,7 +103,7 @@ class Labeller {
     for (const auto& layer : compiled_.policy->layers()) {
       if (layer->role != (trial ? Role::kTrial : Role::kCeiling)) continue;
       for (const Access needed : {access, Access::kRead}) {
-        const List<Glob>& bound = bound_of(*layer, needed);
+        const LocatedList<Glob>& bound = bound_of(*layer, needed);
         if (!bound.is_set() || has(Effect::kRuntime, needed) || has(Effect::kBound, needed, layer.get()))
           continue;
         return rule_id(layer->rule(bound.at), trial);

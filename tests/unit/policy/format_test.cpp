@@ -1,8 +1,9 @@
 // What a policy file may say, and what the layers decide together about everything but paths.
 #include <gtest/gtest.h>
 
+#include "userspace/common/table_reader.hpp"
+#include "userspace/common/units.hpp"
 #include "userspace/policy/layer.hpp"
-#include "userspace/policy/units.hpp"
 
 namespace cordon::policy {
 namespace {

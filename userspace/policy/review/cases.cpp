@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "userspace/policy/table_reader.hpp"
+#include "userspace/common/table_reader.hpp"
 
 namespace cordon::policy {
 

@@ -13,7 +13,7 @@ inline constexpr std::string_view kCasesSuffix = ".test.toml";
 struct Case {
   Question question;
   Verdict expected;
-  Position at;
+  SourcePosition at;
 };
 
 struct CaseFile {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
+#include "userspace/common/units.hpp"
 #include "userspace/policy/review/explore.hpp"
 #include "userspace/policy/review/network_examples.hpp"
-#include "userspace/policy/units.hpp"
 
 namespace cordon::policy {
 namespace {
@@ -36,11 +36,12 @@ class Linter {
   }
 
  private:
-  void warn(const Layer& layer, Position at, std::string message, std::string suggestion = {}) {
+  void warn(const Layer& layer, SourcePosition at, std::string message, std::string suggestion = {}) {
     warnings_.push_back(layer.diagnostic(at, std::move(message), std::move(suggestion)));
   }
 
-  void warn_cancelled(const Layer& layer, Position at, const std::string& what, const std::string& rule) {
+  void warn_cancelled(const Layer& layer, SourcePosition at, const std::string& what,
+                      const std::string& rule) {
     warn(layer, at, what + " has no effect: " + rule + " (" + explainer_.layer_of(rule) + ") cancels it");
   }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "userspace/policy/units.hpp"
+#include "userspace/common/units.hpp"
 
 namespace cordon::policy {
 namespace {
@@ -12,14 +12,14 @@ template <typename Where>
 std::string origin_of(const Policy& policy, Where where) {
   std::string origin;
   for (const auto& layer : policy.layers()) {
-    const Position at = where(*layer);
+    const SourcePosition at = where(*layer);
     if (at.line && layer->role != Role::kTrial) origin += (origin.empty() ? "" : ", ") + layer->rule(at);
   }
   return origin.empty() ? "default" : origin;
 }
 
 Setting list_setting(const Policy& policy, std::string key, const std::vector<std::string>& names,
-                     List<std::string> Layer::*member) {
+                     LocatedList<std::string> Layer::*member) {
   std::string value;
   for (const std::string& name : names) value += (value.empty() ? "" : ", ") + name;
   return {std::move(key),
@@ -30,7 +30,7 @@ Setting list_setting(const Policy& policy, std::string key, const std::vector<st
 }
 
 Setting screen_setting(const Policy& policy, std::string key, ScreenList list,
-                       List<std::string> Layer::*member) {
+                       LocatedList<std::string> Layer::*member) {
   if (list.defaults) list.names.insert(list.names.begin(), "the built-in list");
   return list_setting(policy, std::move(key), list.names, member);
 }
@@ -54,13 +54,13 @@ std::vector<Setting> settings_of(const Policy& policy) {
   for (std::size_t i = 0; i < limits.size(); ++i) {
     const auto where = [&](const Layer& layer) {
       const auto& limit = layer.limits[i];
-      return limit && limit->value == limits[i] ? limit->at : Position();
+      return limit && limit->value == limits[i] ? limit->at : SourcePosition();
     };
     settings.push_back({"limits." + std::string(kLimitKeys[i].name),
                         format_quantity(limits[i], kLimitKeys[i].unit), origin_of(policy, where), limits[i]});
   }
   const auto interpreter_at = [](const Layer& layer) {
-    return layer.interpreter ? layer.interpreter->at : Position();
+    return layer.interpreter ? layer.interpreter->at : SourcePosition();
   };
   const std::string& interpreter = policy.python().interpreter;
   settings.push_back(

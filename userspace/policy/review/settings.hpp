@@ -26,7 +26,7 @@ std::vector<Setting> settings_of(const Policy& policy);
 struct WrittenRule {
   std::string key;
   std::string value;
-  Position at;
+  SourcePosition at;
 };
 
 // The rules of one layer. An empty list in a ceiling gives a row too.

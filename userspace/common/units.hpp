@@ -4,13 +4,13 @@
 #include <string>
 #include <string_view>
 
-#include "userspace/policy/layer.hpp"
+namespace cordon {
 
-namespace cordon::policy {
+enum class Unit { kCount, kBytes, kMilliseconds };
 
 // Reads "512MB", "1.5 GiB", "30s" and the like. Throws Error.
 std::uint64_t parse_quantity(std::string_view text, Unit unit);
 // In the largest unit that loses nothing.
 std::string format_quantity(std::uint64_t amount, Unit unit);
 
-}  // namespace cordon::policy
+}  // namespace cordon

@@ -1,11 +1,13 @@
-#include "userspace/policy/units.hpp"
+#include "userspace/common/units.hpp"
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <span>
 
-namespace cordon::policy {
+#include "base/error.hpp"
+
+namespace cordon {
 namespace {
 
 struct Scale {
@@ -53,4 +55,4 @@ std::string format_quantity(std::uint64_t amount, Unit unit) {
   return std::to_string(amount / scale.factor).append(scale.suffix);
 }
 
-}  // namespace cordon::policy
+}  // namespace cordon

@@ -1,4 +1,4 @@
-#include "userspace/policy/table_reader.hpp"
+#include "userspace/common/table_reader.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -6,7 +6,7 @@
 
 #include "userspace/common/text.hpp"
 
-namespace cordon::policy {
+namespace cordon {
 namespace {
 
 std::size_t edit_distance(std::string_view from, std::string_view to) {
@@ -50,11 +50,11 @@ std::vector<Diagnostic> TableReader::read(const std::string& file, std::string_v
   return std::move(shared.errors);
 }
 
-Position TableReader::position_of(const toml::node& node) {
+SourcePosition TableReader::position_of(const toml::node& node) {
   return {std::max(node.source().begin.line, 1U), std::max(node.source().begin.column, 1U)};
 }
 
-void TableReader::fail(Position at, std::string message, std::string suggestion) {
+void TableReader::fail(SourcePosition at, std::string message, std::string suggestion) {
   shared_.errors.push_back({shared_.file, at.line, at.column, std::move(message), std::move(suggestion)});
 }
 
@@ -75,7 +75,7 @@ void TableReader::table(std::string_view key, const Visitor& visit) {
   TableReader(*node->as_table(), full_name(key), shared_).visit_all(visit);
 }
 
-Position TableReader::tables(std::string_view key, const Visitor& visit) {
+SourcePosition TableReader::tables(std::string_view key, const Visitor& visit) {
   const std::string advice = "start each entry with [[" + full_name(key) + "]]";
   if (const toml::node* node = find(key); node && !node->is_array()) {
     fail(position_of(*node), full_name(key) + " must be a list of tables", advice);
@@ -87,7 +87,8 @@ Position TableReader::tables(std::string_view key, const Visitor& visit) {
   });
 }
 
-Position TableReader::elements(std::string_view key, const std::function<void(const toml::node&)>& visit) {
+SourcePosition TableReader::elements(std::string_view key,
+                                     const std::function<void(const toml::node&)>& visit) {
   const toml::node* node = find(key);
   if (!node) return {};
   if (!node->is_array()) {
@@ -156,4 +157,4 @@ std::size_t choose(std::string_view word, std::span<const std::string_view> choi
   return found - choices.begin();
 }
 
-}  // namespace cordon::policy
+}  // namespace cordon

@@ -7,11 +7,15 @@
 #include <string>
 #include <vector>
 
+#include "base/error.hpp"
+#include "userspace/common/diagnostic.hpp"
 #include "userspace/common/toml.hpp"
-#include "userspace/policy/layer.hpp"
 
-namespace cordon::policy {
+namespace cordon {
 
+inline constexpr std::size_t kMaxRules = 10'000;  // list entries in one file
+
+// A view of one table, which remembers the keys that were asked for.
 class TableReader {
  public:
   using Visitor = std::function<void(TableReader&)>;
@@ -19,17 +23,17 @@ class TableReader {
   // Shows the top table to `visit`. A key that no visitor asks for is an error.
   static std::vector<Diagnostic> read(const std::string& file, std::string_view text, const Visitor& visit);
 
-  Position position() const { return position_of(table_); }
-  static Position position_of(const toml::node& node);
-  void fail(Position at, std::string message, std::string suggestion = {});
+  SourcePosition position() const { return position_of(table_); }
+  static SourcePosition position_of(const toml::node& node);
+  void fail(SourcePosition at, std::string message, std::string suggestion = {});
   bool has(std::string_view key) const { return table_.contains(key); }
   std::vector<std::string_view> keys() const;
   void require(std::string_view key, std::string suggestion);
 
   void table(std::string_view key, const Visitor& visit);
   // These two return where the key is, or line 0 if it is not there.
-  Position tables(std::string_view key, const Visitor& visit);
-  Position elements(std::string_view key, const std::function<void(const toml::node&)>& visit);
+  SourcePosition tables(std::string_view key, const Visitor& visit);
+  SourcePosition elements(std::string_view key, const std::function<void(const toml::node&)>& visit);
 
   // `convert` takes the node and throws Error for a bad value.
   template <typename Convert>
@@ -49,7 +53,7 @@ class TableReader {
 
   template <typename Parse>
   auto strings(std::string_view key, Parse parse) {
-    List<std::invoke_result_t<Parse, std::string_view>> list;
+    LocatedList<std::invoke_result_t<Parse, std::string_view>> list;
     list.at = elements(key, [&](const toml::node& node) {
       list.push_back({parse(text_of(node)), position_of(node)});
     });
@@ -82,4 +86,4 @@ class TableReader {
 // The index of `word` among `choices`. Throws Error, with a suggestion.
 std::size_t choose(std::string_view word, std::span<const std::string_view> choices);
 
-}  // namespace cordon::policy
+}  // namespace cordon
