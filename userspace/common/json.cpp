@@ -52,13 +52,11 @@ std::string dump_json(const Json& value) {
 }
 
 void to_json(Json& json, const Violation& violation) {
-  json = {{"kind", violation.kind},
-          {"operation", violation.operation},
-          {"target", escape_invalid_utf8(violation.target)},
-          {"rule", violation.rule},
-          {"enforcer", violation.enforcer},
-          {"count", violation.count}};
-  if (!is_utf8(violation.target)) json["target_base64"] = base64_encode(violation.target);
+  const std::string target = escape_name(violation.target);
+  json = {{"kind", violation.kind}, {"operation", violation.operation}, {"target", target},
+          {"rule", violation.rule}, {"enforcer", violation.enforcer},   {"count", violation.count}};
+  if (target != violation.target) json["target_base64"] = base64_encode(violation.target);
+  if (!violation.new_target.empty()) json["new_target"] = escape_name(violation.new_target);
   if (violation.line) json["line"] = *violation.line;
   if (const auto& call = violation.after_call)
     json["after_call"] = {{"seq", call->seq}, {"tool", call->tool}};
@@ -74,7 +72,8 @@ void from_json(const Json& json, Violation& violation) {
                .enforcer = json.at("enforcer"),
                .count = json.at("count"),
                .reason = json.value("reason", ""),
-               .trial = json.value("trial", false)};
+               .trial = json.value("trial", false),
+               .new_target = unescape_name(json.value("new_target", ""))};
   if (json.contains("target_base64")) violation.target = base64_decode(json.value("target_base64", ""));
   if (json.contains("line")) violation.line = json.at("line").get<std::uint32_t>();
   if (const auto call = json.find("after_call"); call != json.end())

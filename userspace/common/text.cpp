@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <boost/locale/utf.hpp>
+#include <charconv>
 
 #include "base/error.hpp"
 #include "userspace/common/run_length.hpp"
@@ -54,6 +55,16 @@ bool append_named_escape(std::string& out, const Character& character) {
   return named != std::string::npos;
 }
 
+// The byte that escape_name() would write as the start of `text`, or zero.
+unsigned char escaped_byte(std::string_view text) {
+  const std::string_view digits = text.substr(std::min<std::size_t>(2, text.size()), 2);
+  if (!text.starts_with("\\x") || digits.find_first_not_of("0123456789abcdef") != std::string_view::npos)
+    return 0;
+  unsigned char byte = 0;
+  std::from_chars(digits.begin(), digits.end(), byte, 16);
+  return byte > 0x7f || byte == '\\' ? byte : 0;
+}
+
 constexpr auto kPastAscii = [](auto byte) { return byte > 0x7f; };
 
 // Moves `bytes` to `out` up to the first that `stops` picks, and returns whether anything is left.
@@ -82,6 +93,29 @@ std::string escape_invalid_utf8(std::string_view bytes) {
       out += character.bytes;
     else
       append_byte_escape(out, character);
+  }
+  return out;
+}
+
+std::string escape_name(std::string_view bytes) {
+  std::string out;
+  while (copy_run(out, bytes, [](auto byte) { return kPastAscii(byte) | (byte == '\\'); })) {
+    const bool spells_escape = escaped_byte(bytes) != 0;
+    const Character character = take_character(bytes);
+    if (character.valid && !spells_escape)
+      out += character.bytes;
+    else
+      append_byte_escape(out, character);
+  }
+  return out;
+}
+
+std::string unescape_name(std::string_view text) {
+  std::string out;
+  while (copy_run(out, text, [](auto byte) { return byte == '\\'; })) {
+    const unsigned char byte = escaped_byte(text);
+    out += byte != 0 ? static_cast<char>(byte) : '\\';
+    text.remove_prefix(byte != 0 ? 4 : 1);
   }
   return out;
 }

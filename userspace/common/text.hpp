@@ -14,6 +14,11 @@ inline std::string_view without_byte_order_mark(std::string_view text) {
 // Valid UTF-8: each byte that is not becomes the four characters \xNN.
 std::string escape_invalid_utf8(std::string_view bytes);
 
+// The same for a file's name, which must stay distinct from every other: where the name itself spells such an
+// escape, that backslash becomes \x5c.
+std::string escape_name(std::string_view bytes);
+std::string unescape_name(std::string_view text);
+
 // Any bytes as one line that a terminal only displays. Controls, invalid UTF-8, line separators and
 // characters that are invisible or reorder text become \n, \xNN or \u{NNNN}. Applying it twice changes
 // nothing.

@@ -23,8 +23,10 @@ struct Violation {
   std::uint64_t count = 1;
   std::optional<std::uint32_t> line;
   std::optional<CallReference> after_call;
-  std::string reason;  // why, where the rule alone does not say
-  bool trial = false;  // allowed, but a report-only ceiling would have refused it
+  std::string reason;      // why, where the rule alone does not say
+  bool trial = false;      // allowed, but a report-only ceiling would have refused it
+  std::string new_target;  // the other end of a rename or link, of which `target` is the old name
+  std::string error;       // how an allowed operation failed, such as ENOENT; empty if it did not
 };
 
 }  // namespace cordon

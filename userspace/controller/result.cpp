@@ -68,7 +68,7 @@ void append_call(std::string& out, const ToolCallSummary& call) {
 
 void append_file(std::string& out, const ResultFile& file) {
   ObjectText object(out);
-  object.text("path", escape_invalid_utf8(file.path));
+  object.text("path", escape_name(file.path));
   object.number("size", file.size);
   object.text("media_type", file.media_type);
   if (file.content) object.text("content", base64_encode(*file.content));
@@ -143,7 +143,8 @@ void from_json(const Json& json, Result& result) {
   for (const Json& call : json.at("tool_calls"))
     result.tool_calls.push_back({call.at("seq"), call.at("tool"), call.at("status")});
   for (const Json& file : json.at("files")) {
-    result.files.push_back({file.at("path"), file.at("size"), file.at("media_type")});
+    result.files.push_back(
+        {unescape_name(file.at("path").get<std::string>()), file.at("size"), file.at("media_type")});
     if (file.contains("content"))
       result.files.back().content = base64_decode(file["content"].get_ref<const std::string&>());
   }

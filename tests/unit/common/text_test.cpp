@@ -50,5 +50,16 @@ TEST(Ids, BeginWithTheTime) {
   EXPECT_NE(id, new_id());
 }
 
+TEST(Text, NoTwoNamesShareAnEscapedForm) {
+  EXPECT_EQ(escape_name("\xff \\xff \\x5c a\\x2db é\\"), R"(\xff \x5cxff \x5cx5c a\x2db é\)");
+  std::mt19937 random(1);
+  for (int i = 0; i < 20'000; ++i) {
+    std::string name;
+    while (random() % 10 != 0) name += "\\\\xx5cf\xff\xc3\xa9"[random() % 10];
+    ASSERT_TRUE(is_utf8(escape_name(name)));
+    ASSERT_EQ(unescape_name(escape_name(name)), name);
+  }
+}
+
 }  // namespace
 }  // namespace cordon
