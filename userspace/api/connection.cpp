@@ -197,7 +197,7 @@ Json Connection::list() const {
                        {"state", action.started ? "running" : "queued"},
                        {"age_s", action.age_seconds},
                        {"pid", action.pid},
-                       {"language", action.is_program ? "program" : "python"},
+                       {"language", action.runtime->name},
                        {"profile", action.context.profile},
                        {"agent", action.context.agent}});
   }

@@ -126,7 +126,7 @@ WireRequest parse_request(Json params, bool is_program) {
   const std::string required = is_program ? "argv" : "code";
   expect_param(!params[required].is_null(), required, "given");
   WireRequest wire;
-  wire.action.is_program = is_program;
+  wire.action.runtime = is_program ? &controller::kProgramRuntime : &controller::kPythonRuntime;
   for (auto& [name, value] : params.get_ref<Json::object_t&>())
     if (!value.is_null()) take_param(wire, name, value);
   if (is_program && (!wire.action.code.empty() || wire.action.screen))

@@ -76,8 +76,8 @@ class Service {
 
   void run() {
     if (options_.exit_with_stdin) watch_stdin();
-    controller_.warm_up([this](const std::string& failure) {
-      if (!failure.empty()) throw Error(failure);
+    controller_.warm_up([this](const Expected<>& proven) {
+      if (!proven) throw Error(proven.error());
       if (!stopping_) open();
     });
     wait_for_signal();
@@ -131,7 +131,7 @@ class Service {
     try {
       try_config(configure(options_));
     } catch (const std::exception& error) {
-      end_reload(error.what());
+      end_reload(error);
     }
   }
 
@@ -146,19 +146,20 @@ class Service {
     if (fresh.audit != config_.audit) throw Error("changing [audit], [[sinks]] or [metrics] needs a restart");
     const std::string watched = fingerprint_watched(fresh);
     const auto reload_http = http_ ? http_->prepare_reload(fresh.http) : [] {};
-    controller_.reload(fresh.controller, [this, fresh, watched, reload_http](const std::string& failure) {
-      if (failure.empty()) {
+    controller_.reload(fresh.controller, [this, fresh, watched, reload_http](const Expected<>& outcome) {
+      if (outcome) {
         reload_http();
         server_->reconfigure(fresh.connections);
         config_ = fresh;
         watched_ = watched;
       }
-      end_reload(failure);
+      end_reload(outcome);
     });
   }
 
-  void end_reload(const std::string& failure) {
-    if (!failure.empty()) {
+  void end_reload(const Expected<>& outcome) {
+    if (!outcome) {
+      const std::string failure = outcome.error();
       say("the old settings stay in force: " + failure);
       try {
         controller_.note_failed_reload(failure);

@@ -60,7 +60,7 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
     run->events = std::move(events);
     run->tools = std::move(request.tools);
     run->approver = std::move(request.approver);
-    run->request_id = peer_.call(request.is_program ? "exec" : "run", params,
+    run->request_id = peer_.call(request.runtime->takes_code ? "run" : "exec", params,
                                  [this, run](RpcResponse response) { finish(*run, std::move(response)); });
     runs_.emplace(run->request_id, run);
     if (lost_) defer(io_, [self = shared_from_this()] { self->lose(); });

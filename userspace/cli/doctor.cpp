@@ -152,7 +152,8 @@ class Trials {
   // If `when_alive` is given, it runs at the action's first output, and the action is then cancelled.
   Result run(const std::string& code, const std::function<void()>& when_alive = {}, double timeout = 60) {
     if (!controller_)
-      controller_.emplace(io_, controller::Settings{.ready_cells = 0, .audit_log = folder_ + "/log"});
+      controller_.emplace(
+          io_, controller::Settings{.use = controller::Use::kOneAction, .audit_log = folder_ + "/log"});
     std::promise<Result> outcome;
     std::shared_ptr<controller::RunningAction> action;
     controller::ActionEvents events;

@@ -88,15 +88,12 @@ std::unique_ptr<controller::Runner> make_runner(boost::asio::io_context& io, con
                                                 Use use) {
   if (!options.socket.empty()) return connect_to_socket(io, options);
   controller::Settings settings{
-      .policies = options.policies, .ceilings = options.ceilings, .audit_log = options.audit_log};
-  if (use == Use::kOneAction) {
-    settings.ready_cells = 0;
-    return std::make_unique<controller::Controller>(io, settings);
-  }
+      .use = use, .policies = options.policies, .ceilings = options.ceilings, .audit_log = options.audit_log};
+  if (use == Use::kOneAction) return std::make_unique<controller::Controller>(io, settings);
   settings.log.sync_interval = std::chrono::seconds(1);
   auto controller = std::make_unique<controller::Controller>(io, settings);
   // If the pool cannot fill, the first action is told why.
-  controller->warm_up([](const std::string&) {});
+  controller->warm_up([](const Expected<>&) {});
   return controller;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "userspace/controller/runner.hpp"
+#include "userspace/controller/settings.hpp"
 
 namespace CLI {
 class App;
@@ -42,7 +43,7 @@ void add_servers_option(CLI::App& command, ActionOptions& options);
 // A request with what `options` say, and no code yet.
 controller::ActionRequest make_request(const ActionOptions& options);
 
-enum class Use { kOneAction, kManyActions };
+using controller::Use;
 
 // A client of --socket, or else a controller in this process, which keeps a pool for many actions.
 std::unique_ptr<controller::Runner> make_runner(boost::asio::io_context& io, const ActionOptions& options,

@@ -86,7 +86,7 @@ std::string locate_program(const std::string& name) {
 
 int run_program(const CLI::App& command, const RunArguments& arguments) {
   controller::ActionRequest request = make_request(arguments.options);
-  request.is_program = true;
+  request.runtime = &controller::kProgramRuntime;
   request.argv = command_line(command, "program", arguments);
   request.argv[0] = locate_program(request.argv[0]);
   return run_and_report(arguments.options, std::move(request));

@@ -1,23 +1,18 @@
 #pragma once
 
-#include <functional>
-
 #include "userspace/controller/services.hpp"
-#include "userspace/controller/violation_ledger.hpp"
 
 namespace cordon::controller {
 
-// Hears one cell's refusals, from the kernel or from the cell itself, and passes them to its ledger.
+class Job;
+
+// Owns a cell's binding to the kernel's enforcer. It hears the cell's refusals, from the kernel or from the
+// cell itself, and passes them to its job.
 class AccessMonitor {
  public:
-  struct Options {
-    bool expects_lines = false;
-    std::function<std::optional<CallReference>()> last_call;
-  };
-
   // Binds the cell to the kernel's enforcer, if that is the one in use. Throws Error.
   AccessMonitor(Enforcement& enforcement, const vmm::Jailed& cell,
-                std::shared_ptr<const Confinement> confinement, ViolationLedger& ledger, Options options);
+                std::shared_ptr<const Confinement> confinement, Job& job);
 
   // Throws Error on a malformed report.
   void hear(vmm::Access access);
@@ -30,8 +25,7 @@ class AccessMonitor {
 
   Enforcement& enforcement_;
   std::shared_ptr<const Confinement> confinement_;
-  ViolationLedger& ledger_;
-  Options options_;
+  Job& job_;
   Enforcement::Binding binding_;
 };
 

@@ -34,10 +34,16 @@ Brokers::Brokers(Services& services, const Caller& caller, const ActionRequest& 
       ledger_(ledger),
       record_(std::move(record)) {}
 
+void Brokers::adopt(vmm::CellMessage message) {
+  if (auto* calls = std::get_if<vmm::Lane>(&message)) return tools().adopt(std::move(calls->stream));
+  if (auto* names = std::get_if<vmm::NameService>(&message)) return egress().adopt(std::move(*names));
+  if (auto* connect = std::get_if<vmm::Connect>(&message)) egress().adopt(std::move(*connect));
+}
+
 broker::Session& Brokers::tools() {
   if (tools_) return *tools_;
   broker::SessionOptions options = broker::session_options(policy_, request_.screen);
-  if (request_.is_program) options.screen = broker::ScreenMode::kOff;
+  if (!request_.runtime->takes_code) options.screen = broker::ScreenMode::kOff;
   options.tools = request_.tools;
   options.approver = request_.approver;
   options.on_violation = [this](Violation violation) { ledger_.add(std::move(violation)); };

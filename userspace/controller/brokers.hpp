@@ -19,9 +19,8 @@ class Brokers {
   Brokers(Services& services, const Caller& caller, const ActionRequest& request,
           std::shared_ptr<const policy::Policy> policy, ViolationLedger& ledger, Recorder record);
 
-  void adopt(vmm::Lane lane) { tools().adopt(std::move(lane.stream)); }
-  void adopt(vmm::NameService request) { egress().adopt(std::move(request)); }
-  void adopt(vmm::Connect request) { egress().adopt(std::move(request)); }
+  // Takes the stream of a message that is for a broker, and ignores any other.
+  void adopt(vmm::CellMessage message);
   // Call once no guest process runs.
   void finish();
 

@@ -74,15 +74,4 @@ void Cell::accept_jail(vmm::Jailed& jailed) {
     check(::fcntl(pipe->get(), F_SETFL, O_NONBLOCK), "set up the cell's pipes");
 }
 
-bool read_pipe(int pipe, std::size_t most, const std::function<void(std::string_view)>& take) {
-  char block[65536];
-  for (std::size_t total = 0; total < most; total += sizeof block) {
-    const ssize_t count = TEMP_FAILURE_RETRY(::read(pipe, block, sizeof block));
-    if (count <= 0) return count < 0 && errno == EAGAIN;
-    take({block, static_cast<std::size_t>(count)});
-    if (count < std::ssize(block)) break;
-  }
-  return true;
-}
-
 }  // namespace cordon::controller

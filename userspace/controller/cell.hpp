@@ -10,7 +10,7 @@
 
 namespace cordon::controller {
 
-// The controller's hold on one cell. Destroying it kills the cell.
+// Owns the channel to one cell, and the descriptors of its jail. Destroying it kills the cell.
 class Cell {
  public:
   // A listener may hand the cell on, or destroy it, from inside either call.
@@ -62,8 +62,5 @@ class Cell {
   std::optional<Watch> messages_;
   std::optional<Watch> end_;
 };
-
-// Reads from one of a cell's pipes until it is empty or `most` bytes have come. Returns false at its end.
-bool read_pipe(int pipe, std::size_t most, const std::function<void(std::string_view)>& take);
 
 }  // namespace cordon::controller

@@ -26,6 +26,7 @@ struct Confinement {
   vmm::Start start_message() const;
 };
 
+// Owns the BPF programs, where they load, and routes their events to the cells that caused them.
 class Enforcement {
  public:
   using Handler = std::function<void(enforce::Event)>;

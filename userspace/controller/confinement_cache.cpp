@@ -51,20 +51,16 @@ void ConfinementCache::compile(const std::shared_ptr<const policy::Policy>& poli
   const auto work = [policy, all = protecting(grants)] { return compile_timed(policy, all); };
   const auto deliver = [this, job, waiting, may_share, paths = services_.protected_paths](auto&& outcome) {
     compiling_.erase(job);
-    Kept made{.used = Clock::now()};
-    std::string failure;
-    try {
+    const auto made = expect_from([&] {
       auto [compiled, time] = outcome();
-      made.confinement = services_.enforcement.prepare(std::move(compiled));
-      made.compile_time = time;
-    } catch (const std::exception& error) {
-      failure = error.what();
-    }
-    if (made.confinement && may_share && paths == services_.protected_paths) {
-      make_room(kept_);
-      kept_[job.second] = made;
-    }
-    for (const Done& each : *waiting) each(made.confinement, failure);
+      auto confinement = services_.enforcement.prepare(std::move(compiled));
+      if (may_share && paths == services_.protected_paths) {
+        make_room(kept_);
+        kept_[job.second] = {confinement, time, Clock::now()};
+      }
+      return confinement;
+    });
+    for (const Done& each : *waiting) each(made);
   };
   worker.compute_if(!compiles_quickly(*policy), work, deliver);
 }
@@ -81,10 +77,15 @@ policy::Grants ConfinementCache::protecting(policy::Grants grants) const {
   return grants;
 }
 
-void ConfinementCache::maintain(const std::string& standing_policy) {
+void ConfinementCache::reset(const std::shared_ptr<const policy::Policy>& standing) {
+  kept_.clear();
+  standing_ = {standing->sha256(), {}};
+  compile(standing, {}, services_.worker_for({Caller::self()}), [](auto&&) {});
+}
+
+void ConfinementCache::maintain() {
   std::erase_if(kept_, [&](const auto& entry) {
-    return entry.first != Key(standing_policy, {}) &&
-           Clock::now() - entry.second.used > kIdleConfinementLifetime;
+    return entry.first != standing_ && Clock::now() - entry.second.used > kIdleConfinementLifetime;
   });
   for (const auto& [key, kept] : kept_) recheck(key, kept.confinement->compiled);
 }

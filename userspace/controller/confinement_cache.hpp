@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 
+#include "userspace/common/expected.hpp"
 #include "userspace/controller/services.hpp"
 
 namespace cordon::controller {
@@ -11,19 +12,18 @@ namespace cordon::controller {
 // Compiles a policy with a request's grants, and keeps the tables for later requests while they stay true.
 class ConfinementCache {
  public:
-  // Gets the confinement, or null and the cause.
-  using Done = std::function<void(std::shared_ptr<const Confinement>, const std::string& failure)>;
+  using Done = std::function<void(Expected<std::shared_ptr<const Confinement>>)>;
 
-  explicit ConfinementCache(Services& services) : services_(services) {}
+  explicit ConfinementCache(Services& services)
+      : services_(services), maintenance_(services, [this] { maintain(); }) {}
 
   // Null if it has yet to be compiled.
   std::shared_ptr<const Confinement> find(const policy::Policy& policy, const policy::Grants& grants);
   // Calls back, perhaps before returning.
   void compile(const std::shared_ptr<const policy::Policy>& policy, const policy::Grants& grants,
                Worker& worker, Done done);
-  void clear() { kept_.clear(); }
-  // Drops those that have been idle, unless they are of `standing_policy` alone, and those that are stale.
-  void maintain(const std::string& standing_policy);
+  // Drops all, and compiles `standing`, which is then kept however long it is idle.
+  void reset(const std::shared_ptr<const policy::Policy>& standing);
 
  private:
   using Key = std::pair<std::string, policy::Grants>;  // the policy's hash, and grants with no protected path
@@ -35,11 +35,14 @@ class ConfinementCache {
 
   bool compiles_quickly(const policy::Policy& policy) const;
   policy::Grants protecting(policy::Grants grants) const;
+  void maintain();
   void recheck(const Key& key, const std::shared_ptr<const policy::Compiled>& compiled);
 
   Services& services_;
   std::map<Key, Kept> kept_;
   std::map<std::pair<Worker*, Key>, std::shared_ptr<std::vector<Done>>> compiling_;
+  Key standing_;
+  Chore maintenance_;
 };
 
 // Keeps a map of entries with a `used` time from growing, before one more is added.

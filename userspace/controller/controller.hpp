@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "userspace/common/expected.hpp"
 #include "userspace/common/worker.hpp"
 #include "userspace/controller/origin.hpp"
 #include "userspace/controller/runner.hpp"
@@ -18,7 +19,7 @@ namespace cordon::controller {
 
 struct ActionSummary {
   audit::ActionContext context;
-  bool is_program = false;
+  const Runtime* runtime = nullptr;
   bool started = false;
   double age_seconds = 0;
   pid_t pid = 0;  // of its cell, once it has one
@@ -43,8 +44,8 @@ class Controller final : public Runner {
   std::shared_ptr<RunningAction> start(ActionRequest request, ActionEvents events) override;
   std::shared_ptr<RunningAction> start(Origin origin, ActionRequest request, ActionEvents events);
 
-  // Gets nothing, or why the settings cannot be used. Never called from inside the method that takes it.
-  using Proven = std::function<void(const std::string& failure)>;
+  // Learns whether the settings can be used. Never called from inside the method that takes it.
+  using Proven = std::function<void(Expected<>)>;
   // Fills the first pool, and tries the other profiles. Throws Error if a policy cannot be enforced.
   void warm_up(Proven done);
   // The old settings serve until the new ones are proven, and stay if they are not. Another reload meanwhile

@@ -9,8 +9,6 @@
 namespace cordon::controller {
 namespace {
 
-constexpr std::chrono::seconds kMaintenancePause{2};
-constexpr std::chrono::minutes kIdlePoolLifetime{10};
 constexpr std::size_t kMostCeilingBytesOnTheLoop = 4096;
 
 std::chrono::milliseconds timeout_for(const Origin& origin, const policy::Policy& policy,
@@ -60,22 +58,16 @@ void require_granted(const policy::Compiled& compiled, const policy::Grants& gra
 
 }  // namespace
 
-Planner::Planner(Services& services, std::size_t ready_cells)
-    : services_(services), ready_cells_(ready_cells), confinements_(services), maintenance_(services.io) {
-  // A controller of one action keeps nothing for later.
-  if (services.serves_many) maintenance_.set(kMaintenancePause, [this] { maintain(); });
-}
-
 void Planner::plan(const Origin& origin, const Profile& profile, const ActionRequest& request, Done done) {
   const auto draft =
       std::make_shared<Draft>(Draft{.origin = origin,
                                     .may_grant = profile.settings.request_grants && origin.principal.empty(),
-                                    .is_program = request.is_program,
+                                    .runtime = request.runtime,
                                     .timeout = request.timeout,
                                     .named = {.input = request.input, .output = request.output},
                                     .done = std::move(done)});
   if (!request.working_directory.empty()) draft->named.readable = {request.working_directory};
-  if (request.is_program) draft->named.program = request.argv.at(0);
+  if (!request.runtime->takes_code) draft->named.program = request.argv.at(0);
 
   auto narrow = [policy = profile.policy, ceilings = request.ceilings]() mutable {
     for (const std::string& ceiling : ceilings) policy = policy::narrow(*policy, ceiling);
@@ -86,7 +78,7 @@ void Planner::plan(const Origin& origin, const Profile& profile, const ActionReq
       draft->plan.policy = narrowed();
       resolve(*draft);
     } catch (const std::exception& error) {
-      return draft->done({}, error.what());
+      return draft->done(error);
     }
     check_grants(draft);
   };
@@ -112,7 +104,8 @@ void Planner::resolve(Draft& draft) {
     plan.working_directory = open_folder_as(caller, named.readable.front(), "working").path;
     draft.grants.readable = {plan.working_directory};
   }
-  if (draft.is_program && draft.may_grant) draft.grants.program = find_program(caller, named.program);
+  if (!draft.runtime->takes_code && draft.may_grant)
+    draft.grants.program = find_program(caller, named.program);
 }
 
 void Planner::check_grants(const DraftPointer& draft) {
@@ -121,7 +114,7 @@ void Planner::check_grants(const DraftPointer& draft) {
     try {
       require_granted(*alone->compiled, draft->grants);
     } catch (const Error& error) {
-      return draft->done({}, error.what());
+      return draft->done(error);
     }
     confine(draft);
   });
@@ -129,9 +122,7 @@ void Planner::check_grants(const DraftPointer& draft) {
 
 void Planner::confine(const DraftPointer& draft) {
   const auto find_pool = [this, draft] {
-    const Pool::Kind kind = draft->is_program ? Pool::Kind::kProgram : Pool::Kind::kPython;
-    Plan& plan = draft->plan;
-    plan.pool = pool_for({draft->origin.caller, plan.policy->sha256(), kind}, plan.policy);
+    draft->plan.pool = pools_.find_or_open({draft->origin.caller, draft->plan.policy, draft->runtime});
   };
   // The one cell of a controller of one action gets ready while the policy compiles. Elsewhere a policy that
   // does not compile must not take the place of a pool that works.
@@ -139,75 +130,16 @@ void Planner::confine(const DraftPointer& draft) {
   with_confinement(draft, draft->grants, [draft, find_pool](std::shared_ptr<const Confinement> confinement) {
     if (!draft->plan.pool) find_pool();
     draft->plan.confinement = std::move(confinement);
-    draft->done(std::move(draft->plan), "");
+    draft->done(std::move(draft->plan));
   });
 }
 
 template <typename Next>
 void Planner::with_confinement(const DraftPointer& draft, const policy::Grants& grants, Next next) {
   if (auto kept = confinements_.find(*draft->plan.policy, grants)) return next(std::move(kept));
-  confinements_.compile(draft->plan.policy, grants, services_.worker_for(draft->origin),
-                        [draft, next](std::shared_ptr<const Confinement> made, const std::string& failure) {
-                          made ? next(std::move(made)) : draft->done({}, failure);
-                        });
-}
-
-std::shared_ptr<Pool> Planner::pool_for(const PoolKey& key, const PolicyPointer& policy) {
-  auto kept = pools_.find(key);
-  if (kept == pools_.end()) make_room(pools_);
-  if (kept == pools_.end() || !kept->second.pool->failure().empty())
-    kept = pools_.insert_or_assign(key, KeptPool{new_pool(key, policy)}).first;
-  kept->second.used = Clock::now();
-  return kept->second.pool;
-}
-
-std::shared_ptr<Pool> Planner::new_pool(const PoolKey& key, const PolicyPointer& policy) {
-  return Pool::open(services_, key.caller, policy, key.kind, ready_cells_);
-}
-
-void Planner::reset(const std::shared_ptr<Pool>& standing, std::size_t ready_cells) {
-  ready_cells_ = ready_cells;
-  standing_pool_ = {Caller::self(), standing->policy()->sha256()};
-  pools_ = {{standing_pool_, {.pool = standing, .used = Clock::now()}}};
-  confinements_.clear();
-  confinements_.compile(standing->policy(), {}, services_.worker_for({Caller::self()}), [](auto&&...) {});
-}
-
-std::size_t Planner::ready_cells() const {
-  std::size_t count = 0;
-  for (const auto& [key, kept] : pools_) count += kept.pool->ready_cells();
-  return count;
-}
-
-void Planner::maintain() {
-  const Clock::time_point began = Clock::now();
-  std::erase_if(pools_, [&](const auto& entry) {
-    return entry.first != standing_pool_ && began - entry.second.used > kIdlePoolLifetime;
-  });
-  for (auto& [key, kept] : pools_) recheck_pool(key, kept);
-  confinements_.maintain(standing_pool_.policy_sha256);
-  // However large the policies, the housekeeper rests most of the time.
-  const auto rest = [this, began] {
-    maintenance_.set(std::max<Clock::duration>(kMaintenancePause, 20 * (Clock::now() - began)),
-                     [this] { maintain(); });
-  };
-  services_.housekeeper.run([] {}, rest);
-}
-
-void Planner::recheck_pool(const PoolKey& key, KeptPool& kept) {
-  if (kept.successor && (kept.successor->ready_cells() > 0 || !kept.successor->failure().empty()))
-    kept.pool = std::exchange(kept.successor, nullptr);
-  const std::shared_ptr<const Template> current = kept.pool->current_template();
-  if (!current) return;
-  if (current->is_old() && !kept.successor) kept.successor = new_pool(key, kept.pool->policy());
-
-  services_.housekeeper.compute(
-      [current] { return current->dependencies_changed(); },
-      [this, key, current](auto&& changed) {
-        const auto found = pools_.find(key);
-        if (changed() && found != pools_.end() && found->second.pool->current_template() == current)
-          found->second.pool = new_pool(key, found->second.pool->policy());
-      });
+  confinements_.compile(
+      draft->plan.policy, grants, services_.worker_for(draft->origin),
+      [draft, next](auto made) { made ? next(std::move(made.value())) : draft->done(Error(made.error())); });
 }
 
 }  // namespace cordon::controller

@@ -12,24 +12,22 @@ constexpr std::size_t kMostCellsForTakers = 16;
 
 }  // namespace
 
-Pool::Pool(Services& services, Caller caller, std::shared_ptr<const policy::Policy> policy, Kind kind,
-           std::size_t size)
-    : services_(services), caller_(std::move(caller)), policy_(std::move(policy)), kind_(kind), size_(size) {}
+Pool::Pool(Services& services, Recipe recipe, std::size_t size)
+    : services_(services), recipe_(std::move(recipe)), size_(size) {}
 
 Pool::~Pool() = default;
 
-std::shared_ptr<Pool> Pool::open(Services& services, Caller caller,
-                                 std::shared_ptr<const policy::Policy> policy, Kind kind, std::size_t size) {
-  std::shared_ptr<Pool> pool(new Pool(services, std::move(caller), std::move(policy), kind, size));
+std::shared_ptr<Pool> Pool::open(Services& services, Recipe recipe, std::size_t size) {
+  std::shared_ptr<Pool> pool(new Pool(services, std::move(recipe), size));
   pool->attempt([&] {
-    if (kind == Kind::kProgram) return pool->start_spawner();
+    if (!pool->recipe_.runtime->warm_up) return pool->start_spawner();
     if (!pool->use_cached_template()) pool->build_template();
   });
   return pool;
 }
 
 bool Pool::use_cached_template() {
-  std::optional<Template> found = services_.templates.find(template_key(caller_, *policy_));
+  std::optional<Template> found = services_.templates.find(template_key(recipe_));
   if (!found) return false;
   template_ = std::make_shared<Template>(std::move(*found));
   template_is_unproven_ = true;
@@ -43,27 +41,27 @@ void Pool::build_template() {
   spawner_.reset();
   template_.reset();
   template_is_unproven_ = false;
-  build_ = std::make_unique<TemplateBuild>(
-      services_, caller_, policy_, [this](std::shared_ptr<const Template> built, const std::string& failure) {
-        const auto self = shared_from_this();
-        build_.reset();
-        if (!built) return fail(failure);
-        attempt([&] { adopt_built_template(std::move(built)); });
-      });
+  build_ = std::make_unique<TemplateBuild>(services_, recipe_, [this](auto built) {
+    const auto self = shared_from_this();
+    build_.reset();
+    attempt([&] { adopt_built_template(built.value()); });
+  });
 }
 
 void Pool::adopt_built_template(std::shared_ptr<const Template> built) {
   template_ = std::move(built);
   start_spawner();
-  const auto store = [&cache = services_.templates, key = template_key(caller_, *policy_),
-                      built = template_] { cache.store(key, *built); };
+  const auto store = [&cache = services_.templates, key = template_key(recipe_), built = template_] {
+    cache.store(key, *built);
+  };
   // A controller of one action exits without waiting for its worker.
-  if (size_ == 0) return store();
+  if (!services_.serves_many) return store();
   services_.housekeeper.run(store);
 }
 
 void Pool::start_spawner() {
-  spawner_ = services_.start_spawner(caller_, template_ ? template_->file.get() : -1, size_ > 0);
+  spawner_ =
+      services_.start_spawner(recipe_.caller, template_ ? template_->file.get() : -1, services_.serves_many);
   spawn_up_to(1);
   refill();
 }
@@ -75,11 +73,11 @@ void Pool::refill() {
 void Pool::spawn_up_to(std::size_t count) {
   Listener& listener = *this;
   while (cells_.size() < count)
-    cells_.push_back(std::make_unique<Cell>(services_.io, spawner_, policy_->limits().disk, listener));
+    cells_.push_back(std::make_unique<Cell>(services_.io, spawner_, recipe_.policy->limits().disk, listener));
 }
 
 void Pool::take(Ticket ticket) {
-  if (!failure_.empty()) return (*ticket)(nullptr, failure_);
+  if (failure_) return (*ticket)(*failure_);
   takers_.push_back(ticket);
   serve_takers();
 }
@@ -97,7 +95,7 @@ void Pool::serve_takers() {
     std::unique_ptr<Cell> cell = std::move(*best);
     cells_.erase(best);
     takers_.pop_front();
-    (*ticket)(std::move(cell), "");
+    (*ticket)(std::move(cell));
   }
 }
 
@@ -131,22 +129,23 @@ void Pool::attempt(const std::function<void()>& step) {
 }
 
 void Pool::fail(const std::string& reason) {
-  failure_ = reason;
+  failure_.emplace(reason);
   cells_.clear();
   spawner_.reset();
   for (const std::weak_ptr<Taker>& taker : std::exchange(takers_, {}))
-    if (const Ticket ticket = taker.lock()) (*ticket)(nullptr, failure_);
+    if (const Ticket ticket = taker.lock()) (*ticket)(*failure_);
   report_if_settled();
 }
 
-void Pool::when_settled(std::function<void()> settled) {
+void Pool::when_settled(std::function<void(Expected<>)> settled) {
   settled_ = std::move(settled);
   report_if_settled();
 }
 
 void Pool::report_if_settled() {
   const bool full = spawner_ && std::ranges::all_of(cells_, &Cell::is_ready);
-  if (settled_ && (full || !failure_.empty())) defer(services_.io, std::exchange(settled_, {}));
+  if (!settled_ || !(full || failure_)) return;
+  defer(services_.io, std::bind_front(std::exchange(settled_, {}), failure_ ? *failure_ : Expected<>()));
 }
 
 std::size_t Pool::ready_cells() const { return std::ranges::count_if(cells_, &Cell::is_ready); }

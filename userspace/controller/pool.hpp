@@ -4,29 +4,36 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <optional>
 
+#include "userspace/common/expected.hpp"
 #include "userspace/controller/cell.hpp"
+#include "userspace/controller/runtime.hpp"
 #include "userspace/controller/services.hpp"
 
 namespace cordon::controller {
 
 class TemplateBuild;
 
-// Prepares cells ahead of need, for one caller and one policy. No cell ever comes back.
+// Owns a template, its spawner, and cells that are prepared ahead of need. No cell ever comes back.
 class Pool final : Cell::Listener, public std::enable_shared_from_this<Pool> {
  public:
-  // Gets a jailed cell, or null and the cause.
-  using Taker = std::function<void(std::unique_ptr<Cell>, const std::string& failure)>;
+  // Gets a jailed cell.
+  using Taker = std::function<void(Expected<std::unique_ptr<Cell>>)>;
   // A place in the queue for cells. Dropping it gives the place up.
   using Ticket = std::shared_ptr<Taker>;
 
-  // Python cells are clones of a template; the others load a program.
-  enum class Kind { kPython, kProgram };
+  // What its cells are made from.
+  struct Recipe {
+    Caller caller;
+    std::shared_ptr<const policy::Policy> policy;
+    const Runtime* runtime = nullptr;
+  };
 
-  // Starts to find or build the template, and then at least one cell.
-  static std::shared_ptr<Pool> open(Services& services, Caller caller,
-                                    std::shared_ptr<const policy::Policy> policy, Kind kind,
-                                    std::size_t size);
+  // Starts to find or build the template, and then at least one cell. `size` cells are kept ready.
+  static std::shared_ptr<Pool> open(Services& services, Recipe recipe, std::size_t size);
+  // The same pool, from a current template.
+  std::shared_ptr<Pool> reopen() const { return open(services_, recipe_, size_); }
   ~Pool();
 
   // Calls the ticket's taker, perhaps before returning.
@@ -34,20 +41,19 @@ class Pool final : Cell::Listener, public std::enable_shared_from_this<Pool> {
   // Replaces the cells that were taken. Preparing one competes with a running action, so take() leaves it.
   void refill();
   // Calls back once, when every cell is ready or the pool has failed.
-  void when_settled(std::function<void()> settled);
+  void when_settled(std::function<void(Expected<>)> settled);
 
-  const std::shared_ptr<const policy::Policy>& policy() const { return policy_; }
+  const Recipe& recipe() const { return recipe_; }
   std::size_t ready_cells() const;
-  // Why it could not make a cell; a pool that has failed is not used again.
-  const std::string& failure() const { return failure_; }
+  // A pool that could not make a cell is not used again.
+  bool has_failed() const { return failure_.has_value(); }
   // Null until it is found or built, and for programs.
   const std::shared_ptr<const Template>& current_template() const { return template_; }
 
  private:
   using Cells = std::list<std::unique_ptr<Cell>>;
 
-  Pool(Services& services, Caller caller, std::shared_ptr<const policy::Policy> policy, Kind kind,
-       std::size_t size);
+  Pool(Services& services, Recipe recipe, std::size_t size);
 
   void on_message(Cell& cell, vmm::CellMessage message) override;
   void on_lost(Cell& cell, const std::string& reason) override;
@@ -63,9 +69,7 @@ class Pool final : Cell::Listener, public std::enable_shared_from_this<Pool> {
   void report_if_settled();
 
   Services& services_;
-  Caller caller_;
-  std::shared_ptr<const policy::Policy> policy_;
-  Kind kind_;
+  Recipe recipe_;
   std::size_t size_;
   std::shared_ptr<const Template> template_;
   bool template_is_unproven_ = false;  // it came from the disk, and no cell of it has been jailed yet
@@ -73,8 +77,8 @@ class Pool final : Cell::Listener, public std::enable_shared_from_this<Pool> {
   std::shared_ptr<vmm::Spawner> spawner_;
   Cells cells_;  // oldest first
   std::deque<std::weak_ptr<Taker>> takers_;
-  std::function<void()> settled_;
-  std::string failure_;
+  std::function<void(Expected<>)> settled_;
+  std::optional<Error> failure_;
 };
 
 }  // namespace cordon::controller

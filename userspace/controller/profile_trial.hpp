@@ -13,8 +13,8 @@ namespace cordon::controller {
 // Destroying it ends the trial.
 class ProfileTrial {
  public:
-  // Gets nothing, or the first failure. It may destroy the trial.
-  using Done = std::function<void(const std::string& failure)>;
+  // Gets the first failure, if any. It may destroy the trial.
+  using Done = std::function<void(Expected<>)>;
 
   // `standing` is the fallback's pool, or null if it needs no trial. `proven` has policies that need none.
   ProfileTrial(Services& services, const Profiles& profiles, const Profiles* proven,
@@ -23,8 +23,7 @@ class ProfileTrial {
  private:
   struct Candidate {
     std::string name;
-    Caller caller;
-    std::shared_ptr<const policy::Policy> policy;
+    Pool::Recipe recipe;
   };
 
   void wait_for(std::shared_ptr<Pool> pool, const std::string& name);

@@ -11,12 +11,13 @@
 
 #include "userspace/broker/tool.hpp"
 #include "userspace/controller/result.hpp"
+#include "userspace/controller/runtime.hpp"
 
 namespace cordon::controller {
 
 struct ActionRequest {
-  // A Python action has `code`, and `argv` becomes sys.argv. For a program, `argv` is the command line.
-  bool is_program = false;
+  const Runtime* runtime = &kPythonRuntime;
+  // If the runtime takes `code`, `argv` is what that code sees, as sys.argv. If not, it is the command line.
   std::string code;
   std::string filename;  // for tracebacks; empty for code that came from no file
   std::vector<std::string> argv;

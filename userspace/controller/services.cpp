@@ -6,7 +6,7 @@ namespace cordon::controller {
 
 Services::Services(IoContext& io, const Settings& settings)
     : io(io),
-      serves_many(settings.ready_cells > 0),
+      serves_many(settings.use == Use::kManyActions),
       kvm(vmm::open_kvm()),
       enforcement(io),
       log(settings.audit_log.empty() ? audit::default_log_path() : settings.audit_log, settings.log),
@@ -30,6 +30,20 @@ std::shared_ptr<vmm::Spawner> Services::start_spawner(const Caller& caller, int 
                                                             .template_file = template_file,
                                                             .rehearse = rehearse,
                                                             .held = enforcement.held_fds()});
+}
+
+Chore::Chore(Services& services, std::function<void()> work)
+    : services_(services), work_(std::move(work)), alarm_(services.io) {
+  if (services.serves_many) run_after({});
+}
+
+void Chore::run_after(Clock::duration pause) {
+  alarm_.set(std::max<Clock::duration>(pause, std::chrono::seconds(2)), [this] {
+    const Clock::time_point began = Clock::now();
+    work_();
+    // However large the policies, the housekeeper rests most of the time.
+    services_.housekeeper.run([] {}, [this, began] { run_after(20 * (Clock::now() - began)); });
+  });
 }
 
 std::vector<std::string> with_paths(std::vector<std::string> paths, const std::vector<std::string>& more) {

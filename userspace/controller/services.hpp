@@ -35,6 +35,20 @@ struct Services {
   std::map<std::string, Worker> workers;  // by Origin::name()
 };
 
+// Repeats upkeep every two seconds, in a controller that serves many actions. `work` runs on the loop, and
+// may give the housekeeper more to do.
+class Chore {
+ public:
+  Chore(Services& services, std::function<void()> work);
+
+ private:
+  void run_after(Clock::duration pause);
+
+  Services& services_;
+  std::function<void()> work_;
+  Alarm alarm_;
+};
+
 // `paths` and those of `more` that it lacks.
 std::vector<std::string> with_paths(std::vector<std::string> paths, const std::vector<std::string>& more);
 

@@ -31,13 +31,17 @@ struct Capacity {
   std::size_t queue = 1024;
 };
 
+// A controller of one action starts no thread for slow work, and prepares and keeps nothing for later.
+enum class Use { kOneAction, kManyActions };
+
 struct Settings {
+  Use use = Use::kManyActions;
   // For requests that name no profile, unless a profile is called "default".
   std::vector<std::string> policies;
   std::vector<std::string> ceilings;  // over every profile too
   std::map<std::string, ProfileSettings> profiles;
   Capacity capacity;
-  std::size_t ready_cells = 4;  // for each template in use; 0 suits a controller of one action
+  std::size_t ready_cells = 4;  // for each template in use
   egress::Settings network;
   std::vector<std::string> secret_files;  // the service's own, which no action may reach
 

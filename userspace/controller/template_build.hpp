@@ -2,54 +2,41 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 
-#include "userspace/controller/access_monitor.hpp"
-#include "userspace/controller/cell.hpp"
-#include "userspace/controller/memory_use.hpp"
+#include "userspace/controller/job.hpp"
 
 namespace cordon::controller {
 
 // Everything that a template's content follows from, apart from the files that it reads.
-std::string template_key(const Caller& caller, const policy::Policy& policy);
+std::string template_key(const Pool::Recipe& recipe);
 
-// Warms an interpreter in a cell, under the policy of the actions that will be cloned from it.
-class TemplateBuild final : Cell::Listener {
+// The job that warms up an interpreter, under the policy of the actions that will be cloned from it.
+class TemplateBuild final : public Job {
  public:
-  // Gets the template, or null and the cause. It may destroy the build.
-  using Done = std::function<void(std::shared_ptr<const Template>, const std::string& failure)>;
+  // Called in a later turn of the loop. It may destroy the build.
+  using Done = std::function<void(Expected<std::shared_ptr<const Template>>)>;
 
   // Throws Error.
-  TemplateBuild(Services& services, const Caller& caller, const std::shared_ptr<const policy::Policy>& policy,
-                Done done);
+  TemplateBuild(Services& services, const Pool::Recipe& recipe, Done done);
 
  private:
-  void on_message(Cell& cell, vmm::CellMessage message) override;
-  void on_lost(Cell& cell, const std::string& reason) override;
-  void compile(const Caller& caller);
-  void start_if_prepared();
-  void supervise();
-  void read_output();
-  void end(const std::string& failure);
-  void report();
+  void on_start(LiveCell& cell) override;
+  void on_message(vmm::CellMessage message) override;
+  void on_output(Stream stream, std::string_view bytes) override;
+  void on_end() override;
+  std::shared_ptr<const Template> log_and_seal();
   std::string explain_failure() const;
+  const std::string& interpreter() const { return warm_up_.program.argv.at(0); }
 
-  Services& services_;
-  std::shared_ptr<const policy::Policy> policy_;
+  WarmUp warm_up_;
   Done done_;
-  audit::ActionContext context_;
   std::shared_ptr<Template> template_;
   bool saved_ = false;
-  std::optional<std::string> outcome_;  // once it has ended: empty, or why it failed
   std::string output_tail_;
-  Cell cell_;
+  std::shared_ptr<Pool> empty_cells_;
   std::shared_ptr<const Confinement> confinement_;
-  ViolationLedger ledger_;
-  std::optional<AccessMonitor> monitor_;
   std::unique_ptr<egress::Session> names_;  // it may look up users, but gets no connection
-  MemoryMeter memory_;
-  Alarm poll_;
-  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  Alarm report_;
 };
 
 }  // namespace cordon::controller

@@ -1,0 +1,45 @@
+#include "userspace/controller/job.hpp"
+
+namespace cordon::controller {
+
+Job::Job(Services& services, audit::ActionContext context)
+    : services_(services),
+      context_(std::move(context)),
+      ledger_(services.io, services.log, context_,
+              [this](const std::string& reason) { end(Ending::failed(reason)); }) {}
+
+void Job::run_in(std::shared_ptr<Pool> pool) {  // NOLINT(performance-unnecessary-value-param): keeps it alive
+  ticket_ = std::make_shared<Pool::Taker>([this](Expected<std::unique_ptr<Cell>> cell) {
+    cell ? start(std::move(cell.value())) : end(Ending::refused(cell.error()));
+  });
+  pool->take(ticket_);
+}
+
+void Job::start(std::unique_ptr<Cell> cell) {
+  try {
+    on_start(cell_.emplace(services_, std::move(cell), *this));
+    phase_ = Phase::kRunning;
+    cell_->release();
+  } catch (const std::exception& error) {
+    end(Ending::refused(error.what()));
+  }
+}
+
+void Job::end(Ending ending) {
+  // A cell that cannot be released has usually failed, and its own account of that is the better one.
+  const bool explains_refusal = phase_ == Phase::kRunning && ending_ && ending_->refusal && ending.refusal;
+  if (!ending_ || explains_refusal) ending_ = std::move(ending);
+  if (phase_ == Phase::kRunning) return cell_->stop();
+  if (phase_ == Phase::kEnded) return;
+  if (cell_) cell_->ignore();
+  conclude({});
+}
+
+void Job::conclude(std::optional<vmm::Exited> exit) {
+  phase_ = Phase::kEnded;
+  exit_ = exit;
+  ticket_.reset();
+  on_end();
+}
+
+}  // namespace cordon::controller

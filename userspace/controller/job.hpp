@@ -1,0 +1,69 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "userspace/controller/ending.hpp"
+#include "userspace/controller/live_cell.hpp"
+#include "userspace/controller/pool.hpp"
+#include "userspace/controller/violation_ledger.hpp"
+
+namespace cordon::controller {
+
+// One piece of code that runs in a cell: an action, or the build of a template. It owns the ids under which
+// that code's effects are logged, its violations, and its ending.
+//
+//   run_in -> on_start -> (on_message, on_output, on_still_running)... -> on_end
+//
+// Whatever ends a job early calls end(), at any point in that line. on_end follows exactly once.
+class Job {
+ public:
+  // The first ending stands. If the job runs, its processes are killed first.
+  void end(Ending ending);
+
+  bool has_started() const { return phase_ != Phase::kWaiting; }
+  bool has_ended() const { return phase_ == Phase::kEnded; }
+  const audit::ActionContext& context() const { return context_; }
+  ViolationLedger& ledger() { return ledger_; }
+  // For a refusal by the cell or the kernel.
+  virtual void add_violation(Violation violation) { ledger_.add(std::move(violation)); }
+
+ protected:
+  Job(Services& services, audit::ActionContext context);
+  virtual ~Job() = default;
+
+  // Waits for one of the pool's cells.
+  void run_in(std::shared_ptr<Pool> pool);
+  // Starts `cell`, which is released on return. Throws Error to refuse the job.
+  virtual void on_start(LiveCell& cell) = 0;
+  // For what LiveCell does not handle itself. Throws Error to end the job.
+  virtual void on_message(vmm::CellMessage message) = 0;
+  virtual void on_output(Stream stream, std::string_view bytes) = 0;
+  virtual void on_still_running() {}
+  // None of the job's processes runs any more. It must not destroy the job.
+  virtual void on_end() = 0;
+
+  // These two hold from on_end on.
+  bool has_run() const { return exit_.has_value(); }
+  // A failure to complete the job's records still takes the place of its own exit.
+  Ending ending() const { return ending_ ? *ending_ : Ending::exited(exit_.value_or(vmm::Exited())); }
+
+  Services& services_;
+  audit::ActionContext context_;
+  ViolationLedger ledger_;
+  std::optional<LiveCell> cell_;
+
+ private:
+  friend LiveCell;
+  enum class Phase { kWaiting, kRunning, kEnded };
+
+  void start(std::unique_ptr<Cell> cell);
+  void conclude(std::optional<vmm::Exited> exit);
+
+  Phase phase_ = Phase::kWaiting;
+  Pool::Ticket ticket_;
+  std::optional<Ending> ending_;
+  std::optional<vmm::Exited> exit_;
+};
+
+}  // namespace cordon::controller

@@ -1,0 +1,111 @@
+#include "userspace/controller/live_cell.hpp"
+
+#include <algorithm>
+
+#include "userspace/common/text.hpp"
+#include "userspace/controller/job.hpp"
+
+namespace cordon::controller {
+namespace {
+
+// Most actions end sooner than this, and so never pay for watching their pipes or measuring their memory.
+constexpr std::chrono::milliseconds kFirstLook{2};
+constexpr std::chrono::milliseconds kSecondLook{6};
+constexpr std::size_t kOutputPerTurn = 256 << 10;
+// A pipe holds at most this much, so only a cell that lied about its end can supply more.
+constexpr std::size_t kLargestPipe = 64 << 20;
+
+}  // namespace
+
+LiveCell::LiveCell(Services& services, std::unique_ptr<Cell> cell, Job& job)
+    : services_(services), job_(job), cell_(std::move(cell)), alarm_(services.io) {
+  cell_->hand_to(*this);
+}
+
+void LiveCell::start(std::shared_ptr<const Confinement> confinement, vmm::Start start, Limits limits) {
+  limits_ = limits;
+  // The kernel has the policy before the cell is told that the kernel enforces it.
+  monitor_.emplace(services_.enforcement, jail(), std::move(confinement), job_);
+  cell_->start(std::move(start));
+}
+
+void LiveCell::release() {
+  released_ = Clock::now();
+  cell_->release();
+  alarm_.set(std::min(kFirstLook, limits_.timeout), [this] {
+    alarm_.set(std::min<Clock::duration>(kSecondLook, time_left()), [this] { supervise(); });
+    watch_output(Stream::kOut);
+    watch_output(Stream::kError);
+  });
+}
+
+void LiveCell::on_message(Cell&, vmm::CellMessage message) {
+  if (const auto* exited = std::get_if<vmm::Exited>(&message)) {
+    exit_ = *exited;
+    // A cell that is being killed is not taken at its word.
+    if (!stopping_) finish();
+    return;
+  }
+  try {
+    if (auto* access = std::get_if<vmm::Access>(&message)) return monitor_->hear(std::move(*access));
+    if (const auto* line = std::get_if<vmm::Line>(&message)) return monitor_->hear(*line);
+    if (const auto* failed = std::get_if<vmm::Failed>(&message))
+      return job_.end(Ending::refused(shorten(failed->reason, 1024)));
+    job_.on_message(std::move(message));
+  } catch (const std::exception& error) {
+    job_.end(Ending::failed(error.what()));
+  }
+}
+
+void LiveCell::on_lost(Cell&, const std::string& reason) { job_.end(Ending::failed(reason)); }
+
+void LiveCell::supervise() {
+  if (time_left() <= Clock::duration::zero()) return job_.end(Ending::timed_out(limits_.timeout));
+  try {
+    const MemoryCheck memory = memory_.check(jail().init_pid, limits_.memory);
+    if (memory.exceeded) return job_.end(Ending::out_of_memory(limits_.memory));
+    alarm_.set(std::min(time_left(), memory.next), [this] { supervise(); });
+  } catch (const std::exception& error) {
+    return job_.end(Ending::failed(error.what()));
+  }
+  job_.on_still_running();
+}
+
+void LiveCell::watch_output(Stream stream) {
+  std::optional<Watch>& watch = output_watches_.at(static_cast<std::size_t>(stream));
+  watch.emplace(services_.io, pipe_of(stream), Watch::For::kReading, [this, stream, &watch] {
+    if (!read_output(stream, kOutputPerTurn)) watch.reset();
+  });
+}
+
+// Reads until the pipe is empty or `most` bytes have come. Returns false at its end.
+bool LiveCell::read_output(Stream stream, std::size_t most) {
+  char block[65536];
+  for (std::size_t total = 0; total < most; total += sizeof block) {
+    const ssize_t count = TEMP_FAILURE_RETRY(::read(pipe_of(stream), block, sizeof block));
+    if (count <= 0) return count < 0 && errno == EAGAIN;
+    job_.on_output(stream, {block, static_cast<std::size_t>(count)});
+    if (count < std::ssize(block)) break;
+  }
+  return true;
+}
+
+void LiveCell::stop() {
+  if (std::exchange(stopping_, true)) return;
+  alarm_.cancel();
+  cell_->kill([this] { finish(); });
+}
+
+void LiveCell::finish() {
+  // What is read below can still end the job, by passing a limit, but there is nothing left to stop.
+  stopping_ = true;
+  alarm_.cancel();
+  cell_->stop_listening();
+  for (std::optional<Watch>& watch : output_watches_) watch.reset();
+  read_output(Stream::kOut, kLargestPipe);
+  read_output(Stream::kError, kLargestPipe);
+  monitor_->finish();
+  job_.conclude(exit_);
+}
+
+}  // namespace cordon::controller

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "vmm/channel/messages.hpp"
+
+namespace cordon::policy {
+class Policy;
+}
+
+namespace cordon::controller {
+
+struct ActionRequest;
+
+// How an interpreter is warmed up: `program` loads the modules of `preload`, and saves itself as a template.
+struct WarmUp {
+  vmm::Program program;
+  std::vector<std::string> preload;
+};
+
+// One way to run an action. Each is defined by a file in runtimes/, and has a row below.
+struct Runtime {
+  std::string_view name;       // the "language" of the log and of `ps`
+  bool takes_code = false;     // and can screen it; if not, the request's argv is a command line
+  bool reports_lines = false;  // the guest says which line of the code caused each refusal
+  // Null if each cell loads its program afresh.
+  WarmUp (*warm_up)(const policy::Policy&) = nullptr;
+  // Tells a cell what to run.
+  void (*set_task)(vmm::Start&, const ActionRequest&, const policy::Policy&) = nullptr;
+};
+
+extern const Runtime kPythonRuntime;
+extern const Runtime kProgramRuntime;
+
+}  // namespace cordon::controller

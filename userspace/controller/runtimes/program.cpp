@@ -1,0 +1,16 @@
+// Any Linux program, loaded into an empty guest.
+#include "userspace/controller/runner.hpp"
+#include "userspace/controller/services.hpp"
+
+namespace cordon::controller {
+namespace {
+
+void set_program_task(vmm::Start& start, const ActionRequest& request, const policy::Policy& policy) {
+  start.program = {request.argv, action_environment(policy, "")};
+}
+
+}  // namespace
+
+const Runtime kProgramRuntime{.name = "program", .set_task = set_program_task};
+
+}  // namespace cordon::controller

@@ -1,0 +1,30 @@
+// Python code, run by a clone of a warm interpreter.
+#include "userspace/broker/from_policy.hpp"
+#include "userspace/controller/runner.hpp"
+#include "userspace/controller/services.hpp"
+
+namespace cordon::controller {
+namespace {
+
+WarmUp warm_up_python(const policy::Policy& policy) {
+  const policy::Python& python = policy.python();
+  return {vmm::template_program(python.interpreter, python.preload,
+                                action_environment(policy, python.interpreter)),
+          python.preload};
+}
+
+void set_python_task(vmm::Start& start, const ActionRequest& request, const policy::Policy& policy) {
+  start.python = {request.code, request.filename, request.argv,
+                  broker::screen_settings(policy, request.screen)};
+  if (start.python.argv.empty()) start.python.argv = {request.filename.empty() ? "-c" : request.filename};
+}
+
+}  // namespace
+
+const Runtime kPythonRuntime{.name = "python",
+                             .takes_code = true,
+                             .reports_lines = true,
+                             .warm_up = warm_up_python,
+                             .set_task = set_python_task};
+
+}  // namespace cordon::controller
