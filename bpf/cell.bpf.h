@@ -44,10 +44,10 @@ static __always_inline unsigned cordon_word(const struct cordon_tables* tables, 
 
 #include "bpf/matcher.h"
 
-static __always_inline __u32 namespace_of(const struct pid* pid) {
+static __always_inline const struct pid_namespace* namespace_of(const struct pid* pid) {
   const __u64 offset = (__u64)BPF_CORE_READ(pid, level) * bpf_core_type_size(struct upid);
   const struct upid* innermost = (const void*)pid + bpf_core_field_offset(struct pid, numbers) + offset;
-  return BPF_CORE_READ(innermost, ns, ns.inum);
+  return BPF_CORE_READ(innermost, ns);
 }
 
 /* Overlayfs repeats on its layers a call that has been judged, with the credentials of whoever mounted it. A
@@ -66,8 +66,18 @@ static __always_inline struct cordon_cell* current_cell(void) {
   const struct task_struct* task = bpf_get_current_task_btf();
   if (task->thread_pid->level == 0) return NULL;
   if (is_inner_call(task)) return NULL;
-  const __u32 key = namespace_of(BPF_CORE_READ(task, thread_pid));
-  return bpf_map_lookup_elem(&cells, &key);
+  const struct pid_namespace* space = namespace_of(BPF_CORE_READ(task, thread_pid));
+  const __u32 key = BPF_CORE_READ(space, ns.inum);
+  struct cordon_cell* cell = bpf_map_lookup_elem(&cells, &key);
+  /* The reaper can pass to a younger thread of process 1, but their leader's start never changes. */
+  return cell && BPF_CORE_READ(space, child_reaper, group_leader, start_time) <= cell->bound_at ? cell : NULL;
+}
+
+/* The loader runs this to add an entry, since a time namespace could shift its own clock. */
+SEC("syscall") int bind_cell(const struct cordon_binding* asked) {
+  struct cordon_binding binding = *asked;
+  binding.cell.bound_at = bpf_ktime_get_ns();
+  return bpf_map_update_elem(&cells, &binding.key, &binding.cell, BPF_NOEXIST);
 }
 
 static __always_inline const struct pt_regs* current_registers(void) {

@@ -94,6 +94,7 @@ struct ns_common {
 };
 struct pid_namespace {
   struct ns_common ns;
+  struct task_struct* child_reaper;
 };
 struct upid {
   struct pid_namespace* ns;
@@ -113,6 +114,8 @@ struct cred {
 };
 struct task_struct {
   struct pid* thread_pid;
+  struct task_struct* group_leader;
+  __u64 start_time;
   const struct cred* cred;
   const struct cred* real_cred;
   struct fs_struct* fs;

@@ -3,12 +3,21 @@
 
 #include <linux/types.h>
 
-/* The value of `cells`, whose key is the inode number of a cell's PID namespace. */
+/* The value of `cells`, whose key is the inode number of a cell's PID namespace. The kernel reuses such
+ * numbers, and an entry can outlive its cell, so it means only the namespace that had the number at
+ * `bound_at`. */
 struct cordon_cell {
+  __u64 bound_at; /* the kernel's monotonic clock */
   __u64 cookie;
   __u64 policy;
   __u64 events;         /* all that it caused, whether or not the ring had room */
   __u64 private_device; /* in the kernel's encoding */
+};
+
+/* The argument of the program `bind_cell`. */
+struct cordon_binding {
+  struct cordon_cell cell;
+  __u32 key;
 };
 
 /* `chunks` holds every policy's words in pieces. A map of maps would be simpler to read, but each update of

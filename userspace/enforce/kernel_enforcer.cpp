@@ -19,6 +19,7 @@
 
 namespace cordon::enforce {
 
+// Owns one policy's entries in the `chunks` map.
 class KernelPolicy {
  public:
   KernelPolicy(std::shared_ptr<const Programs> programs, std::uint64_t id)
@@ -47,21 +48,21 @@ class KernelPolicy {
   std::uint64_t chunks_ = 0;
 };
 
-// The cells that the kernel knows of.
-class Cells {
+// Owns the entries of the `cells` map, each until its cell has gone.
+class BoundCells {
  public:
   struct Cell {
-    Fd init;  // also keeps the namespace's inode number from going to another namespace
+    Fd init;  // also keeps the key from going to another namespace, and so to another cell
     std::uint32_t key = 0;
     std::shared_ptr<const KernelPolicy> policy;
     std::uint64_t delivered = 0;
   };
 
-  explicit Cells(std::uint32_t ring_bytes)
+  explicit BoundCells(std::uint32_t ring_bytes)
       : programs(std::make_shared<Programs>(ring_bytes)), ring(programs->ring()) {}
-  Cells(const Cells&) = delete;
-  Cells& operator=(const Cells&) = delete;
-  ~Cells() { forget_gone(-1); }
+  BoundCells(const BoundCells&) = delete;
+  BoundCells& operator=(const BoundCells&) = delete;
+  ~BoundCells() { forget_gone(-1); }
 
   void retire(std::uint64_t cookie) {
     ::syscall(SYS_pidfd_send_signal, bound.at(cookie).init.get(), SIGKILL, nullptr, 0);
@@ -70,11 +71,11 @@ class Cells {
   }
 
   // A namespace's first process ends only after all the others.
-  void forget_gone(int patience) {
+  void forget_gone(int timeout_ms) {
     std::erase_if(retired_, [&](std::uint64_t cookie) {
       const Cell& cell = bound.at(cookie);
       pollfd init{cell.init.get(), POLLIN};
-      if (TEMP_FAILURE_RETRY(::poll(&init, 1, patience)) != 1) return false;
+      if (TEMP_FAILURE_RETRY(::poll(&init, 1, timeout_ms)) != 1) return false;
       bpf_map_delete_elem(programs->cells(), &cell.key);
       return bound.erase(cookie) == 1;
     });
@@ -91,23 +92,24 @@ class Cells {
 
 namespace {
 
+// A handle on one entry of BoundCells.
 class CellBinding final : public Binding {
  public:
-  CellBinding(std::shared_ptr<Cells> cells, std::uint64_t cookie)
+  CellBinding(std::shared_ptr<BoundCells> cells, std::uint64_t cookie)
       : cells_(std::move(cells)), cookie_(cookie) {}
   ~CellBinding() override { cells_->retire(cookie_); }
 
   std::uint64_t cookie() const override { return cookie_; }
 
   std::uint64_t lost() const override {
-    const Cells::Cell& cell = cells_->bound.at(cookie_);
+    const BoundCells::Cell& cell = cells_->bound.at(cookie_);
     cordon_cell counted{};
     check(bpf_map_lookup_elem(cells_->programs->cells(), &cell.key, &counted), "count an action's events");
     return counted.events - cell.delivered;
   }
 
  private:
-  std::shared_ptr<Cells> cells_;
+  std::shared_ptr<BoundCells> cells_;
   std::uint64_t cookie_;
 };
 
@@ -130,7 +132,8 @@ void prove(KernelEnforcer& enforcer) {
 
 KernelEnforcer::Loaded KernelEnforcer::load(const Options& options) {
   try {
-    std::unique_ptr<KernelEnforcer> enforcer(new KernelEnforcer(std::make_shared<Cells>(options.ring_bytes)));
+    std::unique_ptr<KernelEnforcer> enforcer(
+        new KernelEnforcer(std::make_shared<BoundCells>(options.ring_bytes)));
     prove(*enforcer);
     return {.enforcer = std::move(enforcer)};
   } catch (const Error& error) {
@@ -152,13 +155,13 @@ std::unique_ptr<Binding> KernelEnforcer::bind(const CellIdentity& cell,
                                               std::shared_ptr<const KernelPolicy> policy) {
   constexpr int kKernelMinorBits = 20;
   cells_->forget_gone(0);
-  Cells::Cell entry{duplicate(cell.init), static_cast<std::uint32_t>(cell.pid_namespace), std::move(policy)};
+  BoundCells::Cell entry{duplicate(cell.init), static_cast<std::uint32_t>(cell.pid_namespace),
+                         std::move(policy)};
   const cordon_cell value{
       .cookie = ++cells_->last_id,
       .policy = entry.policy->id(),
       .private_device = major(cell.private_device) << kKernelMinorBits | minor(cell.private_device)};
-  check(bpf_map_update_elem(cells_->programs->cells(), &entry.key, &value, BPF_NOEXIST),
-        "put a cell under BPF LSM");
+  cells_->programs->bind({value, entry.key});
   cells_->bound.emplace(value.cookie, std::move(entry));
   return std::make_unique<CellBinding>(cells_, value.cookie);
 }

@@ -19,7 +19,7 @@ struct Event {
   std::string target;  // as in vmm::Access
 };
 
-class Cells;
+class BoundCells;
 
 // Compiled tables in the kernel. They are freed with the last handle and the last binding that uses them.
 class KernelPolicy;
@@ -42,6 +42,7 @@ class Binding {
   virtual std::uint64_t lost() const = 0;
 };
 
+// Owns the loaded programs, and puts cells under them.
 class KernelEnforcer {
  public:
   struct Options {
@@ -70,9 +71,9 @@ class KernelEnforcer {
   bool drain(const std::function<void(Event)>& handle);
 
  private:
-  explicit KernelEnforcer(std::shared_ptr<Cells> cells) : cells_(std::move(cells)) {}
+  explicit KernelEnforcer(std::shared_ptr<BoundCells> cells) : cells_(std::move(cells)) {}
 
-  std::shared_ptr<Cells> cells_;
+  std::shared_ptr<BoundCells> cells_;
 };
 
 }  // namespace cordon::enforce

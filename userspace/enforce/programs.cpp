@@ -68,6 +68,7 @@ void select_programs(bpf_object* object) {
   const std::vector<std::string_view> chosen = choose_programs(kernel.get());
   bpf_program* program = nullptr;
   bpf_object__for_each_program(program, object) {
+    if (bpf_program__type(program) != BPF_PROG_TYPE_LSM) continue;
     bpf_program__set_autoload(program, std::ranges::count(chosen, bpf_program__name(program)) != 0);
   }
 }
@@ -118,6 +119,18 @@ Programs::Programs(std::uint32_t ring_bytes) : skeleton_(nullptr, cordon_bpf__de
   }
   in_use_ = detach_in_background(held_);
   held_.push_back(in_use_.get());
+}
+
+void Programs::bind(cordon_binding binding) const {
+  const char* const attempt = "put a cell under BPF LSM";
+  bpf_test_run_opts run;
+  std::memset(&run, 0, sizeof run);  // libbpf checks the padding too
+  run.sz = sizeof run;
+  run.ctx_in = &binding;
+  run.ctx_size_in = sizeof binding;
+  check(bpf_prog_test_run_opts(bpf_program__fd(skeleton_->progs.bind_cell), &run), attempt);
+  errno = -static_cast<int>(run.retval);
+  if (errno) throw_errno(attempt);
 }
 
 int Programs::cells() const { return bpf_map__fd(skeleton_->maps.cells); }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/fd.hpp"
+#include "bpf/maps.h"
 
 struct cordon_bpf;
 
@@ -17,6 +18,8 @@ class Programs {
   explicit Programs(std::uint32_t ring_bytes);
 
   const std::vector<int>& held_fds() const { return held_; }
+  // Adds an entry to cells(). The caller must keep the namespace alive meanwhile. Throws Error.
+  void bind(cordon_binding binding) const;
   int cells() const;
   int chunks() const;
   int ring() const;
