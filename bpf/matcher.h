@@ -51,6 +51,9 @@ enum cordon_right {
   CORDON_ABSENT = 16,        /* a start-up probe that nothing grants or denies: the cell answers ENOENT */
   CORDON_WATCH = 32,         /* report allowed access too, for trial rules and the access record */
   CORDON_NO_LINK = 64,       /* a write rule names this very path: see cordon_may_place_link */
+  CORDON_DENIES_READ = 128,  /* a deny rule, and not the want of a grant, decides: see cordon_decide_name */
+  CORDON_DENIES_WRITE = 256,
+  CORDON_DENIES_EXEC = 512,
 };
 
 /* An allowed range of IPv6 addresses, with IPv4 as ::ffff:a.b.c.d. Address words are in network order. */
@@ -96,7 +99,7 @@ CORDON_INLINE struct cordon_verdict cordon_decide_path(const struct cordon_table
   if (operation == CORDON_OP_EXEC) {
     needed = CORDON_MAY_EXEC;
     rule = CORDON_ROW_EXEC_RULE;
-  } else if (operation >= CORDON_OP_WRITE) {
+  } else if (cordon_needs_write(operation)) {
     needed = CORDON_MAY_WRITE;
     rule = CORDON_ROW_WRITE_RULE;
   } else if (operation == CORDON_OP_STAT && is_folder) {
@@ -112,6 +115,18 @@ CORDON_INLINE struct cordon_verdict cordon_decide_path(const struct cordon_table
   const struct cordon_verdict verdict = {cordon_row(tables, state, rule), (rights & needed) != 0,
                                          (rights & CORDON_WATCH) != 0};
   return verdict;
+}
+
+/* For a path as it is spelled, with a symbolic link still in it. It needs no grant, since the file that it
+ * leads to does. But a deny rule binds the name, or `.aws -> dotfiles/aws` would get round the rule. */
+CORDON_INLINE struct cordon_verdict cordon_decide_name(const struct cordon_tables* tables, unsigned state,
+                                                       enum cordon_operation operation) {
+  const unsigned denies = operation == CORDON_OP_EXEC     ? CORDON_DENIES_EXEC
+                          : cordon_needs_write(operation) ? CORDON_DENIES_WRITE
+                                                          : CORDON_DENIES_READ;
+  const struct cordon_verdict passes = {CORDON_RULE_DEFAULT_DENY, 1, 0};
+  if (!(cordon_row(tables, state, CORDON_ROW_RIGHTS) & denies)) return passes;
+  return cordon_decide_path(tables, state, operation, 0);
 }
 
 /* For a folder that may be written at both ends: moving it must not carry a name across a deny rule. */

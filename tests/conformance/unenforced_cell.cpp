@@ -4,7 +4,6 @@
 
 namespace cordon::vmm {
 
-Outcome require(const Decision&) { return 0; }
 Outcome attempt(const Decision&, const std::function<Outcome()>& call) { return call(); }
 
 void Landlock::prepare(int, const std::vector<Root>&) {}

@@ -1,20 +1,57 @@
 #include "userspace/controller/access_monitor.hpp"
 
+#include <cstring>
+#include <tuple>
+
 #include "userspace/common/text.hpp"
 #include "userspace/controller/job.hpp"
 #include "userspace/enforce/describe.hpp"
+#include "userspace/policy/layer.hpp"
 
 namespace cordon::controller {
+namespace {
+
+constexpr std::size_t kLongestTarget = 2 * CORDON_MAX_PATH;
+
+std::string errno_name(int error) {
+  const char* const name = ::strerrorname_np(error);
+  return name ? name : std::to_string(error);
+}
+
+}  // namespace
 
 AccessMonitor::AccessMonitor(Enforcement& enforcement, const vmm::Jailed& cell,
                              std::shared_ptr<const Confinement> confinement, Job& job)
     : enforcement_(enforcement), confinement_(std::move(confinement)), job_(job) {
   binding_ = enforcement_.bind(cell, *confinement_, [this](enforce::Event event) {
-    record({event.operation, event.rule, event.allowed, std::move(event.target)}, enforce::kKernelEnforcer);
+    // A hook runs before its call, so what was allowed is recorded from the cell's report, which has the
+    // outcome.
+    if (event.allowed && !confinement_->compiled->is_trial(event.rule)) return;
+    Violation violation = describe(event.operation, event.target, event.rule, enforce::kKernelEnforcer);
+    violation.trial = event.allowed;
+    job_.add_violation(std::move(violation));
   });
 }
 
-void AccessMonitor::hear(vmm::Access access) { record(std::move(access), enforce::kCellEnforcer); }
+void AccessMonitor::hear(vmm::Access access) {
+  const char* const enforcer = access.judged_by_kernel ? enforce::kKernelEnforcer : enforce::kCellEnforcer;
+  Violation event = describe(access.operation, access.target, access.rule, enforcer);
+  if (!access.allowed) return job_.add_violation(std::move(event));
+
+  const policy::Compiled& compiled = *confinement_->compiled;
+  for (const auto& [target, rule] :
+       {std::tie(access.target, access.rule), std::tie(access.new_target, access.new_rule)}) {
+    if (access.judged_by_kernel || !compiled.is_trial(rule)) continue;
+    Violation trial = describe(access.operation, target, rule, enforcer);
+    trial.trial = true;
+    job_.add_violation(std::move(trial));
+  }
+  if (!compiled.policy->recording().allowed_access) return;
+  event.rule = policy::kGranted;
+  event.new_target = shorten(access.new_target, kLongestTarget);
+  if (access.error) event.error = errno_name(access.error);
+  job_.ledger().add_allowed_access(std::move(event));
+}
 
 void AccessMonitor::hear(vmm::Line line) {
   if (binding_) enforcement_.drain();
@@ -27,17 +64,10 @@ void AccessMonitor::finish() {
   job_.ledger().add_lost(binding_->lost());
 }
 
-void AccessMonitor::record(vmm::Access access, const char* enforcer) {
-  constexpr std::size_t kLongestTarget = 2 * CORDON_MAX_PATH;
-  const policy::Compiled& compiled = *confinement_->compiled;
-  Violation event = enforce::describe(access.operation, shorten(access.target, kLongestTarget),
-                                      compiled.rule_name(access.rule), enforcer);
-  event.trial = access.allowed && compiled.is_trial(access.rule);
-  if (access.allowed && !event.trial) {
-    if (compiled.policy->recording().allowed_access) job_.ledger().add_allowed_access(std::move(event));
-    return;
-  }
-  job_.add_violation(std::move(event));
+Violation AccessMonitor::describe(std::uint32_t operation, const std::string& target, std::uint32_t rule,
+                                  const char* enforcer) const {
+  return enforce::describe(operation, shorten(target, kLongestTarget),
+                           confinement_->compiled->rule_name(rule), enforcer);
 }
 
 }  // namespace cordon::controller

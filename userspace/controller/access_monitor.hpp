@@ -21,7 +21,8 @@ class AccessMonitor {
   void finish();
 
  private:
-  void record(vmm::Access access, const char* enforcer);
+  Violation describe(std::uint32_t operation, const std::string& target, std::uint32_t rule,
+                     const char* enforcer) const;
 
   Enforcement& enforcement_;
   std::shared_ptr<const Confinement> confinement_;

@@ -1,6 +1,7 @@
 #include "userspace/enforce/describe.hpp"
 
 #include <iterator>
+#include <utility>
 
 #include "base/error.hpp"
 #include "bpf/operation.h"
@@ -8,14 +9,17 @@
 namespace cordon::enforce {
 
 Violation describe(std::uint32_t operation, std::string target, std::string rule, std::string enforcer) {
-  static constexpr const char* kOperations[] = {
-      "read",   "list",    "stat",     "getxattr", "write",  "create",  "truncate", "remove", "link",
-      "rename", "setattr", "setxattr", "exec",     "socket", "connect", "send",     "bind",   "listen"};
+  static constexpr std::pair<const char*, const char*> kOperations[] = {
+      {"file", "read"},    {"file", "list"},      {"file", "stat"},       {"file", "getxattr"},
+      {"file", "write"},   {"file", "create"},    {"file", "truncate"},   {"file", "remove"},
+      {"file", "link"},    {"file", "rename"},    {"file", "setattr"},    {"file", "setxattr"},
+      {"exec", "exec"},    {"network", "socket"}, {"network", "connect"}, {"network", "send"},
+      {"network", "bind"}, {"network", "listen"}};
   static_assert(std::size(kOperations) == CORDON_OP_COUNT);
   if (operation >= CORDON_OP_COUNT) throw Error("unknown operation " + std::to_string(operation));
-  const char* kind = operation < CORDON_OP_EXEC ? "file" : operation == CORDON_OP_EXEC ? "exec" : "network";
+  const auto [kind, name] = kOperations[operation];
   return {.kind = kind,
-          .operation = kOperations[operation],
+          .operation = name,
           .target = std::move(target),
           .rule = std::move(rule),
           .enforcer = std::move(enforcer)};

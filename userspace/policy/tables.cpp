@@ -17,6 +17,7 @@ struct Mark {
   Access access;
   const Layer* bounding_layer;
   unsigned rule;
+  bool pins_link;  // a denial that only keeps a link in place, and lets paths pass through it
   auto operator<=>(const Mark&) const = default;
 };
 
@@ -40,7 +41,8 @@ class Labeller {
 
   unsigned mark_for(const PathRule& rule) {
     const Mark mark{rule.effect, rule.access, rule.effect == Effect::kBound ? rule.layer : nullptr,
-                    rule.effect == Effect::kDeny ? rule_id(rule.name, rule.is_trial()) : 0};
+                    rule.effect == Effect::kDeny ? rule_id(rule.name, rule.is_trial()) : 0,
+                    rule.effect == Effect::kDeny && rule.exact};
     const auto [known, is_new] = mark_ids_.try_emplace(mark, marks_.size());
     if (is_new) marks_.push_back(mark);
     return known->second;
@@ -54,7 +56,9 @@ class Labeller {
     Label label;
     for (const Access access : kAccesses) {
       unsigned& rule = label.rules[static_cast<int>(access)];
-      if (const auto refused = refusal(access, false)) {
+      const auto refused = refusal(access, false);
+      if (denial(access, !refused, true)) label.rights |= CORDON_DENIES_READ << static_cast<int>(access);
+      if (refused) {
         rule = *refused;
         continue;
       }
@@ -87,9 +91,10 @@ class Labeller {
     });
   }
 
-  std::optional<unsigned> denial(Access access, bool trial) const {
+  std::optional<unsigned> denial(Access access, bool trial, bool on_the_way = false) const {
     for (const Mark& mark : matched_) {
       if (mark.effect != Effect::kDeny || compiled_.is_trial(mark.rule) != trial) continue;
+      if (on_the_way && mark.pins_link) continue;
       if (mark.access == access || mark.access == Access::kRead) return mark.rule;
     }
     return std::nullopt;

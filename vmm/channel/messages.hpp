@@ -105,13 +105,18 @@ struct Failed {
   CORDON_FIELDS(reason)
 };
 
-// The cell refused an operation or, if `allowed`, passed one that the policy watches.
+// The cell refused an operation or, if `allowed`, has made one that the policy watches.
 struct Access {
   std::uint32_t operation = 0;  // enum cordon_operation
   std::uint32_t rule = 0;
   bool allowed = false;
   std::string target;  // a host or private path, "address:port", or "family/type/protocol"
-  CORDON_FIELDS(operation, rule, allowed, target)
+  // The rest is for one that was allowed.
+  std::string new_target;  // the name that a rename or link gives to `target`
+  std::uint32_t new_rule = 0;
+  std::int32_t error = 0;         // the call's errno
+  bool judged_by_kernel = false;  // which has then reported what a trial would refuse
+  CORDON_FIELDS(operation, rule, allowed, target, new_target, new_rule, error, judged_by_kernel)
 };
 
 // The source line behind the refusals since the last Line, whoever enforced them. It may never come.

@@ -18,16 +18,19 @@ Decision refusal(cordon_operation operation, std::string target, unsigned rule) 
 Decision decide_file(cordon_operation operation, const Place& place, bool is_folder) {
   const unsigned state = state_of(place);
   const cordon_verdict verdict = cordon_decide_path(&cell.tables, state, operation, is_folder);
-  const bool changes = operation >= CORDON_OP_WRITE && operation != CORDON_OP_EXEC;
-  if (verdict.allowed && changes && place.mount >= 0 && !cell.start.mounts[place.mount].writable)
-    return {
-        .operation = operation, .verdict = {CORDON_RULE_SAFEGUARD}, .target = place.real, .by_name = true};
+  if (verdict.allowed && cordon_needs_write(operation) && place.mount >= 0 &&
+      !cell.start.mounts[place.mount].writable)
+    return unseen_by_hooks(refusal(operation, place.real, CORDON_RULE_SAFEGUARD));
   const bool absent = cordon_row(&cell.tables, state, CORDON_ROW_RIGHTS) & CORDON_ABSENT;
   return {.operation = operation, .verdict = verdict, .target = place.real, .absent = absent};
 }
 
 Decision decide_file(cordon_operation operation, const Location& location) {
   return decide_file(operation, location, location.kind == Location::kFolder);
+}
+
+Decision decide_name(cordon_operation operation, const Place& spelled) {
+  return {operation, cordon_decide_name(&cell.tables, state_of(spelled), operation), spelled.real};
 }
 
 Decision decide_symbolic_link(cordon_operation operation, const Location& location) {
@@ -46,7 +49,10 @@ Decision decide_new_name(cordon_operation operation, const Location& from, const
       !cordon_may_move_folder(&cell.tables, state_of(from), state_of(to))) {
     return refusal(operation, to.real, CORDON_RULE_SAFEGUARD);
   }
-  return target;
+  if (!target.allowed()) return target;
+  source.new_target = std::move(target.target);
+  source.new_verdict = target.verdict;
+  return source;
 }
 
 }  // namespace cordon::vmm

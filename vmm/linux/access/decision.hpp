@@ -2,24 +2,34 @@
 #pragma once
 
 #include "bpf/matcher.h"
-#include "vmm/linux/files/resolver.hpp"
+#include "vmm/linux/files/location.hpp"
 
 namespace cordon::vmm {
 
+// A verdict, with all that a report of it needs.
 struct Decision {
   bool allowed() const { return verdict.allowed; }
 
   cordon_operation operation;
   cordon_verdict verdict;
   std::string target;
-  bool by_name = false;  // refused for the name that the guest used, which no hook can know
-  bool absent = false;   // a harmless probe: if refused, the file just seems not to exist
+  bool seen_by_hook = true;  // false where no LSM hook can judge it, so that the cell must
+  bool absent = false;       // a harmless probe: if refused, the file just seems not to exist
+  std::string new_target;    // the other end of a rename or link that is allowed
+  cordon_verdict new_verdict{};
 };
+
+inline Decision unseen_by_hooks(Decision decision) {
+  decision.seen_by_hook = false;
+  return decision;
+}
 
 Decision refusal(cordon_operation operation, std::string target, unsigned rule = CORDON_RULE_DEFAULT_DENY);
 
 Decision decide_file(cordon_operation operation, const Place& place, bool is_folder);
 Decision decide_file(cordon_operation operation, const Location& location);
+// For a path as it is spelled, at a symbolic link on its way.
+Decision decide_name(cordon_operation operation, const Place& spelled);
 // For giving what is at `from` the name `to`, by link or rename.
 Decision decide_new_name(cordon_operation operation, const Location& from, const Location& to);
 Decision decide_symbolic_link(cordon_operation operation, const Location& location);

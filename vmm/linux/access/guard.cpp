@@ -1,36 +1,37 @@
 #include "vmm/linux/access/guard.hpp"
 
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/processes/thread.hpp"
 
 namespace cordon::vmm {
 namespace {
 
-Errno refuse() {
+Errno refused() {
   if (Thread* thread = Thread::current()) thread->ask_for_line();
   return {EACCES};
 }
 
-}  // namespace
-
-Outcome require(const Decision& decision) {
-  if (!decision.allowed() && decision.absent) return Errno{ENOENT};
-  if (cell.started && (!decision.allowed() || decision.verdict.watched)) {
-    cell.send(Access{decision.operation, decision.verdict.rule, decision.allowed(), decision.target});
-  }
-  if (!decision.allowed()) return refuse();
-  return 0;
+Errno refuse(const Decision& decision) {
+  if (decision.absent) return {ENOENT};
+  if (cell.started) cell.send(Access{decision.operation, decision.verdict.rule, false, decision.target});
+  return refused();
 }
 
+}  // namespace
+
 Outcome attempt(const Decision& decision, const std::function<Outcome()>& call) {
-  if (!cell.start.kernel_enforces || decision.absent || decision.by_name) {
-    TRY(require(decision));
-    return call();
-  }
+  const bool kernel_judges = cell.start.kernel_enforces && decision.seen_by_hook && !decision.absent;
+  if (!kernel_judges && !decision.allowed()) return refuse(decision);
   const Outcome outcome = call();
-  if (outcome.error() == CORDON_REFUSED) return refuse();
-  if (decision.allowed() || outcome.error() == kRestart) return outcome;
+  if (outcome.error() == CORDON_REFUSED && cell.start.kernel_enforces) return refused();
+  if (outcome.error() == kRestart) return outcome;
   // The call failed before it reached a hook, and its errno would tell whether the file exists.
-  return require(decision);
+  if (!decision.allowed()) return refuse(decision);
+  if (cell.started && (decision.verdict.watched || decision.new_verdict.watched)) {
+    cell.send(Access{decision.operation, decision.verdict.rule, true, decision.target, decision.new_target,
+                     decision.new_verdict.rule, outcome.error(), kernel_judges});
+  }
+  return outcome;
 }
 
 }  // namespace cordon::vmm

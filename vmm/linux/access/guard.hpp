@@ -7,10 +7,13 @@
 
 namespace cordon::vmm {
 
-// For an operation that no LSM hook sees: the cell refuses it and reports that.
-Outcome require(const Decision& decision);
-
-// For one that the hooks see. Where they are loaded the call is made regardless, and the kernel refuses it.
+// Makes the call if the policy allows it, and reports a refusal, or the outcome of a call that is watched.
+// Where an LSM hook sees the call it is made regardless, and the kernel refuses it.
 Outcome attempt(const Decision& decision, const std::function<Outcome()>& call);
+
+// For a check that has no call of its own, and so no hook.
+inline Outcome require(Decision decision) {
+  return attempt(unseen_by_hooks(std::move(decision)), [] { return Outcome(0); });
+}
 
 }  // namespace cordon::vmm

@@ -4,6 +4,7 @@
 
 #include "vmm/linux/access/guard.hpp"
 #include "vmm/linux/files/disk_meter.hpp"
+#include "vmm/linux/files/resolver.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/syscall_table.hpp"
 
@@ -38,31 +39,30 @@ Outcome use_open_file(const OpenFile& file, cordon_operation operation, const Us
   const Result<Place> place = place_of(file);
   if (place.error() == ENOTDIR) return call();
   if (!place) return require(refusal(operation, "", CORDON_RULE_UNRESOLVED));
-  if ((*place).read_only && operation >= CORDON_OP_WRITE) return Errno{EROFS};
+  if ((*place).read_only && cordon_needs_write(operation)) return Errno{EROFS};
   return attempt(decide_file(operation, *place, false), call);
 }
 
 Outcome use_location(const Location& location, cordon_operation operation, Seen seen, const Use& use) {
   if (location.descriptor) return use_open_file(*location.descriptor, operation, use);
-  if (location.read_only && operation >= CORDON_OP_WRITE) return Errno{EROFS};
+  if (location.read_only && cordon_needs_write(operation)) return Errno{EROFS};
   const auto call = [&]() -> Outcome {
     // What was judged as a folder must still be one.
     const Fd file = TRY(location.open(O_PATH | (location.kind == Location::kFolder ? O_DIRECTORY : 0)));
     return use({file.get(), pinned_path(file.get()), location.traits()});
   };
   const Decision decision = decide_file(operation, location);
-  if (seen == Seen::kByHook) return attempt(decision, call);
-  TRY(require(decision));
-  return call();
+  return attempt(seen == Seen::kByHook ? decision : unseen_by_hooks(decision), call);
 }
 
 // The guest may follow any link, so it may also see one that leads to something granted, as /lib does.
-bool is_passable_link(Thread& thread, const Location& link) {
+Result<bool> is_passable_link(Thread& thread, const Location& link) {
   if (link.kind != Location::kLink) return false;
   const Decision decision = decide_file(CORDON_OP_STAT, link);
   if (decision.allowed() || decision.verdict.rule != CORDON_RULE_DEFAULT_DENY) return false;
   const Result<Location> target =
       resolve(thread, GuestFd::kWorkingDirectory, link.guest, CORDON_OP_STAT, Follow::kAlways);
+  if (target.error() == EACCES) return Errno{EACCES};  // and reported, so the caller must not do so again
   return target && decide_file(CORDON_OP_STAT, *target).allowed();
 }
 
@@ -77,7 +77,7 @@ Outcome with_subject(Thread& thread, Subject subject, cordon_operation operation
   }
   const Location location = TRY(
       resolve(thread, subject.folder, path, operation, follow_unless(subject.flags & AT_SYMLINK_NOFOLLOW)));
-  if (for_passable_link && is_passable_link(thread, location)) return for_passable_link(location);
+  if (for_passable_link && TRY(is_passable_link(thread, location))) return for_passable_link(location);
   return use_location(location, operation, seen, use);
 }
 
@@ -136,12 +136,15 @@ Outcome sys_faccessat2(Thread& thread, GuestFd folder, GuestBytes path, int mode
 Outcome sys_readlinkat(Thread& thread, GuestFd folder, GuestBytes path, GuestBytes buffer, int size) {
   if (size <= 0) return Errno{EINVAL};
   const Location location = TRY(resolve(thread, folder, path, CORDON_OP_STAT, Follow::kIfTrailingSlash));
-  if (!is_passable_link(thread, location)) TRY(require(decide_file(CORDON_OP_STAT, location)));
-  if (location.kind != Location::kLink)
-    return Errno{location.kind == Location::kMissing ? location.missing_because : EINVAL};
-  const std::size_t count = std::min<std::size_t>(size, location.link_target.size());
-  TRY(buffer.write(location.link_target.data(), count));
-  return count;
+  const auto read = [&]() -> Outcome {
+    if (location.kind != Location::kLink)
+      return Errno{location.kind == Location::kMissing ? location.missing_because : EINVAL};
+    const std::size_t count = std::min<std::size_t>(size, location.link_target.size());
+    TRY(buffer.write(location.link_target.data(), count));
+    return count;
+  };
+  if (TRY(is_passable_link(thread, location))) return read();
+  return attempt(unseen_by_hooks(decide_file(CORDON_OP_STAT, location)), read);
 }
 
 Outcome enter(Thread& thread, Subject subject) {

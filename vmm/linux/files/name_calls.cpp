@@ -6,6 +6,7 @@
 #include "vmm/linux/access/guard.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/disk_meter.hpp"
+#include "vmm/linux/files/resolver.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/syscall_table.hpp"
 
@@ -106,7 +107,7 @@ Outcome sys_openat(Thread& thread, GuestFd folder, GuestBytes path, int flags, m
   const Location location = TRY(resolve(thread, folder, path, operation_for_open(flags, Location::kOther),
                                         follow_unless(exclusive || (flags & O_NOFOLLOW))));
   const cordon_operation operation = operation_for_open(flags, location.kind);
-  const bool writes = operation >= CORDON_OP_WRITE;
+  const bool writes = cordon_needs_write(operation);
   if (writes && location.read_only && !location.descriptor) return Errno{EROFS};
 
   const Decision decision = decide_file(operation, location);
@@ -120,8 +121,7 @@ Outcome sys_openat(Thread& thread, GuestFd folder, GuestBytes path, int flags, m
     file = TRY(open_metered(location, operation, writes ? flags : flags & ~O_CREAT, mode & kCreationBits));
     return 0;
   };
-  if (flags & O_PATH) TRY(require(decision));
-  TRY(flags & O_PATH ? open() : attempt(decision, open));
+  TRY(attempt(flags & O_PATH ? unseen_by_hooks(decision) : decision, open));
 
   return install(thread, make_file(std::move(file), location.traits()), flags, writes);
 }
@@ -187,7 +187,10 @@ Outcome sys_renameat2(Thread& thread, GuestFd from_folder, GuestBytes from_path,
   const Location to = TRY(resolve(thread, to_folder, to_path, CORDON_OP_RENAME, Follow::kNever));
   if (to.read_only) return Errno{EROFS};
   Decision decision = decide_new_name(CORDON_OP_RENAME, from, to);
-  if (decision.allowed() && (flags & RENAME_EXCHANGE)) decision = decide_new_name(CORDON_OP_RENAME, to, from);
+  if (decision.allowed() && (flags & RENAME_EXCHANGE)) {
+    if (Decision back = decide_new_name(CORDON_OP_RENAME, to, from); !back.allowed())
+      decision = std::move(back);
+  }
   return change_name(decision, from, [&]() -> Outcome {
     if (to.is_anchor || to.ends_in_dot) return Errno{EBUSY};
     const auto rename = [&]() -> Outcome {

@@ -72,6 +72,7 @@ FileRef nameless_descriptor(Thread& thread, const Location& link) {
   return file && ((*file)->traits.is_private || !link.link_target.starts_with('/')) ? *file : nullptr;
 }
 
+// One path, taken name by name.
 class Walk {
  public:
   Walk(Thread& thread, std::string start, cordon_operation operation, Follow follow)
@@ -110,7 +111,7 @@ class Walk {
 
   void step_up() { at_.resize(std::max<std::size_t>(at_.rfind('/'), 1)); }
 
-  // Where the rest of the path would lead if it held no link.
+  // Where the rest of the path would lead if it held no link, which is also how it is spelled.
   std::string lexical_end() const {
     std::string end = at_;
     for (const std::string& name : ahead_) {
@@ -181,6 +182,7 @@ class Walk {
         found.descriptor = std::move(file);
         return found;
       }
+      TRY(require(decide_name(operation_, place_of(lexical_end()))));
       note_dependency(found);
       step_up();
       prepend(found.link_target);
@@ -203,22 +205,6 @@ Result<std::string> folder_name(Thread& thread, GuestFd folder) {
 }
 
 }  // namespace
-
-Result<int> Location::folder() const {
-  if (!parent) return Errno{missing_because};
-  return parent.get();
-}
-
-Result<Fd> Location::open(int flags, mode_t mode) const {
-  flags |= O_CLOEXEC | O_NOCTTY;
-  if (descriptor)
-    return own(blocking_host_call(SYS_openat, AT_FDCWD, pinned_path(descriptor->fd()).c_str(), flags, 0));
-  // Opening a FIFO waits for its other end.
-  if (!(flags & (O_PATH | O_NONBLOCK))) {
-    return own(blocking_host_call(SYS_openat, TRY(folder()), name.c_str(), flags | O_NOFOLLOW, mode));
-  }
-  return own(host_call(SYS_openat, TRY(folder()), name.c_str(), flags | O_NOFOLLOW, mode));
-}
 
 Result<Location> resolve(Thread& thread, GuestFd folder, const std::string& path, cordon_operation operation,
                          Follow follow) {

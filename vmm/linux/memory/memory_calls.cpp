@@ -16,6 +16,17 @@ bool is_dev_zero(const OpenFile& file) {
          status.st_rdev == makedev(1, 5);
 }
 
+// Linux clears these bits when a file is written, so that edited code never runs with its owner's rights. It
+// misses writes through a mapping, which mprotect can allow at any time.
+Outcome clear_set_id_bits(const OpenFile& file) {
+  struct stat status {};
+  TRY(host_call(SYS_fstat, file.fd(), &status));
+  if (!(status.st_mode & (S_ISUID | S_ISGID)) ||
+      (TRY(host_call(SYS_fcntl, file.fd(), F_GETFL)) & O_ACCMODE) != O_RDWR)
+    return 0;
+  return host_call(SYS_fchmodat, AT_FDCWD, pinned_path(file.fd()).c_str(), status.st_mode & 01777);
+}
+
 Outcome sys_mmap(Thread& thread, GuestAddress address, std::uint64_t size, int protection, int flags,
                  GuestFd fd, off_t offset) {
   const FileRef file = flags & MAP_ANONYMOUS ? nullptr : TRY(thread.file(fd));
@@ -27,6 +38,7 @@ Outcome sys_mmap(Thread& thread, GuestAddress address, std::uint64_t size, int p
     return process.memory.mmap(address, size, protection, flags & ~MAP_ANONYMOUS, backing.get(),
                                offset % kPage);
   }
+  if ((flags & MAP_SHARED) && file && !file->traits.is_private) TRY(clear_set_id_bits(*file));
   return process.memory.mmap(address, size, protection, flags, file ? file->fd() : -1, offset);
 }
 
@@ -74,7 +86,7 @@ Outcome sys_mincore(Thread&, GuestAddress address, std::uint64_t size, GuestByte
 constexpr Syscall kMemoryCalls[] = {
     CHECKED(mmap,
             "Within 16 TiB. Shared memory counts against the disk limit. No `MAP_HUGETLB`, `MAP_GROWSDOWN` "
-            "or `MAP_LOCKED`"),
+            "or `MAP_LOCKED`. Sharing a host file that is open for writing clears its set-id bits"),
     CHECKED(munmap, "A freed anonymous mapping of 128 KiB or more may read as zeroes instead of faulting"),
     CHECKED(mprotect),
     CHECKED(mremap, "No `MREMAP_DONTUNMAP`"),

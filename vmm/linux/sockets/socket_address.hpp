@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "vmm/linux/access/decision.hpp"
+#include "vmm/linux/files/resolver.hpp"
 
 namespace cordon::vmm {
 
