@@ -187,6 +187,34 @@ def test_clones_share_no_random_numbers(serve, tmp_path, environment):
     assert len(set(words)) == 30
 
 
+GENERATORS = """
+import multiprocessing, os, random, sys
+sys.path.append("/usr/lib/python3/dist-packages")
+import numpy.random
+free, seeded = random.Random(), random.Random(7)
+free_numpy, seeded_numpy = numpy.random.default_rng(), numpy.random.default_rng(7)
+token = [os.urandom(8)]
+os.register_at_fork(after_in_child=lambda: token.append(os.urandom(8)))
+"""
+
+
+def test_clones_renew_what_a_preloaded_module_drew_and_keep_what_it_seeded(serve, environment):
+    server = serve(policy="files.read = ['/usr/lib/python3/dist-packages']\n" + environment(GENERATORS))
+    code = """
+from preloaded import *
+print(multiprocessing.current_process().authkey.hex(), free.random(), free_numpy.random(), token[-1].hex())
+print(seeded.random(), seeded_numpy.random())
+"""
+    columns = zip(*(server.run(code)["stdout"].split() for _ in range(3)), strict=True)
+    assert [len(set(column)) for column in columns] == [3, 3, 3, 3, 1, 1]
+
+
+def test_a_preloaded_object_is_finalised(run, environment):
+    source = "class Batch(list):\n    def __del__(self): print(*self)\nbatch = Batch()"
+    result = run("import preloaded; preloaded.batch.append('sent')", policy=environment(source))
+    assert result["stdout"] == "sent\n"
+
+
 def test_preloaded_numpy_is_reseeded_and_keeps_its_threads_working(serve):
     server = serve(policy='[python]\npreload = ["pandas"]')
     code = "import numpy as n; print(n.random.random(), (n.ones((400, 400)) @ n.ones((400, 400))).sum())"

@@ -3,6 +3,8 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include <csignal>
+
 #include "base/error.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/private_files.hpp"
@@ -48,14 +50,26 @@ Jailed build_jail(Blueprint& blueprint, std::uint64_t disk_limit) {
   jailed.output = connect_standard_stream(STDOUT_FILENO);
   jailed.errors = connect_standard_stream(STDERR_FILENO);
   cell.ledger = Ledger::create();
+  process.output.create();
   load_seccomp(std::move(blueprint.seccomp));
   return jailed;
 }
 
+// SIGTERM from outside the namespace stops the action. Unlike SIGKILL, it leaves process 1 to save the
+// output.
+void stop_on_request() {
+  struct sigaction action {};
+  action.sa_flags = SA_SIGINFO | SA_RESTART;
+  action.sa_sigaction = [](int, siginfo_t* sender, void*) {
+    const int interrupted_errno = errno;
+    if (sender->si_code == SI_USER && sender->si_pid == 0) ::kill(-1, SIGKILL);
+    errno = interrupted_errno;
+  };
+  check(::sigaction(SIGTERM, &action, nullptr), "let a cell be stopped");
+}
+
 [[noreturn]] void supervise(pid_t first) {
   process.state = {};
-  cell.standard_output.reset();
-  cell.standard_error.reset();
   int status = 0;
   while (check(TEMP_FAILURE_RETRY(::wait(&status)), "wait for the guest") != first) {
   }
@@ -63,6 +77,7 @@ Jailed build_jail(Blueprint& blueprint, std::uint64_t disk_limit) {
   do {
     ::kill(-1, SIGKILL);
   } while (::wait(nullptr) > 0 || errno == EINTR);
+  process.output.drain();
   if (!cell.ledger->exit_reported) {
     cell.send(WIFEXITED(status) ? Exited{.code = WEXITSTATUS(status)} : Exited{.signal = WTERMSIG(status)});
   }
@@ -93,7 +108,9 @@ void run_cell(Blueprint& blueprint, SpawnRequest request) {
   cell.channel = std::move(request.channel);
   cell.send(build_jail(blueprint, request.disk_limit));
 
+  stop_on_request();
   if (const pid_t first = check(::fork(), "start the guest's first process")) supervise(first);
+  ::signal(SIGTERM, SIG_DFL);
   if (blueprint.image) run_clone(*blueprint.image, std::move(blueprint.template_file), blueprint.rehearse);
   run_program();
 }

@@ -26,5 +26,11 @@ def line() -> int:
 def flush_libc() -> None:
     """Writes what C code has printed."""
 
+def note_libraries() -> None:
+    """Any library that is loaded from now on has its destructors run by `finish`."""
+
 def finish(code: int, /) -> None:
-    """Ends the process, unless open files call for a full shutdown."""
+    """Ends the process, unless open descriptors call for a full shutdown."""
+
+def die_after_shutdown(signal: int, /) -> None:
+    """Makes the interpreter's shutdown end in that signal."""

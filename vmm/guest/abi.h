@@ -7,10 +7,9 @@
 #define CORDON_DESCRIPTOR_TABLES 0x1000
 #define CORDON_CLOCK 0x2000
 #define CORDON_VDSO 0x3000 /* vdso.lds finds the clock one page below */
-#define CORDON_OUTPUT 0x5000
-#define CORDON_VCPU_BLOCKS 0x16000
-#define CORDON_ANSWERS 0x36000
-#define CORDON_SYSTEM_AREA_SIZE 0x77000
+#define CORDON_VCPU_BLOCKS 0x5000
+#define CORDON_ANSWERS 0x25000
+#define CORDON_SYSTEM_AREA_SIZE 0x66000
 
 /* The stub, by offset. */
 #define CORDON_STUB_LEAVE 0x00
@@ -36,13 +35,13 @@
 
 /* System calls that only Cordon has. Those with a reply return its size, and copy it if it fits. */
 enum cordon_hypercall {
-  CORDON_CALL_ATTACH = 0x1000, /* (line reporter): returns the struct cordon_output */
+  CORDON_CALL_ATTACH = 0x1000, /* (line reporter): maps the struct cordon_output, and returns it */
   CORDON_CALL_SAVE_TEMPLATE,   /* (): returns in each clone, 1 if it should rehearse */
   CORDON_CALL_NEXT_ACTION,     /* (buffer, capacity): replies with the action's fields */
   CORDON_CALL_REQUEST,         /* (buffer, capacity, request, size): replies with the broker's answer */
   CORDON_CALL_FETCH_REPLY,     /* (buffer, capacity): the reply that did not fit */
   CORDON_CALL_REPORT_LINE,     /* (line) */
-  CORDON_CALL_FINISH,          /* (exit code): returns only if the interpreter must shut down in full */
+  CORDON_CALL_FINISH,          /* (exit code, only ask): EBUSY if a descriptor above 2 is open */
 };
 
 /* A reading of the host's clocks, which the vDSO extends with the time-stamp counter. */
@@ -55,13 +54,14 @@ struct cordon_clock {
 };
 
 /* What the guest has printed and the cell has yet to write: printing needs no exit, and nothing is lost if
- * the guest then spins or crashes. The ring holds one stream at a time, so the two keep their order. */
+ * the guest then spins or is killed. The ring holds one stream at a time, so the two keep their order. */
 enum { CORDON_OUTPUT_CAPACITY = 0x10000 };
 struct cordon_output_state {
-  uint32_t printed;     /* running totals: the guest advances this one, */
-  uint32_t written;     /* and the cell this one */
-  uint32_t fd;          /* 1 or 2; changes only while the ring is empty */
-  uint32_t replaced[3]; /* by descriptor: set once it is closed or redirected */
+  uint32_t printed;   /* running totals: the guest advances this one, */
+  uint32_t written;   /* and the cell this one */
+  uint32_t fd;        /* 1 or 2; changes only while the ring is empty */
+  uint32_t usable[3]; /* by descriptor: until it is closed or redirected */
+  uint32_t sending;   /* the cell's: `written`, plus what it is writing now */
 };
 struct cordon_output {
   struct cordon_output_state state;

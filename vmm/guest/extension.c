@@ -2,6 +2,8 @@
 #define Py_LIMITED_API 0x03090000
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <link.h>
+#include <signal.h>
 #include <sys/syscall.h>
 
 #include "vmm/guest/abi.h"
@@ -9,6 +11,8 @@
 
 static volatile struct cordon_output* output;
 static PyObject* action_filename;
+static unsigned long long plain_library_count;
+static int fatal_signal;
 
 static PyObject* raise_errno(long negative_errno) {
   errno = (int)-negative_errno;
@@ -66,7 +70,7 @@ static void report_line(void) {
 }
 
 static int print_into_ring(unsigned fd, const char* bytes, Py_ssize_t size) {
-  if (output->state.replaced[fd] || size > CORDON_OUTPUT_CAPACITY) return 0;
+  if (!output || !output->state.usable[fd] || size > CORDON_OUTPUT_CAPACITY) return 0;
   const uint32_t printed = output->state.printed;
   if (printed == output->state.written) output->state.fd = fd;
   if (output->state.fd != fd) return 0;
@@ -119,7 +123,11 @@ static PyObject* write_error(PyObject* Py_UNUSED(module), PyObject* data) {
 
 static PyObject* save_template(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing)) {
   const long rehearse = cordon_syscall(CORDON_CALL_SAVE_TEMPLATE, 0, 0, 0, 0);
-  return rehearse < 0 ? raise_errno(rehearse) : PyBool_FromLong(rehearse);
+  if (rehearse < 0) return raise_errno(rehearse);
+  const long address = cordon_syscall(CORDON_CALL_ATTACH, (long)report_line, 0, 0, 0);
+  if (address < 0) return raise_errno(address);
+  output = (struct cordon_output*)address;
+  return PyBool_FromLong(rehearse);
 }
 
 static PyObject* next_action(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing)) {
@@ -144,15 +152,48 @@ static PyObject* line(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing))
   return PyLong_FromLong(action_line());
 }
 
-static PyObject* flush_libc(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing)) {
-  fflush(NULL);
+static int read_library_count(struct dl_phdr_info* library, size_t Py_UNUSED(size), void* count) {
+  *(unsigned long long*)count = library->dlpi_adds;
+  return 1;
+}
+
+static unsigned long long library_count(void) {
+  unsigned long long count = 0;
+  dl_iterate_phdr(read_library_count, &count);
+  return count;
+}
+
+static PyObject* note_libraries(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing)) {
+  plain_library_count = library_count();
   Py_RETURN_NONE;
 }
 
+static PyObject* flush_libc(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing)) {
+  fflush(NULL);
+  library_count(); /* for a rehearsal to touch its pages */
+  Py_RETURN_NONE;
+}
+
+/* A library may have a buffer of its own, which its destructor or an atexit handler writes. */
 static PyObject* finish(PyObject* Py_UNUSED(module), PyObject* code) {
   const unsigned long status = PyLong_AsUnsignedLongMask(code);
   if (PyErr_Occurred()) return NULL;
-  cordon_syscall(CORDON_CALL_FINISH, (long)status, 0, 0, 0);
+  fflush(NULL);
+  const int has_destructors = library_count() != plain_library_count;
+  if (cordon_syscall(CORDON_CALL_FINISH, (long)status, has_destructors, 0, 0) == 0) exit((int)status);
+  Py_RETURN_NONE;
+}
+
+static void die(void) {
+  fflush(NULL);
+  signal(fatal_signal, SIG_DFL);
+  kill(getpid(), fatal_signal);
+}
+
+static PyObject* die_after_shutdown(PyObject* Py_UNUSED(module), PyObject* number) {
+  fatal_signal = (int)PyLong_AsLong(number);
+  if (PyErr_Occurred()) return NULL;
+  Py_AtExit(die);
   Py_RETURN_NONE;
 }
 
@@ -166,14 +207,13 @@ PyMODINIT_FUNC PyInit__cordon(void) {
       {"name_action", name_action, METH_O, NULL},
       {"line", line, METH_NOARGS, NULL},
       {"flush_libc", flush_libc, METH_NOARGS, NULL},
+      {"note_libraries", note_libraries, METH_NOARGS, NULL},
       {"finish", finish, METH_O, NULL},
+      {"die_after_shutdown", die_after_shutdown, METH_O, NULL},
       {NULL, NULL, 0, NULL},
   };
   static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "_cordon", .m_methods = functions};
 
-  const long address = cordon_syscall(CORDON_CALL_ATTACH, (long)report_line, 0, 0, 0);
-  if (address < 0) return raise_errno(address);
-  output = (struct cordon_output*)address;
   keep_frame_chunks();
   return PyModule_Create(&module);
 }

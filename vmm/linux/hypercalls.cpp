@@ -20,10 +20,8 @@ Outcome fetch_reply(Thread& thread, GuestBytes buffer, std::size_t capacity) {
 }
 
 Outcome attach(Thread&, GuestAddress line_reporter) {
-  if (process.output.attached()) return Errno{EBUSY};
-  const GuestAddress ring = process.memory.zones().system_area + CORDON_OUTPUT;
+  const long ring = TRY(process.output.attach(process.memory));
   process.line_reporter = line_reporter;
-  process.output.attach(ring);
   return ring;
 }
 
@@ -111,10 +109,10 @@ Outcome report_line(Thread&, std::uint32_t line) {
 }
 
 // An open file may have data in a buffer that only a full shutdown of the interpreter would write.
-Outcome finish(Thread& thread, int code) {
+Outcome finish(Thread& thread, int code, int only_ask) {
   const std::vector<GuestFd> open = thread.state().descriptors.numbers();
-  if (!open.empty() && open.back() > GuestFd{STDERR_FILENO}) return 0;
-  return process.exit(thread, code);
+  if (!open.empty() && open.back() > GuestFd{STDERR_FILENO}) return Errno{EBUSY};
+  return only_ask ? 0 : process.exit(thread, code);
 }
 
 constexpr Syscall kHypercalls[] = {

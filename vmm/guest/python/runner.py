@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-import _thread
-import atexit
 import builtins
 import functools
-import gc
 import importlib.util
 import io
 import linecache
 import os
 import signal
 import sys
-import threading
 import traceback
 from types import ModuleType, TracebackType
-from typing import NoReturn
 
 import _cordon
 
 from . import figures, screen, tools
 
 BLOCKED = 126
-FLUSH_FAILED = 120
 OWN_FOLDER = os.path.dirname(__file__)
 
 
@@ -32,12 +26,6 @@ def new_main_module(path: str) -> ModuleType:
     module.__dict__.update(__file__=path, __cached__=None, __builtins__=builtins, __annotations__={})
     sys.modules["__main__"] = module
     return module
-
-
-def release_main_module() -> None:
-    """Runs the finalisers of the action's globals. All that is older is frozen, so this is quick."""
-    sys.modules["__main__"] = ModuleType("__main__")
-    gc.collect()
 
 
 class SourceLines:
@@ -119,33 +107,6 @@ def outcome(source: bytes, filename: str, path: str, settings: str) -> int:
         report(error, filename)
         return -signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
     return 0
-
-
-def flush_streams() -> bool:
-    try:
-        for stream in (sys.stdout, sys.stderr):
-            if stream is not None and not getattr(stream, "closed", False):
-                stream.flush()
-    except Exception:
-        return False
-    return True
-
-
-def shut_down(code: int) -> NoReturn:
-    """What a program can observe of the interpreter's shutdown, without the cost of freeing everything."""
-    if _thread._count():
-        threading._shutdown()  # type: ignore[attr-defined]
-    atexit._run_exitfuncs()
-    flushed = flush_streams()
-    release_main_module()
-    if code < 0:
-        signal.signal(-code, signal.SIG_DFL)
-        os.kill(os.getpid(), -code)
-    if not (flushed and flush_streams()):
-        code = FLUSH_FAILED
-    _cordon.flush_libc()
-    _cordon.finish(code)
-    sys.exit(code)
 
 
 def run(fields: bytes) -> int:

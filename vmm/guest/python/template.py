@@ -8,18 +8,20 @@ import gc
 import importlib
 import io
 import os
-import random
 import sys
 import threading
 
 import _cordon
 
-from . import runner, tools, web
+from . import randomness, runner, shutdown, tools, web
 
 COMMON_MODULES = (
     "base64 collections copy csv dataclasses datetime enum functools glob heapq itertools json math operator "
     "pathlib re string struct textwrap time typing encodings.utf_8_sig encodings.latin_1"
 )
+
+# Their libraries have nothing to write at exit, and running the destructors would cost each action 2 ms.
+QUIET_PACKAGES = {"numpy", "pandas"}
 
 # Run before the save to fill the interpreter's caches, and by each waiting clone to touch its pages.
 REHEARSAL = b"""
@@ -57,16 +59,13 @@ def print_through_ring(name: str, writer: type[io.BufferedWriter]) -> None:
 
 def rehearse() -> None:
     runner.run(b"\0".join([b"1", b"", b"rehearsal", b"", b"-c", REHEARSAL]))
-    runner.flush_streams()
-    runner.release_main_module()
+    shutdown.flush_streams()
     _cordon.flush_libc()
 
 
-def reseed() -> None:
-    """OpenSSL and tempfile do this for themselves, on seeing that the process id has changed."""
-    random.seed()
-    if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed()
+def forget_rehearsal() -> None:
+    runner.new_main_module("")
+    gc.collect()
 
 
 def wait_for(child: int) -> None:
@@ -74,11 +73,12 @@ def wait_for(child: int) -> None:
 
 
 def preload(names: list[str]) -> None:
-    for name in names:
-        try:
-            importlib.import_module(name)
-        except Exception as error:
-            sys.exit(f"cannot preload {name}: {type(error).__name__}: {error}")
+    with randomness.watching_imports():
+        for name in names:
+            try:
+                importlib.import_module(name)
+            except Exception as error:
+                sys.exit(f"cannot preload {name}: {type(error).__name__}: {error}")
     # OpenBLAS stops its threads at a fork and starts them when needed, which spares each clone their vCPUs.
     if names and len(os.listdir("/proc/self/task")) > 1:
         with contextlib.suppress(ChildProcessError):
@@ -107,16 +107,22 @@ def main() -> None:
     print_through_ring("stderr", ErrorWriter)
     tools.install()
     web.install()
+    _cordon.note_libraries()
     preload(sys.argv[1:])
+    if QUIET_PACKAGES.issuperset(sys.argv[1:]):
+        _cordon.note_libraries()
     sys.path.insert(0, "")
     for _ in range(10):
         rehearse()
-    gc.collect()
-    gc.freeze()
+    shutdown.freeze_template()
+    for _ in range(10):
+        shutdown.close_forgotten_files()
 
     has_time = save()
     threading.main_thread()._set_native_id()  # type: ignore[attr-defined]
-    reseed()
+    randomness.renew()
     if has_time:
         rehearse()
-    runner.shut_down(runner.run(_cordon.next_action()))
+        shutdown.close_forgotten_files()
+        forget_rehearsal()
+    shutdown.shut_down(runner.run(_cordon.next_action()))

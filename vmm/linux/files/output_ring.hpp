@@ -7,22 +7,27 @@
 
 namespace cordon::vmm {
 
-// The cell's side of struct cordon_output.
+class AddressSpace;
+
+// Owns the cell's side of struct cordon_output. The first guest process shares the ring with process 1, which
+// outlives it and drains what is left, so no kill loses a print. Any other process prints by system calls.
 class OutputRing {
  public:
-  // 0 for a program that has no ring.
-  void attach(GuestAddress address) { ring_.address = address; }
-  bool attached() const { return ring_.address != 0; }
+  // In process 1, before it forks.
+  void create();
+  // Maps the ring for the guest, once, and says where.
+  Outcome attach(AddressSpace& memory);
+  // For a process whose guest memory is gone.
+  void detach();
   void before_replacing(GuestFd fd);
   // Writes out what the guest has printed. After every exit, so that output keeps its order.
   void drain();
-  // What is in the ring is the parent's to write.
   void after_fork();
 
  private:
-  GuestPtr<std::uint32_t> field(std::size_t offset) const { return {ring_.address + offset}; }
-
-  GuestPtr<cordon_output_state> ring_;
+  // The guest can change any of it at any time.
+  volatile cordon_output* ring_ = nullptr;
+  GuestAddress guest_view_ = 0;
   std::mutex draining_;
 };
 

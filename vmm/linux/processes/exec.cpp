@@ -122,7 +122,7 @@ void start_executable(Thread& thread, const Executable& executable) {
     if (had_handler) mirror_action(signal, action);
   }
   for (const int timer : std::exchange(process.timers, {})) host_call(SYS_timer_delete, timer);
-  process.output.attach(0);
+  process.output.detach();
   process.line_reporter = 0;
   thread.signals.stack = {};
   thread.id_to_clear = {};

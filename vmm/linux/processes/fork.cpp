@@ -67,7 +67,7 @@ Outcome fork_host_process(Thread& thread, ChildMemory memory, std::vector<int> k
   }
 
   group_change.make();
-  if (!cpu) process.output.attach(0);
+  if (!cpu) process.output.detach();
   thread.leave_vcpu();
   block_host_signals();
   process.become_child(thread, std::move(kept));

@@ -104,7 +104,6 @@ Outcome save_template(Thread& thread) {
   image.regions = process.memory.regions();
   image.actions = process.state.actions;
   image.program = process.program;
-  image.line_reporter = process.line_reporter;
   image.roots = cell.start.roots;
 
   const std::uint64_t checksum = save_chunks(image);
@@ -162,8 +161,6 @@ void clone_template(const TemplateImage& image, const Fd& file) {
   process.memory.adopt(image.zones, image.regions);
   process.state.actions = image.actions;
   process.program = image.program;
-  process.line_reporter = image.line_reporter;
-  process.output.attach(image.zones.system_area + CORDON_OUTPUT);
 }
 
 }  // namespace cordon::vmm

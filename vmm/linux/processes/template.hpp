@@ -30,9 +30,8 @@ struct TemplateImage {
   SignalActions actions{};
   std::vector<TemplateDescriptor> descriptors;
   ProgramIdentity program;
-  GuestAddress line_reporter = 0;
   std::vector<Root> roots;
-  CORDON_FIELDS(zones, regions, chunks, threads, actions, descriptors, program, line_reporter, roots)
+  CORDON_FIELDS(zones, regions, chunks, threads, actions, descriptors, program, roots)
 };
 
 // Saves the calling process to Start::template_file, and ends it. Returns only with an errno.
