@@ -38,6 +38,10 @@ file(GLOB channel_sources CONFIGURE_DEPENDS channel/*.cpp)
 add_library(cordon_channel STATIC ${channel_sources})
 target_link_libraries(cordon_channel PUBLIC cordon_base)
 
+file(GLOB view_sources CONFIGURE_DEPENDS view/*.cpp)
+add_library(cordon_view STATIC ${view_sources})
+target_link_libraries(cordon_view PUBLIC cordon_base)
+
 # The cell is a static program of its own, so that it starts and forks quickly and holds nothing of the controller's.
 # Its two enforcing files stay apart, for the test that leaves them out.
 set(cordon_enforcing_sources ${CMAKE_CURRENT_SOURCE_DIR}/linux/access/guard.cpp ${CMAKE_CURRENT_SOURCE_DIR}/jail/landlock.cpp
@@ -46,7 +50,7 @@ file(GLOB_RECURSE cell_sources CONFIGURE_DEPENDS cell/*.cpp jail/*.cpp kvm/*.cpp
 list(REMOVE_ITEM cell_sources ${cordon_enforcing_sources})
 add_library(cordon_cell_core STATIC ${cell_sources} x86/host_call_entry.S)
 set_source_files_properties(cell/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-target_link_libraries(cordon_cell_core PUBLIC cordon_channel fmt::fmt-header-only seccomp)
+target_link_libraries(cordon_cell_core PUBLIC cordon_channel cordon_view fmt::fmt-header-only seccomp)
 cordon_embed(cordon_cell_core stub ${CMAKE_CURRENT_BINARY_DIR}/stub.bin)
 cordon_embed(cordon_cell_core vdso ${CMAKE_CURRENT_BINARY_DIR}/vdso.so)
 cordon_embed(cordon_cell_core libc_shortcuts ${CMAKE_CURRENT_BINARY_DIR}/libc_shortcuts.so)

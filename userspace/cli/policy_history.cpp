@@ -24,7 +24,8 @@ using policy::Verdict;
 
 constexpr std::string_view kRequestRefused = " is not allowed";  // ends the broker's reason
 
-struct Tally {
+// How often the log has one operation, and where it was last.
+struct Occurrences {
   std::uint64_t count = 0;
   std::string last_action;
   std::string after_tool;
@@ -85,9 +86,9 @@ policy::Grants logged_grants(const Json& start) {
   return grants;
 }
 
-std::map<LoggedOperation, Tally> read_operations(const PolicyOptions& options,
-                                                 const std::vector<std::string>& types) {
-  std::map<LoggedOperation, Tally> operations;
+std::map<LoggedOperation, Occurrences> read_operations(const PolicyOptions& options,
+                                                       const std::vector<std::string>& types) {
+  std::map<LoggedOperation, Occurrences> operations;
   std::map<std::string, policy::Grants> running;
   const std::string path = options.audit_log.empty() ? audit::default_log_path() : options.audit_log;
   const std::size_t damaged = audit::for_each_record(path, types, [&](const Json& record) {
@@ -106,13 +107,22 @@ std::map<LoggedOperation, Tally> read_operations(const PolicyOptions& options,
       operation.verdict = Verdict::kDeny;
       operation.rule = logged_text(record, "rule");
       const std::string reason = logged_text(record, "reason");
-      if (question->kind != Kind::kTool && !reason.ends_with(kRequestRefused)) operation.objection = reason;
+      // For a tool, default-deny has a reason only if the caller supplied none of that name.
+      const bool objects = question->kind == Kind::kTool ? operation.rule == policy::kDefaultDeny
+                                                         : !reason.ends_with(kRequestRefused);
+      if (objects) operation.objection = reason;
     }
-    Tally& tally = operations[std::move(operation)];
-    tally.count += record.value("count", 1U);
-    tally.last_action = action;
+    Occurrences& seen = operations[operation];
+    seen.count += record.value("count", 1U);
+    seen.last_action = action;
     if (const auto call = record.find("after_call"); call != record.end())
-      tally.after_tool = logged_text(*call, "tool");
+      seen.after_tool = logged_text(*call, "tool");
+    // A move or link needs the right to write at its other end too.
+    if (const std::string other = logged_text(record, "new_target"); !other.empty()) {
+      operation.question.target = unescape_name(other);
+      Occurrences& at_other_end = operations[operation];
+      at_other_end = {at_other_end.count + record.value("count", 1U), action};
+    }
   });
   if (damaged)
     fmt::print(stderr, "cordon: skipped {} lines that are not records; see `cordon audit verify`\n", damaged);
@@ -126,37 +136,37 @@ std::string_view verdict_text(std::optional<Verdict> verdict) {
 // Operations by their question, their verdicts then and now, and the rule for the last verdict that is known.
 struct ReplayList {
   void add(const LoggedOperation& operation, std::optional<Verdict> now, const std::string& rule,
-           const Tally& tally) {
-    Tally& entry = entries[{operation.question, operation.verdict, now, rule}];
-    entry = {entry.count + tally.count, std::max(entry.last_action, tally.last_action)};
-    total += tally.count;
+           const Occurrences& seen) {
+    Occurrences& entry = entries[{operation.question, operation.verdict, now, rule}];
+    entry = {entry.count + seen.count, std::max(entry.last_action, seen.last_action)};
+    total += seen.count;
   }
 
   Json json() const {
     Json list = Json::array();
-    for (const auto& [key, tally] : entries) {
+    for (const auto& [key, seen] : entries) {
       const auto& [question, was, now, rule] = key;
       list.push_back({{"kind", question.kind_name()},
                       {"target", question.target},
                       {"before", verdict_text(was)},
                       {"after", verdict_text(now)},
                       {"rule", rule},
-                      {"count", tally.count},
-                      {"last_action_id", tally.last_action}});
+                      {"count", seen.count},
+                      {"last_action_id", seen.last_action}});
     }
     return list;
   }
 
   void print() const {
-    for (const auto& [key, tally] : entries) {
+    for (const auto& [key, seen] : entries) {
       const auto& [question, was, now, rule] = key;
-      fmt::print("{}\n", inert(fmt::format("{} -> {}: {} ({}; {}x, last in action {})", verdict_text(was),
-                                           verdict_text(now), question.text(), rule, tally.count,
-                                           tally.last_action)));
+      fmt::print("{}\n",
+                 inert(fmt::format("{} -> {}: {} ({}; {}x, last in action {})", verdict_text(was),
+                                   verdict_text(now), question.text(), rule, seen.count, seen.last_action)));
     }
   }
 
-  std::map<std::tuple<Question, Verdict, std::optional<Verdict>, std::string>, Tally> entries;
+  std::map<std::tuple<Question, Verdict, std::optional<Verdict>, std::string>, Occurrences> entries;
   std::uint64_t total = 0;
 };
 
@@ -167,7 +177,7 @@ int learn_policy(const PolicyOptions& options) {
   std::set<Question> refused;
   std::set<std::string> examined;
   std::set<std::string> notes;
-  for (const auto& [operation, tally] : read_operations(options, {"violation"})) {
+  for (const auto& [operation, seen] : read_operations(options, {"violation"})) {
     const Question& question = operation.question;
     if (operation.verdict != Verdict::kDeny) continue;
     // Without the policy that was in force, the log is all there is to say that a rule forbade it.
@@ -180,9 +190,9 @@ int learn_policy(const PolicyOptions& options) {
     } else {
       refused.insert(question);
     }
-    if (!tally.after_tool.empty()) {
+    if (!seen.after_tool.empty()) {
       notes.insert(
-          inert("Check " + question.text() + ": it came after a result from the tool " + tally.after_tool));
+          inert("Check " + question.text() + ": it came after a result from the tool " + seen.after_tool));
     }
   }
   // A folder on the way to a grant may be examined without a rule of its own.
@@ -196,15 +206,15 @@ int learn_policy(const PolicyOptions& options) {
       refused.insert({Kind::kRead, *path});
     }
   }
-  const policy::Lesson lesson = learn(current, {refused.begin(), refused.end()});
-  for (const std::string& skipped : lesson.skipped) notes.insert("Not granted: " + skipped);
+  const policy::LearnedPolicy learned = learn(current, {refused.begin(), refused.end()});
+  for (const std::string& skipped : learned.skipped) notes.insert("Not granted: " + skipped);
   if (options.json) {
-    fmt::print("{}\n", dump_json({{"policy", lesson.toml}, {"notes", notes}}));
+    fmt::print("{}\n", dump_json({{"policy", learned.toml}, {"notes", notes}}));
     return 0;
   }
   fmt::print("# Learned from refusals. Review each grant: the log holds an attacker's attempts too.\n");
   for (const std::string& note : notes) fmt::print("# {}\n", note);
-  fmt::print("{}", lesson.toml);
+  fmt::print("{}", learned.toml);
   return 0;
 }
 
@@ -215,7 +225,7 @@ int replay_policy(const PolicyOptions& options) {
   std::uint64_t total = 0;
   std::uint64_t malformed = 0;
   bool saw_allowed_access = false;
-  for (const auto& [operation, tally] : read_operations(
+  for (const auto& [operation, seen] : read_operations(
            options, {"action_start", "action_end", "violation", "access", "egress", "tool_call"})) {
     saw_allowed_access |= operation.verdict == Verdict::kAllow && operation.question.is_about_a_path();
     std::optional<policy::Explanation> now;
@@ -224,16 +234,16 @@ int replay_policy(const PolicyOptions& options) {
     } catch (const Error&) {
       // Any path can be judged, so there the policy is at fault.
       if (operation.question.is_about_a_path()) throw;
-      malformed += tally.count;
+      malformed += seen.count;
       continue;
     }
-    total += tally.count;
+    total += seen.count;
     // A call that needs approval may have been given it or not.
     const bool may_be_unapproved =
         now && now->verdict == Verdict::kAsk && operation.verdict == Verdict::kDeny;
-    if (!now) undecided.add(operation, std::nullopt, operation.rule, tally);
+    if (!now) undecided.add(operation, std::nullopt, operation.rule, seen);
     if (now && now->verdict != operation.verdict && !may_be_unapproved)
-      changes.add(operation, now->verdict, now->rule, tally);
+      changes.add(operation, now->verdict, now->rule, seen);
   }
   if (options.json) {
     fmt::print("{}\n", dump_json({{"operations", total},

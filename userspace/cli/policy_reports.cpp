@@ -23,12 +23,20 @@ using policy::Explanation;
 
 void print_policy_line(const std::string& line) { fmt::print("{}\n", inert(line)); }
 
-policy::Sources sources_with(const PolicyOptions& options, const std::string& file) {
-  policy::Sources sources = options.sources;
-  if (!file.empty()) (options.as_ceilings ? sources.ceilings : sources.policies).push_back(file);
-  return sources;
+// A review reads only the files that it names. An installed copy of a ceiling would hide what an edit
+// removes.
+std::shared_ptr<const policy::Policy> load_for_review(policy::Sources sources) {
+  sources.system_ceilings.clear();
+  return policy::load(sources);
 }
 
+std::shared_ptr<const policy::Policy> load_for_review(const PolicyOptions& options, const std::string& file) {
+  policy::Sources sources = options.sources;
+  if (!file.empty()) (options.as_ceilings ? sources.ceilings : sources.policies).push_back(file);
+  return load_for_review(std::move(sources));
+}
+
+// What `policy check` has found in its files so far.
 struct PolicyFindings {
   std::vector<Diagnostic> errors;
   std::vector<Diagnostic> warnings;
@@ -39,7 +47,7 @@ struct PolicyFindings {
       if (file.ends_with("runtime.toml") && policy::read_small_file(file) == policy::runtime_layer().text)
         return;
       if (file.ends_with(policy::kCasesSuffix)) return static_cast<void>(policy::read_cases(file));
-      const Explainer explainer(policy::load(sources_with(options, file)));
+      const Explainer explainer(load_for_review(options, file));
       if (const auto problem = unmet_demand(explainer.compiled(), explainer.rules())) throw Error(*problem);
       add(warnings, lint(explainer));
     } catch (const policy::InvalidPolicy& invalid) {
@@ -85,6 +93,24 @@ Json explanation_json(const Explainer& explainer, const policy::Question& questi
 
 std::string cite(const std::string& value, const std::string& rule) {
   return rule.empty() ? value : value + " (" + rule + ")";
+}
+
+// Changes that differ only in their kind share a line, as in "read, write /srv".
+void print_changes(const std::vector<policy::Change>& changes) {
+  using Line = std::pair<bool, std::string>;
+  std::vector<Line> lines;
+  std::map<Line, std::string> kinds;
+  for (const policy::Change& change : changes) {
+    const Line line{change.widens,
+                    fmt::format("{}: {} -> {}", change.example, cite(change.before, change.rule_before),
+                                cite(change.after, change.rule_after))};
+    std::string& listed = kinds[line];
+    if (listed.empty()) lines.push_back(line);
+    listed += (listed.empty() ? "" : ", ") + change.kind;
+  }
+  for (const Line& line : lines)
+    print_policy_line(
+        fmt::format("{} {} {}", line.first ? "wider   " : "narrower", kinds[line], line.second));
 }
 
 }  // namespace
@@ -189,7 +215,7 @@ int test_policies(const PolicyOptions& options) {
     policy::CaseFile file = policy::read_cases(path);
     std::ranges::copy(options.sources.policies, std::back_inserter(file.sources.policies));
     std::ranges::copy(options.sources.ceilings, std::back_inserter(file.sources.ceilings));
-    const Explainer explainer(policy::load(file.sources), file.grants);
+    const Explainer explainer(load_for_review(file.sources), file.grants, policy::Purpose::kTest);
     if (const auto problem = unmet_demand(explainer.compiled(), explainer.rules())) throw Error(*problem);
     for (const auto& [question, expected, at] : file.cases) {
       Explanation answer;
@@ -218,15 +244,16 @@ int test_policies(const PolicyOptions& options) {
 }
 
 int diff_policies(const PolicyOptions& options) {
-  auto before = policy::load(sources_with(options, options.files.at(0)));
-  auto after = policy::load(sources_with(options, options.files.at(1)));
+  auto before = load_for_review(options, options.files.at(0));
+  auto after = load_for_review(options, options.files.at(1));
   if (options.as_ceilings && options.sources.policies.empty()) {
     std::tie(before, after) =
         std::pair(with_widest_policy(*before, *after), with_widest_policy(*after, *before));
   }
   Json changes = Json::array();
   bool widens = false;
-  for (const policy::Change& change : diff(before, after)) {
+  const std::vector<policy::Change> found = diff(before, after);
+  for (const policy::Change& change : found) {
     widens |= change.widens;
     changes.push_back({{"widens", change.widens},
                        {"kind", change.kind},
@@ -235,15 +262,13 @@ int diff_policies(const PolicyOptions& options) {
                        {"after", change.after},
                        {"rule_before", change.rule_before},
                        {"rule_after", change.rule_after}});
-    if (options.json) continue;
-    print_policy_line(fmt::format("{} {} {}: {} -> {}", change.widens ? "wider   " : "narrower", change.kind,
-                                  change.example, cite(change.before, change.rule_before),
-                                  cite(change.after, change.rule_after)));
   }
   if (options.json) {
     fmt::print("{}\n", dump_json({{"widens", widens}, {"changes", changes}}));
   } else if (changes.empty()) {
     fmt::print("no change in access\n");
+  } else {
+    print_changes(found);
   }
   return widens && options.fail_on_widen;
 }

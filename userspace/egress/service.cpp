@@ -99,6 +99,13 @@ class ActionSession final : public Session {
       observer_.violation(std::move(violation));
     }
     if (!decision.allowed) return answer_connect(request.stream.get(), EACCES);
+    if (!decision.blind_trial_rule.empty()) {
+      Violation unseen =
+          network_violation("connect", destination.text(), decision.blind_trial_rule,
+                            "the rule bounds methods or paths, and this connection is not inspected");
+      unseen.trial = true;
+      observer_.violation(std::move(unseen));
+    }
     join_finished(threads_);
     if (threads_.size() >= kMaxConnections) return answer_connect(request.stream.get(), EMFILE);
     try {

@@ -41,7 +41,7 @@ bool is_device(const std::string& path) {
 
 }  // namespace
 
-Resolved Resolver::resolve(std::string_view path) {
+Resolved LinkResolver::resolve(std::string_view path) {
   Resolved resolved;
   if (!path.starts_with('/')) walk(std::filesystem::current_path().native(), resolved);
   walk(path, resolved);
@@ -49,7 +49,7 @@ Resolved Resolver::resolve(std::string_view path) {
   return resolved;
 }
 
-const Resolver::Entry& Resolver::examine(const std::string& path) {
+const LinkResolver::Entry& LinkResolver::examine(const std::string& path) {
   const auto [entry, is_new] = entries_.try_emplace(path);
   // The links in /proc lead to this process's own files, which no rule means.
   if (!is_new || is_within(path, "/proc")) return entry->second;
@@ -62,7 +62,7 @@ const Resolver::Entry& Resolver::examine(const std::string& path) {
   return entry->second;
 }
 
-void Resolver::walk(std::string_view path, Resolved& resolved) {
+void LinkResolver::walk(std::string_view path, Resolved& resolved) {
   if (path.starts_with('/')) resolved.path.clear();
   for (const std::string_view name : split_path(path)) {
     if (name == ".") continue;
@@ -120,6 +120,11 @@ std::vector<Glob> MountTable::aliases(const Glob& glob) const {
   }
   found.erase(glob);
   return {found.begin(), found.end()};
+}
+
+std::string absolute_from(const std::string& folder, std::string_view path) {
+  if (path.starts_with('/')) return std::string(path);
+  return (std::filesystem::path(LinkResolver().resolve(folder).path) / path).lexically_normal();
 }
 
 bool is_file(const std::string& path) {

@@ -19,8 +19,8 @@ struct Resolved {
   int error = 0;                   // why the path does not exist
 };
 
-// Looks at each name once.
-class Resolver {
+// Follows the host's links, and remembers each name that it has looked at.
+class LinkResolver {
  public:
   // A relative path starts at the working directory.
   Resolved resolve(std::string_view path);
@@ -36,6 +36,7 @@ class Resolver {
   std::unordered_map<std::string, Entry> entries_;
 };
 
+// The host's mounts, as far as they give one file two names.
 class MountTable {
  public:
   // `mountinfo` is the text of /proc/self/mountinfo.
@@ -51,6 +52,9 @@ class MountTable {
   };
   std::vector<std::vector<Entry>> shared_;  // the mounts of each file system that has several
 };
+
+// A relative `path` as seen from `folder`, with its ".." taken here and now. An absolute one is unchanged.
+std::string absolute_from(const std::string& folder, std::string_view path);
 
 bool is_folder(const std::string& path);
 bool is_file(const std::string& path);

@@ -80,11 +80,13 @@ HostDecision Policy::decide_host(const HostName& host, std::uint16_t port) const
     return rule.has_port(port) && !rule.methods.is_set() && !rule.paths.is_set();
   };
   // A trial never makes the broker end TLS, since that could change what an action sees.
-  decision.inspect = !decide_by_host(*this, host, is_open).allowed;
+  const Decision uninspected = decide_by_host(*this, host, is_open);
+  decision.inspect = !uninspected.allowed;
   for (const auto& layer : layers_) {
     const auto has_secret = [&](const NetworkRule& rule) { return rule.has_port(port) && rule.secret; };
     if (!layer->bounds() && find_host_rule(layer->network_allow, host, has_secret)) decision.inspect = true;
   }
+  if (!decision.inspect && decision.trial_rule.empty()) decision.blind_trial_rule = uninspected.trial_rule;
   return decision;
 }
 

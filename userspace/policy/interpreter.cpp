@@ -64,7 +64,7 @@ void add_installation(InterpreterFiles& files, const std::string& programs) {
 
 }  // namespace
 
-InterpreterFiles interpreter_files(const std::string& interpreter, Resolver& resolver) {
+InterpreterFiles interpreter_files(const std::string& interpreter, LinkResolver& resolver) {
   InterpreterFiles files;
   const std::string real = resolver.resolve(interpreter).path;
   if (!is_named_python(real)) return files;

@@ -13,7 +13,7 @@ struct InterpreterFiles {
   std::vector<Glob> absent;
 };
 
-InterpreterFiles interpreter_files(const std::string& interpreter, Resolver& resolver);
+InterpreterFiles interpreter_files(const std::string& interpreter, LinkResolver& resolver);
 
 // Whether the last name of the path is python3, python3.11 or the like.
 bool is_named_python(std::string_view path);

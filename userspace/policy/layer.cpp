@@ -24,6 +24,11 @@ bool NetworkRule::fits(std::string_view method, std::string_view path) const {
          (!paths.is_set() || std::ranges::any_of(paths, is_path));
 }
 
+bool MountRule::covers(const MountRule& mount) const {
+  return is_within(mount.host, host) && (guest.empty() || is_within(mount.guest, guest)) &&
+         (writable || !mount.writable);
+}
+
 std::string MountRule::text() const {
   return host + (guest.empty() ? "" : " at " + guest) + (writable ? " (write)" : " (read)");
 }

@@ -26,6 +26,8 @@ struct MountRule {
   std::string guest;  // a ceiling may leave it out
   bool writable = false;
 
+  // Whether `mount` lies within this bound of a ceiling.
+  bool covers(const MountRule& mount) const;
   std::string text() const;
 };
 

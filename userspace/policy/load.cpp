@@ -26,6 +26,7 @@ std::string clean_text(std::string_view text) {
   return clean;
 }
 
+// Holds the files of one policy until all are read, so that every error is reported at once.
 class Loader {
  public:
   void add_text(Role role, std::string name, std::string_view text, std::string path = {}) {
@@ -92,7 +93,7 @@ InvalidPolicy::InvalidPolicy(std::vector<Diagnostic> diagnostics)
 
 std::shared_ptr<const Policy> load(const Sources& sources) {
   Loader loader;
-  loader.add_ceiling_folder(sources.system_ceilings);
+  if (!sources.system_ceilings.empty()) loader.add_ceiling_folder(sources.system_ceilings);
   for (const std::string& path : sources.ceilings) loader.add_file(Role::kCeiling, path);
   for (const std::string& path : sources.policies) loader.add_file(Role::kPolicy, path);
   return loader.finish();

@@ -7,6 +7,7 @@
 #include "base/fd.hpp"
 #include "userspace/policy/host_paths.hpp"
 #include "userspace/policy/interpreter.hpp"
+#include "vmm/view/file_view.hpp"
 
 namespace cordon::policy {
 namespace {
@@ -16,11 +17,14 @@ PathRule with_glob(PathRule rule, Glob glob) {
   return rule;
 }
 
+// Builds the PathRules of one policy and one request, and owns what it learns of the host meanwhile.
 class Gatherer {
  public:
   Gatherer(const Policy& policy, const Grants& grants, Purpose purpose)
       : policy_(policy), grants_(grants), purpose_(purpose) {}
 
+  // The writable trees come first, since they say which links to trust. Rules are read through the mounts,
+  // and a secret is checked against every deny rule.
   PathRules gather() {
     find_writable_trees();
     add_request_folders();
@@ -184,9 +188,9 @@ class Gatherer {
   bool permits_mount(const Layer& ceiling, const MountRule& mount, const std::string& host) {
     return std::ranges::any_of(ceiling.mounts, [&](const auto& bound) {
       const Resolved resolved = resolver_.resolve(bound.value.host);
-      return !suspect_link(resolved) && is_within(host, resolved.path) &&
-             (bound.value.writable || !mount.writable) &&
-             is_within(mount.guest, bound.value.guest.empty() ? "/" : bound.value.guest);
+      return !suspect_link(resolved) &&
+             MountRule{resolved.path, bound.value.guest, bound.value.writable}.covers(
+                 {host, mount.guest, mount.writable});
     });
   }
 
@@ -225,7 +229,9 @@ class Gatherer {
   void add_program() {
     if (grants_.program.empty()) return;
     const std::string& named = grants_.program;
-    const std::string path = mounted_path(rules_.mounts, named).value_or(named);
+    const int mount = vmm::mount_at(rules_.mounts, named);
+    const std::string path =
+        mount < 0 ? named : rebase(named, rules_.mounts[mount].guest, rules_.mounts[mount].host);
     const PathRule rule{.effect = Effect::kGrant, .access = Access::kExec, .name = "program", .exact = true};
     const Resolved resolved = resolver_.resolve(path);
     if (is_named_python(resolved.path) && path.starts_with('/')) {
@@ -255,7 +261,7 @@ class Gatherer {
       for (const auto& item : *list) {
         const PathRule denial = rule_for(item, Effect::kDeny, access);
         for (const PathRule& rule : through_mounts(denial)) add_denial(rule);
-        if (access == Access::kExec || item.value.starts_anywhere() || item.value.starts_with("output")) {
+        if (access == Access::kExec || item.value.starts_anywhere() || vmm::is_scratch(item.value.prefix())) {
           rules_.private_files.push_back(denial);
         }
       }
@@ -297,7 +303,7 @@ class Gatherer {
   const Policy& policy_;
   const Grants& grants_;
   Purpose purpose_;
-  Resolver resolver_;
+  LinkResolver resolver_;
   std::optional<MountTable> mount_table_;
   std::multimap<std::string, Glob> writable_;  // a folder, and the pattern beneath it
   std::map<std::string, std::string> mounts_;  // by guest name
@@ -319,19 +325,6 @@ std::vector<Glob> beneath_guest_name(const Glob& glob, std::string_view guest) {
   std::vector<Glob> rests = glob.beneath(guest);
   if (glob.starts_anywhere()) std::erase(rests, glob);
   return rests;
-}
-
-const vmm::Mount* mount_at(const std::vector<vmm::Mount>& mounts, std::string_view guest) {
-  const auto mount =
-      std::find_if(mounts.rbegin(), mounts.rend(), [&](auto& one) { return is_within(guest, one.guest); });
-  return mount == mounts.rend() ? nullptr : &*mount;
-}
-
-std::optional<std::string> mounted_path(const std::vector<vmm::Mount>& mounts, std::string_view guest) {
-  const vmm::Mount* mount = mount_at(mounts, guest);
-  if (!mount) return std::nullopt;
-  const std::string rest(guest.substr(mount->guest.size()));
-  return mount->host == "/" && !rest.empty() ? rest : mount->host + rest;
 }
 
 }  // namespace cordon::policy

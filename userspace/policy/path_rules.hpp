@@ -21,6 +21,7 @@ enum class Effect {
   kNoLink,
 };
 
+// One spelling of a file or exec rule. A rule has several where links or mounts give its files more names.
 struct PathRule {
   Glob glob;
   Effect effect = Effect::kDeny;
@@ -42,6 +43,7 @@ struct Demand {
   Access access;
 };
 
+// All that the path tables are built from.
 struct PathRules {
   std::vector<PathRule> host;
   std::vector<PathRule> private_files;
@@ -53,7 +55,8 @@ struct PathRules {
 enum class Purpose {
   kRun,
   kInspect,  // perhaps on another machine, so a mount's folder may be missing
-  kReplay,   // so may a request's, and an --output may be added later
+  kTest,     // as kInspect, and every path that a question names is taken to exist on the host
+  kReplay,   // as kInspect; a request's folder may be missing too, and an --output may be added later
   kCompare,  // as kInspect, and the policy's own files get no rule, since two policies differ in those
 };
 
@@ -65,9 +68,5 @@ const LocatedList<Glob>& bound_of(const Layer& layer, Access access);
 
 // What a deny or exec rule says of the files mounted at `guest`, beyond what it says of their host names.
 std::vector<Glob> beneath_guest_name(const Glob& glob, std::string_view guest);
-
-// The innermost of `mounts`, which are sorted, that holds a normal guest path; and the host path behind it.
-const vmm::Mount* mount_at(const std::vector<vmm::Mount>& mounts, std::string_view guest);
-std::optional<std::string> mounted_path(const std::vector<vmm::Mount>& mounts, std::string_view guest);
 
 }  // namespace cordon::policy

@@ -181,6 +181,7 @@ ToolDecision Policy::decide_tool(std::string_view name, bool supplied_by_caller)
   std::optional<std::string> granted;
   std::optional<std::string> asked;
   std::optional<std::string> trial;
+  bool needs_grant = !supplied_by_caller;
   for (const auto& layer : layers_) {
     const auto refusal = tool_refusal(*layer, name);
     const auto ask = tool_rule(*layer, layer->tools_ask, name);
@@ -190,10 +191,11 @@ ToolDecision Policy::decide_tool(std::string_view name, bool supplied_by_caller)
     }
     if (refusal) return {{false, *refusal}};
     if (!asked) asked = ask;
-    if (!granted && layer->role == Role::kPolicy)
-      granted = ask ? ask : tool_rule(*layer, layer->tools_allow, name);
+    if (layer->role != Role::kPolicy) continue;
+    needs_grant |= layer->tools_allow.is_set();
+    if (!granted) granted = ask ? ask : tool_rule(*layer, layer->tools_allow, name);
   }
-  if (!granted && !supplied_by_caller) return {};
+  if (!granted && needs_grant) return {};
   return {{!asked, asked.value_or(granted.value_or("caller")), trial.value_or("")}, asked.has_value()};
 }
 

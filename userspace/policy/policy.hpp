@@ -17,10 +17,11 @@ namespace cordon::policy {
 
 inline constexpr std::string_view kDefaultDeny = "default-deny";
 
+// The files that a policy is loaded from.
 struct Sources {
   std::vector<std::string> policies;
   std::vector<std::string> ceilings;
-  // Every file here is a ceiling too. Only tests change it.
+  // Every file here is a ceiling too. Empty for a review of files, which runs nothing.
   std::string system_ceilings = "/etc/cordon/ceiling.d";
 };
 
@@ -89,7 +90,8 @@ struct ToolDecision : Decision {
 };
 
 struct HostDecision : Decision {
-  bool inspect = false;  // each request must pass decide_request(), so the broker has to end TLS
+  bool inspect = false;          // each request must pass decide_request(), so the broker has to end TLS
+  std::string blind_trial_rule;  // a report-only rule that bounds requests here, which nobody inspects
 };
 
 struct RequestDecision : Decision {
@@ -103,6 +105,7 @@ struct RuleName {
 
 struct Layer;
 
+// Owns the layers, and answers all that needs no look at the host: settings, tools, names and addresses.
 class Policy {
  public:
   // Throws InvalidPolicy if the layers contradict each other.
@@ -121,7 +124,7 @@ class Policy {
   const std::string& canonical_text() const { return canonical_text_; }
   const std::string& sha256() const { return sha256_; }
 
-  // A tool that the caller did not supply needs an `allow` or `ask` rule.
+  // A tool needs an `allow` or `ask` rule if a policy has `tools.allow`, or the caller did not supply it.
   ToolDecision decide_tool(std::string_view name, bool supplied_by_caller = true) const;
 
   bool has_host_rules() const;

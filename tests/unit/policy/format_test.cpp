@@ -164,8 +164,9 @@ TEST(Tools, DenyBeatsAskBeatsAllow) {
       load_text({"[tools]\nallow = ['crm.*']\nask = ['crm.send', 'crm.delete_all']\ndeny = ['crm.delete_*']"},
                 {"tools.allow = ['crm.*', 'add']"});
   EXPECT_TRUE(policy->decide_tool("crm.get", false).allowed);
-  EXPECT_TRUE(policy->decide_tool("add").allowed);
-  EXPECT_FALSE(policy->decide_tool("add", false).allowed);
+  EXPECT_FALSE(policy->decide_tool("add").allowed);
+  EXPECT_TRUE(load_text({}, {"tools.allow = ['add']"})->decide_tool("add").allowed);
+  EXPECT_FALSE(load_text({}, {"tools.allow = ['add']"})->decide_tool("add", false).allowed);
   EXPECT_TRUE(policy->decide_tool("crm.send").ask);
   EXPECT_FALSE(policy->decide_tool("crm.send").allowed);
   EXPECT_FALSE(policy->decide_tool("crm.delete_all").ask);

@@ -1,17 +1,37 @@
 #include "userspace/policy/review/cases.hpp"
 
+#include <cctype>
 #include <filesystem>
 
 #include "userspace/common/table_reader.hpp"
+#include "userspace/policy/host_paths.hpp"
 
 namespace cordon::policy {
+namespace {
+
+// A case about a path that nobody meant is denied by default, and so would pass while it tests nothing.
+void require_plain_path(std::string_view path) {
+  reject_shell_syntax(path);
+  if (path.empty() || path.front() == ' ' || path.back() == ' ')
+    throw Error("it is empty or has a space at one end");
+  for (const std::string_view name : split_path(path)) {
+    const bool is_variable =
+        name.size() > 1 && name[0] == '$' && std::isupper(static_cast<unsigned char>(name[1]));
+    if (is_variable || name.find("${") != name.npos)
+      throw Error("variables are not expanded; write the full path");
+  }
+}
+
+}  // namespace
 
 CaseFile read_cases(std::string path) {
   if (!path.ends_with(kCasesSuffix))
     path = std::filesystem::path(path).replace_extension().string().append(kCasesSuffix);
   CaseFile file{path};
+  const std::filesystem::path folder = std::filesystem::path(path).parent_path();
   const auto beside = [&](std::string_view name) {
-    return (std::filesystem::path(path).parent_path() / name).string();
+    require_plain_path(name);
+    return (folder / name).string();
   };
   auto errors = TableReader::read(path, read_small_file(path), [&](TableReader& top) {
     for (const auto& policy : top.strings("policies", beside)) file.sources.policies.push_back(policy.value);
@@ -28,7 +48,8 @@ CaseFile read_cases(std::string path) {
           const auto question_about = [&](std::string_view target) {
             const bool is_path =
                 kind < Kind::kExec || (kind == Kind::kExec && target.find('/') != target.npos);
-            return Question{kind, is_path ? beside(target) : std::string(target)};
+            if (is_path) require_plain_path(target);
+            return Question{kind, is_path ? absolute_from(folder, target) : std::string(target)};
           };
           for (const auto& [question, at] : table.strings(kKindNames[i], question_about))
             file.cases.push_back({question, expected, at});

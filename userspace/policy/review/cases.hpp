@@ -16,6 +16,7 @@ struct Case {
   SourcePosition at;
 };
 
+// The cases, and the layers and folders to try them under.
 struct CaseFile {
   std::string path;
   Sources sources;

@@ -21,6 +21,7 @@ NetworkRules network_rules_of(const Policy& one, const Policy& other) {
   return rules;
 }
 
+// Owns both policies in compiled form, and the changes found so far.
 class Comparison {
  public:
   Comparison(const std::shared_ptr<const Policy>& before, const std::shared_ptr<const Policy>& after)
@@ -34,6 +35,7 @@ class Comparison {
       if (peer.address) compare_address(*peer.address, peer);
       if (peer.host) compare_host(*peer.host, peer, rules);
     }
+    compare_mount_bounds();
     compare_tools();
     compare_settings();
     std::ranges::stable_sort(changes_, std::greater(), &Change::widens);
@@ -85,9 +87,10 @@ class Comparison {
 
   // Each rule's own example reads best, and rules share states. The search then shows what they miss.
   void compare_paths(bool is_private) {
+    for (const Access access : kAccesses) compare_path("/", access, is_private, "/");
     for (const Explainer* side : {&before_, &after_}) {
       for (const PathRule& rule : is_private ? side->rules().private_files : side->rules().host) {
-        if (rule.exact && rule.access == Access::kRead) continue;
+        if (rule.effect == Effect::kAbsent || (rule.exact && rule.access == Access::kRead)) continue;
         const std::string path = rule.glob.example();
         for (const Access access : kAccesses) {
           if (access == rule.access || !rule.grants()) compare_path(path, access, is_private, path);
@@ -151,6 +154,36 @@ class Comparison {
     for (const Secret& secret : secrets)
       text += (text.empty() ? "" : ", ") + secret.header + " from " + secret.file;
     return text.empty() ? "no secret" : text;
+  }
+
+  // A ceiling's `mounts` refuses whole policies, so it leaves no mark on the tables.
+  void compare_mount_bounds() {
+    std::vector<MountRule> examples{{"/", "", true}};
+    for (const Explainer* side : {&before_, &after_}) {
+      for (const auto& layer : side->policy().layers()) {
+        if (layer->role != Role::kCeiling) continue;
+        for (const auto& bound : layer->mounts) examples.push_back(bound.value);
+      }
+    }
+    for (const MountRule& mount : examples) {
+      const std::string was = mount_refusal(before_.policy(), mount);
+      const std::string now = mount_refusal(after_.policy(), mount);
+      if (was.empty() == now.empty()) continue;
+      record({now.empty(), "mount", mount.text(), was.empty() ? "allow" : "deny",
+              now.empty() ? "allow" : "deny", was, now},
+             mount.text());
+    }
+  }
+
+  // The rule that forbids the mount, or nothing.
+  static std::string mount_refusal(const Policy& policy, const MountRule& mount) {
+    const auto covers = [&](const auto& bound) { return bound.value.covers(mount); };
+    for (const auto& layer : policy.layers()) {
+      if (layer->role == Role::kCeiling && layer->mounts.is_set() &&
+          std::ranges::none_of(layer->mounts, covers))
+        return layer->rule(layer->mounts.at);
+    }
+    return {};
   }
 
   void compare_tool(const std::string& name, const std::string& subject) {

@@ -8,9 +8,10 @@
 
 namespace cordon::policy {
 
+// One example of something that is decided differently.
 struct Change {
   bool widens = false;
-  std::string kind;     // one of kKindNames, or "setting"
+  std::string kind;     // one of kKindNames, "mount" or "setting"
   std::string example;  // a target that is decided differently, or the setting's key
   std::string before;   // a verdict, or a value
   std::string after;

@@ -5,11 +5,11 @@
 
 #include <algorithm>
 #include <charconv>
-#include <deque>
 #include <filesystem>
 
 #include "userspace/policy/host_paths.hpp"
 #include "userspace/policy/interpreter.hpp"
+#include "vmm/view/path_walk.hpp"
 
 namespace cordon::policy {
 namespace {
@@ -20,6 +20,21 @@ bool is_forbidden_device(const std::string& path) {
   return S_ISBLK(status.st_mode) ||
          (S_ISCHR(status.st_mode) &&
           !cordon_is_harmless_device(major(status.st_rdev), minor(status.st_rdev)));
+}
+
+bool host_has(const std::string& path) {
+  struct stat status {};
+  return ::lstat(path.c_str(), &status) == 0;
+}
+
+// What an action finds at a place as it starts: a link's text, or nothing.
+std::string link_text(const vmm::Place& place) {
+  for (const auto& [path, target] : vmm::kDescriptorLinks) {
+    if (place.is_private && place.real == path) return target;
+  }
+  std::error_code not_a_link;
+  if (place.is_private || is_within(place.real, "/proc")) return {};
+  return std::filesystem::read_symlink(place.real, not_a_link);
 }
 
 }  // namespace
@@ -48,8 +63,9 @@ std::string Peer::text() const {
   return (address && !address->is_ipv4() ? "[" + name + "]" : name) + ":" + std::to_string(port);
 }
 
-bool is_always_private(std::string_view path) {
-  return is_within(path, "/output") || is_within(path, "/dev/shm") || is_within(path, vmm::kGuestHome);
+void reject_shell_syntax(std::string_view path) {
+  if (path.starts_with('~') || path.starts_with('$'))
+    throw Error("~ and variables are not expanded; write the full path");
 }
 
 Explanation explain_decision(const Decision& decision) {
@@ -63,7 +79,9 @@ Explanation explain_decision(const ToolDecision& decision) {
 }
 
 Explainer::Explainer(const std::shared_ptr<const Policy>& policy, const Grants& grants, Purpose purpose)
-    : Explainer(policy, gather_path_rules(*policy, grants, purpose)) {}
+    : Explainer(policy, gather_path_rules(*policy, grants, purpose)) {
+  assumes_paths_exist_ = purpose == Purpose::kTest;
+}
 
 Explainer::Explainer(const std::shared_ptr<const Policy>& policy, PathRules rules)
     : rules_(std::move(rules)), compiled_(build_tables(policy, rules_)) {
@@ -74,6 +92,7 @@ Explainer::Explainer(const std::shared_ptr<const Policy>& policy, PathRules rule
 
 Explanation Explainer::explain(const Question& question) const {
   if (question.target.empty()) throw Error("the target is empty");
+  if (question.is_about_a_path()) reject_shell_syntax(question.target);
   switch (question.kind) {
     case Kind::kRead:
     case Kind::kWrite:
@@ -134,68 +153,69 @@ bool Explainer::has_right(const std::string& path, cordon_right right) const {
   return cordon_row(&tables, cordon_walk(&tables, cordon_start(&tables, 0), path), CORDON_ROW_RIGHTS) & right;
 }
 
-// The host's /tmp shows through where the policy names it. Elsewhere in /tmp, a question is taken to be about
-// the host's file, which is out of reach, unless it is about making a new one.
-bool Explainer::is_private(const std::string& path, Access access) const {
-  if (mounted_path(rules_.mounts, path)) return false;
-  if (is_always_private(path)) return true;
-  return access != Access::kRead && parent_of(path) == "/tmp" && !leads_to_grant(path) &&
-         Resolver().resolve(path).error &&
-         decide_path(compiled_, path, Access::kRead).rule == CORDON_RULE_DEFAULT_DENY;
+vmm::FileView Explainer::view() const {
+  const auto always = [](const std::string&) { return true; };
+  return {.tables = compiled_.tables(),
+          .mounts = rules_.mounts,
+          .host_has = assumes_paths_exist_ ? +always : host_has,
+          .private_has = [](const std::string&) { return false; }};
 }
 
-// Follows links as a cell does: a link's text is a guest path, wherever the link lies.
-std::string Explainer::follow_guest_path(const std::string& path) const {
-  std::deque<std::string> names;
-  std::string guest = "/";
-  const auto push = [&](const std::string& text) {
-    const auto added = split_path(text);
-    for (auto name = added.rbegin(); name != added.rend(); ++name) names.emplace_front(*name);
-    if (text.starts_with('/')) guest = "/";
-  };
-  push(std::filesystem::absolute(path));
-  for (unsigned links = 0; !names.empty();) {
-    const std::string name = std::move(names.front());
-    names.pop_front();
-    if (name == "..") guest = parent_of(guest);
-    if (name == "." || name == "..") continue;
-    const std::string next = (guest == "/" ? "" : guest) + "/" + name;
-    std::error_code not_a_link;
-    const auto target =
-        std::filesystem::read_symlink(mounted_path(rules_.mounts, next).value_or(next), not_a_link);
-    if (not_a_link || is_within(next, "/proc")) {
-      guest = next;
-    } else if (++links > kMostLinks) {
-      throw Error("cannot resolve " + path + ": too many levels of symbolic links");
-    } else {
-      push(target);
-    }
-  }
-  return guest;
+Explanation Explainer::refusal(const cordon_verdict& verdict, std::string path, std::string note) const {
+  return {.rule = compiled_.rule_name(verdict.rule), .resolved = std::move(path), .note = std::move(note)};
 }
 
 Explanation Explainer::explain_path(const std::string& path, Access access) const {
-  const std::string guest = follow_guest_path(path);
-  const std::optional<std::string> mounted = mounted_path(rules_.mounts, guest);
-  const std::string host = mounted.value_or(guest);
-  if (is_within(host, "/proc") || (!mounted && is_within(guest, "/sys"))) {
-    return {.resolved = host,
+  const vmm::FileView files = view();
+  std::string trial_rule;
+  vmm::PathWalk walk("/", absolute_from(".", path));
+  while (!walk.is_at_end()) {
+    if (walk.next_is_parent()) {
+      const vmm::Place folder = files.place_of(walk.at());
+      const cordon_verdict verdict =
+          cordon_decide_path(&files.tables, files.state_of(folder), CORDON_OP_STAT, 1);
+      if (!verdict.allowed) return refusal(verdict, folder.real, "the path leaves this folder by ..");
+    }
+    walk.step();
+    const std::string target = link_text(files.place_of(walk.at()));
+    if (target.empty()) continue;
+    const vmm::Place spelled = files.place_of(walk.spelled());
+    const cordon_verdict verdict =
+        cordon_decide_name(&files.tables, files.state_of(spelled), operation_for(access));
+    if (!verdict.allowed)
+      return refusal(verdict, spelled.real, "a deny rule binds this name, wherever its link leads");
+    if (compiled_.is_trial(verdict.rule)) trial_rule = compiled_.rule_name(verdict.rule);
+    if (!walk.follow(target)) throw Error("cannot resolve " + path + ": too many levels of symbolic links");
+  }
+  Explanation explanation = explain_place(files.place_of(walk.at()), access);
+  if (explanation.verdict == Verdict::kAllow && explanation.trial_rule.empty())
+    explanation.trial_rule = trial_rule;
+  return explanation;
+}
+
+Explanation Explainer::explain_place(const vmm::Place& place, Access access) const {
+  const std::string& path = place.real;
+  const bool is_own = place.is_private && is_within(path, "/proc/self");
+  if ((is_within(path, "/proc") && !is_own) || (place.is_private && is_within(path, "/sys")))
+    return {.resolved = path,
             .note = "the host's file is never reachable; an action sees a small synthetic tree"};
-  }
-  if (!mounted && is_within(guest, "/input"))
-    return {.resolved = guest, .note = "nothing is mounted there; pass --input"};
-  const bool in_private = is_private(guest, access);
-  Explanation explanation = explain_resolved(host, access, in_private);
-  const bool is_granted = explanation.verdict == Verdict::kAllow;
-  if (is_granted && access == Access::kWrite && mounted && !mount_at(rules_.mounts, guest)->writable)
-    return {.rule = kSafeguard, .resolved = host, .note = "nothing can be changed through a read-only mount"};
-  if (is_granted && !in_private && is_forbidden_device(host))
-    return {.rule = kSafeguard, .resolved = host, .note = "no grant opens this device"};
-  if (in_private) {
-    explanation.note = "the path is in the action's private folders, not on the host";
-  } else if (!mounted && is_within(guest, "/tmp") && explanation.rule == kDefaultDeny) {
-    explanation.note = "this is the verdict on the host's file; an action has a private /tmp too";
-  }
+  if (place.is_private && is_within(path, "/input"))
+    return {.resolved = path, .note = "nothing is mounted there; pass --input"};
+
+  Explanation explanation = explain_resolved(path, access, place.is_private);
+  if (place.is_private) explanation.note = "the path is in the action's private folders, not on the host";
+  if (explanation.verdict != Verdict::kAllow) return explanation;
+  if (access == Access::kWrite && place.read_only && parent_of(path) != "/proc/self/fd")
+    return {.resolved = path, .note = "Cordon provides this path, and nothing there can be changed"};
+  if (access == Access::kWrite && place.mount >= 0 && !rules_.mounts[place.mount].writable)
+    return {.rule = kSafeguard, .resolved = path, .note = "nothing can be changed through a read-only mount"};
+  if (!place.is_private && is_forbidden_device(path))
+    return {.rule = kSafeguard, .resolved = path, .note = "no grant opens this device"};
+  // Whoever asks to read a file that the host has there means that file, and the action will not find it.
+  const bool covers_host = is_within(parent_of(path), "/tmp") || is_within(parent_of(path), "/run/cordon");
+  if (access == Access::kRead && place.is_private && covers_host && view().host_has(path))
+    return {.resolved = path,
+            .note = "the host's file is hidden by the action's private folder of that name"};
   return explanation;
 }
 
@@ -205,9 +225,9 @@ Explanation Explainer::explain_program(const std::string& name) const {
   Explanation explanation = explain_path(path, Access::kExec);
   if (explanation.verdict != Verdict::kAllow) return explanation;
   for (const std::string& interpreter : script_interpreters(explanation.resolved)) {
-    Explanation refusal = explain_path(interpreter, Access::kExec);
-    refusal.note = "the script's #! line runs " + interpreter + ", which needs an exec rule too";
-    if (refusal.verdict != Verdict::kAllow) return refusal;
+    Explanation inner = explain_path(interpreter, Access::kExec);
+    inner.note = "the script's #! line runs " + interpreter + ", which needs an exec rule too";
+    if (inner.verdict != Verdict::kAllow) return inner;
   }
   return explanation;
 }

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "userspace/policy/tables.hpp"
+#include "vmm/view/file_view.hpp"
 
 namespace cordon::policy {
 
@@ -19,6 +20,7 @@ inline constexpr std::array<std::string_view, 6> kKindNames = {"read",    "write
 enum class Verdict { kDeny, kAsk, kAllow };
 inline constexpr std::array<std::string_view, 3> kVerdictNames = {"deny", "ask", "allow"};
 
+// One thing that an action might try.
 struct Question {
   Kind kind = Kind::kRead;
   std::string target;  // a path, "host:port", "METHOD https://host/path" or a tool's name
@@ -29,6 +31,7 @@ struct Question {
   auto operator<=>(const Question&) const = default;
 };
 
+// The answer to a Question.
 struct Explanation {
   Verdict verdict = Verdict::kDeny;
   std::string rule{kDefaultDeny};
@@ -50,12 +53,13 @@ struct Peer {
   std::string text() const;
 };
 
-// Whether a guest path that lies in no mount is private, whatever the policy.
-bool is_always_private(std::string_view path);
+// Throws Error for a path that starts with ~ or $, which would otherwise pass for a relative one.
+void reject_shell_syntax(std::string_view path);
 
 Explanation explain_decision(const Decision& decision);
 Explanation explain_decision(const ToolDecision& decision);
 
+// Owns one compiled policy, and the rules behind it, so that a verdict can name the grant that allowed it.
 class Explainer {
  public:
   // Throws Error.
@@ -83,11 +87,13 @@ class Explainer {
   Explanation explain_request(std::string_view request) const;
   bool has_right(const std::string& path, cordon_right right) const;
   std::string granting_rule(const std::string& path, Access access, bool is_private) const;
-  bool is_private(const std::string& path, Access access) const;
-  std::string follow_guest_path(const std::string& path) const;
+  Explanation explain_place(const vmm::Place& place, Access access) const;
+  Explanation refusal(const cordon_verdict& verdict, std::string path, std::string note) const;
+  vmm::FileView view() const;
 
   PathRules rules_;
   Compiled compiled_;
+  bool assumes_paths_exist_ = false;
   std::unordered_multimap<std::string, std::size_t> host_grants_;  // in rules_.host, by prefix
 };
 

@@ -67,6 +67,7 @@ Names patterns_for(const Names& paths) {
   return patterns;
 }
 
+// Collects the grants that refusals call for, and writes them as TOML.
 class Learner {
  public:
   explicit Learner(const Explainer& current) : current_(current) {}
@@ -131,18 +132,18 @@ class Learner {
 
 }  // namespace
 
-Lesson learn(const Explainer& current, const std::vector<Question>& refused) {
+LearnedPolicy learn(const Explainer& current, const std::vector<Question>& refused) {
   Learner learner(current);
-  Lesson lesson;
+  LearnedPolicy learned;
   for (const Question& question : refused) {
     try {
       learner.add(question);
     } catch (const Error& error) {
-      lesson.skipped.push_back(inert(question.text() + ": " + error.what()));
+      learned.skipped.push_back(inert(question.text() + ": " + error.what()));
     }
   }
-  lesson.toml = learner.toml();
-  return lesson;
+  learned.toml = learner.toml();
+  return learned;
 }
 
 }  // namespace cordon::policy

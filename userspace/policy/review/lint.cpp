@@ -6,10 +6,12 @@
 #include "userspace/common/units.hpp"
 #include "userspace/policy/review/explore.hpp"
 #include "userspace/policy/review/network_examples.hpp"
+#include "userspace/policy/trial_limits.hpp"
 
 namespace cordon::policy {
 namespace {
 
+// Collects one policy's warnings.
 class Linter {
  public:
   explicit Linter(const Explainer& explainer)
@@ -19,8 +21,12 @@ class Linter {
     check_path_grants();
     for (const auto& layer : policy_.layers()) {
       check_unreachable_paths(*layer);
+      if (layer->role == Role::kTrial) check_trial(*layer);
       if (layer->bounds()) continue;
-      for (const auto& rule : layer->network_allow) check_network_grant(*layer, rule);
+      for (const auto& rule : layer->network_allow) {
+        check_network_grant(*layer, rule);
+        if (rule.value.cidr) check_way_round_host_denials(*layer, rule);
+      }
       check_tools(*layer);
       check_settings(*layer);
     }
@@ -93,9 +99,24 @@ class Linter {
                "name the host folder");
         } else if (glob.starts_with("proc") || glob.starts_with("sys")) {
           warn(layer, at, glob.text() + " never matches: an action cannot reach the host's /proc or /sys");
+        } else if (vmm::is_always_private(glob.prefix())) {
+          warn(layer, at, glob.text() + " never matches: an action has a private folder of that name",
+               "mount the host's somewhere else");
         }
       }
     }
+  }
+
+  // The grant, and each deny rule and bound that may concern it.
+  NetworkRules with_restrictions(const NetworkRule& grant) const {
+    NetworkRules rules{&grant};
+    for (const auto& layer : policy_.layers()) {
+      for (const auto& one : layer->network_deny) rules.push_back(&one.value);
+      if (!layer->bounds()) continue;
+      for (const auto& one : layer->network_allow) rules.push_back(&one.value);
+    }
+    std::erase_if(rules, [&](const NetworkRule* other) { return !may_meet(grant, *other); });
+    return rules;
   }
 
   // Whether a rule keeps any effect depends on the other layers only where their rules start or end.
@@ -105,13 +126,7 @@ class Linter {
         (rule.paths.is_set() && rule.paths.empty())) {
       return warn(layer, grant.at, "the rule never matches, since one of its lists is empty");
     }
-    NetworkRules rules{&rule};
-    for (const auto& other : policy_.layers()) {
-      for (const auto& one : other->network_deny) rules.push_back(&one.value);
-      if (!other->bounds()) continue;
-      for (const auto& one : other->network_allow) rules.push_back(&one.value);
-    }
-    std::erase_if(rules, [&](const NetworkRule* other) { return !may_meet(rule, *other); });
+    const NetworkRules rules = with_restrictions(rule);
     Decision first{.rule = ""};
     const auto works = [&](const Decision& decision) {
       if (first.rule.empty()) first = decision;
@@ -128,6 +143,69 @@ class Linter {
     warn_cancelled(layer, grant.at, rule.text(), first.rule);
   }
 
+  // A connection to an address carries no name for a host rule to refuse.
+  void check_way_round_host_denials(const Layer& layer, const Located<NetworkRule>& grant) {
+    const NetworkRules restrictions = with_restrictions(grant.value);
+    for (const auto& other : policy_.layers()) {
+      for (const auto& located : other->network_deny) {
+        const NetworkRule& denial = located.value;
+        if (!denial.host) continue;
+        NetworkRule overlap = grant.value;
+        overlap.ports = denial.ports;
+        NetworkRules rules = restrictions;
+        rules.push_back(&overlap);
+        const auto is_open = [&](const Peer& peer) {
+          return peer.address && denial.has_port(peer.port) &&
+                 policy_.decide_address(*peer.address, peer.port).allowed;
+        };
+        if (std::ranges::none_of(distinguishing_peers(rules, &grant.value), is_open)) continue;
+        warn(layer, grant.at,
+             grant.value.text() + " gets round " + other->rule(located.at) + ", which denies " +
+                 denial.host->text() + " only by name, if that host has an address in the range",
+             "grant hosts in place of addresses, or deny by cidr");
+        return;
+      }
+    }
+  }
+
+  // What a report-only ceiling would bind, but no run reports.
+  void check_trial(const Layer& trial) {
+    const auto warn_untried = [&](SourcePosition at, const std::string& key) {
+      if (at.line) warn(trial, at, "a report-only ceiling cannot tell what " + key + " would refuse");
+    };
+    const LimitValues enforced = limit_values(policy_.limits());
+    for (std::size_t i = 0; i < enforced.size(); ++i) {
+      const auto& limit = trial.limits[i];
+      if (limit && limit->value < enforced[i] && !is_measured(kLimitKeys[i].name))
+        warn_untried(limit->at, "limits." + std::string(kLimitKeys[i].name));
+    }
+    if (trial.interpreter && trial.interpreter->value != policy_.python().interpreter)
+      warn(trial, trial.interpreter->at,
+           "it would not allow the interpreter " + policy_.python().interpreter);
+    for (const std::string& module : policy_.python().preload) {
+      if (trial.preload.is_set() &&
+          std::ranges::count(trial.preload, module, &Located<std::string>::value) == 0)
+        warn(trial, trial.preload.at, "it would keep " + module + " from being preloaded");
+    }
+    warn_untried(trial.required_enforcers.at, "enforcement.require");
+    warn_untried(trial.screen_imports.at, "screen.imports");
+    warn_untried(trial.screen_builtins.at, "screen.builtins");
+    warn_untried(trial.screen_methods.at, "screen.methods");
+    for (const auto& [bound, at] : trial.network_allow) {
+      if (!bound.methods.is_set() && !bound.paths.is_set()) continue;
+      NetworkRules rules{&bound};
+      for (const auto& layer : policy_.layers()) {
+        for (const auto& one : layer->network_allow) rules.push_back(&one.value);
+      }
+      for (const Peer& peer : distinguishing_peers(rules, &bound)) {
+        if (!peer.host || policy_.decide_host(*peer.host, peer.port).blind_trial_rule.empty()) continue;
+        warn(trial, at, "a report-only ceiling cannot see the methods and paths sent to " + peer.text(),
+             "have an enforced rule inspect that host");
+        break;
+      }
+    }
+  }
+
   void check_tools(const Layer& layer) {
     for (const auto* list : {&layer.tools_allow, &layer.tools_ask}) {
       for (const auto& [pattern, at] : *list) {
@@ -135,12 +213,6 @@ class Linter {
         if (decision.allowed || decision.ask || overlaps_a_ceiling(pattern)) continue;
         warn_cancelled(layer, at, "tool " + pattern.text(), decision.rule);
       }
-    }
-    if (!layer.tools_allow.empty() && layer.tools_ask.empty() && layer.tools_deny.empty() &&
-        policy_.decide_tool("\1").allowed) {
-      warn(layer, layer.tools_allow.at,
-           "tools.allow in a policy does not shut out other tools that the caller supplies",
-           "to allow only these, put the list in a ceiling");
     }
   }
 

@@ -17,8 +17,8 @@ bool names_request_folders(const Layer& layer) {
   return false;
 }
 
-// Whether a grant of what was asked for is sure to clear the refusal. The log holds one path of a move or
-// link.
+// Whether a grant of what was asked for is sure to clear the refusal. The log holds one path of a refused
+// move or link.
 bool is_cleared_by_a_grant(const LoggedOperation& refusal) {
   return refusal.name != "rename" && refusal.name != "link" && refusal.objection.empty() &&
          refusal.rule != kSafeguard && refusal.rule != kProtected && !refusal.rule.starts_with("limits.");
@@ -27,8 +27,7 @@ bool is_cleared_by_a_grant(const LoggedOperation& refusal) {
 Explanation decide_with(const Explainer& explainer, const LoggedOperation& operation) {
   const auto& [kind, target] = operation.question;
   const Policy& policy = explainer.policy();
-  if (kind == Kind::kTool)
-    return explain_decision(policy.decide_tool(target, operation.rule != kDefaultDeny));
+  if (kind == Kind::kTool) return explain_decision(policy.decide_tool(target, operation.objection.empty()));
   if (operation.name == "resolve") {
     if (const auto host = Peer::parse(target).host) return explain_decision(policy.decide_name(*host));
   }
@@ -36,7 +35,8 @@ Explanation decide_with(const Explainer& explainer, const LoggedOperation& opera
 
   if (operation.name == "stat" && explainer.leads_to_grant(target) && is_folder(target))
     return {Verdict::kAllow, kGranted};
-  Explanation now = explainer.explain_resolved(target, static_cast<Access>(kind), is_always_private(target));
+  Explanation now =
+      explainer.explain_resolved(target, static_cast<Access>(kind), vmm::is_always_private(target));
   const bool takes_away = operation.name == "remove" || operation.name == "rename";
   if (now.verdict == Verdict::kAllow && takes_away && explainer.is_top_of_writable_tree(target) &&
       is_folder(target))

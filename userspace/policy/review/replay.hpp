@@ -17,11 +17,12 @@ struct LoggedOperation {
   std::string name;  // as the log has it: stat, rename, connect and so on
   Verdict verdict = Verdict::kDeny;
   std::string rule;       // that refused it
-  std::string objection;  // of the egress broker, if that was not about the question alone
+  std::string objection;  // of a broker, if that was not about the question alone
 
   auto operator<=>(const LoggedOperation&) const = default;
 };
 
+// Owns a candidate policy, compiled for as few of the logged requests as will do.
 class Replayer {
  public:
   explicit Replayer(std::shared_ptr<const Policy> candidate);

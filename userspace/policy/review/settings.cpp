@@ -84,20 +84,19 @@ std::vector<Setting> settings_of(const Policy& policy) {
 
 std::vector<WrittenRule> rules_of(const Layer& layer) {
   std::vector<WrittenRule> rules;
-  const auto add = [&](const std::string& key, const auto& list, bool is_bound) {
+  const auto add = [&](const std::string& key, const auto& list, bool restricts) {
     for (const auto& [value, at] : list) rules.push_back({key, value.text(), at});
-    if (is_bound && layer.bounds() && list.is_set() && list.empty())
-      rules.push_back({key, "(nothing)", list.at});
+    if (restricts && list.is_set() && list.empty()) rules.push_back({key, "(nothing)", list.at});
   };
-  add("files.read", layer.read, true);
-  add("files.write", layer.write, true);
+  add("files.read", layer.read, layer.bounds());
+  add("files.write", layer.write, layer.bounds());
   add("files.deny", layer.deny, false);
   add("files.deny_write", layer.deny_write, false);
   add("files.absent", layer.absent, false);
-  add("mounts", layer.mounts, true);
-  add("exec.allow", layer.exec_allow, true);
+  add("mounts", layer.mounts, layer.bounds());
+  add("exec.allow", layer.exec_allow, layer.bounds());
   add("exec.deny", layer.exec_deny, false);
-  add("network.allow", layer.network_allow, true);
+  add("network.allow", layer.network_allow, layer.bounds());
   add("network.deny", layer.network_deny, false);
   add("tools.allow", layer.tools_allow, true);
   add("tools.ask", layer.tools_ask, false);

@@ -23,13 +23,14 @@ struct Setting {
 // Always the same keys, in the same order.
 std::vector<Setting> settings_of(const Policy& policy);
 
+// One list entry, as its file has it.
 struct WrittenRule {
   std::string key;
   std::string value;
   SourcePosition at;
 };
 
-// The rules of one layer. An empty list in a ceiling gives a row too.
+// The rules of one layer. An empty list that allows nothing gives a row too.
 std::vector<WrittenRule> rules_of(const Layer& layer);
 
 }  // namespace cordon::policy

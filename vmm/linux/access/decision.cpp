@@ -5,9 +5,7 @@
 namespace cordon::vmm {
 namespace {
 
-unsigned state_of(const Place& place) {
-  return cordon_walk(&cell.tables, cordon_start(&cell.tables, place.is_private), place.real);
-}
+unsigned state_of(const Place& place) { return file_view().state_of(place); }
 
 }  // namespace
 

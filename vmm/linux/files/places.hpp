@@ -1,24 +1,15 @@
-// Where each name that the guest sees is really kept.
+// This cell's view of the files, and the places of its open ones.
 #pragma once
 
 #include <string>
-#include <string_view>
 
+#include "base/path.hpp"
 #include "vmm/linux/files/descriptors.hpp"
+#include "vmm/view/file_view.hpp"
 
 namespace cordon::vmm {
 
-struct Place {
-  std::string real;  // a host path, or one in the private file system
-  bool is_private = false;
-  bool read_only = false;  // made by the cell
-  bool is_anchor = false;  // stands for a mount point, which cannot be removed or renamed
-  int mount = -1;
-};
-
-// Whether `path` is `folder` or lies beneath it.
-bool is_within(std::string_view path, std::string_view folder);
-std::string join_path(std::string_view folder, std::string_view name);
+FileView file_view();
 
 // `guest` is absolute and normal.
 Place place_of(const std::string& guest);

@@ -99,11 +99,7 @@ void synthesise_process(Thread& thread, const std::string& folder, const std::st
 void synthesise_devices() {
   for (const char* name : {"null", "zero", "full", "random", "urandom"})
     put_file(std::string("/dev/") + name, "");
-  put_link("/dev/fd", std::string("/proc/self/fd"));
-  int number = 0;
-  for (const char* name : {"/dev/stdin", "/dev/stdout", "/dev/stderr"}) {
-    put_link(name, "/proc/self/fd/" + std::to_string(number++));
-  }
+  for (const auto& [path, target] : kDescriptorLinks) put_link(path, std::string(target));
 }
 
 }  // namespace
@@ -131,7 +127,8 @@ void place_start_files() {
 }
 
 Result<Fd> create_memory_file() {
-  return own(host_call(SYS_openat, AT_FDCWD, "dev/shm", O_TMPFILE | O_RDWR, 0777));
+  // Not in /dev/shm, which a rule may close.
+  return own(host_call(SYS_openat, AT_FDCWD, ".", O_TMPFILE | O_RDWR, 0777));
 }
 
 void synthesise(Thread& thread, const std::string& path) {

@@ -5,19 +5,16 @@
 #include <sys/vfs.h>
 
 #include <charconv>
-#include <deque>
-#include <ranges>
 
 #include "vmm/linux/access/guard.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/private_files.hpp"
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/process.hpp"
+#include "vmm/view/path_walk.hpp"
 
 namespace cordon::vmm {
 namespace {
-
-constexpr int kMaxLinks = 40;
 
 Result<Fd> open_folder_without_links(const Place& place, const std::string& folder) {
   const open_how how{.flags = O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
@@ -72,55 +69,30 @@ FileRef nameless_descriptor(Thread& thread, const Location& link) {
   return file && ((*file)->traits.is_private || !link.link_target.starts_with('/')) ? *file : nullptr;
 }
 
-// One path, taken name by name.
-class Walk {
+// The search for what one path names, which examines each place that the walk along it comes to.
+class Lookup {
  public:
-  Walk(Thread& thread, std::string start, cordon_operation operation, Follow follow)
-      : thread_(thread), at_(std::move(start)), operation_(operation), follow_(follow) {}
+  Lookup(Thread& thread, PathWalk walk, cordon_operation operation, Follow follow)
+      : thread_(thread), walk_(std::move(walk)), operation_(operation), follow_(follow) {}
 
-  Result<Location> to(const std::string& path) {
-    const std::string_view last = std::string_view(path).substr(0, path.find_last_not_of('/') + 1);
-    const bool ends_in_dot = last == "." || last == ".." || last.ends_with("/.") || last.ends_with("/..");
+  Result<Location> find(bool ends_in_dot) {
     if (ends_in_dot) follow_ = Follow::kAlways;
-    trailing_slash_ = ends_in_dot;
-    prepend(path);
     Location found = TRY(walk());
     if (found.real.size() > CORDON_MAX_PATH || found.in_procfs) {
       TRY(require(refusal(operation_, found.real, CORDON_RULE_UNRESOLVED)));
     }
-    if (trailing_slash_ && (found.kind == Location::kOther || found.kind == Location::kLink) &&
+    const bool trailing_slash = ends_in_dot || walk_.has_trailing_slash();
+    if (trailing_slash && (found.kind == Location::kOther || found.kind == Location::kLink) &&
         !found.descriptor) {
       found = dead_end(std::move(found), ENOTDIR);
     }
-    found.trailing_slash = trailing_slash_;
+    found.trailing_slash = trailing_slash;
     found.ends_in_dot = ends_in_dot;
     if (found.kind != Location::kFolder || operation_ != CORDON_OP_STAT) note_dependency(found);
     return found;
   }
 
  private:
-  void prepend(std::string_view path) {
-    if (path.starts_with('/')) at_ = "/";
-    if (ahead_.empty() && path.ends_with('/')) trailing_slash_ = true;
-    auto next = ahead_.begin();
-    for (const auto name : path | std::views::split('/')) {
-      std::string text(name.begin(), name.end());
-      if (!text.empty() && text != ".") next = ++ahead_.insert(next, std::move(text));
-    }
-  }
-
-  void step_up() { at_.resize(std::max<std::size_t>(at_.rfind('/'), 1)); }
-
-  // Where the rest of the path would lead if it held no link, which is also how it is spelled.
-  std::string lexical_end() const {
-    std::string end = at_;
-    for (const std::string& name : ahead_) {
-      if (name == "..") break;
-      end = join_path(end, name);
-    }
-    return end;
-  }
-
   static Location dead_end(Location location, int error) {
     location.kind = Location::kMissing;
     location.missing_because = error;
@@ -129,7 +101,7 @@ class Walk {
   }
 
   Location stop(int error) const {
-    const std::string guest = lexical_end();
+    const std::string guest = walk_.spelled();
     return dead_end({place_of(guest), guest}, error);
   }
 
@@ -141,61 +113,52 @@ class Walk {
 
   // Takes the next name or, when no folder on the way is a link, all the names at once.
   Location advance() {
-    if (ahead_.size() > 1 && may_leap_ && std::ranges::find(ahead_, "..") == ahead_.end()) {
-      Location last = examine(thread_, lexical_end());
+    if (may_leap_ && walk_.can_leap()) {
+      Location last = examine(thread_, walk_.spelled());
       if (last.parent) {
-        at_ = last.guest;
-        ahead_.clear();
+        walk_.leap();
         return last;
       }
       may_leap_ = false;
     }
-    if (!ahead_.empty()) {
-      at_ = join_path(at_, ahead_.front());
-      ahead_.pop_front();
-    }
-    return examine(thread_, at_);
+    walk_.step();
+    return examine(thread_, walk_.at());
   }
 
   Result<Location> walk() {
-    for (int links = 0;;) {
-      if (!ahead_.empty() && ahead_.front() == "..") {
+    for (;;) {
+      if (walk_.next_is_parent()) {
         // Coming back out of a hidden folder would show that it exists.
-        TRY(require(decide_file(CORDON_OP_STAT, place_of(at_), true)));
-        step_up();
-        ahead_.pop_front();
+        TRY(require(decide_file(CORDON_OP_STAT, place_of(walk_.at()), true)));
+        walk_.step();
         continue;
       }
       Location found = advance();
-      const bool is_last = ahead_.empty();
+      const bool is_last = walk_.is_at_end();
       const bool follows =
-          follow_ == Follow::kAlways || (follow_ == Follow::kIfTrailingSlash && trailing_slash_);
+          follow_ == Follow::kAlways || (follow_ == Follow::kIfTrailingSlash && walk_.has_trailing_slash());
       if (found.kind != Location::kLink || (is_last && !follows)) {
         if (is_last) return found;
         if (found.kind == Location::kFolder) continue;
         return stop(found.kind == Location::kMissing ? found.missing_because : ENOTDIR);
       }
-      if (++links > kMaxLinks) return stop(ELOOP);
       if (FileRef file = is_last ? nameless_descriptor(thread_, found) : nullptr) {
         if (const Result<Place> place = place_of(*file)) static_cast<Place&>(found) = *place;
         found.kind = Location::kOther;
         found.descriptor = std::move(file);
         return found;
       }
-      TRY(require(decide_name(operation_, place_of(lexical_end()))));
+      TRY(require(decide_name(operation_, place_of(walk_.spelled()))));
       note_dependency(found);
-      step_up();
-      prepend(found.link_target);
+      if (!walk_.follow(found.link_target)) return stop(ELOOP);
       may_leap_ = true;
     }
   }
 
   Thread& thread_;
-  std::string at_;
-  std::deque<std::string> ahead_;
+  PathWalk walk_;
   const cordon_operation operation_;
   Follow follow_;
-  bool trailing_slash_ = false;
   bool may_leap_ = true;
 };
 
@@ -211,7 +174,9 @@ Result<Location> resolve(Thread& thread, GuestFd folder, const std::string& path
   if (path.empty()) return Errno{ENOENT};
   if (!cell.started) return Errno{EACCES};
   std::string start = path.starts_with('/') ? "/" : TRY(folder_name(thread, folder));
-  return Walk(thread, std::move(start), operation, follow).to(path);
+  const std::string_view last = std::string_view(path).substr(0, path.find_last_not_of('/') + 1);
+  const bool ends_in_dot = last == "." || last == ".." || last.ends_with("/.") || last.ends_with("/..");
+  return Lookup(thread, PathWalk(std::move(start), path), operation, follow).find(ends_in_dot);
 }
 
 Result<Location> resolve(Thread& thread, GuestFd folder, GuestBytes path, cordon_operation operation,

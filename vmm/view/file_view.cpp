@@ -1,0 +1,94 @@
+#include "vmm/view/file_view.hpp"
+
+#include <algorithm>
+
+#include "base/path.hpp"
+
+namespace cordon::vmm {
+namespace {
+
+constexpr std::string_view kScratchFolders[] = {"/tmp", "/output", "/dev/shm", kGuestHome};
+constexpr std::string_view kSyntheticFolders[] = {"/proc", "/sys", "/input", "/run/cordon", "/dev/tty"};
+
+bool is_synthetic(std::string_view guest) {
+  const auto holds_it = [&](std::string_view folder) { return is_within(guest, folder); };
+  return guest == "/dev" || std::ranges::any_of(kSyntheticFolders, holds_it) ||
+         std::ranges::any_of(kDescriptorLinks, holds_it, &FixedLink::path);
+}
+
+unsigned host_row(const FileView& view, std::string_view path, cordon_row_word word) {
+  return cordon_row(&view.tables, cordon_walk(&view.tables, cordon_start(&view.tables, 0), path), word);
+}
+
+// What the policy names under the host's /tmp shows through the private one. The first name beneath /tmp
+// decides.
+bool shows_through(const FileView& view, const std::string& guest) {
+  const std::string top = guest.substr(0, guest.find('/', std::size("/tmp")));
+  const unsigned rights = host_row(view, top, CORDON_ROW_RIGHTS);
+  if (rights & CORDON_MAY_WRITE) return true;
+  if (top == "/tmp") return false;
+  if (rights & (CORDON_MAY_READ | CORDON_LEADS_TO_GRANT)) return view.host_has(top) && !view.private_has(top);
+  const unsigned rule = host_row(view, top, CORDON_ROW_READ_RULE);
+  return rule != host_row(view, "/tmp", CORDON_ROW_READ_RULE) && rule != CORDON_RULE_DEFAULT_DENY;
+}
+
+// A folder such as /home, on the way to a private folder or a mount, that the host would not let the guest
+// pass.
+bool is_stepping_stone(const FileView& view, const std::string& guest) {
+  const auto beneath = [&](std::string_view inner) { return is_within(inner, guest); };
+  const bool leads_inward = beneath(kGuestHome) || beneath("/run/cordon") ||
+                            std::ranges::any_of(view.mounts, beneath, &Mount::guest);
+  if (!leads_inward || guest == "/") return false;
+  return !(host_row(view, guest, CORDON_ROW_RIGHTS) & (CORDON_MAY_READ | CORDON_LEADS_TO_GRANT)) ||
+         !view.host_has(guest);
+}
+
+}  // namespace
+
+bool is_scratch(std::string_view path) {
+  return std::ranges::any_of(kScratchFolders,
+                             [&](std::string_view folder) { return is_within(path, folder); });
+}
+
+bool is_always_private(std::string_view path) { return is_scratch(path) && !is_within(path, "/tmp"); }
+
+Place private_place(std::string path) {
+  // Linux calls a file with no name #INODE. Those at the top are the guest's shared memory.
+  const bool writable = is_scratch(path) || path.starts_with("/#");
+  const bool is_anchor = std::ranges::find(kScratchFolders, path) != std::end(kScratchFolders);
+  return {.real = std::move(path), .is_private = true, .read_only = !writable, .is_anchor = is_anchor};
+}
+
+int mount_at(std::span<const Mount> mounts, std::string_view guest) {
+  int deepest = -1;
+  for (int i = 0; i < std::ssize(mounts); ++i) {
+    if (is_within(guest, mounts[i].guest) &&
+        (deepest < 0 || mounts[i].guest.size() > mounts[deepest].guest.size()))
+      deepest = i;
+  }
+  return deepest;
+}
+
+Place FileView::place_of(const std::string& guest) const {
+  if (const int index = mount_at(mounts, guest); index >= 0) {
+    const Mount& mount = mounts[index];
+    return {
+        .real = rebase(guest, mount.guest, mount.host), .is_anchor = guest == mount.guest, .mount = index};
+  }
+  if (is_within(guest, "/tmp") && shows_through(*this, guest)) return {.real = guest};
+  if (is_scratch(guest) || is_synthetic(guest) || is_stepping_stone(*this, guest))
+    return private_place(guest);
+  return {.real = guest};
+}
+
+std::string FileView::guest_name(const Place& place) const {
+  if (place.mount < 0) return place.real;
+  const Mount& mount = mounts[place.mount];
+  return is_within(place.real, mount.host) ? rebase(place.real, mount.host, mount.guest) : place.real;
+}
+
+unsigned FileView::state_of(const Place& place) const {
+  return cordon_walk(&tables, cordon_start(&tables, place.is_private), place.real);
+}
+
+}  // namespace cordon::vmm

@@ -1,0 +1,56 @@
+// Where each name that the guest sees is really kept. The cell and `policy explain` both ask here.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "bpf/matcher.h"
+#include "vmm/channel/messages.hpp"
+
+namespace cordon::vmm {
+
+// What a guest path stands for.
+struct Place {
+  std::string real;  // a host path, or one in the private file system
+  bool is_private = false;
+  bool read_only = false;  // made by the cell
+  bool is_anchor = false;  // stands for a mount point, which cannot be removed or renamed
+  int mount = -1;
+};
+
+struct FixedLink {
+  const char* path;
+  const char* target;
+};
+
+inline constexpr FixedLink kDescriptorLinks[] = {{"/dev/fd", "/proc/self/fd"},
+                                                 {"/dev/stdin", "/proc/self/fd/0"},
+                                                 {"/dev/stdout", "/proc/self/fd/1"},
+                                                 {"/dev/stderr", "/proc/self/fd/2"}};
+
+// Whether a path lies in a folder of which each action has its own to write in.
+bool is_scratch(std::string_view path);
+// The same, leaving out /tmp, where the host's files can show through.
+bool is_always_private(std::string_view path);
+Place private_place(std::string path);
+
+// The index of the innermost mount that holds a guest path, or -1.
+int mount_at(std::span<const Mount> mounts, std::string_view guest);
+
+// One action's names for files. It borrows the tables and the mounts.
+struct FileView {
+  // `guest` is absolute and normal.
+  Place place_of(const std::string& guest) const;
+  std::string guest_name(const Place& place) const;
+  // The matcher's state for a place.
+  unsigned state_of(const Place& place) const;
+
+  cordon_tables tables;
+  std::span<const Mount> mounts;
+  // Whether a name exists, be it only as a link.
+  bool (*host_has)(const std::string& path);
+  bool (*private_has)(const std::string& path);
+};
+
+}  // namespace cordon::vmm
