@@ -12,11 +12,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   if (split == std::string_view::npos) return 0;
   const std::string schema(input.substr(0, split));
   const auto checked = cordon::broker::check_arguments(std::string(input.substr(split + 1)), schema);
-  if (!checked.problem.empty()) return 0;
+  if (checked.problem) return 0;
   // What the tool gets is one line, and means what was checked.
   const auto again = cordon::broker::check_arguments(checked.text, schema);
-  if (checked.text.find('\n') != std::string::npos || !again.problem.empty() ||
-      again.sha256 != checked.sha256)
+  if (checked.text.find('\n') != std::string::npos || again.problem || again.sha256 != checked.sha256)
     std::abort();
   return 0;
 }

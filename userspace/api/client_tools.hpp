@@ -20,7 +20,7 @@ class ClientTools final : public broker::ToolSource, public broker::Approver {
   broker::Cancel ask(const broker::ToolCall& call, const std::string& rule, Approver::Done done) override;
 
  private:
-  broker::Cancel send(std::string_view method, const broker::ToolCall& call, std::string_view more_params,
+  broker::Cancel send(std::string_view method, const broker::ToolCall& call, ObjectText params,
                       std::function<void(RpcResponse)> done);
 
   std::weak_ptr<RpcPeer> peer_;

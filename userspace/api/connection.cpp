@@ -1,7 +1,5 @@
 #include "userspace/api/connection.hpp"
 
-#include <fmt/format.h>
-
 #include "userspace/api/client_tools.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/policy/policy.hpp"
@@ -24,7 +22,7 @@ const std::string& required_text(const Json& params, const std::string& name) {
   return found->get_ref<const std::string&>();
 }
 
-RpcLimits for_user(RpcLimits limits, const std::shared_ptr<UserLoad>& load, Worker& worker) {
+LineLimits for_user(LineLimits limits, const std::shared_ptr<UserLoad>& load, Worker& worker) {
   limits.buffered = {load, &load->unfinished_bytes};
   limits.worker = &worker;
   return limits;
@@ -33,7 +31,7 @@ RpcLimits for_user(RpcLimits limits, const std::shared_ptr<UserLoad>& load, Work
 }  // namespace
 
 Connection::Connection(IoContext& io, controller::Controller& controller, Fd socket,
-                       controller::Caller caller, std::shared_ptr<UserLoad> load, RpcLimits limits,
+                       controller::Caller caller, std::shared_ptr<UserLoad> load, LineLimits limits,
                        std::function<void()> closed)
     : controller_(controller),
       caller_(std::move(caller)),
@@ -144,16 +142,16 @@ controller::ActionEvents Connection::events_for(const std::string& id, bool stre
   };
   events.refused = [weak = weak_from_this(), id](const controller::Refusal& refusal) {
     if (const auto self = weak.lock())
-      self->settle(id, error_line(id, {code_for(refusal.cause), refusal.message}));
+      self->settle(id, error_message(id, {code_for(refusal.cause), refusal.message}));
   };
   if (!stream) return events;
   events.output = [weak = weak_from_this(), id](controller::Stream which, std::string_view bytes) {
     const auto self = weak.lock();
     if (!self) return;
-    self->peer_.notify(
-        "output", fmt::format(R"({{"request_id":{},"action_id":"{}","stream":"{}","base64":"{}"}})", id,
-                              self->in_flight_.at(id).action->id(),
-                              which == controller::Stream::kOut ? "stdout" : "stderr", base64_encode(bytes)));
+    ObjectText params;
+    params.add_text("request_id", id).add("action_id", self->in_flight_.at(id).action->id());
+    params.add("stream", which == controller::Stream::kOut ? "stdout" : "stderr");
+    self->peer_.notify("output", params.add("base64", base64_encode(bytes)).finish());
   };
   return events;
 }
@@ -163,15 +161,17 @@ void Connection::send_result(const std::string& id, controller::Result result) {
   worker_.process(
       bytes,
       [id, result = std::move(result)] {
-        return result_line(id, [&](std::string& line) { append_json(line, result); });
+        ObjectText message = begin_message(id);
+        append_json(message.begin("result"), result);
+        return message.finish();
       },
-      [weak = weak_from_this(), id](auto&& line) {
-        if (const auto self = weak.lock()) self->settle(id, line());
+      [weak = weak_from_this(), id](auto&& message) {
+        if (const auto self = weak.lock()) self->settle(id, message());
       });
 }
 
-void Connection::settle(const std::string& id, std::string line) {
-  peer_.send(std::move(line));
+void Connection::settle(const std::string& id, std::string message) {
+  peer_.send(std::move(message));
   load_->request_bytes -= in_flight_.extract(id).mapped().bytes;
   if (closing_) close_when_idle();
 }

@@ -21,7 +21,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
  public:
   // `closed` should destroy the connection.
   Connection(IoContext& io, controller::Controller& controller, Fd socket, controller::Caller caller,
-             std::shared_ptr<UserLoad> load, RpcLimits limits, std::function<void()> closed);
+             std::shared_ptr<UserLoad> load, LineLimits limits, std::function<void()> closed);
   ~Connection();
 
   void close_when_idle();
@@ -43,7 +43,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void start(const std::string& id, WireRequest wire, std::size_t bytes);
   controller::ActionEvents events_for(const std::string& id, bool stream);
   void send_result(const std::string& id, controller::Result result);
-  void settle(const std::string& id, std::string line);
+  void settle(const std::string& id, std::string message);
   bool cancel(const std::string& label_name, const std::string& label);
   Json list() const;
   Json describe(const std::string& profile) const;

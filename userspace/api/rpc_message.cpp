@@ -1,9 +1,5 @@
 #include "userspace/api/rpc_message.hpp"
 
-#include <fmt/format.h>
-
-#include "userspace/common/json_member.hpp"
-
 namespace cordon::api {
 namespace {
 
@@ -20,10 +16,10 @@ bool is_text(const Json& value, std::string_view text) {
 
 }  // namespace
 
-std::variant<RpcRequest, RpcResponse, RpcMalformed> read_message(std::string_view text, std::size_t depth) {
+std::variant<RpcRequest, RpcResponse, RpcMalformed> read_message(std::string_view text, JsonLimits limits) {
   ParsedAround parsed;
   try {
-    parsed = parse_around(text, {"result"}, "the message", {text.size(), depth});
+    parsed = parse_around(text, {"result"}, "the message", limits);
   } catch (const Error& error) {
     return unreadable_message(text, RpcError(RpcCode::kParseError, error.what()));
   }
@@ -77,14 +73,22 @@ RpcMalformed unreadable_message(std::string_view start, const RpcError& error) {
   return {error, value.is_string() || value.is_number() ? dump_json(value) : std::string(kNoId), true};
 }
 
-std::string request_line(std::string_view id, std::string_view method, std::string_view params) {
-  return fmt::format("{{\"jsonrpc\":\"2.0\",{}\"method\":\"{}\",\"params\":{}}}\n",
-                     id.empty() ? "" : fmt::format("\"id\":{},", id), method, params);
+ObjectText begin_message(std::string_view id) {
+  return std::move(ObjectText().add_text("jsonrpc", R"("2.0")").add_text("id", id));
 }
 
-std::string error_line(std::string_view id, const RpcError& error) {
-  return fmt::format("{{\"jsonrpc\":\"2.0\",\"id\":{},\"error\":{}}}\n", id,
-                     dump_json({{"code", error.code()}, {"message", error.what()}}));
+std::string request_message(std::string_view id, std::string_view method, std::string_view params) {
+  return begin_message(id).add("method", method).add_text("params", params).finish();
+}
+
+std::string result_message(std::string_view id, std::string_view result) {
+  return begin_message(id).add_text("result", result).finish();
+}
+
+std::string error_message(std::string_view id, const RpcError& error, std::string_view data) {
+  ObjectText detail;
+  detail.add("code", error.code()).add("message", error.what()).add_text("data", data);
+  return begin_message(id).add_text("error", detail.finish()).finish();
 }
 
 }  // namespace cordon::api

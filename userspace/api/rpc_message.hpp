@@ -1,5 +1,5 @@
-// JSON-RPC 2.0 messages, one a line. An id, a result and params travel as JSON text on one line, so that a
-// value can pass through untouched. Any thread may use these functions.
+// JSON-RPC 2.0 messages, for the socket API and both ends of MCP. An id, a result and params travel as JSON
+// text on one line, so that a value can pass through untouched. Any thread may use these functions.
 #pragma once
 
 #include <optional>
@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "userspace/common/json.hpp"
+#include "userspace/common/json_member.hpp"
 
 namespace cordon::api {
 
@@ -19,6 +20,8 @@ enum class RpcCode {
   kInvalidParams = -32602,
   kSetUpFailed = -32000,
   kBusy = -32001,
+  kHeaderMismatch = -32020,  // this and the next are MCP's
+  kUnsupportedVersion = -32022,
 };
 
 class RpcError : public Error {
@@ -51,20 +54,14 @@ struct RpcMalformed {
   bool may_be_response = false;
 };
 
-std::variant<RpcRequest, RpcResponse, RpcMalformed> read_message(std::string_view text, std::size_t depth);
+std::variant<RpcRequest, RpcResponse, RpcMalformed> read_message(std::string_view text, JsonLimits limits);
 // A message that cannot be read usually begins with its id, and then only that request or call need fail.
 RpcMalformed unreadable_message(std::string_view start, const RpcError& error);
 
-// `id` is empty for a notification.
-std::string request_line(std::string_view id, std::string_view method, std::string_view params);
-std::string error_line(std::string_view id, const RpcError& error);
-
-// `append_result` is given the line so far.
-template <typename Append>
-std::string result_line(std::string_view id, Append append_result) {
-  std::string line = R"({"jsonrpc":"2.0","id":)";
-  append_result(line.append(id).append(R"(,"result":)"));
-  return std::move(line += "}\n");
-}
+// An empty `id` is left out, as a notification's is.
+ObjectText begin_message(std::string_view id);
+std::string request_message(std::string_view id, std::string_view method, std::string_view params);
+std::string result_message(std::string_view id, std::string_view result);
+std::string error_message(std::string_view id, const RpcError& error, std::string_view data = {});
 
 }  // namespace cordon::api

@@ -1,36 +1,22 @@
 #pragma once
 
-#include <chrono>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
 
-#include "base/fd.hpp"
-#include "userspace/api/rpc_message.hpp"
-#include "userspace/common/worker.hpp"
+#include "userspace/api/line_stream.hpp"
 
 namespace cordon::api {
 
-struct RpcLimits {
-  std::size_t message_bytes = 64 << 20;
-  std::size_t depth = 128;
-  // From a message's first byte to its last. A reader that has stopped gets six times this.
-  std::chrono::milliseconds patience{10'000};
-  std::size_t unsent_bytes = 512 << 20;
-  // Bytes of unfinished messages, which several connections may count together.
-  std::shared_ptr<std::size_t> buffered = std::make_shared<std::size_t>();
-  std::size_t most_buffered = 256 << 20;
-  Worker* worker = nullptr;  // for large messages, if the loop has other work
-};
-
-// One end of a JSON-RPC 2.0 conversation over a Unix socket, one message a line. Either end may ask.
+// One end of a JSON-RPC 2.0 conversation over a Unix socket. Either end may ask. It owns the socket, and the
+// calls of its own that await an answer.
 class RpcPeer {
  public:
-  using Step = std::function<void()>;
+  using Step = LineStream::Step;
   struct Handlers {
-    // Reads a request, perhaps on the worker's thread, and returns what to do about it on the loop. The
-    // request's text lasts until then. What either throws becomes the error response.
+    // As LineStream::Handlers::line. What it or its step throws becomes the error response.
     std::function<Step(RpcRequest)> request;
     // The other side will send no more, but still reads. Open calls have failed.
     std::function<void()> input_ended;
@@ -38,25 +24,35 @@ class RpcPeer {
     std::function<void()> closed;
   };
 
-  RpcPeer(IoContext& io, Fd socket, RpcLimits limits, Handlers handlers);
-  RpcPeer(const RpcPeer&) = delete;
-  RpcPeer& operator=(const RpcPeer&) = delete;
-  ~RpcPeer();
+  RpcPeer(IoContext& io, Fd socket, LineLimits limits, Handlers handlers,
+          JsonLimits json = {.bytes = SIZE_MAX});
 
-  void send(std::string line);
-  void respond(std::string_view id, std::string_view result);
-  void respond(std::string_view id, const RpcError& error) { send(error_line(id, error)); }
-  void notify(std::string_view method, std::string_view params) { send(request_line("", method, params)); }
+  void send(std::string message) { stream_.send(std::move(message)); }
+  void respond(std::string_view id, std::string_view result) { send(result_message(id, result)); }
+  void respond(std::string_view id, const RpcError& error) { send(error_message(id, error)); }
+  void notify(std::string_view method, std::string_view params) { send(request_message("", method, params)); }
   // Returns the request's id. Unless the connection closes first, `done` runs once, and never before this
   // returns.
   std::string call(std::string_view method, std::string_view params, std::function<void(RpcResponse)> done);
-  void forget_call(const std::string& id);
+  void forget_call(const std::string& id) { calls_.erase(id); }
   // Reads no more, and closes once everything is sent.
-  void close();
+  void close() { stream_.close(); }
 
  private:
-  class State;
-  std::shared_ptr<State> state_;
+  static Step read(RpcPeer* peer, std::string_view text, JsonLimits limits,
+                   const std::function<Step(RpcRequest)>& handler);
+  void serve(const std::string& id, const Step& step);
+  void reject(const RpcMalformed& message);
+  void take_response(RpcResponse response);
+  // False if one of them destroyed the peer.
+  bool fail_calls(const RpcError& error = {RpcCode::kSetUpFailed, "the other side closed the connection"});
+
+  std::map<std::string, std::function<void(RpcResponse)>> calls_;
+  std::uint64_t last_call_ = 0;
+  bool input_ended_ = false;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  Alarm unanswerable_;
+  LineStream stream_;
 };
 
 }  // namespace cordon::api

@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include <fmt/format.h>
-
 #include <boost/asio/io_context.hpp>
 #include <map>
 
@@ -18,14 +16,9 @@ namespace {
 
 using controller::Refusal;
 
-constexpr std::size_t kClientDepth = 256;
-
 // A result is as large as the controller's policy lets it be.
-RpcLimits client_limits() {
-  return {.message_bytes = SIZE_MAX / 2,
-          .depth = kClientDepth,
-          .patience = std::chrono::minutes(5),
-          .unsent_bytes = SIZE_MAX};
+LineLimits client_limits() {
+  return {.message_bytes = SIZE_MAX / 2, .patience = std::chrono::minutes(5), .unsent_bytes = SIZE_MAX};
 }
 
 Refusal to_refusal(const RpcError& error) {
@@ -35,7 +28,7 @@ Refusal to_refusal(const RpcError& error) {
 }
 
 Json parse_result(const RpcResponse& response) {
-  return parse_json(response.result, "the result", {.bytes = response.result.size()});
+  return parse_json(response.result, "the result", kTrustedJson);
 }
 
 constexpr const char* kControllerGone = "the controller closed the connection";
@@ -49,7 +42,8 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
         peer_(
             io, connect_to_controller(path), client_limits(),
             {[this](RpcRequest request) { return [this, request = std::move(request)] { serve(request); }; },
-             [this] { peer_.close(); }, [this] { lose(); }}) {}
+             [this] { peer_.close(); }, [this] { lose(); }},
+            kTrustedJson) {}
 
   ~State() { abandon_calls(); }
 
@@ -74,14 +68,15 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
     std::string id() const override { return action_id; }
 
     void cancel() override {
-      if (const auto state = client.lock()) state->peer_.notify("cancel", "{\"id\":" + request_id + '}');
+      if (const auto state = client.lock())
+        state->peer_.notify("cancel", ObjectText().add_text("id", request_id).finish());
     }
 
     void send_input(std::string bytes, std::function<void(bool)> sent) override {
       const auto state = client.lock();
       if (!state) return;
       state->peer_.call(
-          "input", fmt::format(R"({{"id":{},"base64":"{}"}})", request_id, base64_encode(bytes)),
+          "input", ObjectText().add_text("id", request_id).add("base64", base64_encode(bytes)).finish(),
           [sent = std::move(sent)](const RpcResponse& response) { sent(response.result == "true"); });
     }
 
@@ -131,11 +126,10 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
     }
 
     const std::string& id = request.id;
-    const broker::ToolCall call{params.at("seq"), params.at("name"),
-                                std::string(parse_around(request.text, {"params", "arguments"}, "a call",
-                                                         {request.text.size(), kClientDepth})
-                                                .member),
-                                params.at("line")};
+    const broker::ToolCall call{
+        params.at("seq"), params.at("name"),
+        std::string(parse_around(request.text, {"params", "arguments"}, "a call", kTrustedJson).member),
+        params.at("line")};
     open_calls_[id];
     broker::Cancel cancel;
     if (request.method == "call_tool" && run.tools) {
@@ -187,7 +181,7 @@ Json call_controller(const std::string& path, std::string_view method, const Jso
   RpcResponse answer{RpcError(RpcCode::kSetUpFailed, kControllerGone)};
   const auto stop = [&] { io.stop(); };
   RpcPeer peer(io, connect_to_controller(path), client_limits(),
-               {[](const RpcRequest&) { return RpcPeer::Step(); }, stop, stop});
+               {[](const RpcRequest&) { return RpcPeer::Step(); }, stop, stop}, kTrustedJson);
   peer.call(method, dump_json(params), [&](RpcResponse response) {
     answer = std::move(response);
     stop();

@@ -43,7 +43,7 @@ void SocketServer::admit(Fd socket) {
     return;
   }
   const std::uint64_t number = ++last_connection_;
-  const RpcLimits limits{.message_bytes = settings_.request_bytes, .patience = settings_.request_timeout};
+  const LineLimits limits{.message_bytes = settings_.request_bytes, .patience = settings_.request_timeout};
   connections_[number] = std::make_shared<Connection>(io_, controller_, std::move(socket), std::move(caller),
                                                       load, limits, [this, number] { forget(number); });
 }

@@ -4,9 +4,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/error.hpp"
+#include "userspace/common/http_client.hpp"
 #include "userspace/common/table_reader.hpp"
 #include "userspace/common/units.hpp"
 
@@ -51,28 +51,18 @@ bool is_loopback_host(const std::string& host) {
          (inet_pton(AF_INET, host.c_str(), &address) == 1 && ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
 }
 
-void set_url(SinkConfig& sink, std::string_view url, const ProtocolDefaults& defaults) {
+void set_url(SinkConfig& sink, std::string_view text, const ProtocolDefaults& defaults) {
   const std::string advice =
       fmt::format("; write {}HOST:PORT or {}HOST:PORT", defaults.tls_scheme, defaults.plain_scheme);
-  sink.use_tls = url.starts_with(defaults.tls_scheme);
-  if (!sink.use_tls && !url.starts_with(defaults.plain_scheme))
+  sink.use_tls = text.starts_with(defaults.tls_scheme);
+  if (!sink.use_tls && !text.starts_with(defaults.plain_scheme))
     throw Error("its scheme does not suit the sink's type" + advice);
-  const std::size_t start = url.find("//") + 2, end = std::min(url.find_first_of("/?", start), url.size());
-  std::string_view host = url.substr(start, end - start);
-  const std::string_view path = url.substr(end) == "/" ? "" : url.substr(end);
-  sink.port = sink.use_tls ? "6514" : "514";  // only syslog uses it
-  if (const std::size_t colon = host.rfind(':'); colon != std::string_view::npos && !host.ends_with(']')) {
-    std::uint16_t port = 0;
-    if (std::from_chars(host.begin() + colon + 1, host.end(), port).ptr != host.end() || port == 0)
-      throw Error("its port is not a number from 1 to 65535" + advice);
-    sink.port = std::to_string(port);
-    host = host.substr(0, colon);
-  }
-  sink.host = host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
-  const bool odd = std::ranges::any_of(url, [](char c) { return c <= ' ' || c == '#' || c == '\\'; });
-  if (odd || sink.host.empty() || (defaults.path.empty() && !path.empty()))
-    throw Error("it is not a receiver's address" + advice);
-  sink.url = fmt::format("{}{}", url.substr(0, end), path.empty() ? defaults.path : path);
+  const Url url = parse_url(std::string(text));
+  if (defaults.path.empty() && url.target != "/") throw Error("it is not a receiver's address" + advice);
+  sink.host = url.host;
+  sink.port = std::to_string(url.port.value_or(sink.use_tls ? 6514 : 514));  // only syslog uses it
+  sink.url = text;
+  if (url.target == "/") sink.url.erase(text.find_last_not_of('/') + 1).append(defaults.path);
 }
 
 class AuditConfigReader {

@@ -1,43 +1,9 @@
 #include "userspace/audit/record.hpp"
 
-// RapidJSON needs no shared library, whose loading every `cordon run` would pay for.
-#include <rapidjson/reader.h>
-
 #include <charconv>
 #include <vector>
 
-#include "userspace/common/run_length.hpp"
-
-namespace cordon::audit {
-namespace {
-
-struct UnescapedInRuns : rapidjson::UTF8<> {};
-
-struct LineStream : rapidjson::InsituStringStream {
-  const char* end;
-};
-
-}  // namespace
-}  // namespace cordon::audit
-
-template <>
-struct rapidjson::StreamTraits<cordon::audit::LineStream> : StreamTraits<InsituStringStream> {};
-
-// Passes over a string up to its next escape at once, where the library would copy it byte by byte.
-template <>
-struct rapidjson::Transcoder<cordon::audit::UnescapedInRuns, cordon::audit::UnescapedInRuns>
-    : Transcoder<UTF8<>, UTF8<>> {
-  using Transcoder<UTF8<>,
-                   UTF8<>>::Transcode;  // for parsing into a copy, which is compiled though never used
-
-  static bool Transcode(cordon::audit::LineStream& line, cordon::audit::LineStream&) {
-    const std::size_t size = cordon::run_length({line.src_, line.end}, cordon::kEscapedInJson);
-    if (line.dst_ != line.src_) std::memmove(line.dst_, line.src_, size);
-    line.src_ += size;
-    line.dst_ += size;
-    return true;
-  }
-};
+#include "userspace/common/json_scanner.hpp"
 
 namespace cordon::audit {
 
@@ -132,15 +98,10 @@ class Record::Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, H
 
 bool Record::parse(std::string_view line) {
   values_ = {};
-  text_ = line;
   lists_.clear();
   lists_.reserve(line.size());
   Handler handler(*this);
-  LineStream stream{{text_.data()}, text_.data() + text_.size()};
-  constexpr unsigned kFlags = rapidjson::kParseInsituFlag | rapidjson::kParseNumbersAsStringsFlag;
-  if (rapidjson::GenericReader<UnescapedInRuns, UnescapedInRuns>().Parse<kFlags>(stream, handler).IsError() ||
-      stream.Tell() != line.size())
-    return false;
+  if (JsonScanner(text_).scan(line, handler).IsError()) return false;
   const std::optional<Time> time = parse_time((*this)[Field::kTime]);
   time_ = time.value_or(Time());
   return time && seq() > 0 && has(Field::kType);

@@ -24,7 +24,7 @@ std::string approval_question(const ToolCall& call, const std::string& rule) {
   std::string question = "The program wants to call " + inert(call.tool);
   if (call.line != 0) question += fmt::format(" at line {}", call.line);
   question += ", which needs approval (" + inert(rule) + ").";
-  const Json arguments = parse_json(call.arguments, "the argument object", {call.arguments.size()});
+  const Json arguments = parse_json(call.arguments, "the argument object", kTrustedJson);
   std::size_t count = 0;
   for (const auto& [name, value] : arguments.items()) {
     if (count++ == kShownArguments)

@@ -15,6 +15,7 @@ namespace {
 
 // Leaves room for the envelopes that carry the arguments on.
 constexpr std::size_t kArgumentDepth = 100;
+constexpr std::size_t kLimitBytesPerValue = 32;
 constexpr std::size_t kFreeSteps = 100'000;
 constexpr std::size_t kStepsPerByte = 8;
 
@@ -54,12 +55,14 @@ bool holds_huge_number(const Json& value) {
   return value.is_number_float() && std::abs(value.get<double>()) >= 0x1p63;
 }
 
-CheckedArguments check_arguments(std::string text, const std::string& schema) {
+CheckedArguments check_arguments(std::string text, const std::string& schema, std::size_t limit_bytes) {
   CheckedArguments checked{.text = std::move(text)};
+  const std::size_t most_values = std::max(JsonLimits().values, limit_bytes / kLimitBytesPerValue);
   Json value;
   try {
     if (!checked.text.starts_with('{')) throw Error("the arguments are not a JSON object");
-    value = parse_json(checked.text, "the argument object", {checked.text.size(), kArgumentDepth});
+    value =
+        parse_json(checked.text, "the argument object", {checked.text.size(), kArgumentDepth, most_values});
     const std::string canonical = canonical_json(value);
     // Otherwise the schema could pass one value while the tool reads the other.
     if (count_members(canonical) != count_members(checked.text)) throw Error("the arguments repeat a key");
@@ -71,7 +74,7 @@ CheckedArguments check_arguments(std::string text, const std::string& schema) {
   if (schema.empty()) return checked;
   try {
     const std::size_t steps = kFreeSteps + kStepsPerByte * checked.text.size();
-    checked.problem = schema_problem(parsed_schema(schema), value, steps).value_or("");
+    checked.problem = schema_problem(parsed_schema(schema), value, steps);
   } catch (const Error& error) {
     checked.problem = std::string("the tool's schema cannot be used: ") + error.what();
   }

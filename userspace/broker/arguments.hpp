@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "userspace/common/json_fwd.hpp"
@@ -9,13 +10,15 @@ namespace cordon::broker {
 struct CheckedArguments {
   std::string text;  // as the guest wrote it, so that numbers of any size stay exact, but on one line
   std::string sha256;
-  std::string problem;  // why the tool must not get them, if so
+  std::optional<std::string> problem;  // why the tool must not get them, if so
 };
 
 // Whether parsing may have rounded an integer of more than 64 bits in it.
 bool holds_huge_number(const Json& value);
 
-// Any thread may call this.
-CheckedArguments check_arguments(std::string text, const std::string& schema);
+// Any thread may call this. `limit_bytes` is the most that a call may carry, and so bounds the number of
+// values too.
+CheckedArguments check_arguments(std::string text, const std::string& schema,
+                                 std::size_t limit_bytes = 64 << 20);
 
 }  // namespace cordon::broker

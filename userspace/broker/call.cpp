@@ -2,37 +2,18 @@
 
 #include <fmt/core.h>
 
-#include <boost/asio/post.hpp>
-#include <boost/asio/thread_pool.hpp>
-#include <mutex>
-
 #include "userspace/common/text.hpp"
 
 namespace cordon::broker {
 namespace {
 
-// Larger arguments are checked on another thread, so that they hold up no other action.
-constexpr std::size_t kInlineCheckBytes = 64 << 10;
 constexpr std::size_t kMaxErrorBytes = 64 << 10;
 constexpr const char* kNoSuchTool = "there is no such tool; list_tools() shows those there are";
 
-boost::asio::thread_pool& checking_thread() {
-  // Never destroyed: exit need not wait for a check that nobody wants.
-  static auto* const pool = new boost::asio::thread_pool(1);
-  return *pool;
-}
-
 }  // namespace
 
-// The checking thread's way back to the event loop, which may be gone once the call has ended.
-struct Call::ReturnPath {
-  std::mutex mutex;
-  boost::asio::io_context* io = nullptr;
-  std::string arguments;
-};
-
-Call::Call(boost::asio::io_context& io, const SessionOptions& options, CallRecord record, Ended ended)
-    : io_(io), options_(options), record_(std::move(record)), ended_(std::move(ended)), deadline_(io) {}
+Call::Call(IoContext& io, const SessionOptions& options, CallRecord record, Ended ended)
+    : options_(options), record_(std::move(record)), ended_(std::move(ended)), deadline_(io) {}
 
 const Tool* Call::find_tool() const {
   if (!options_.tools) return nullptr;
@@ -45,27 +26,22 @@ void Call::start(std::string arguments) {
   const Tool* tool = find_tool();
   static const std::string none;
   const std::string& schema = tool == nullptr ? none : tool->input_schema;
-  if (arguments.size() <= kInlineCheckBytes) return authorise(check_arguments(std::move(arguments), schema));
+  const std::size_t limit = options_.max_value_bytes;
+  if (!options_.checker || !Worker::is_large(arguments.size()))
+    return authorise(check_arguments(std::move(arguments), schema, limit));
 
-  const auto path = std::make_shared<ReturnPath>();
-  path->io = &io_;
-  path->arguments = std::move(arguments);
-  abandon_ = [path] {
-    const std::lock_guard lock(path->mutex);
-    path->io = nullptr;
-    std::string().swap(path->arguments);
-  };
-  boost::asio::post(checking_thread(), [path, schema, call = weak_from_this()] {
-    std::unique_lock lock(path->mutex);
-    std::string text = std::move(path->arguments);
-    lock.unlock();
-    CheckedArguments checked = check_arguments(std::move(text), schema);
-    lock.lock();
-    if (path->io == nullptr) return;
-    boost::asio::post(*path->io, [call, checked = std::move(checked)]() mutable {
-      if (const auto self = call.lock(); self && self->ended_) self->authorise(std::move(checked));
-    });
-  });
+  // Only the call keeps the text, so one that ends while it waits for the thread costs no memory and no
+  // check.
+  const auto checked = std::make_shared<CheckedArguments>(CheckedArguments{std::move(arguments)});
+  abandon_ = [checked] {};
+  options_.checker->run(
+      [wanted = std::weak_ptr(checked), schema, limit] {
+        if (const auto slot = wanted.lock()) *slot = check_arguments(std::move(slot->text), schema, limit);
+      },
+      [wanted = std::weak_ptr(checked), call = weak_from_this()] {
+        const auto self = call.lock();
+        if (self && self->ended_) self->authorise(std::move(*wanted.lock()));
+      });
 }
 
 void Call::authorise(CheckedArguments arguments) {
@@ -76,7 +52,7 @@ void Call::authorise(CheckedArguments arguments) {
   record_.rule = verdict.rule;
   if (verdict.effect == ToolVerdict::kDeny) return refuse(supplied ? "" : kNoSuchTool);
   if (!supplied) return reject(kNoSuchTool);
-  if (!arguments.problem.empty()) return reject(arguments.problem);
+  if (arguments.problem) return reject(*arguments.problem);
   if (!verdict.trial_rule.empty()) report(verdict.trial_rule, "", true);
 
   ToolCall request{record_.seq, record_.tool, std::move(arguments.text), record_.line};
@@ -117,13 +93,9 @@ void Call::dispatch(const ToolCall& request) {
   });
   if (!ended_) return;
   abandon_ = std::move(abandon);
-  deadline_.expires_after(options_.call_timeout);
-  deadline_.async_wait([call = weak_from_this()](boost::system::error_code error) {
-    const auto self = call.lock();
-    if (error || !self || !self->ended_) return;
-    const std::chrono::duration<double> limit = self->options_.call_timeout;
-    self->end("timeout",
-              {.text = fmt::format("{} timed out: no answer in {:g} s", self->record_.tool, limit.count())});
+  deadline_.set(options_.call_timeout, [this] {
+    const std::chrono::duration<double> limit = options_.call_timeout;
+    end("timeout", {.text = fmt::format("{} timed out: no answer in {:g} s", record_.tool, limit.count())});
   });
 }
 
@@ -144,15 +116,15 @@ void Call::reject(const std::string& problem) {
 
 void Call::cancel() { end("cancelled", {.text = record_.tool + " was cancelled"}); }
 
-void Call::end(const char* status, CallOutcome outcome) {
+void Call::end(const char* status, CallReply reply) {
   const auto self = shared_from_this();
   const Ended ended = std::exchange(ended_, {});
   if (!ended) return;
+  deadline_.cancel();
   if (abandon_) std::exchange(abandon_, {})();
   record_.status = status;
-  record_.duration_ms =
-      std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - began_).count();
-  ended(record_, std::move(outcome));
+  record_.duration_ms = std::chrono::duration<double, std::milli>(Clock::now() - began_).count();
+  ended(record_, std::move(reply));
 }
 
 Violation tool_violation(const CallRecord& call, std::string rule, std::string reason, bool trial) {

@@ -18,21 +18,21 @@
 #include "base/error.hpp"
 #include "userspace/broker/call.hpp"
 #include "userspace/broker/catalogue.hpp"
-#include "userspace/broker/lane.hpp"
+#include "userspace/broker/request_stream.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::broker {
 namespace {
 
-constexpr std::size_t kMaxLanes = 1024;
+constexpr std::size_t kMaxStreams = 1024;
 constexpr std::size_t kMaxFieldBytes = 256;
 constexpr std::size_t kMaxHeadBytes = 1024;
 constexpr std::size_t kMaxQueryBytes = 1024;
 constexpr std::size_t kMaxReportBytes = 1 << 20;
 constexpr std::uint64_t kLargestValue = 1 << 30;  // a frame's length has 32 bits
 constexpr std::uint64_t kValuesInFlight = 8;
-// A lone awaited call keeps its lane this long, which spares a quick tool the guest's listening thread.
+// A lone awaited call keeps its stream this long, which spares a quick tool the guest's listening thread.
 constexpr std::chrono::milliseconds kPromptReply{1};
 
 std::string_view take_field(std::string_view& request) {
@@ -57,25 +57,26 @@ std::string tag(ReplyKind kind) { return {static_cast<char>(kind)}; }
 
 class Session::State {
  public:
-  State(boost::asio::io_context& io, SessionOptions options) : io_(io), options_(std::move(options)) {
+  State(IoContext& io, SessionOptions options) : io_(io), options_(std::move(options)) {
     options_.max_value_bytes = std::min(options_.max_value_bytes, kLargestValue);
   }
 
-  void adopt(Fd stream) {
-    if (finished_ || lanes_.size() >= kMaxLanes) return;
+  void adopt(Fd socket) {
+    if (finished_ || streams_.size() >= kMaxStreams) return;
     const std::uint64_t max_request = std::max(options_.max_value_bytes, kMaxReportBytes) + kMaxHeadBytes;
     if (!budget_) budget_.emplace(kValuesInFlight * max_request);
-    Lane::Events events{[this](Lane& lane, LaneRequest request) { serve(lane, std::move(request)); },
-                        [this](Lane& lane) { forget(lane); }};
-    lanes_.push_back(
-        std::make_shared<Lane>(io_, std::move(stream), *budget_, max_request, std::move(events)));
-    lanes_.back()->start();
+    RequestStream::Events events{
+        [this](RequestStream& stream, GuestRequest request) { serve(stream, std::move(request)); },
+        [this](RequestStream& stream) { forget(stream); }};
+    streams_.push_back(
+        std::make_shared<RequestStream>(io_, std::move(socket), *budget_, max_request, std::move(events)));
+    streams_.back()->start();
   }
 
   void finish(bool report) {
     finished_ = true;
     if (!report) options_.on_call = {};
-    for (const auto& lane : std::exchange(lanes_, {})) lane->close();
+    for (const auto& stream : std::exchange(streams_, {})) stream->close();
     listeners_.clear();
     while (!running_.empty()) running_.begin()->second.call->cancel();
     unread_.clear();
@@ -94,42 +95,42 @@ class Session::State {
   };
   struct Running {
     std::shared_ptr<Call> call;
-    Lane* lane = nullptr;          // that waits for the outcome
-    std::optional<Ticket> ticket;  // where the outcome goes if no lane waits
+    RequestStream* stream = nullptr;  // that waits for the outcome
+    std::optional<Ticket> ticket;     // where the outcome goes if no stream waits
     Budget::Share share;
-    std::unique_ptr<boost::asio::steady_timer> prompt;
+    std::unique_ptr<Alarm> prompt;
   };
-  struct Letter {
+  struct QueuedReply {
     std::string head;
     std::string text;
     Budget::Share share;
     std::optional<CallReference> carries;
   };
 
-  void serve(Lane& lane, LaneRequest request) {
+  void serve(RequestStream& stream, GuestRequest request) {
     const bool first = !std::exchange(heard_, true);
     try {
       std::string_view rest = request.bytes;
       const std::string_view verb = take_field(rest);
-      if (verb == "call") return begin_call(lane, request, rest, std::nullopt);
+      if (verb == "call") return begin_call(stream, request, rest, std::nullopt);
       if (verb == "start") {
         const Ticket ticket{take_number(rest), take_number(rest)};
-        return begin_call(lane, request, rest, ticket);
+        return begin_call(stream, request, rest, ticket);
       }
-      if (verb == "next") return listen(lane, take_number(rest));
-      if (verb == "cancel") return cancel(lane, {take_number(rest), take_number(rest)});
+      if (verb == "next") return listen(stream, take_number(rest));
+      if (verb == "cancel") return cancel(stream, {take_number(rest), take_number(rest)});
       if (verb == "list")
-        return deliver(lane,
-                       seal({ReplyKind::kValue, search_tools(options_, rest.substr(0, kMaxQueryBytes))}));
+        return deliver(stream,
+                       reserve({ReplyKind::kValue, search_tools(options_, rest.substr(0, kMaxQueryBytes))}));
       // The runner reports before any of the action's code runs, so a later report is the action's own.
-      if (verb == "screen" && first && options_.screen != ScreenMode::kOff) return hear_screen(lane, rest);
+      if (verb == "screen" && first && options_.screen != ScreenMode::kOff) return hear_screen(stream, rest);
       throw Error("the broker does not take this request");
     } catch (const Error& error) {
-      lane.reply(tag(ReplyKind::kError), error.what());
+      stream.reply(tag(ReplyKind::kError), error.what());
     }
   }
 
-  void hear_screen(Lane& lane, std::string_view report) {
+  void hear_screen(RequestStream& stream, std::string_view report) {
     blocked = options_.screen == ScreenMode::kBlock;  // an unreadable report blocks too
     const Json findings = parse_json(report, "the screen's report", {kMaxReportBytes, 2});
     try {
@@ -147,21 +148,22 @@ class Session::State {
       throw Error("the screen's report is malformed");
     }
     blocked = blocked && !findings.empty();
-    lane.reply(tag(ReplyKind::kValue), blocked ? "false" : "true");
+    stream.reply(tag(ReplyKind::kValue), blocked ? "false" : "true");
   }
 
-  void begin_call(Lane& lane, LaneRequest& request, std::string_view rest, std::optional<Ticket> ticket) {
+  void begin_call(RequestStream& stream, GuestRequest& request, std::string_view rest,
+                  std::optional<Ticket> ticket) {
     CallRecord record{.line = take_number(rest), .after_call = last_delivered};
     record.tool = inert(take_field(rest));
-    if (begun_ == options_.max_calls) return refuse_past_limit(lane, record);
+    if (begun_ == options_.max_calls) return refuse_past_limit(stream, record);
     const std::size_t head_bytes = request.bytes.size() - rest.size();
     const std::uint64_t size = record.arguments_bytes = request.size - head_bytes;
     const std::uint64_t seq = record.seq = ++begun_;
 
     const auto call = std::make_shared<Call>(
         io_, options_, std::move(record),
-        [this](CallRecord done, CallOutcome outcome) { end_call(std::move(done), std::move(outcome)); });
-    running_[seq] = {call, &lane, ticket, std::move(request.share)};
+        [this](CallRecord done, CallReply outcome) { end_call(std::move(done), std::move(outcome)); });
+    running_[seq] = {call, &stream, ticket, std::move(request.share)};
     if (size > options_.max_value_bytes)
       call->reject(
           fmt::format("its arguments are {} bytes, and the limit is {}", size, options_.max_value_bytes));
@@ -169,104 +171,103 @@ class Session::State {
       call->reject("too much data is in flight; make fewer large calls at once");
     else
       call->start(std::move(request.bytes.erase(0, head_bytes)));
-    if (ticket && running_.contains(seq)) release_lane_soon(running_[seq]);
+    if (ticket && running_.contains(seq)) release_stream_soon(running_[seq]);
   }
 
-  void refuse_past_limit(Lane& lane, const CallRecord& record) const {
+  void refuse_past_limit(RequestStream& stream, const CallRecord& record) const {
     const std::string reason = fmt::format("an action may make {} tool calls", options_.max_calls);
     if (options_.on_violation) options_.on_violation(tool_violation(record, "limits.tool_calls", reason));
-    lane.reply(tag(ReplyKind::kDenied),
-               fmt::format("{} was refused by limits.tool_calls: {}. {}", record.tool, reason, kNoRetry));
+    stream.reply(tag(ReplyKind::kDenied),
+                 fmt::format("{} was refused by limits.tool_calls: {}. {}", record.tool, reason, kNoRetry));
   }
 
-  void release_lane_soon(Running& running) {
+  void release_stream_soon(Running& running) {
     const auto release = [&running] {
-      std::exchange(running.lane, nullptr)->reply(tag(ReplyKind::kPending));
+      std::exchange(running.stream, nullptr)->reply(tag(ReplyKind::kPending));
     };
     if (running_.size() > 1) return release();
-    running.prompt = std::make_unique<boost::asio::steady_timer>(io_, kPromptReply);
-    running.prompt->async_wait([release, call = std::weak_ptr(running.call)](boost::system::error_code) {
-      if (!call.expired()) release();
-    });
+    running.prompt = std::make_unique<Alarm>(io_);
+    running.prompt->set(kPromptReply, release);
   }
 
-  Letter seal(CallOutcome outcome) {
+  QueuedReply reserve(CallReply outcome) {
     if (auto share = budget_->take(outcome.text.size()))
       return {tag(outcome.kind), std::move(outcome.text), *std::move(share)};
     return {tag(ReplyKind::kError), "the result was dropped: too much data is in flight"};
   }
 
-  void end_call(CallRecord record, CallOutcome outcome) {
+  void end_call(CallRecord record, CallReply outcome) {
     Running running = std::move(running_.extract(record.seq).mapped());
     running.share.reset();
     const bool from_tool = outcome.from_tool;
-    Letter letter = seal(std::move(outcome));
-    if (from_tool) letter.carries = CallReference{record.seq, record.tool};
+    QueuedReply reply = reserve(std::move(outcome));
+    if (from_tool) reply.carries = CallReference{record.seq, record.tool};
     // The guest wakes while the record is written. Nothing that it does next is heard before that is done.
-    if (!finished_) send_outcome(running, std::move(letter));
+    if (!finished_) send_outcome(running, std::move(reply));
     if (options_.on_call) options_.on_call(record);
     std::string().swap(record.arguments);
     calls.push_back(std::move(record));
   }
 
-  void send_outcome(const Running& running, Letter letter) {
-    if (running.lane != nullptr) return deliver(*running.lane, std::move(letter));
+  void send_outcome(const Running& running, QueuedReply reply) {
+    if (running.stream != nullptr) return deliver(*running.stream, std::move(reply));
     if (!running.ticket) return;
-    letter.head.insert(0, std::to_string(running.ticket->number) + "\n");
+    reply.head.insert(0, std::to_string(running.ticket->number) + "\n");
     if (auto listener = listeners_.extract(running.ticket->address))
-      return deliver(*listener.mapped(), std::move(letter));
-    unread_.emplace(running.ticket->address, std::move(letter));
+      return deliver(*listener.mapped(), std::move(reply));
+    unread_.emplace(running.ticket->address, std::move(reply));
   }
 
-  void deliver(Lane& lane, Letter letter) {
-    if (letter.carries) last_delivered = std::move(letter.carries);
-    lane.reply(std::move(letter.head), std::move(letter.text), std::move(letter.share));
+  void deliver(RequestStream& stream, QueuedReply reply) {
+    if (reply.carries) last_delivered = std::move(reply.carries);
+    stream.reply(std::move(reply.head), std::move(reply.text), std::move(reply.share));
   }
 
-  void listen(Lane& lane, std::uint32_t address) {
+  void listen(RequestStream& stream, std::uint32_t address) {
     const auto oldest = unread_.lower_bound(address);
     if (oldest != unread_.end() && oldest->first == address)
-      return deliver(lane, std::move(unread_.extract(oldest).mapped()));
-    listeners_[address] = &lane;
+      return deliver(stream, std::move(unread_.extract(oldest).mapped()));
+    listeners_[address] = &stream;
   }
 
   void cancel_first(const std::function<bool(const Running&)>& wanted) {
     for (auto& [seq, running] : running_) {
       if (!wanted(running)) continue;
-      running.lane = nullptr;
+      running.stream = nullptr;
       running.ticket.reset();
       return running.call->cancel();
     }
   }
 
-  void cancel(Lane& lane, Ticket ticket) {
-    cancel_first([&](const Running& running) { return running.ticket == ticket && running.lane == nullptr; });
-    lane.reply(tag(ReplyKind::kValue), "null");
+  void cancel(RequestStream& stream, Ticket ticket) {
+    cancel_first(
+        [&](const Running& running) { return running.ticket == ticket && running.stream == nullptr; });
+    stream.reply(tag(ReplyKind::kValue), "null");
   }
 
-  void forget(Lane& lane) {
-    cancel_first([&](const Running& running) { return running.lane == &lane; });
-    std::erase_if(listeners_, [&](const auto& listener) { return listener.second == &lane; });
-    std::erase_if(lanes_, [&](const auto& owned) { return owned.get() == &lane; });
+  void forget(RequestStream& stream) {
+    cancel_first([&](const Running& running) { return running.stream == &stream; });
+    std::erase_if(listeners_, [&](const auto& listener) { return listener.second == &stream; });
+    std::erase_if(streams_, [&](const auto& owned) { return owned.get() == &stream; });
   }
 
-  boost::asio::io_context& io_;
+  IoContext& io_;
   SessionOptions options_;
   std::optional<Budget> budget_;
-  std::vector<std::shared_ptr<Lane>> lanes_;
-  std::map<std::uint64_t, Running> running_;  // by seq; the only lasting owner of each Call
-  std::map<std::uint32_t, Lane*> listeners_;  // by address
-  std::multimap<std::uint32_t, Letter> unread_;
+  std::vector<std::shared_ptr<RequestStream>> streams_;
+  std::map<std::uint64_t, Running> running_;           // by seq; the only lasting owner of each Call
+  std::map<std::uint32_t, RequestStream*> listeners_;  // by address
+  std::multimap<std::uint32_t, QueuedReply> unread_;
   std::uint64_t begun_ = 0;
   bool heard_ = false;
   bool finished_ = false;
 };
 
-Session::Session(boost::asio::io_context& io, SessionOptions options)
+Session::Session(IoContext& io, SessionOptions options)
     : state_(std::make_unique<State>(io, std::move(options))) {}
 Session::~Session() { state_->finish(false); }
 
-void Session::adopt(Fd stream) { state_->adopt(std::move(stream)); }
+void Session::adopt(Fd socket) { state_->adopt(std::move(socket)); }
 void Session::finish() { state_->finish(true); }
 const std::vector<CallRecord>& Session::calls() const { return state_->calls; }
 const std::optional<CallReference>& Session::last_delivered() const { return state_->last_delivered; }

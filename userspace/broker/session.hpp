@@ -13,10 +13,7 @@
 #include "base/fd.hpp"
 #include "userspace/broker/tool.hpp"
 #include "userspace/common/violation.hpp"
-
-namespace boost::asio {
-class io_context;
-}
+#include "userspace/common/worker.hpp"
 
 namespace cordon::broker {
 
@@ -54,6 +51,7 @@ struct SessionOptions {
   std::uint64_t max_calls = 1000;
   std::uint64_t max_value_bytes = 64 << 20;         // each call's arguments, and its result
   std::chrono::milliseconds call_timeout{120'000};  // not counting the wait for an approval
+  Worker* checker = nullptr;  // checks large arguments, which would otherwise hold up the loop
   bool record_arguments = false;
   // Must be kOff unless the guest was given PythonCode::screen.
   ScreenMode screen = ScreenMode::kOff;
@@ -64,17 +62,18 @@ struct SessionOptions {
   std::function<void(const CallRecord&)> on_call;
 };
 
-// Does no work and makes no system call until the first adopt().
+// Owns the action's request streams, its calls in flight and the replies that it has not fetched. It does no
+// work and makes no system call until the first adopt().
 class Session {
  public:
-  Session(boost::asio::io_context& io, SessionOptions options);
+  Session(IoContext& io, SessionOptions options);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();  // like finish(), but makes no callback
 
   // Serves the stream of a vmm::Lane.
-  void adopt(Fd stream);
-  // Call when the guest has ended, before the action's last record: closes the lanes, cancels the calls in
+  void adopt(Fd socket);
+  // Call when the guest has ended, before the action's last record: closes the streams, cancels the calls in
   // flight and reports each to on_call. No callback follows.
   void finish();
 

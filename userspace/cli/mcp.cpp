@@ -1,13 +1,8 @@
 // cordon mcp: the MCP server on stdin and stdout.
-#include <fcntl.h>
-
 #include <CLI/CLI.hpp>
 #include <csignal>
 
-#include "base/error.hpp"
-#include "userspace/api/mcp/line_pipe.hpp"
-#include "userspace/api/mcp/protocol.hpp"
-#include "userspace/api/mcp/server.hpp"
+#include "userspace/api/mcp/stdio_server.hpp"
 #include "userspace/api/mcp/toolbox.hpp"
 #include "userspace/api/socket_client.hpp"
 #include "userspace/cli/command.hpp"
@@ -20,78 +15,6 @@
 
 namespace cordon::cli {
 namespace {
-
-constexpr std::size_t kMaxClientMessageBytes = 64 << 20;
-// For requests that are open at the end of the input, as when a shell pipes them in.
-constexpr std::chrono::seconds kLastAnswers{2};
-
-// Asio makes a descriptor non-blocking, which the shell that shares it does not expect.
-class RestoredFlags {
- public:
-  explicit RestoredFlags(int fd) : fd_(fd), flags_(::fcntl(fd, F_GETFL)) {}
-  RestoredFlags(const RestoredFlags&) = delete;
-  RestoredFlags& operator=(const RestoredFlags&) = delete;
-  ~RestoredFlags() { ::fcntl(fd_, F_SETFL, flags_); }
-
- private:
-  int fd_;
-  int flags_;
-};
-
-class StdioServer {
- public:
-  StdioServer(boost::asio::io_context& io, mcp::ServerOptions options)
-      : io_(io), server_(io, std::move(options)), deadline_(io) {
-    pipe_ = std::make_shared<mcp::LinePipe>(
-        io, duplicate(STDIN_FILENO), duplicate(STDOUT_FILENO), kMaxClientMessageBytes,
-        mcp::LinePipe::Events{[this](std::string_view line) { take(line); },
-                              [this](std::string_view, bool ended) { refuse_long_line(ended); },
-                              [this] { end_input(); }, [this] { io_.stop(); }});
-    pipe_->start();
-  }
-  StdioServer(const StdioServer&) = delete;
-  StdioServer& operator=(const StdioServer&) = delete;
-  ~StdioServer() { pipe_->close(); }
-
- private:
-  void take(std::string_view line) {
-    Json message;
-    try {
-      message = parse_json(line, "the message", {.bytes = kMaxClientMessageBytes});
-    } catch (const Error& error) {
-      return pipe_->write(dump_json(mcp::error_message({}, mcp::kParseError, error.what())));
-    }
-    const bool is_request = message.contains("method") && message.contains("id");
-    if (is_request) ++unanswered_;
-    server_.receive(message, [this, is_request](const Json& reply, bool last) {
-      if (!reply.is_null()) pipe_->write(dump_json(reply));
-      if (last && is_request) --unanswered_;
-      stop_if_done();
-    });
-  }
-
-  void refuse_long_line(bool ended) {
-    const std::string why = "the message is larger than " + std::to_string(kMaxClientMessageBytes) + " bytes";
-    if (!ended) pipe_->write(dump_json(mcp::error_message({}, mcp::kInvalidRequest, why)));
-  }
-
-  void end_input() {
-    deadline_.set(kLastAnswers, [this] { io_.stop(); });
-    stop_if_done();
-  }
-
-  void stop_if_done() {
-    if (deadline_.is_set() && unanswered_ == 0) pipe_->flush([this] { io_.stop(); });
-  }
-
-  boost::asio::io_context& io_;
-  RestoredFlags input_flags_{STDIN_FILENO};
-  RestoredFlags output_flags_{STDOUT_FILENO};
-  std::shared_ptr<mcp::LinePipe> pipe_;
-  mcp::Server server_;
-  Alarm deadline_;
-  std::size_t unanswered_ = 0;
-};
 
 int serve_mcp(const ActionOptions& options) {
   boost::asio::io_context io(1);
@@ -110,8 +33,7 @@ int serve_mcp(const ActionOptions& options) {
     server.policy_summary =
         api::call_controller(options.socket, "describe", {{"profile", options.profile}}).at("summary");
 
-  const StdioServer stdio(io, std::move(server));
-  io.run();
+  mcp::serve_stdio(io, std::move(server));
   return 0;
 }
 

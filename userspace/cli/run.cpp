@@ -1,12 +1,12 @@
 // cordon run and cordon exec.
 #include <CLI/CLI.hpp>
 #include <filesystem>
-#include <sstream>
 
 #include "base/error.hpp"
 #include "base/fd.hpp"
 #include "userspace/cli/command.hpp"
 #include "userspace/cli/options.hpp"
+#include "userspace/common/search_path.hpp"
 
 namespace cordon::cli {
 namespace {
@@ -75,13 +75,7 @@ int run_python(const CLI::App& command, const RunArguments& arguments) {
 std::string locate_program(const std::string& name) {
   if (name.find('/') != std::string::npos) return std::filesystem::absolute(name);
   const char* path = std::getenv("PATH");
-  std::istringstream folders(path ? path : "");
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    const std::filesystem::path candidate = std::filesystem::path(folder) / name;
-    if (::access(candidate.c_str(), X_OK) == 0 && std::filesystem::is_regular_file(candidate))
-      return std::filesystem::absolute(candidate);
-  }
-  return name;
+  return search_path(path ? path : "", name).value_or(name);
 }
 
 int run_program(const CLI::App& command, const RunArguments& arguments) {

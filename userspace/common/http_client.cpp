@@ -77,6 +77,27 @@ struct Transfer {
 
 }  // namespace
 
+Url parse_url(const std::string& text) {
+  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> parsed(LIBCURL(url)(), LIBCURL(url_cleanup));
+  const auto part = [&](CURLUPart which) -> std::optional<std::string> {
+    char* value = nullptr;
+    if (LIBCURL(url_get)(parsed.get(), which, &value, 0) != CURLUE_OK) return {};
+    return std::unique_ptr<char, decltype(&curl_free)>(value, LIBCURL(free)).get();
+  };
+  const CURLUcode code =
+      LIBCURL(url_set)(parsed.get(), CURLUPART_URL, text.c_str(), CURLU_NON_SUPPORT_SCHEME);
+  if (code == CURLUE_BAD_PORT_NUMBER || part(CURLUPART_PORT) == "0")
+    throw Error("its port is not a number from 1 to 65535");
+  if (code != CURLUE_OK) throw Error(std::string("it is not a URL: ") + LIBCURL(url_strerror)(code));
+  if (!part(CURLUPART_HOST) || text.find_first_of(std::string_view("#\\\0", 3)) != std::string::npos)
+    throw Error("it has no host, or holds a fragment, a backslash or a NUL");
+  Url url{.host = part(CURLUPART_HOST).value_or(""), .target = part(CURLUPART_PATH).value_or("/")};
+  if (url.host.starts_with('[')) url.host = url.host.substr(1, url.host.size() - 2);
+  if (const auto port = part(CURLUPART_PORT)) url.port = std::stoi(*port);
+  if (const auto query = part(CURLUPART_QUERY)) url.target += '?' + *query;
+  return url;
+}
+
 struct HttpClient::Handles {
   std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)> multi{LIBCURL(multi_init)(), LIBCURL(multi_cleanup)};
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> easy{LIBCURL(easy_init)(), LIBCURL(easy_cleanup)};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <stop_token>
@@ -10,6 +11,17 @@
 #include "userspace/common/http.hpp"
 
 namespace cordon {
+
+// A URL's parts, as HttpClient would read them.
+struct Url {
+  std::string host;  // without brackets
+  std::optional<std::uint16_t> port;
+  std::string target;  // the path, which is at least "/", and the query
+};
+
+// Takes any scheme. Throws Error, with no quotation, for a URL that is malformed or has a fragment. It loads
+// libcurl, which takes milliseconds, so keep it off an action's path.
+Url parse_url(const std::string& text);
 
 struct HttpCall {
   std::string method = "POST";

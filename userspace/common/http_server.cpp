@@ -9,11 +9,11 @@
 #include <boost/asio/write.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
-#include <charconv>
 #include <sstream>
 #include <unordered_set>
 
 #include "base/error.hpp"
+#include "userspace/common/host_port.hpp"
 #include "userspace/common/tls.hpp"
 
 namespace cordon {
@@ -48,16 +48,12 @@ constexpr std::chrono::seconds kLinger(2);
 constexpr std::chrono::milliseconds kLastCall(250);
 
 tcp::endpoint listen_endpoint(const std::string& text) {
-  const std::size_t colon = text.rfind(':');
-  std::string host = text.substr(0, colon);
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  const auto [host, port, bracketed] = split_host_port(text).value_or(HostAndPort());
   error_code error;
-  const auto address = asio::ip::make_address(host == "localhost" ? "127.0.0.1" : host, error);
-  std::uint16_t port = 0;
-  const auto [end, failure] = std::from_chars(text.data() + (colon + 1), text.data() + text.size(), port);
-  if (error || colon == std::string::npos || failure != std::errc() || *end != '\0')
+  const auto address = asio::ip::make_address(host == "localhost" ? "127.0.0.1" : std::string(host), error);
+  if (error || !port)
     throw Error("cannot listen on \"" + text + "\": write an address and a port, as in 127.0.0.1:9464");
-  return {address, port};
+  return {address, *port};
 }
 
 std::shared_ptr<asio::ssl::context> server_context(const TlsFiles& files, const HttpServerOptions& options) {

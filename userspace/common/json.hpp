@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
@@ -13,7 +14,12 @@ namespace cordon {
 struct JsonLimits {
   std::size_t bytes = 64 << 20;
   std::size_t depth = 128;  // copying and dumping a value recurse
+  // A value takes up to 200 bytes in the tree, however few it takes in the text.
+  std::size_t values = 1'000'000;
 };
+
+// For text that Cordon wrote, or has checked already.
+inline constexpr JsonLimits kTrustedJson{.bytes = SIZE_MAX, .depth = 256, .values = SIZE_MAX};
 
 // Takes time linear in the text, however wide its objects. Throws Error, naming `what`, for text that is
 // malformed or past a limit. A leading byte order mark is skipped; of two equal keys the last wins.

@@ -25,4 +25,27 @@ std::string member_text(std::string_view object, std::string_view key);
 // Well-formed JSON without its line breaks.
 std::string one_line(std::string json);
 
+// Writes an object, some of whose members are JSON text already. Its keys must need no escapes.
+class ObjectText {
+ public:
+  ObjectText() { text_.reserve(kRoom); }
+
+  ObjectText& add(std::string_view key, const Json& value) { return add_text(key, dump_json(value)); }
+  // Empty text leaves the member out.
+  ObjectText& add_text(std::string_view key, std::string_view json) {
+    if (json.size() > kRoom) text_.reserve(text_.size() + json.size() + kRoom);  // spares a second copy
+    if (!json.empty()) begin(key) += json;
+    return *this;
+  }
+  // The caller appends the member's value to what this returns.
+  std::string& begin(std::string_view key) {
+    return text_.append(text_.size() > 1 ? ",\"" : "\"").append(key).append("\":");
+  }
+  std::string finish() { return std::move(text_ += '}'); }
+
+ private:
+  static constexpr std::size_t kRoom = 256;
+  std::string text_ = "{";
+};
+
 }  // namespace cordon

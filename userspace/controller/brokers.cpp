@@ -44,6 +44,7 @@ broker::Session& Brokers::tools() {
   if (tools_) return *tools_;
   broker::SessionOptions options = broker::session_options(policy_, request_.screen);
   if (!request_.runtime->takes_code) options.screen = broker::ScreenMode::kOff;
+  options.checker = &services_.worker_for({caller_});
   options.tools = request_.tools;
   options.approver = request_.approver;
   options.on_violation = [this](Violation violation) { ledger_.add(std::move(violation)); };

@@ -10,6 +10,7 @@
 #include <future>
 #include <thread>
 
+#include "userspace/common/host_port.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/egress/address_class.hpp"
 #include "userspace/egress/http_wire.hpp"
@@ -144,8 +145,8 @@ Dialler::Proxy Dialler::parse_proxy(std::string_view url) {
     authorization = "Basic " + base64_encode(*credentials);
     url.remove_prefix(at + 1);
   }
-  const auto authority = split_authority(url);
-  if (!authority || !authority->port) throw Error(malformed);
+  const auto authority = split_host_port(url);
+  if (!authority || !authority->port || authority->port == 0) throw Error(malformed);
   if (!policy::Address::parse(authority->host) && !policy::HostName::parse(authority->host))
     throw Error(malformed);
   return {std::string(authority->host), *authority->port, authorization};

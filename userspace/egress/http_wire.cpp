@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <boost/beast/http/basic_parser.hpp>
-#include <charconv>
 #include <limits>
 
 namespace cordon::egress {
@@ -170,16 +169,6 @@ void MessageReader::splice_body(Stream& to, const std::function<void(std::size_t
     return;
   if (!stream_.splice_to(to, std::exchange(parser_->bytes_due, 0), moved)) throw cut_short();
   parser_->complete = true;
-}
-
-std::optional<HostAndPort> split_authority(std::string_view text) {
-  const std::size_t colon = text.rfind(':');
-  if (colon == text.npos) return HostAndPort{text, {}};
-  std::uint16_t port = 0;
-  const auto [end, error] = std::from_chars(text.data() + colon + 1, text.data() + text.size(), port);
-  if (error != std::errc() || end != text.data() + text.size() || port == 0) return {};
-  const bool bracketed = text.starts_with('[') && text[colon - 1] == ']';
-  return HostAndPort{bracketed ? text.substr(1, colon - 2) : text.substr(0, colon), port};
 }
 
 std::optional<bool> looks_like_http(std::string_view bytes) {

@@ -58,14 +58,6 @@ class MessageReader {
   std::unique_ptr<Parser> parser_;
 };
 
-struct HostAndPort {
-  std::string_view host;
-  std::optional<std::uint16_t> port;
-};
-
-// From "host", "host:port" or "[address]:port".
-std::optional<HostAndPort> split_authority(std::string_view text);
-
 // Whether a client that began with these bytes speaks HTTP; nothing if that cannot be told yet.
 std::optional<bool> looks_like_http(std::string_view bytes);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "userspace/common/host_port.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/egress/request_path.hpp"
 
@@ -33,8 +34,8 @@ void check_host(Head& request, const Destination& destination) {
     request.headers.emplace_back("Host", destination.text());
   if (request.count("Host") != 1) throw Refusal("the request does not have exactly one Host header");
   const std::string host = find_header(request.headers, "Host").value_or("");
-  const auto named = split_authority(host);
-  if (!named || policy::HostName::parse(named->host) != destination.host ||
+  const auto named = split_host_port(host);
+  if (!named || named->bracketed || policy::HostName::parse(named->host) != destination.host ||
       named->port.value_or(destination.port) != destination.port)
     throw Refusal("the Host header is " + shorten(host, 255));
 }

@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "base/fd.hpp"
+#include "userspace/common/search_path.hpp"
 
 namespace cordon::policy {
 namespace {
@@ -91,10 +92,7 @@ bool is_named_python(std::string_view path) {
 }
 
 std::string find_program(const std::string& name) {
-  for (const char* folder : {"/usr/local/bin/", "/usr/bin/"}) {
-    if (is_file(folder + name)) return folder + name;
-  }
-  return {};
+  return search_path("/usr/local/bin:/usr/bin", name).value_or("");
 }
 
 std::vector<std::string> script_interpreters(const std::string& program) {

@@ -42,7 +42,7 @@ class BrokerSession : public testing::Test {
     session_.emplace(io_, std::move(options));
   }
 
-  Fd lane() {
+  Fd stream() {
     std::array<int, 2> ends{};
     EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()), 0);
     session_->adopt(Fd(ends[0]));
@@ -55,21 +55,21 @@ class BrokerSession : public testing::Test {
   }
 
   // Returns the reply that is then waiting, "" if there is none, or "closed".
-  std::string send(const Fd& lane, std::string_view bytes) {
+  std::string send(const Fd& stream, std::string_view bytes) {
     do {
-      const ssize_t sent = ::send(lane.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+      const ssize_t sent = ::send(stream.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
       if (sent < 0 && errno != EAGAIN) return "closed";
       bytes.remove_prefix(std::max<ssize_t>(sent, 0));
       io_.restart();
       io_.poll();
     } while (!bytes.empty());
     std::array<char, 4096> reply{};
-    const ssize_t count = read(lane.get(), reply.data(), reply.size());
+    const ssize_t count = read(stream.get(), reply.data(), reply.size());
     if (count > 0) return {reply.data() + sizeof(std::uint32_t), reply.data() + count};
     return count < 0 && errno == EAGAIN ? "" : "closed";
   }
 
-  std::string ask(const Fd& lane, const std::string& request) { return send(lane, frame(request)); }
+  std::string ask(const Fd& stream, const std::string& request) { return send(stream, frame(request)); }
 
   boost::asio::io_context io_;
   std::shared_ptr<FakeTools> tools_ = std::make_shared<FakeTools>();
@@ -78,7 +78,7 @@ class BrokerSession : public testing::Test {
 
 TEST_F(BrokerSession, TakesARequestOneByteAtATime) {
   open();
-  const Fd guest = lane();
+  const Fd guest = stream();
   std::string reply;
   for (const char byte : frame("call\n3\necho\n{\"a\":1}")) reply += send(guest, {&byte, 1});
   EXPECT_EQ(reply, "V{\"a\":1}");
@@ -87,8 +87,8 @@ TEST_F(BrokerSession, TakesARequestOneByteAtATime) {
 
 TEST_F(BrokerSession, AResultCountsAsDeliveredOnlyOnceTheGuestHasFetchedIt) {
   open();
-  const Fd blocked = lane();
-  const Fd guest = lane();
+  const Fd blocked = stream();
+  const Fd guest = stream();
   EXPECT_EQ(ask(blocked, "call\n1\nwait\n{}"), "");
   EXPECT_EQ(ask(guest, "start\n9\n4\n1\nwait\n{}"), "P");
   tools_->waiting.at(1)({true, "7"});
@@ -99,8 +99,8 @@ TEST_F(BrokerSession, AResultCountsAsDeliveredOnlyOnceTheGuestHasFetchedIt) {
 
 TEST_F(BrokerSession, ALaneThatClosesOrTalksOutOfTurnCancelsItsCall) {
   open();
-  Fd leaving = lane();
-  const Fd rude = lane();
+  Fd leaving = stream();
+  const Fd rude = stream();
   ask(leaving, "call\n1\nwait\n{}");
   ask(rude, "call\n1\nwait\n{}");
   leaving.reset();
@@ -113,7 +113,7 @@ TEST_F(BrokerSession, ALaneThatClosesOrTalksOutOfTurnCancelsItsCall) {
 
 TEST_F(BrokerSession, OversizedArgumentsFailTheirCallAndLeaveTheLaneUsable) {
   open({.max_value_bytes = 100});
-  const Fd guest = lane();
+  const Fd guest = stream();
   EXPECT_EQ(ask(guest, "call\n1\necho\n" + std::string(3'000'000, ' ')),
             "Eecho was not called: its arguments are 3000000 bytes, and the limit is 100");
   EXPECT_EQ(ask(guest, "call\n1\necho\n{}"), "V{}");
@@ -121,8 +121,8 @@ TEST_F(BrokerSession, OversizedArgumentsFailTheirCallAndLeaveTheLaneUsable) {
 
 TEST_F(BrokerSession, OnlyTheFirstRequestCanBeTheScreensReport) {
   open({.screen = ScreenMode::kBlock});
-  EXPECT_EQ(ask(lane(), "screen\n[]"), "Vtrue");
-  EXPECT_EQ(ask(lane(), "screen\n[[\"import\",\"os\",\"\",1]]").at(0), 'E');
+  EXPECT_EQ(ask(stream(), "screen\n[]"), "Vtrue");
+  EXPECT_EQ(ask(stream(), "screen\n[[\"import\",\"os\",\"\",1]]").at(0), 'E');
   EXPECT_FALSE(session_->blocked());
 }
 
@@ -139,11 +139,11 @@ TEST_F(BrokerSession, EveryCallOfARandomGuestIsRecordedOnce) {
     std::mt19937 random(seed);
     std::size_t reported = 0;
     open({.screen = ScreenMode::kWarn, .on_call = [&](const CallRecord&) { ++reported; }});
-    std::array<Fd, 3> lanes{lane(), lane(), lane()};
+    std::array<Fd, 3> streams{stream(), stream(), stream()};
     for (int step = 0; step < 60; ++step) {
       std::string bytes = frame(requests[random() % requests.size()]);
       if (random() % 4 == 0) bytes[random() % bytes.size()] = static_cast<char>(random());
-      if (Fd& guest = lanes.at(random() % lanes.size()); send(guest, bytes) == "closed") guest = lane();
+      if (Fd& guest = streams.at(random() % streams.size()); send(guest, bytes) == "closed") guest = stream();
       if (random() % 4 == 0 && !tools_->waiting.empty())
         tools_->waiting[random() % tools_->waiting.size()]({true, "1"});
     }
@@ -156,8 +156,8 @@ TEST_F(BrokerSession, EveryCallOfARandomGuestIsRecordedOnce) {
 TEST(Arguments, NothingButOneUnambiguousObjectPasses) {
   for (const char* text :
        {"", "[]", "{} {}", R"({"a":1,"a":2})", R"({"x":{"a":1,"\u0061":2}})", "{\"a\":\"\xff\"}"})
-    EXPECT_NE(check_arguments(text, "").problem, "") << text;
-  EXPECT_NE(check_arguments("{\"a\":" + std::string(100'000, '['), "").problem.find("nested"),
+    EXPECT_NE(check_arguments(text, "").problem, std::nullopt) << text;
+  EXPECT_NE(check_arguments("{\"a\":" + std::string(100'000, '['), "").problem.value().find("nested"),
             std::string::npos);
   EXPECT_EQ(check_arguments("{\"a:\\\"\":\n1}", "").text, "{\"a:\\\"\": 1}");
   EXPECT_EQ(check_arguments(R"({"b":1.0, "a":2})", "").sha256,
@@ -176,7 +176,8 @@ TEST(Arguments, ASchemaThatCannotBeCheckedRefusesTheCall) {
       R"({"allOf":[{"properties":{"a":{"$ref":"#"}}},{"properties":{"a":{"$ref":"#"}}}]})";
   for (const char* schema :
        {R"({"$ref":"#"})", R"({"$ref":"other.json"})", R"({"$ref":"#/none"})", R"({"type":1})", exponential})
-    EXPECT_TRUE(check_arguments(nested, schema).problem.starts_with("the tool's schema cannot be used"))
+    EXPECT_TRUE(
+        check_arguments(nested, schema).problem.value().starts_with("the tool's schema cannot be used"))
         << schema;
 }
 
@@ -188,8 +189,8 @@ TEST(Arguments, APatternCannotBacktrack) {
 
 TEST(Arguments, DecimalMultiplesAreNotLostToRounding) {
   const char* cents = R"({"properties":{"a":{"multipleOf":0.01}}})";
-  EXPECT_EQ(check_arguments(R"({"a":0.07})", cents).problem, "");
-  EXPECT_NE(check_arguments(R"({"a":0.075})", cents).problem, "");
+  EXPECT_EQ(check_arguments(R"({"a":0.07})", cents).problem, std::nullopt);
+  EXPECT_NE(check_arguments(R"({"a":0.075})", cents).problem, std::nullopt);
 }
 
 TEST(OutputFiles, LimitsAreObeyedAndReported) {

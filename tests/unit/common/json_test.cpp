@@ -91,6 +91,19 @@ TEST(Json, AMemberIsTakenAsWrittenAndTheRestIsParsed) {
     EXPECT_THROW(parse_around(text, {"a"}, "it", {.depth = 3}), Error) << text;
 }
 
+TEST(Json, OnlyValuesThatGetATreeCountTowardsTheLimit) {
+  EXPECT_EQ(parse_json("[{},[],0]", "it", {.values = 4}).size(), 3);
+  EXPECT_THROW(parse_json("[{},[],0]", "it", {.values = 3}), Error);
+  EXPECT_EQ(parse_around(R"({"a":[{},[],0]})", {"a"}, "it", {.values = 2}).member, "[{},[],0]");
+}
+
+TEST(Json, NoControlCharacterPassesAtAnyPlaceInAString) {
+  for (char control = 0; control < ' '; ++control) {
+    for (std::size_t at = 0; at < 48; ++at)
+      ASSERT_THROW(parse_json('"' + std::string(48, 'x').insert(at, 1, control) + '"'), Error);
+  }
+}
+
 TEST(Json, AnErrorSaysWhereAndQuotesNothing) {
   try {
     parse_json("{\r\n  \"token\": \"s3cret\",\r\n}", "servers.json");

@@ -25,11 +25,6 @@ HttpResponse refusal_response(const controller::Refusal& refusal) {
                                           : error_response(500, "set_up", refusal.message);
 }
 
-HttpResponse json_text_response(int status, std::string text) {
-  return {
-      status, {{"Content-Type", "application/json"}, {"Cache-Control", "no-store"}}, std::move(text += '\n')};
-}
-
 void send_result(const RemoteClient& client, controller::Result result,
                  const std::shared_ptr<HttpReply>& reply) {
   const std::size_t bytes = content_bytes(result);
@@ -55,6 +50,11 @@ void start_action(const std::shared_ptr<RemoteClient>& client, controller::Actio
 }
 
 }  // namespace
+
+HttpResponse json_text_response(int status, std::string text) {
+  return {
+      status, {{"Content-Type", "application/json"}, {"Cache-Control", "no-store"}}, std::move(text += '\n')};
+}
 
 HttpResponse json_response(int status, const Json& body) {
   return json_text_response(status, dump_json(body));

@@ -9,6 +9,7 @@
 
 namespace cordon::api {
 
+HttpResponse json_text_response(int status, std::string text);
 HttpResponse json_response(int status, const Json& body);
 // {"error": {"code": ..., "message": ...}}
 HttpResponse error_response(int status, std::string_view code, std::string_view message);

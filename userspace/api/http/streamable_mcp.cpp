@@ -26,10 +26,9 @@ void check_mirrored_headers(const HttpHeaders& headers, const Json& message) {
 }
 
 // A legacy client reads 404 as "the session is gone", so all its errors come with 200.
-int status_for(const Json& response, bool modern) {
-  const Json& code = mcp::member(mcp::member(response, "error"), "code");
-  if (code.is_null() || (!modern && code != mcp::kInvalidRequest)) return 200;
-  return code == mcp::kMethodNotFound ? 404 : 400;
+int status_for(std::optional<RpcCode> error, bool modern) {
+  if (!error || (!modern && error != RpcCode::kInvalidRequest)) return 200;
+  return error == RpcCode::kUnknownMethod ? 404 : 400;
 }
 
 // One POST. The answer is plain JSON unless progress comes first.
@@ -40,15 +39,16 @@ struct McpPost {
   bool streaming = false;
   bool answered = false;
 
-  void send(const Json& message, bool last) {
+  void send(mcp::ServerMessage message) {
+    auto& [text, last, error] = message;
     answered = last;
-    if (last && !streaming && !message.is_null())
-      return reply->send(json_response(status_for(message, modern), message));
+    if (last && !streaming && text)
+      return reply->send(json_text_response(status_for(error, modern), *std::move(text)));
     if (!std::exchange(streaming, true))
       reply->begin(200, {{"Content-Type", "text/event-stream"},
                          {"Cache-Control", "no-store"},
                          {"X-Accel-Buffering", "no"}});
-    if (!message.is_null()) reply->write("event: message\ndata: " + dump_json(message) + "\n\n");
+    if (text) reply->write("event: message\ndata: " + *text + "\n\n");
     if (last) reply->end();
   }
 };
@@ -60,19 +60,20 @@ struct PostedMessage {
 
 PostedMessage read_post(const HttpRequest& request) {
   Json message;
-  int failure = mcp::kParseError;
+  RpcCode failure = RpcCode::kParseError;
   try {
     message = parse_json(request.body, "the request");
-    failure = mcp::kHeaderMismatch;
+    failure = RpcCode::kHeaderMismatch;
     if (message.contains("id")) check_mirrored_headers(request.headers, message);
-    failure = mcp::kInvalidParams;
+    failure = RpcCode::kInvalidParams;
     const auto version = find_header(request.headers, "MCP-Protocol-Version");
     if (message.contains("id") && version && stated_version(message).is_null() &&
         !mcp::is_legacy_version(*version))
       throw Error(std::string("MCP-Protocol-Version is no legacy version, and _meta has no ") +
                   mcp::kVersionKey);
   } catch (const Error& error) {
-    return {{}, json_response(400, mcp::error_message(mcp::member(message, "id"), failure, error.what()))};
+    const std::string id = mcp::id_text(mcp::member(message, "id"));
+    return {{}, json_text_response(400, error_message(id, {failure, error.what()}))};
   }
   return {std::move(message)};
 }
@@ -83,9 +84,9 @@ void answer_post(IoContext& io, const std::shared_ptr<RemoteClient>& client, con
   const auto server = std::make_shared<mcp::Server>(
       io, mcp::ServerOptions{.runner = client.get(), .policy = client->policy(), .shared = true});
   const auto cancel =
-      server->receive(message, [&io, post, weak = std::weak_ptr(server)](const Json& answer, bool last) {
-        if (last) defer(io, [outlives_this_call = weak.lock()] {});
-        post->send(answer, last);
+      server->receive(message, [&io, post, weak = std::weak_ptr(server)](mcp::ServerMessage answer) {
+        if (answer.last) defer(io, [outlives_this_call = weak.lock()] {});
+        post->send(std::move(answer));
       });
   if (post->answered) return;
   if (!message.contains("id") || !message.contains("method")) return reply->send({202});

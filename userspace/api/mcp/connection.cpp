@@ -10,28 +10,18 @@ namespace {
 // Some legacy servers ignore a request that comes before `initialize`.
 constexpr std::chrono::seconds kProbePatience{2};
 constexpr std::chrono::seconds kOpeningPatience{60};
-constexpr std::chrono::seconds kDoubtPatience{5};
+constexpr std::chrono::seconds kGarbledPatience{5};
 
 // The arguments go in as text, so that their numbers stay exact.
 std::string request_text(std::optional<std::int64_t> id, const Connection::Request& request, bool modern) {
   static const std::string modern_meta = dump_json({{kVersionKey, kModernVersion},
                                                     {kCapabilitiesKey, Json::object()},
                                                     {kClientInfoKey, implementation()}});
-  constexpr std::size_t kRoomForTheRest = 512;
-  std::string text = R"({"jsonrpc":"2.0",)";
-  text.reserve(kRoomForTheRest + (request.arguments ? request.arguments->size() : 0));
-  if (id) text.append(R"("id":)").append(std::to_string(*id)).append(",");
-  text.append(R"("method":")")
-      .append(request.method)
-      .append(R"(","params":)")
-      .append(dump_json(request.params));
-  text.pop_back();
-  const auto add_param = [&text](std::string_view key, std::string_view value) {
-    text.append(text.back() == '{' ? "\"" : ",\"").append(key).append("\":").append(value);
-  };
-  if (modern) add_param("_meta", modern_meta);
-  if (request.arguments) add_param("arguments", *request.arguments);
-  return std::move(text.append("}}"));
+  ObjectText params;
+  for (const auto& [key, value] : request.params.items()) params.add(key, value);
+  if (modern) params.add_text("_meta", modern_meta);
+  if (request.arguments) params.add_text("arguments", *request.arguments);
+  return api::request_message(id ? std::to_string(*id) : "", request.method, params.finish());
 }
 
 }  // namespace
@@ -62,7 +52,7 @@ void Connection::connect() {
       .message = [this](Json message,
                         std::string_view structured) { receive(std::move(message), structured); },
       .failed = [this](std::int64_t id, const std::string& why) { settle(id, {.failure = why}); },
-      .garbled = [this](const std::string& why, bool like_answer) { doubt(why, like_answer); },
+      .garbled = [this](const std::string& why, bool like_answer) { suspect_lost_answer(why, like_answer); },
       .expired = [this](std::int64_t id) { renew_session(id); },
       .closed = [this](const std::string& why) { lose(why); }};
   try {
@@ -103,12 +93,12 @@ void Connection::hear_probe(const Json& result) {
   lose("it takes neither server/discover nor initialize");
 }
 
-void Connection::hear_initialize(const Json& result, const std::string& failure) {
-  const std::string& version = text_member(result, "protocolVersion");
+void Connection::hear_initialize(const Answer& answer) {
+  const std::string& version = text_member(answer.result, "protocolVersion");
   if (is_legacy_version(version)) return become_ready(false, version);
   if (probe_succeeded_) return become_ready(true, std::string(kModernVersion));
   if (probe_id_ != 0 && !server_.url.empty()) return;  // the slow probe may yet succeed
-  lose(failure.empty() ? "it speaks the unknown revision \"" + inert(shorten(version, 40)) + "\"" : failure);
+  lose(answer.failure.value_or("it speaks the unknown revision \"" + inert(shorten(version, 40)) + "\""));
 }
 
 void Connection::become_ready(bool modern, std::string version) {
@@ -140,14 +130,15 @@ void Connection::receive(Json message, std::string_view structured) {
     const std::string& method = text_member(message, "method");
     if (method == "notifications/tools/list_changed" && phase_ == Phase::kReady) tools_changed_();
     if (id.is_null()) return;
-    const Json reply = method == "ping"
-                           ? result_message(id, Json::object())
-                           : error_message(id, kMethodNotFound, "Cordon offers servers no such method");
-    return transport_->send({.text = dump_json(reply), .headers = {{"MCP-Protocol-Version", version_}}});
+    std::string reply = method == "ping"
+                            ? api::result_message(id_text(id), "{}")
+                            : api::error_message(id_text(id), {RpcCode::kUnknownMethod,
+                                                               "Cordon offers servers no such method"});
+    return transport_->send({.text = std::move(reply), .headers = {{"MCP-Protocol-Version", version_}}});
   }
   if (!id.is_number_integer()) return;
   if (member(message, "result").is_object())
-    return settle(id, {std::move(message["result"]), "", structured});
+    return settle(id, {.result = std::move(message["result"]), .structured = structured});
   const std::string& failure = text_member(member(message, "error"), "message");
   settle(id, {.failure =
                   failure.empty() ? "its answer has neither a result object nor an error message" : failure});
@@ -160,20 +151,20 @@ void Connection::settle(std::int64_t id, const Answer& answer) {
   }
   if (id != 0 && id == initialize_id_) {
     initialize_id_ = 0;
-    return hear_initialize(answer.result, answer.failure);
+    return hear_initialize(answer);
   }
   if (const auto pending = pending_.extract(id)) pending.mapped().done(answer);
 }
 
 // A stray line is either a log line or a ruined answer. Calls that get a real answer soon are unharmed.
-void Connection::doubt(const std::string& why, bool like_answer) {
+void Connection::suspect_lost_answer(const std::string& why, bool like_answer) {
   if (phase_ != Phase::kReady || pending_.empty()) logs_to_stdout_ = true;
   if (phase_ != Phase::kReady || (logs_to_stdout_ && !like_answer)) return;
   if (like_answer && pending_.size() == 1) return settle(pending_.begin()->first, {.failure = why});
   for (auto& [id, pending] : pending_) {
-    if (pending.doubt) continue;
-    pending.doubt = std::make_unique<Alarm>(io_);
-    pending.doubt->set(kDoubtPatience, [this, id = id, why] { settle(id, {.failure = why}); });
+    if (pending.give_up) continue;
+    pending.give_up = std::make_unique<Alarm>(io_);
+    pending.give_up->set(kGarbledPatience, [this, id = id, why] { settle(id, {.failure = why}); });
   }
 }
 

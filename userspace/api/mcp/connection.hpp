@@ -9,6 +9,7 @@
 
 namespace cordon::mcp {
 
+// Owns the transport to the server, and the requests that await its answers.
 class Connection {
  public:
   struct Request {
@@ -19,8 +20,8 @@ class Connection {
   };
   struct Answer {
     Json result;
-    std::string failure;          // empty if there is a result
-    std::string_view structured;  // the result's structuredContent, which is null in the tree
+    std::optional<std::string> failure;  // why there is no result
+    std::string_view structured;         // the result's structuredContent, which is null in the tree
   };
   // Never called from within send().
   using Done = std::function<void(const Answer&)>;
@@ -41,18 +42,18 @@ class Connection {
     Done done;
     bool sent = false;
     bool resent = false;
-    std::unique_ptr<Alarm> doubt;  // runs after a line that may have been its answer
+    std::unique_ptr<Alarm> give_up;  // runs after a line that may have been its answer
   };
 
   void connect();
   void initialize();
   void hear_probe(const Json& result);
-  void hear_initialize(const Json& result, const std::string& failure);
+  void hear_initialize(const Answer& answer);
   void become_ready(bool modern, std::string version);
   void transmit(std::optional<std::int64_t> id, const Request& request);
   void receive(Json message, std::string_view structured);
   void settle(std::int64_t id, const Answer& answer);
-  void doubt(const std::string& why, bool like_answer);
+  void suspect_lost_answer(const std::string& why, bool like_answer);
   void renew_session(std::int64_t id);
   void lose(const std::string& why);
 

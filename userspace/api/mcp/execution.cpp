@@ -30,11 +30,15 @@ void OpenRequest::succeed(Json result) const {
     result.emplace("resultType", "complete");
     result["_meta"] = {{kServerInfoKey, implementation()}};
   }
-  send(result_message(id, std::move(result)), true);
+  send({api::result_message(id_text(id), dump_json(result))});
 }
 
-void OpenRequest::fail(int code, std::string_view message) const {
-  send(error_message(id, code, message), true);
+void OpenRequest::fail(RpcCode code, const std::string& message, std::string_view data) const {
+  send({.text = api::error_message(id_text(id), {code, message}, data), .error = code});
+}
+
+void OpenRequest::interject(std::string_view method, const Json& params, const Json& key) const {
+  send({.text = api::request_message(id_text(key), method, dump_json(params)), .last = false});
 }
 
 Execution::Execution(boost::asio::io_context& io, std::shared_ptr<const OpenRequest> request,
@@ -67,7 +71,7 @@ void Execution::beat_later() {
     const Json params{{"progressToken", request_->progress_token},
                       {"progress", ++progress_},
                       {"message", questions_.empty() ? "running" : "waiting for approval"}};
-    request_->send(request_message({}, "notifications/progress", params), false);
+    request_->interject("notifications/progress", params);
   });
 }
 
@@ -77,7 +81,7 @@ void Execution::cancel(bool tell) {
   questions_.clear();
   if (over_) std::exchange(over_, {})(*this);
   if (action_) std::exchange(action_, nullptr)->cancel();
-  if (request && tell) request->send(Json(), true);
+  if (request && tell) request->send({});
 }
 
 void Execution::conclude(Json result) {
@@ -99,7 +103,7 @@ broker::Cancel Execution::ask(const broker::ToolCall& call, const std::string& r
   if (request_ && request_->modern)
     park_soon();
   else if (request_)
-    request_->send(request_message(key, "elicitation/create", question.params), false);
+    request_->interject("elicitation/create", question.params, key);
   return [weak = weak_from_this(), key] {
     if (const auto self = weak.lock()) self->withdraw(key);
   };
@@ -107,7 +111,7 @@ broker::Cancel Execution::ask(const broker::ToolCall& call, const std::string& r
 
 void Execution::withdraw(const std::string& key) {
   if (questions_.erase(key) != 0 && request_ && !request_->modern)
-    request_->send(request_message({}, "notifications/cancelled", {{"requestId", key}}), false);
+    request_->interject("notifications/cancelled", {{"requestId", key}});
 }
 
 void Execution::park_soon() {

@@ -19,7 +19,9 @@ struct OpenRequest {
   Json progress_token;
 
   void succeed(Json result) const;
-  void fail(int code, std::string_view message) const;
+  void fail(api::RpcCode code, const std::string& message, std::string_view data = {}) const;
+  // Sends a request of the server's own, or without `key` a notification, ahead of the response.
+  void interject(std::string_view method, const Json& params, const Json& key = {}) const;
 };
 
 class Execution : public broker::Approver, public std::enable_shared_from_this<Execution> {
@@ -29,7 +31,7 @@ class Execution : public broker::Approver, public std::enable_shared_from_this<E
             std::function<void(Execution&)> over);
 
   void start(controller::Runner& runner, controller::ActionRequest action);
-  // With `tell`, sends the null that ends the open request's stream.
+  // With `tell`, ends the open request's stream.
   void cancel(bool tell);
 
   const OpenRequest* request() const { return request_.get(); }

@@ -15,12 +15,6 @@ bool looks_wrapped(std::string_view value) {
   return value.starts_with(kWrapperStart) && value.substr(kWrapperStart.size()).ends_with(kWrapperEnd);
 }
 
-Json envelope(const Json& id) {
-  Json message{{"jsonrpc", "2.0"}};
-  if (!id.is_null()) message["id"] = id;
-  return message;
-}
-
 }  // namespace
 
 bool is_legacy_version(std::string_view version) {
@@ -28,25 +22,6 @@ bool is_legacy_version(std::string_view version) {
 }
 
 Json implementation() { return {{"name", "cordon"}, {"version", CORDON_VERSION}}; }
-
-Json request_message(const Json& id, std::string_view method, Json params) {
-  Json message = envelope(id);
-  message["method"] = method;
-  message["params"] = std::move(params);
-  return message;
-}
-
-Json result_message(const Json& id, Json result) {
-  Json message = envelope(id);
-  message["result"] = std::move(result);
-  return message;
-}
-
-Json error_message(const Json& id, int code, std::string_view message) {
-  Json reply = envelope(id);
-  reply["error"] = {{"code", code}, {"message", message}};
-  return reply;
-}
 
 const Json& member(const Json& object, std::string_view key) {
   static const Json absent;

@@ -5,9 +5,12 @@
 #include <string>
 #include <string_view>
 
-#include "userspace/common/json_fwd.hpp"
+#include "userspace/api/rpc_message.hpp"
 
 namespace cordon::mcp {
+
+using api::RpcCode;
+using api::RpcError;
 
 inline constexpr std::string_view kModernVersion = "2026-07-28";
 // Newest first.
@@ -20,22 +23,13 @@ inline constexpr const char* kCapabilitiesKey = "io.modelcontextprotocol/clientC
 inline constexpr const char* kClientInfoKey = "io.modelcontextprotocol/clientInfo";
 inline constexpr const char* kServerInfoKey = "io.modelcontextprotocol/serverInfo";
 
-inline constexpr int kParseError = -32700;
-inline constexpr int kInvalidRequest = -32600;
-inline constexpr int kMethodNotFound = -32601;
-inline constexpr int kInvalidParams = -32602;
-inline constexpr int kHeaderMismatch = -32020;
-inline constexpr int kUnsupportedVersion = -32022;
-
 bool is_legacy_version(std::string_view version);
 
 // Cordon's name and version.
 Json implementation();
 
-// Without an id, a request is a notification and an error answers an unreadable message.
-Json request_message(const Json& id, std::string_view method, Json params);
-Json result_message(const Json& id, Json result);
-Json error_message(const Json& id, int code, std::string_view message);
+// For api::request_message and its like. MCP leaves out an id that it does not know, rather than write null.
+inline std::string id_text(const Json& id) { return id.is_null() ? "" : dump_json(id); }
 
 // For reading a peer's messages, whatever their shape: null or "" if `object` has no such member.
 const Json& member(const Json& object, std::string_view key);

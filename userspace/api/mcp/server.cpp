@@ -70,7 +70,8 @@ class Server::State : public std::enable_shared_from_this<State> {
     if (!is_call && (message.contains("result") || message.contains("error"))) {
       hear_answer(text_member(message, "id"), member(message, "result"));
     } else if (member(message, "jsonrpc") != "2.0" || !is_call || has_id != message.contains("id")) {
-      send(error_message(has_id ? id : Json(), kInvalidRequest, "expected one JSON-RPC 2.0 request"), true);
+      OpenRequest{has_id ? id : Json(), std::move(send)}.fail(RpcCode::kInvalidRequest,
+                                                              "expected one JSON-RPC 2.0 request");
     } else if (has_id) {
       const auto request = std::make_shared<OpenRequest>(OpenRequest{id, std::move(send)});
       serve(request, text_member(message, "method"), member(message, "params"));
@@ -100,12 +101,12 @@ class Server::State : public std::enable_shared_from_this<State> {
           *request, {{"supportedVersions", supported_versions()}, {"capabilities", server_capabilities()}}));
     if (method == "tools/list") return list(request, params);
     if (method == "tools/call") return call(request, params);
-    request->fail(kMethodNotFound, "there is no method " + shorten(method, kMaxClaimBytes));
+    request->fail(RpcCode::kUnknownMethod, "there is no method " + shorten(method, kMaxClaimBytes));
   }
 
   void initialize(const OpenRequest& request, const Json& params) {
     if (!member(params, "protocolVersion").is_string())
-      return request.fail(kInvalidParams, "initialize needs protocolVersion");
+      return request.fail(RpcCode::kInvalidParams, "initialize needs protocolVersion");
     const std::string& wanted = text_member(params, "protocolVersion");
     if (!options_.shared) {
       initialized_ = true;
@@ -122,14 +123,13 @@ class Server::State : public std::enable_shared_from_this<State> {
     const Json& version = member(meta, kVersionKey);
     const Json& capabilities = member(meta, kCapabilitiesKey);
     if (request.modern ? !version.is_string() || !capabilities.is_object() : !initialized_) {
-      request.fail(kInvalidParams, std::string("send initialize first, or give _meta both ") + kVersionKey +
-                                       " and " + kCapabilitiesKey);
+      request.fail(RpcCode::kInvalidParams, std::string("send initialize first, or give _meta both ") +
+                                                kVersionKey + " and " + kCapabilitiesKey);
       return false;
     }
     if (request.modern && version != kModernVersion) {
-      Json refusal = error_message(request.id, kUnsupportedVersion, "unsupported protocol version");
-      refusal["error"]["data"] = {{"supported", supported_versions()}, {"requested", version}};
-      request.send(refusal, true);
+      request.fail(RpcCode::kUnsupportedVersion, "unsupported protocol version",
+                   dump_json({{"supported", supported_versions()}, {"requested", version}}));
       return false;
     }
     request.can_elicit = request.modern ? takes_forms(capabilities) : legacy_takes_forms_;
@@ -152,7 +152,7 @@ class Server::State : public std::enable_shared_from_this<State> {
 
   void list(const Request& request, const Json& params) {
     if (!member(params, "cursor").is_null())
-      return request->fail(kInvalidParams, "the list has only one page");
+      return request->fail(RpcCode::kInvalidParams, "the list has only one page");
     listings_.push_back(request);
     when_tools_are_known([request](State& self) {
       if (std::erase(self.listings_, request) == 0) return;
@@ -162,7 +162,7 @@ class Server::State : public std::enable_shared_from_this<State> {
 
   void call(const Request& request, const Json& params) {
     if (text_member(params, "name") != kExecuteCode)
-      return request->fail(kInvalidParams,
+      return request->fail(RpcCode::kInvalidParams,
                            "the only tool is execute_code; its code reaches the others by call_tool");
     const Json& arguments = member(params, "arguments");
     if (!member(arguments, "code").is_string() || arguments.size() != 1)
@@ -193,7 +193,7 @@ class Server::State : public std::enable_shared_from_this<State> {
       return execution->is_parked_as(text_member(params, "requestState"), code_sha256);
     });
     if (parked == executions_.end() || !request->modern)
-      return request->fail(kInvalidParams,
+      return request->fail(RpcCode::kInvalidParams,
                            "requestState is used up, expired or for other code. The code was not run again.");
     std::shared_ptr(*parked)->resume(request, member(params, "inputResponses"));
   }
@@ -207,7 +207,7 @@ class Server::State : public std::enable_shared_from_this<State> {
     for (const auto& execution : std::vector(executions_))
       if (execution->request() != nullptr && wanted(*execution->request())) execution->cancel(true);
     for (const Request& request : std::vector(listings_))
-      if (wanted(*request) && std::erase(listings_, request) != 0) request->send(Json(), true);
+      if (wanted(*request) && std::erase(listings_, request) != 0) request->send({});
   }
 
   boost::asio::io_context& io_;

@@ -4,8 +4,8 @@
 #include <functional>
 #include <memory>
 
+#include "userspace/api/rpc_message.hpp"
 #include "userspace/broker/tool.hpp"
-#include "userspace/common/json_fwd.hpp"
 #include "userspace/controller/runner.hpp"
 
 namespace boost::asio {
@@ -30,14 +30,19 @@ struct ServerOptions {
   bool shared = false;
 };
 
+// What the server sends for a request: any progress and elicitation/create, and then the response.
+struct ServerMessage {
+  std::optional<std::string> text;  // none if the client cancelled: the request's stream just ends
+  bool last = true;
+  std::optional<api::RpcCode> error;  // of an error response
+};
+
 // One client's state: what `initialize` agreed, its running actions and those parked for an approval. A
 // parked action can be resumed through any request to the same Server, so give each principal its own.
 // Destroying it cancels every action, and nothing more is sent.
 class Server {
  public:
-  // Carries one request's messages to the client: any progress and elicitation/create, then, with `last`
-  // set, the response. If the client cancels, the last message is null: send nothing and end the stream.
-  using Send = std::function<void(const Json& message, bool last)>;
+  using Send = std::function<void(ServerMessage)>;
 
   Server(boost::asio::io_context& io, ServerOptions options);
   Server(const Server&) = delete;

@@ -5,21 +5,18 @@
 #include <sys/wait.h>
 
 #include <csignal>
-#include <filesystem>
-#include <sstream>
 
 #include "base/error.hpp"
 #include "base/spawn.hpp"
-#include "userspace/api/mcp/line_pipe.hpp"
+#include "userspace/api/line_stream.hpp"
 #include "userspace/api/mcp/transport.hpp"
-#include "userspace/common/worker.hpp"
+#include "userspace/common/search_path.hpp"
 
 namespace cordon::mcp {
 namespace {
 
 constexpr int kExitPatienceMs = 500;
-// A longer line is parsed on another thread, so that it holds up no other action.
-constexpr std::size_t kInlineLineBytes = 256 << 10;
+constexpr std::size_t kMaxUnsentBytes = 1 << 30;  // a server this far behind has stopped reading
 
 std::pair<Fd, Fd> make_server_pipe() {
   std::array<int, 2> ends{};
@@ -40,12 +37,8 @@ std::string find_server_program(const ServerEntry& server) {
   const std::string& name = server.argv[0];
   if (name.find('/') != std::string::npos) return name;
   const auto path = server.environment.find("PATH");
-  std::istringstream folders(path == server.environment.end() ? "/usr/bin:/bin" : path->second);
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    std::error_code absent;
-    const auto program = std::filesystem::path(server.working_directory) / folder / name;
-    if (is_regular_file(program, absent) && access(program.c_str(), X_OK) == 0) return absolute(program);
-  }
+  const std::string folders = path == server.environment.end() ? "/usr/bin:/bin" : path->second;
+  if (auto program = search_path(folders, name, server.working_directory)) return *std::move(program);
   throw Error("cannot start " + name + ": it is not in the server's PATH");
 }
 
@@ -83,65 +76,52 @@ std::optional<std::int64_t> salvage_id(std::string_view text) {
   return id;
 }
 
-struct ServerLine {
-  void parse() {
-    try {
-      message = parse_server_message(text);
-      if (!message.rest.contains("method") && !message.rest.contains("id"))
-        problem = "its message is not JSON-RPC";
-    } catch (const Error& error) {
-      problem = error.what();
-    }
-    if (!problem.empty()) salvaged_id = salvage_id(text);
-  }
-
-  std::string text;
-  ParsedAround message;
-  std::string problem;
-  std::optional<std::int64_t> salvaged_id;
-};
-
+// Owns one server's process, and the pipes to it.
 class StdioTransport : public Transport, public std::enable_shared_from_this<StdioTransport> {
  public:
   StdioTransport(boost::asio::io_context& io, const ServerEntry& server, TransportEvents events)
       : events_(std::move(events)), parser_(io) {
     auto [its_input, to_server] = make_server_pipe();
     auto [from_server, its_output] = make_server_pipe();
-    pipe_ = std::make_shared<LinePipe>(
-        io, std::move(from_server), std::move(to_server), kMaxServerMessageBytes,
-        LinePipe::Events{[this](std::string line) { take_line(std::move(line)); },
-                         [this](std::string_view fragment, bool ended) { take_excess(fragment, ended); },
-                         [this] { lose("it closed its output"); }, [this] { lose("it stopped reading"); }});
+    stream_.emplace(
+        io, std::move(from_server), std::move(to_server),
+        api::LineLimits{
+            .message_bytes = kMaxServerMessageBytes, .unsent_bytes = kMaxUnsentBytes, .worker = &parser_},
+        api::LineStream::Handlers{
+            .line = [this](std::string_view text) { return read(text); },
+            .refused = [this](std::string_view start, const api::RpcError&) { take_excess(start, false); },
+            .input_ended = [this] { lose("it closed its output"); },
+            .closed = [this] { lose("it stopped reading"); },
+            .skipped = [this](std::string_view end) { take_excess(end, true); },
+            // What it answered before, and the parser still has, counts.
+            .output_failed = [this] { parser_.run([] {}, [this] { lose("it stopped reading"); }); }});
     pid_ = spawn_server(server, its_input.get(), its_output.get());
-    pipe_->start();
   }
 
   ~StdioTransport() override { stop(kExitPatienceMs); }
 
-  void send(Outgoing message) override { pipe_->write(std::move(message.text)); }
+  void send(Outgoing message) override {
+    if (stream_) stream_->send(std::move(message.text));
+  }
   void abandon(std::int64_t) override {}
 
  private:
-  // A server that sends faster than its lines are parsed is slowed by parsing them here.
-  void take_line(std::string text) {
-    const auto line = std::make_shared<ServerLine>(ServerLine{std::move(text)});
-    if (line->text.size() <= kInlineLineBytes || parsing_bytes_ > kMaxServerMessageBytes) {
-      line->parse();
-      return pass_on(*line);
+  // A long line is read on the parser's thread, so that it holds up no other action.
+  api::LineStream::Step read(std::string_view text) {
+    try {
+      ParsedAround message = parse_server_message(text);
+      if (!message.rest.contains("method") && !message.rest.contains("id"))
+        throw Error("its message is not JSON-RPC");
+      return [this, message = std::move(message)]() mutable {
+        shared_from_this()->events_.message(std::move(message.rest), message.member);
+      };
+    } catch (const Error& error) {
+      return [this, why = std::string(error.what()), id = salvage_id(text),
+              like_answer = text.find("\"jsonrpc\"") != std::string::npos] {
+        const auto self = shared_from_this();
+        id ? events_.failed(*id, why) : events_.garbled(why, like_answer);
+      };
     }
-    parsing_bytes_ += line->text.size();
-    parser_.run([line] { line->parse(); },
-                [this, line] {
-                  parsing_bytes_ -= line->text.size();
-                  pass_on(*line);
-                });
-  }
-
-  void pass_on(ServerLine& line) {
-    const auto self = shared_from_this();
-    if (line.problem.empty()) return events_.message(std::move(line.message.rest), line.message.member);
-    if (line.salvaged_id) return events_.failed(*line.salvaged_id, line.problem);
-    events_.garbled(line.problem, line.text.find("\"jsonrpc\"") != std::string::npos);
   }
 
   void take_excess(std::string_view fragment, bool ended) {
@@ -152,8 +132,7 @@ class StdioTransport : public Transport, public std::enable_shared_from_this<Std
   }
 
   void lose(const std::string& symptom) {
-    // What it answered before it ended still counts.
-    if (parsing_bytes_ > 0) return parser_.run([] {}, [this, symptom] { lose(symptom); });
+    if (pid_ == 0) return;
     const auto self = shared_from_this();
     const int status = stop(kExitPatienceMs / 10);
     if (WIFEXITED(status))
@@ -165,7 +144,7 @@ class StdioTransport : public Transport, public std::enable_shared_from_this<Std
   // number cannot yet belong to another.
   int stop(int patience_ms) {
     if (pid_ == 0) return 0;
-    pipe_->close();
+    stream_.reset();
     const Fd process(static_cast<int>(syscall(SYS_pidfd_open, pid_, 0)));
     pollfd exit{.fd = process.get(), .events = POLLIN};
     poll(&exit, 1, patience_ms);
@@ -177,10 +156,9 @@ class StdioTransport : public Transport, public std::enable_shared_from_this<Std
   }
 
   TransportEvents events_;
-  std::shared_ptr<LinePipe> pipe_;
   pid_t pid_ = 0;
   Worker parser_;
-  std::size_t parsing_bytes_ = 0;
+  std::optional<api::LineStream> stream_;
 };
 
 }  // namespace

@@ -12,8 +12,6 @@
 namespace cordon::mcp {
 namespace {
 
-using ListClock = std::chrono::steady_clock;
-
 constexpr std::chrono::seconds kReadyPatience{30};  // clients give up on tools/list after 60
 constexpr std::chrono::seconds kListLifetime{60};
 constexpr std::size_t kMaxListPages = 1000;
@@ -56,8 +54,8 @@ struct Remote {
   std::optional<Listing> listing;  // in progress
   bool changed_meanwhile = false;
   bool answered = false;
-  std::string problem = "it has not listed its tools yet";
-  ListClock::time_point stale_at;
+  std::optional<std::string> problem;  // with the last listing
+  Clock::time_point stale_at;
 
   const std::string& name() const { return connection->server().name; }
 };
@@ -93,7 +91,7 @@ struct RemoteCall : std::enable_shared_from_this<RemoteCall> {
   void take(const Connection::Answer& answer) {
     const auto& [result, failure, structured] = answer;
     if (!done) return;
-    if (!failure.empty()) return done({false, "MCP server " + connection.server().name + ": " + failure});
+    if (failure) return done({false, "MCP server " + connection.server().name + ": " + *failure});
     if (text_member(result, "resultType") != "input_required") return done(reply_from(result, structured));
     if (!member(result, "inputRequests").empty() || !result.contains("requestState") ||
         ++rounds > kMaxCallRounds)
@@ -123,7 +121,7 @@ class Toolbox::State {
 
   void when_ready(std::function<void()> ready) {
     for (Remote& remote : remotes)
-      if (!remote.listing && ListClock::now() >= remote.stale_at) list(remote);
+      if (!remote.listing && Clock::now() >= remote.stale_at) list(remote);
     if (ready_ || remotes.empty()) return ready();
     waiting_.push_back(std::move(ready));
     if (waiting_.size() > 1) return;
@@ -144,7 +142,7 @@ class Toolbox::State {
   void list_page(Remote& remote, Json params) {
     remote.connection->send(
         {"tools/list", std::move(params)}, [this, &remote](const Connection::Answer& answer) {
-          if (!answer.failure.empty()) return end_listing(remote, answer.failure);
+          if (answer.failure) return end_listing(remote, answer.failure);
           const Json& page = answer.result;
           if (!member(page, "tools").is_array()) return end_listing(remote, "its list of tools is malformed");
           for (const Json& tool : page["tools"]) add_listed_tool(remote, tool);
@@ -153,17 +151,17 @@ class Toolbox::State {
           const Json& cursor = member(page, "nextCursor");  // an empty string is a cursor too
           if (cursor.is_string()) return list_page(remote, {{"cursor", cursor}});
           remote.listed = *std::move(remote.listing);
-          end_listing(remote, "");
+          end_listing(remote, std::nullopt);
         });
   }
 
-  void end_listing(Remote& remote, const std::string& problem) {
-    if (!problem.empty() && problem != remote.problem) warn_of_server(remote.name(), problem);
+  void end_listing(Remote& remote, const std::optional<std::string>& problem) {
+    if (problem && problem != remote.problem) warn_of_server(remote.name(), *problem);
     remote.problem = problem;
     remote.listing.reset();
     remote.answered = true;
-    remote.stale_at = ListClock::now() + kListLifetime;
-    if (remote.changed_meanwhile && problem.empty()) list(remote);
+    remote.stale_at = Clock::now() + kListLifetime;
+    if (remote.changed_meanwhile && !problem) list(remote);
     tools.clear();
     for (const Remote& each : remotes)
       for (const auto& [name, tool] : each.listed.tools) tools.push_back(tool.offered);
@@ -195,7 +193,9 @@ void Toolbox::close() {
 std::vector<std::string> Toolbox::problems() const {
   std::vector<std::string> lines;
   for (const Remote& remote : state_->remotes)
-    if (remote.listed.pages == 0) lines.push_back(remote.name() + ": " + inert(shorten(remote.problem, 200)));
+    if (remote.listed.pages == 0)
+      lines.push_back(remote.name() + ": " +
+                      inert(shorten(remote.problem.value_or("it has not listed its tools yet"), 200)));
   return lines;
 }
 
@@ -215,8 +215,7 @@ broker::Cancel Toolbox::call(const broker::ToolCall& call, Done done) {
   request.params["name"] = name;
   request.arguments = std::make_shared<std::string>(call.arguments);
   if (const auto& marked = remote->listed.tools.at(name).header_arguments; !marked.empty())
-    request.headers =
-        argument_headers(marked, parse_json(call.arguments, "arguments", {call.arguments.size()}));
+    request.headers = argument_headers(marked, parse_json(call.arguments, "arguments", kTrustedJson));
   if (!remote->connection->server().url.empty())
     request.headers.emplace_back("Mcp-Name", encode_header_value(name));
   running->send();

@@ -4,10 +4,10 @@
 #include <fmt/format.h>
 #include <sys/utsname.h>
 
-#include <charconv>
 #include <utility>
 
 #include "userspace/audit/formats/format.hpp"
+#include "userspace/common/host_port.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::audit {
@@ -101,17 +101,11 @@ Subject subject_of(const Record& record) {
 }
 
 Destination::Destination(const Record& record) : name(record[Field::kTarget]) {
-  if (const std::size_t colon = name.rfind(':'); colon != std::string_view::npos) {
-    std::uint16_t number = 0;
-    const auto [end, error] = std::from_chars(name.begin() + colon + 1, name.end(), number);
-    if (error == std::errc() && end == name.end()) {
-      port = number;
-      name = name.substr(0, colon);
-    }
-  }
-  const bool bracketed = name.starts_with('[') && name.ends_with(']');
-  if (const std::string_view bare = bracketed ? name.substr(1, name.size() - 2) : name; is_ip_address(bare)) {
-    ip = bare;
+  const HostAndPort split = split_host_port(name).value_or(HostAndPort{name});
+  port = split.port;
+  name = split.host;
+  if (is_ip_address(name)) {
+    ip = name;
     name = {};
   } else if (is_ip_address(record[Field::kAddress])) {
     ip = record[Field::kAddress];

@@ -1,4 +1,4 @@
-#include "userspace/broker/lane.hpp"
+#include "userspace/broker/request_stream.hpp"
 
 #include <boost/asio/write.hpp>
 #include <cstring>
@@ -18,16 +18,17 @@ std::optional<Budget::Share> Budget::take(std::uint64_t bytes) {
   return Share(nullptr, [left = left_, bytes](void*) { *left += bytes; });
 }
 
-Lane::Lane(boost::asio::io_context& io, Fd stream, Budget budget, std::uint64_t max_request, Events events)
+RequestStream::RequestStream(boost::asio::io_context& io, Fd socket, Budget budget, std::uint64_t max_request,
+                             Events events)
     : socket_(io), budget_(std::move(budget)), max_request_(max_request), events_(std::move(events)) {
-  // A descriptor that cannot be adopted fails the first read, which closes the lane.
+  // A descriptor that cannot be adopted fails the first read, which closes the stream.
   boost::system::error_code error;
-  socket_.assign({}, stream.get(), error);
-  if (!error) stream.release();
+  socket_.assign({}, socket.get(), error);
+  if (!error) socket.release();
 }
 
 // A read is also pending while a reply is owed, to learn when the guest thread dies.
-void Lane::read() {
+void RequestStream::read() {
   socket_.async_read_some(
       boost::asio::buffer(buffer_) + buffered_,
       [this, self = shared_from_this()](boost::system::error_code error, std::size_t count) {
@@ -38,17 +39,17 @@ void Lane::read() {
       });
 }
 
-void Lane::begin_request() {
+void RequestStream::begin_request() {
   std::uint32_t size = 0;
   std::memcpy(&size, buffer_.data(), kLengthBytes);
   const auto share = size <= max_request_ ? budget_.take(size) : std::nullopt;
-  incoming_ = LaneRequest{.size = size, .share = share.value_or(nullptr)};
+  incoming_ = GuestRequest{.size = size, .share = share.value_or(nullptr)};
   missing_ = size;
   to_keep_ = share ? size : std::min<std::size_t>(size, kFreeBytes);
   incoming_->bytes.reserve(to_keep_);
 }
 
-void Lane::take_buffered() {
+void RequestStream::take_buffered() {
   std::string_view bytes(buffer_.data(), buffered_);
   if (!incoming_) {
     if (buffered_ < kLengthBytes) return read();
@@ -67,7 +68,7 @@ void Lane::take_buffered() {
   read();
 }
 
-void Lane::reply(std::string head, std::string body, Budget::Share share) {
+void RequestStream::reply(std::string head, std::string body, Budget::Share share) {
   if (!std::exchange(owes_reply_, false)) return;
   const auto size = static_cast<std::uint32_t>(head.size() + body.size());
   head_ = std::move(head.insert(0, reinterpret_cast<const char*>(&size), kLengthBytes));
@@ -83,14 +84,14 @@ void Lane::reply(std::string head, std::string body, Budget::Share share) {
                            });
 }
 
-void Lane::close() {
+void RequestStream::close() {
   events_ = {};
   owes_reply_ = false;
   boost::system::error_code ignored;
   socket_.close(ignored);
 }
 
-void Lane::hang_up() {
+void RequestStream::hang_up() {
   const auto closed = events_.closed;
   close();
   if (closed) closed(*this);
