@@ -9,5 +9,6 @@ Outcome attempt(const Decision&, const std::function<Outcome()>& call) { return 
 void Landlock::prepare(int, const std::vector<Root>&) {}
 void Landlock::complete(int, const std::vector<Root>&) {}
 void Landlock::bind_thread() const {}
+bool Landlock::is_stale() const { return false; }
 
 }  // namespace cordon::vmm

@@ -3,10 +3,11 @@
 import os
 import pathlib
 import stat
+import subprocess
 import tempfile
 
 import pytest
-from conftest import ROOT
+from conftest import PATIENCE, ROOT
 
 ENFORCERS = ["bpf-lsm", "landlock"] if "CORDON_RIG" in os.environ else ["kvm"]
 ATTEMPT = """
@@ -107,3 +108,53 @@ os.unlink(at + 'also')
         "stat also ENOTDIR",
         "remove also",
     ]
+
+
+@pytest.mark.rig
+@pytest.mark.parametrize("enforcer", ENFORCERS)
+def test_grants_outlast_the_hosts_replacing_what_they_name(cordon, policy_file, folder, enforcer):
+    def release(version):
+        for name in ("config", "data/file", "above/data/file", "work/file", "hidden/file"):
+            (folder / version / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / version / name).write_text(version)
+
+    release("live")
+    release("next")
+    live = folder / "live"
+    policy = policy_file(
+        f"files.read = ['{live}/config', '{live}/data', '{live}/above/data']\nfiles.write = ['{live}/work']\n"
+        f"enforcement.require = ['{enforcer}']"
+    )
+    code = f"""{ATTEMPT}import sys, threading
+print(open('{live}/config').read(), flush=True)
+sys.stdin.readline()
+os.chdir('{live}')
+print(*[open(name).read() for name in ('config', 'data/file', 'above/data/file')], os.listdir('data'))
+print(attempt(open, 'hidden/file'), attempt(open, 'config', 'w'), attempt(os.link, 'work/file', '/tmp/f'))
+os.chdir('work')
+os.umask(0o027)
+os.mkdir('made')
+os.mkfifo('made/fifo')
+threading.Thread(target=lambda: os.close(os.open('made/fifo', os.O_WRONLY))).start()
+open('made/fifo').read()
+with open('made/file', 'x') as file:
+    file.write('written')
+os.truncate('made/file', 5)
+os.link('made/file', 'linked')
+os.symlink('linked', 'link')
+os.rename('made/file', 'file')
+os.unlink('made/fifo')
+os.rmdir('made')
+"""
+    command = [cordon, "run", "-p", policy, "-c", code]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as action:
+        assert action.stdout.readline() == "live\n"
+        for name in ("config", "data", "above", "work"):
+            (live / name).rename(folder / f"old-{name}")
+            (folder / "next" / name).rename(live / name)
+        assert action.communicate("\n", PATIENCE)[0] == "next next next ['file']\nEACCES EACCES EXDEV\n"
+    assert action.returncode == 0
+    assert {path.name: path.read_text() for path in (live / "work").iterdir()} == dict.fromkeys(
+        ("file", "link", "linked"), "writt"
+    )
+    assert stat.S_IMODE((live / "work/file").stat().st_mode) == 0o640

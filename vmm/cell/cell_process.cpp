@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "base/error.hpp"
+#include "vmm/linux/access/path_call.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/private_files.hpp"
 #include "vmm/linux/processes/startup.hpp"
@@ -68,8 +69,9 @@ void stop_on_request() {
   check(::sigaction(SIGTERM, &action, nullptr), "let a cell be stopped");
 }
 
-[[noreturn]] void supervise(pid_t first) {
+[[noreturn]] void supervise(pid_t first, Fd relayed_calls) {
   process.state = {};
+  serve_relay(std::move(relayed_calls));
   int status = 0;
   while (check(TEMP_FAILURE_RETRY(::wait(&status)), "wait for the guest") != first) {
   }
@@ -109,7 +111,10 @@ void run_cell(Blueprint& blueprint, SpawnRequest request) {
   cell.send(build_jail(blueprint, request.disk_limit));
 
   stop_on_request();
-  if (const pid_t first = check(::fork(), "start the guest's first process")) supervise(first);
+  Fd relayed_calls = open_relay();
+  if (const pid_t first = check(::fork(), "start the guest's first process"))
+    supervise(first, std::move(relayed_calls));
+  relayed_calls = Fd();
   ::signal(SIGTERM, SIG_DFL);
   if (blueprint.image) run_clone(*blueprint.image, std::move(blueprint.template_file), blueprint.rehearse);
   run_program();

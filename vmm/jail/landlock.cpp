@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/landlock.h>
+#include <linux/openat2.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -33,6 +34,28 @@ bool is_systems(const Root& root) {
          (!root.writable && (holds_it("/usr/") || holds_it("/etc/") || holds_it("/var/cache/fontconfig")));
 }
 
+// What a root's rule is tied to, if anything.
+struct Anchor {
+  Fd file;
+  std::pair<dev_t, ino_t> inode;
+  bool is_folder = false;
+};
+
+Anchor anchor_of(const Root& root) {
+  // A rule sticks to an inode, so creating or replacing a writable file takes rights on the folder above it.
+  const bool may_step_up = root.writable && !is_systems(root);
+  // A root had no link in it when the policy was compiled, and one that has come since grants nothing.
+  const open_how how{.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
+  for (std::string path = root.path;; path.resize(std::max<std::size_t>(path.rfind('/'), 1))) {
+    Fd file(static_cast<int>(::syscall(SYS_openat2, AT_FDCWD, path.c_str(), &how, sizeof how)));
+    struct stat status {};
+    if (file) check(::fstat(file.get(), &status), "examine a granted path");
+    if (file && (S_ISDIR(status.st_mode) || !may_step_up))
+      return {std::move(file), {status.st_dev, status.st_ino}, S_ISDIR(status.st_mode)};
+    if (!may_step_up || path == "/" || (!file && errno == ELOOP)) return {};
+  }
+}
+
 }  // namespace
 
 void Landlock::prepare(int private_root, const std::vector<Root>& likely_roots) {
@@ -55,6 +78,12 @@ void Landlock::bind_thread() const {
   check(::syscall(SYS_landlock_restrict_self, ruleset_.get(), 0), "enter a Landlock domain");
 }
 
+bool Landlock::is_stale() const {
+  return std::ranges::any_of(added_, [](const auto& rule) {
+    return anchor_of({rule.first.first, rule.first.second}).inode != rule.second;
+  });
+}
+
 void Landlock::create(int private_root) {
   const char* const remedy =
       "without BPF LSM, Cordon needs Linux 6.1 or later with landlock in the lsm= boot option";
@@ -69,20 +98,11 @@ void Landlock::create(int private_root) {
 }
 
 void Landlock::add(const Root& root) {
-  added_.emplace(root.path, root.writable);
-  // A rule sticks to an inode, so creating or replacing a writable file takes rights on the folder above it.
-  const bool may_step_up = root.writable && !is_systems(root);
-  std::string path = root.path;
-  Fd file;
-  struct stat status {};
-  while (true) {
-    file = Fd(::open(path.c_str(), O_PATH | O_CLOEXEC));
-    if (file) check(::fstat(file.get(), &status), "examine a granted path");
-    if (file && (S_ISDIR(status.st_mode) || !may_step_up)) break;
-    if (!may_step_up || path == "/") return;
-    path.resize(std::max<std::size_t>(path.rfind('/'), 1));
-  }
-  allow(file.get(), (root.writable ? kWriting : kReading) & (S_ISDIR(status.st_mode) ? kWriting : kOnAFile));
+  const Anchor anchor = anchor_of(root);
+  added_[{root.path, root.writable}] = anchor.inode;
+  if (anchor.file)
+    allow(anchor.file.get(),
+          (root.writable ? kWriting : kReading) & (anchor.is_folder ? kWriting : kOnAFile));
 }
 
 void Landlock::allow(int fd, std::uint64_t rights) {

@@ -1,6 +1,8 @@
 #pragma once
 
-#include <set>
+#include <sys/types.h>
+
+#include <map>
 #include <string>
 #include <vector>
 
@@ -19,6 +21,8 @@ class Landlock {
   void complete(int private_root, const std::vector<Root>& roots);
   // Landlock binds one thread at a time, and what it starts later.
   void bind_thread() const;
+  // Whether the host has replaced a root, or a folder above one, since its rule was made.
+  bool is_stale() const;
 
  private:
   void create(int private_root);
@@ -27,7 +31,7 @@ class Landlock {
 
   Fd ruleset_;
   std::uint64_t handled_ = 0;
-  std::set<std::pair<std::string, bool>> added_;
+  std::map<std::pair<std::string, bool>, std::pair<dev_t, ino_t>> added_;  // each root, and its inode
 };
 
 }  // namespace cordon::vmm

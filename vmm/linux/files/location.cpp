@@ -11,13 +11,8 @@ Result<int> Location::folder() const {
 
 Result<Fd> Location::open(int flags, mode_t mode) const {
   flags |= O_CLOEXEC | O_NOCTTY;
-  if (descriptor)
-    return own(blocking_host_call(SYS_openat, AT_FDCWD, pinned_path(descriptor->fd()).c_str(), flags, 0));
-  // Opening a FIFO waits for its other end.
-  if (!(flags & (O_PATH | O_NONBLOCK))) {
-    return own(blocking_host_call(SYS_openat, TRY(folder()), name.c_str(), flags | O_NOFOLLOW, mode));
-  }
-  return own(host_call(SYS_openat, TRY(folder()), name.c_str(), flags | O_NOFOLLOW, mode));
+  if (descriptor) return own(make_path_call({SYS_openat, {descriptor->fd()}, {}, flags}));
+  return own(make_path_call({SYS_openat, TRY(pinned()), {}, flags | O_NOFOLLOW, mode}));
 }
 
 }  // namespace cordon::vmm

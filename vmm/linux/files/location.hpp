@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "vmm/linux/access/path_call.hpp"
 #include "vmm/linux/files/places.hpp"
 
 namespace cordon::vmm {
@@ -14,6 +15,7 @@ struct Location : Place {
   Result<Fd> open(int flags, mode_t mode = 0) const;
   // The folder that holds the last name, if the path led that far.
   Result<int> folder() const;
+  Result<PinnedName> pinned() const { return PinnedName{TRY(folder()), name}; }
   FileTraits traits() const { return {.is_private = is_private, .mount = mount}; }
 
   std::string guest;

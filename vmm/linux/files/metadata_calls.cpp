@@ -195,7 +195,7 @@ Outcome sys_truncate(Thread& thread, GuestBytes path, std::uint64_t size) {
   const Location location =
       TRY(resolve(thread, GuestFd::kWorkingDirectory, path, CORDON_OP_TRUNCATE, Follow::kAlways));
   return use_location(location, CORDON_OP_TRUNCATE, Seen::kByHook, [&](const Pinned& file) {
-    const auto resize = [&] { return host_call(SYS_truncate, file.path.c_str(), size); };
+    const auto resize = [&] { return make_path_call({SYS_truncate, {file.fd}, {}, 0, size}); };
     const bool allowed = decide_file(CORDON_OP_TRUNCATE, location).allowed();
     return allowed ? meter_resize(file.fd, file.traits.is_private, size, resize) : resize();
   });
@@ -274,6 +274,11 @@ Outcome sys_readlink(Thread& thread, GuestBytes path, GuestBytes buffer, int siz
   return sys_readlinkat(thread, GuestFd::kWorkingDirectory, path, buffer, size);
 }
 
+Outcome sys_umask(Thread&, mode_t mask) {
+  note_umask(mask);
+  return host_call(SYS_umask, mask);
+}
+
 constexpr Syscall kMetadataCalls[] = {
     CHECKED(newfstatat),
     CHECKED(statx),
@@ -299,7 +304,7 @@ constexpr Syscall kMetadataCalls[] = {
     CALL(fchown, Forms<change_owner>::descriptor, kEmulated),
     CHECKED(utimensat),
     CHECKED(truncate),
-    FORWARDED(umask, kValue),
+    CHECKED(umask),
     THREE_FORMS(getxattr, get_attribute),
     THREE_FORMS(listxattr, list_attributes),
     THREE_FORMS(setxattr, set_attribute),

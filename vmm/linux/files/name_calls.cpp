@@ -130,7 +130,7 @@ Outcome sys_mkdirat(Thread& thread, GuestFd folder, GuestBytes path, mode_t mode
   const Fd lock = TRY(lock_folder_names());
   const Location location = TRY(resolve(thread, folder, path, CORDON_OP_CREATE, Follow::kNever));
   return create_name(decide_file(CORDON_OP_CREATE, location), location, [&]() -> Outcome {
-    return host_call(SYS_mkdirat, TRY(location.folder()), location.name.c_str(), mode);
+    return make_path_call({SYS_mkdirat, TRY(location.pinned()), {}, 0, mode});
   });
 }
 
@@ -139,8 +139,7 @@ Outcome sys_mknodat(Thread& thread, GuestFd folder, GuestBytes path, mode_t mode
   if (type != 0 && type != S_IFREG && type != S_IFIFO) return Errno{EPERM};
   const Location location = TRY(resolve(thread, folder, path, CORDON_OP_CREATE, Follow::kNever));
   return create_name(decide_file(CORDON_OP_CREATE, location), location, [&]() -> Outcome {
-    return host_call(SYS_mknodat, TRY(location.folder()), location.name.c_str(),
-                     type | (mode & kCreationBits), 0);
+    return make_path_call({SYS_mknodat, TRY(location.pinned()), {}, 0, type | (mode & kCreationBits)});
   });
 }
 
@@ -149,7 +148,7 @@ Outcome sys_symlinkat(Thread& thread, GuestBytes target, GuestFd folder, GuestBy
   const Fd lock = TRY(lock_folder_names());
   const Location location = TRY(resolve(thread, folder, path, CORDON_OP_CREATE, Follow::kNever));
   return create_name(decide_symbolic_link(CORDON_OP_CREATE, location), location, [&]() -> Outcome {
-    return host_call(SYS_symlinkat, text.c_str(), TRY(location.folder()), location.name.c_str());
+    return make_path_call({SYS_symlinkat, TRY(location.pinned()), {.name = text}});
   });
 }
 
@@ -158,7 +157,7 @@ Outcome sys_unlinkat(Thread& thread, GuestFd folder, GuestBytes path, int flags)
   const Location location = TRY(resolve(thread, folder, path, CORDON_OP_REMOVE, Follow::kNever));
   return change_name(decide_file(CORDON_OP_REMOVE, location), location, [&] {
     return meter_removal(location, [&]() -> Outcome {
-      return host_call(SYS_unlinkat, TRY(location.folder()), location.name.c_str(), flags);
+      return make_path_call({SYS_unlinkat, TRY(location.pinned()), {}, flags});
     });
   });
 }
@@ -171,11 +170,8 @@ Outcome sys_linkat(Thread& thread, GuestFd from_folder, GuestBytes from_path, Gu
   const Location to = TRY(resolve(thread, to_folder, to_path, CORDON_OP_LINK, Follow::kNever));
   if (from.read_only) return Errno{EXDEV};
   return create_name(decide_new_name(CORDON_OP_LINK, from, to), to, [&]() -> Outcome {
-    if (from.descriptor) {
-      return host_call(SYS_linkat, AT_FDCWD, pinned_path(from.descriptor->fd()).c_str(), TRY(to.folder()),
-                       to.name.c_str(), AT_SYMLINK_FOLLOW);
-    }
-    return host_call(SYS_linkat, TRY(from.folder()), from.name.c_str(), TRY(to.folder()), to.name.c_str(), 0);
+    const PinnedName source = from.descriptor ? PinnedName{from.descriptor->fd()} : TRY(from.pinned());
+    return make_path_call({SYS_linkat, TRY(to.pinned()), source});
   });
 }
 
@@ -194,8 +190,8 @@ Outcome sys_renameat2(Thread& thread, GuestFd from_folder, GuestBytes from_path,
   return change_name(decision, from, [&]() -> Outcome {
     if (to.is_anchor || to.ends_in_dot) return Errno{EBUSY};
     const auto rename = [&]() -> Outcome {
-      return host_call(SYS_renameat2, TRY(from.folder()), from.name.c_str(), TRY(to.folder()),
-                       to.name.c_str(), flags);
+      const PinnedName source = TRY(from.pinned());
+      return make_path_call({SYS_renameat2, TRY(to.pinned()), source, static_cast<int>(flags)});
     };
     return flags || from.real == to.real ? rename() : meter_removal(to, rename);
   });

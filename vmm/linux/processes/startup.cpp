@@ -106,6 +106,7 @@ void begin_action(Thread& thread) {
     cell.landlock.bind_thread();
     expect(process.order_others(thread, [](Thread&) { cell.landlock.bind_thread(); }),
            "confine every thread");
+    bound_relay(cell.start.roots);
   }
   if (!await_message<Release>(cell.channel.get())) ::_exit(0);
   cell.started = true;
