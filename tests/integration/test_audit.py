@@ -1,8 +1,11 @@
 """`cordon audit`, over logs written from the schema and over those of real actions."""
 
+import contextlib
 import csv
+import fcntl
 import html.parser
 import io
+import itertools
 import json
 import os
 import pathlib
@@ -16,6 +19,7 @@ import unicodedata
 import pytest
 from audit_logs import event_id, every_kind, of_action, traffic, violation, write_log
 from ocsf_schema import OcsfSchema
+from receivers import wait_until
 
 AWKWARD = (
     "=cmd|' /C calc'!A0;,\"q\" \\ a=b act=allowed\n2027 forged line\r\t\x00\x1b[2J\x9b\u202e\u2028"
@@ -37,6 +41,13 @@ def audit(cli):
 
 def json_lines(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+def is_running(pid):
+    try:
+        return pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
 
 
 def assert_inert(text):
@@ -83,6 +94,86 @@ class Page(html.parser.HTMLParser):
 def test_search_finds_exactly_the_matches(audit, audit_log, conditions, expected):
     write_log(audit_log, traffic(60))
     assert [record["seq"] for record in json_lines(audit("search", "--json", *conditions))] == expected
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("**/.ssh", [1, 2, 5]),
+        ("*/.ssh", [1, 2, 5]),
+        ("/home/*/.ssh/", [1, 2, 5]),
+        ("/home/**/ann/.ssh/**", [1, 2, 5]),
+        ("/home//ann/./.sshd", [3]),
+        ("*.example.test", [4]),
+        ("example.test", []),
+    ],
+)
+def test_a_rules_pattern_finds_the_rules_denials(audit, audit_log, pattern, expected):
+    names = ["/home/ann/.ssh", "/home/ann/.ssh/keys/id", "/home/ann/.sshd", "api.example.test:443"]
+    moved = violation(0, "/srv/key", operation="rename", new_target="/home/ann/.ssh/id")
+    write_log(audit_log, [*(violation(0, name) for name in names), moved])
+    assert [
+        record["seq"] for record in json_lines(audit("search", "--json", "--target", pattern))
+    ] == expected
+
+
+def test_a_byte_and_its_spelling_are_different_names(run, audit):
+    result = run(r"""
+for name in (b"\xff", rb"\xff"):
+    open(b"/output/" + name, "w").close()
+    try: open(b"/srv/" + name)
+    except OSError: pass
+""")
+    assert {file["path"] for file in result["files"]} == {r"/output/\xff", r"/output/\x5cxff"}
+    events = json_lines(audit("export", "--format", "ecs", "--type", "violation"))
+    assert [event["file"]["path"] for event in events] == [r"/srv/\xff", r"/srv/\x5cxff"]
+    for typed in (r"/srv/\xff", os.fsdecode(b"/srv/\xff")):
+        assert audit("search", "--target", typed).count("\n") == 1
+
+
+def test_accesses_keep_their_order_among_other_records(run, records, tmp_path):
+    code = f"""
+import os
+os.chdir({str(tmp_path)!r})
+for name in "cab": open(name, "w").close()
+try: open("/srv/secret")
+except OSError: pass
+for _ in range(2):
+    os.remove("a")
+    os.mkdir("a")
+    os.rmdir("a")
+    open("a", "w").close()
+"""
+    run(code, policy=f"files.write = ['{tmp_path}']\naudit.allowed_access = true")
+    ours = [record for record in records() if record.get("target", "").startswith((f"{tmp_path}/", "/srv/"))]
+    names = [os.path.basename(record["target"]) for record in ours]
+    assert [name for name, _ in itertools.groupby(names)] == ["c", "a", "b", "secret", "a"]
+    assert ours[-1]["operation"] != "remove"
+
+
+def test_a_failure_and_both_ends_of_a_rename_reach_each_format(audit, audit_log):
+    moved = {"kind": "file", "operation": "rename", "target": "/a", "new_target": "/b", "error": "ENOENT"}
+    write_log(audit_log, [of_action(1, "access", **moved)])
+    assert audit("tail").endswith("allowed file rename /a to=/b error=ENOENT\n")
+    ocsf, ecs = (json.loads(audit("export", "--format", name)) for name in ("ocsf", "ecs"))
+    assert (ocsf["file"]["path"], ocsf["file_result"]["path"], ocsf["status_id"]) == ("/a", "/b", 2)
+    assert (ecs["cordon"]["new_target"], ecs["event"]["outcome"]) == ("/b", "failure")
+    cef = cef_extension(audit("export", "--format", "cef").rstrip("\n"))
+    assert (cef["oldFilePath"], cef["filePath"], cef["outcome"]) == ("/a", "/b", "failure")
+
+
+def test_the_manual_lists_each_records_fields():
+    root = pathlib.Path(__file__).resolve().parents[2]
+    schema = (root / "userspace/audit/schema.hpp").read_text().replace("\\\n", "")
+    names = dict(re.findall(r'FIELD\((k\w+), "(\w+)', schema))
+    types = re.findall(r'TYPE\(\w+, "(\w+)",\s*\((.*?)\),\s*\((.*?)\)\)', schema)
+    rows = dict(re.findall(r"^\| `(\w+)` \| (.*) \|$", (root / "docs/audit.md").read_text(), re.MULTILINE))
+    assert len(types) >= 11
+    for type, *fields in types:
+        row = rows["violation" if type == "access" else type]
+        assert [
+            name for name in map(names.get, re.findall(r"k\w+", " ".join(fields))) if f"`{name}`" not in row
+        ] == []
 
 
 def test_tail_prints_the_last_records_of_a_long_log(audit, audit_log):
@@ -162,6 +253,10 @@ def test_mistakes_get_one_clear_line(cli, audit_log, tmp_path):
         (["search", "--audit-log", tmp_path], "not a regular file"),
         (["search", "--since", "02/01/2027"], "not a time"),
         (["search", "--id", ""], "--id"),
+        (["search", "--type", "violations"], "violations"),
+        (["summary", "--status", "timedout"], "timedout"),
+        (["tail", "--uid", "alice"], "--uid"),
+        (["report", "-o", f"{audit_log}.d/00000000000000000001.jsonl"], "overwrite"),
         (["verify", "--anchor", "12"], "not an anchor"),
         (["report", "-o", audit_log], "overwrite"),
     ]:
@@ -294,6 +389,27 @@ def test_records_outlive_kill_9_and_tail_follows_rotation(cordon, serve, audit, 
     assert [
         record["action_id"] for record in json_lines(audit("search", "--json", "--type", "action_end"))
     ] == ids
+    assert audit("verify").startswith("ok")
+
+
+def test_a_writer_that_keeps_the_lock_holds_up_results_and_nothing_else(serve, audit, audit_log, records):
+    server = serve()
+    server.client.socket.settimeout(60)
+    running = server.client.send("exec", argv=["cat"], stdin_open=True, timeout=1)
+    (start,) = wait_until(lambda: records("action_start"))
+    with open(f"{audit_log}.d/lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        waiting = server.client.send("run", code="print('ran')")
+        assert server.client.call("ps")["actions"]
+        # The timeout still kills the running action.
+        wait_until(lambda: not is_running(start["pid"]), patience=60)
+        assert server.client.call("ps")["actions"]
+        assert running not in server.client.replies
+    assert server.client.wait(running)["status"] == "timeout"
+    assert records("action_end")[0]["status"] == "timeout"
+    with contextlib.suppress(server.Error):  # refused, if all this took more than five seconds
+        assert server.client.wait(waiting)["stdout"] == "ran\n"
+    assert server.run("pass")["status"] == "ok"
     assert audit("verify").startswith("ok")
 
 

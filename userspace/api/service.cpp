@@ -11,7 +11,7 @@
 
 #include "userspace/api/config.hpp"
 #include "userspace/api/http/http_api.hpp"
-#include "userspace/audit/service.hpp"
+#include "userspace/audit/monitoring.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/controller/template_cache.hpp"
 #include "userspace/policy/policy.hpp"
@@ -190,7 +190,7 @@ class Service {
   Config config_;
   std::string watched_;  // the fingerprint at the last load
   controller::Controller controller_;
-  audit::Service audit_;
+  audit::Monitoring audit_;
   std::optional<SocketServer> server_;
   std::optional<HttpApi> http_;
   std::optional<Watch> stdin_;

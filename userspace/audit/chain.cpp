@@ -24,14 +24,16 @@ bool could_be_torn_record(std::string_view bytes) {
 
 }  // namespace
 
-void Chain::lock() {
+bool Chain::try_lock() {
   for (;;) {
     if (!lock_) {
       store_.create();
       lock_ = open_private(store_.lock(), O_RDWR);
     }
-    while (flock(lock_.get(), LOCK_EX) != 0)
-      if (errno != EINTR) throw_errno("lock the audit log " + store_.log());
+    if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0) {
+      if (errno == EWOULDBLOCK) return false;
+      throw_errno("lock the audit log " + store_.log());
+    }
     struct stat status = status_of(lock_);
     if (status.st_nlink > 0) break;
     // The folder was deleted, so newer writers have another lock, and the code file is gone.
@@ -45,6 +47,7 @@ void Chain::lock() {
     unlock();
     throw;
   }
+  return true;
 }
 
 void Chain::unlock() { flock(lock_.get(), LOCK_UN); }
@@ -89,21 +92,23 @@ void Chain::recover() {
   size_ = size - tail.torn.size();
   head_known_ = true;
 
-  if (vanished > 0)
-    append("gap", fmt::format(R"(,"reason":"the log was cut short or replaced","count":{})", vanished));
-  if (tail.damaged_lines > 0)
-    append("gap", fmt::format(R"(,"reason":"damaged lines","count":{})", tail.damaged_lines));
+  using enum Field;
+  const auto gap = [](const char* reason, std::uint64_t count) {
+    return GapEntry().set(kReason, reason).set(kCount, count);
+  };
+  if (vanished > 0) append(gap("the log was cut short or replaced", vanished));
+  if (tail.damaged_lines > 0) append(gap("damaged lines", tail.damaged_lines));
   if (!tail.torn.empty())
-    append("gap", fmt::format(R"(,"reason":"torn last line","count":1,"bytes":{},"fragment_base64":"{}")",
-                              tail.torn.size(), base64_encode(tail.torn.substr(0, kKeptFragmentBytes))));
+    append(gap("torn last line", 1)
+               .set(kBytes, tail.torn.size())
+               .set(kFragmentBase64, base64_encode(tail.torn.substr(0, kKeptFragmentBytes))));
 }
 
-void Chain::append(std::string_view type, std::string_view members) {
+void Chain::append(const Entry& entry) {
   line_.clear();
-  fmt::format_to(std::back_inserter(line_), R"({}{},"seq":{},"time":"{}","type":)", kRecordOpening,
-                 kSchemaVersion, head_.seq + 1, format_time(now()));
-  append_json_string(line_, type);
-  line_.append(members).append(R"(,"id":")").append(new_id());
+  fmt::format_to(std::back_inserter(line_), R"({}{},"seq":{},"time":"{}","type":"{}")", kRecordOpening,
+                 kSchemaVersion, head_.seq + 1, format_time(now()), name_of(entry.type));
+  line_.append(entry.members.text()).append(R"(,"id":")").append(new_id());
   line_.append(R"(","prev":")").append(head_.sha256).append("\"}");
   if (line_.size() >= kMaxLineBytes) throw Error("cannot write an audit record of more than 4 MiB");
   std::string sha256 = sha256_hex(line_);
@@ -118,6 +123,7 @@ void Chain::append(std::string_view type, std::string_view members) {
   head_ = {head_.seq + 1, std::move(sha256)};
   size_ += line_.size();
   unsynced_ = true;
+  if (observer_ && observed_.parse(line_)) observer_(observed_);
 }
 
 std::uint64_t Chain::keep_code(const std::string& sha256, std::string_view code) {

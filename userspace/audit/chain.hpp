@@ -1,28 +1,32 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
+#include "userspace/audit/entry.hpp"
 #include "userspace/audit/segment.hpp"
 #include "userspace/audit/store.hpp"
 
 namespace cordon::audit {
 
 // The files of a log, as one thread appends to them. Other processes may do the same, so everything but
-// lock() and take_unsynced() needs the lock held.
+// try_lock() and take_unsynced() needs the lock held.
 class Chain {
  public:
   // With `synced`, the owner will call take_unsynced() from time to time.
   Chain(Store store, bool synced) : store_(std::move(store)), synced_(synced) {}
 
-  // Takes the lock that all writers share, catches up with them, and repairs what a crash has left.
-  void lock();
+  // Takes the lock that all writers share, catches up with them, and repairs what a crash has left. False
+  // if another has it.
+  bool try_lock();
   void unlock();
 
-  // `members` is the rest of the record, each member preceded by a comma.
-  void append(std::string_view type, std::string_view members);
+  // Writes the entry's type and members.
+  void append(const Entry& entry);
+  void observe(std::function<void(const Record&)> observer) { observer_ = std::move(observer); }
   // Returns where the code is in the current segment's code file.
   std::uint64_t keep_code(const std::string& sha256, std::string_view code);
   std::uint64_t segment_bytes() const { return size_ == 0 ? 0 : size_ + code_size_; }
@@ -49,6 +53,8 @@ class Chain {
   std::vector<Fd> closed_unsynced_;
   std::unordered_map<std::string, std::uint64_t> recent_code_;
   std::string line_;
+  std::function<void(const Record&)> observer_;
+  Record observed_;
 };
 
 }  // namespace cordon::audit

@@ -35,39 +35,40 @@ std::string one_word(std::string_view text) {
 
 std::string describe(const Record& record) {
   using enum Field;
-  const std::string_view type = record.type();
+  const Type type = record.known_type();
   std::string text;
   text.reserve(160);
-  if (type == "violation" || type == "access") {
-    text += type == "access" ? "allowed" : record.has(kTrial) ? "would deny" : "denied";
+  if (type == Type::kViolation || type == Type::kAccess) {
+    text += type == Type::kAccess ? "allowed" : record.has(kTrial) ? "would deny" : "denied";
     add_words(text, record,
               {{"", kKind},
                {"", kOperation},
                {"", kTarget},
+               {"to=", kNewTarget},
                {"rule=", kRule},
                {"by=", kEnforcer},
                {"line=", kLine},
                {"after=", kAfterCallTool}});
     if (record.has(kRepeat) || record.integer(kCount) > 1)
       add_words(text, record, {{record.has(kRepeat) ? "again=" : "count=", kCount}});
-  } else if (type == "action_start") {
+  } else if (type == Type::kActionStart) {
     text += "started";
     add_words(text, record,
               {{"", kLanguage},
-               {"", kArgv},
+               {"", record.has(kArgv) ? kArgv : kProgram},
                {"uid=", kUid},
                {"principal=", kPrincipal},
                {"agent=", kAgent},
                {"profile=", kProfile}});
-  } else if (type == "action_end") {
+  } else if (type == Type::kActionEnd) {
     text += "ended";
     add_words(text, record,
               {{"", kStatus}, {"exit=", kExitCode}, {"ms=", kDurationMs}, {"violations=", kViolations}});
-  } else if (type == "tool_call") {
+  } else if (type == Type::kToolCall) {
     text += "called";
     add_words(text, record,
               {{"", kTool}, {"", kStatus}, {"ms=", kDurationMs}, {"line=", kLine}, {"approval=", kApproval}});
-  } else if (type == "egress") {
+  } else if (type == Type::kEgress) {
     text += "egress";
     add_words(text, record,
               {{"", kOperation},
@@ -77,14 +78,14 @@ std::string describe(const Record& record) {
                {"status=", kHttpStatus},
                {"sent=", kBytesSent},
                {"received=", kBytesReceived}});
-  } else if (type == "policy_load") {
+  } else if (type == Type::kPolicyLoad) {
     text += record.has(kError) ? "refused policy" : "loaded policy";
     add_words(text, record, {{"", kPolicySha256}, {"profile=", kProfile}, {"files=", kFiles}});
-  } else if (type == "template_build") {
+  } else if (type == Type::kTemplateBuild) {
     text += "built a template";
     add_words(text, record, {{"of ", kInterpreter}, {"preload=", kPreload}});
   } else {
-    text += one_word(type);
+    text += one_word(record.type());
     add_words(text, record, {{"count=", kCount}, {"sink=", kSink}, {"removed_through=", kRemovedThrough}});
   }
   add_words(text, record, {{"reason=", kReason}, {"error=", kError}});
@@ -98,16 +99,17 @@ std::string describe_with_ids(const Record& record) {
 }
 
 Severity severity_of(const Record& record) {
-  if (record.type() == "gap") return Severity::kHigh;
-  if (record.type() == "violation") return record.has(Field::kTrial) ? Severity::kLow : Severity::kMedium;
+  if (record.is(Type::kGap)) return Severity::kHigh;
+  if (record.is(Type::kViolation)) return record.has(Field::kTrial) ? Severity::kLow : Severity::kMedium;
   return has_failed(record) ? Severity::kLow : Severity::kInfo;
 }
 
 Verdict verdict_of(const Record& record) {
-  const std::string_view type = record.type();
-  if (type == "violation") return record.has(Field::kTrial) ? Verdict::kObserved : Verdict::kDenied;
-  if (type == "tool_call") return record[Field::kStatus] == "denied" ? Verdict::kDenied : Verdict::kAllowed;
-  return type == "access" || type == "egress" ? Verdict::kAllowed : Verdict::kNone;
+  const Type type = record.known_type();
+  if (type == Type::kViolation) return record.has(Field::kTrial) ? Verdict::kObserved : Verdict::kDenied;
+  if (type == Type::kToolCall)
+    return record[Field::kStatus] == "denied" ? Verdict::kDenied : Verdict::kAllowed;
+  return type == Type::kAccess || type == Type::kEgress ? Verdict::kAllowed : Verdict::kNone;
 }
 
 bool has_failed(const Record& record) {

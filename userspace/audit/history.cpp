@@ -4,22 +4,40 @@
 
 #include "base/error.hpp"
 #include "userspace/audit/cursor.hpp"
-#include "userspace/audit/record.hpp"
+#include "userspace/audit/kept_code.hpp"
 #include "userspace/common/json.hpp"
+#include "userspace/common/text.hpp"
 
 namespace cordon::audit {
+
+Json record_json(std::string_view line, const Record& record, std::string_view kept) {
+  using enum Field;
+  const auto name = [](Field field) { return std::string(spec_of(field).name); };
+  Json json = parse_json(line, "a record");
+  if (!kept.empty()) json.update(parse_json(kept, "a record's private fields"));
+  json.erase("salt");
+  for (const Field field : kPrivateFields)
+    if (!record.has(field)) json.erase(name(field));
+  if (!record.has(kReason)) json.erase(name(kReason));
+  for (const Field field : {kProgram, kCode, kCodeError})
+    if (record.has(field)) json[name(field)] = escape_invalid_utf8(record[field]);
+  return json;
+}
 
 std::size_t for_each_record(const std::string& log_path, const std::vector<std::string>& types,
                             const std::function<void(const Json&)>& visit) {
   std::size_t damaged = 0;
   Record record;
-  for (Cursor cursor(existing_store(log_path)); const auto line = cursor.next();) {
+  const Store store = existing_store(log_path);
+  for (Cursor cursor(store); const auto line = cursor.next();) {
     if (!record.parse(*line)) {
       ++damaged;
     } else if (types.empty() || std::ranges::find(types, record.type()) != types.end()) {
       Json parsed;
       try {
-        parsed = parse_json(*line);
+        const bool request = record[Field::kOperation] == "request";
+        const std::string kept = request ? attach_private_fields(record, store, cursor.place().segment) : "";
+        parsed = record_json(*line, record, kept);
       } catch (const Error&) {  // only this parser checks the encoding
         ++damaged;
         continue;

@@ -10,10 +10,17 @@
 
 namespace cordon::audit {
 
+class Record;
+
 // Calls `visit` with each record of one of `types` (or of any, if empty), oldest first, through the rotated
-// files. Returns how many lines were not records. Throws Error if there is no log.
+// files. A request has its path, or else a `code_error` that says why not. Returns how many lines were not
+// records. Throws Error if there is no log.
 std::size_t for_each_record(const std::string& log_path, const std::vector<std::string>& types,
                             const std::function<void(const Json&)>& visit);
+
+// A record's line as JSON. Its private fields are there only if the record was given them; `kept` is what
+// attach_private_fields() then returned.
+Json record_json(std::string_view line, const Record& record, std::string_view kept = {});
 
 // The text given to Log::keep_policy.
 std::optional<std::string> kept_policy(const std::string& log_path, std::string_view sha256);

@@ -1,31 +1,46 @@
 #include "userspace/audit/kept_code.hpp"
 
-#include <fcntl.h>
-
+#include "base/error.hpp"
 #include "userspace/common/sha256.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::audit {
 
-CodeReference::CodeReference(const Record& record, std::uint64_t segment)
+KeptReference::KeptReference(const Record& record, KeptFields fields, std::uint64_t segment)
     : segment(segment),
-      offset(record.integer(Field::kCodeOffset, UINT64_MAX)),
-      size(record.integer(Field::kCodeBytes)),
-      sha256(record[Field::kCodeSha256]) {}
+      offset(record.integer(fields.offset, UINT64_MAX)),
+      size(record.integer(fields.bytes)),
+      sha256(record[fields.sha256]) {}
 
-std::optional<std::string> CodeReference::read(const Store& store) const {
+KeptText KeptReference::read(const Store& store) const {
   if (sha256.empty()) return {};
-  const Fd file(open(store.code(segment).c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file) return {};
-  const std::uint64_t available = status_of(file).st_size;
-  if (offset > available || size > available - offset) return {};
-  std::string code = read_at(file, offset, size);
-  if (sha256_hex(code) != sha256) return {};
-  return code;
+  if (offset == UINT64_MAX) return {.error = "it was not kept, as keep_code was false"};
+  const std::string path = store.code(segment);
+  try {
+    const Fd file = open_if_present(path);
+    if (!file) return {.error = path + " is missing"};
+    const std::uint64_t available = status_of(file).st_size;
+    if (offset > available || size > available - offset) return {.error = path + " is cut short"};
+    std::string text = read_at(file, offset, size);
+    if (sha256_hex(text) != sha256) return {.error = path + " was altered"};
+    return {.text = std::move(text)};
+  } catch (const Error& error) {
+    return {.error = error.what()};
+  }
 }
 
-void attach_kept_code(Record& record, const Store& store, std::uint64_t segment) {
-  if (auto code = CodeReference(record, segment).read(store)) record.attach_code(std::move(*code));
+std::string attach_private_fields(Record& record, const Store& store, std::uint64_t segment) {
+  KeptText kept = KeptReference(record, kKeptPrivate, segment).read(store);
+  record.reveal(kept.text);
+  if (!kept.error.empty()) record.attach(Field::kCodeError, std::move(kept.error));
+  return std::move(kept.text);
+}
+
+std::string attach_kept_code(Record& record, const Store& store, std::uint64_t segment) {
+  KeptText code = KeptReference(record, kKeptCode, segment).read(store);
+  record.attach(Field::kCode, std::move(code.text));
+  record.attach(Field::kCodeError, std::move(code.error));
+  return attach_private_fields(record, store, segment);
 }
 
 std::string_view take_line(std::string_view& code) {

@@ -1,15 +1,18 @@
 #include "userspace/audit/log.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 
 #include <filesystem>
+#include <list>
 #include <thread>
 
 #include "base/error.hpp"
 #include "userspace/audit/chain.hpp"
 #include "userspace/audit/retention.hpp"
 #include "userspace/audit/thread.hpp"
-#include "userspace/common/json.hpp"
+#include "userspace/common/ids.hpp"
+#include "userspace/common/loop.hpp"
 #include "userspace/common/sha256.hpp"
 #include "userspace/common/text.hpp"
 
@@ -17,178 +20,217 @@ namespace cordon::audit {
 namespace {
 
 constexpr std::chrono::seconds kRetentionInterval(60);
+constexpr std::size_t kMaxBacklogBytes = 128 << 20;
+// The backlog is written in turns, between which the controller and the other processes get the log.
+constexpr int kRecordsPerTurn = 64;
+constexpr std::chrono::microseconds kShortestPause(50), kLongestPause(10'000);
 
-// A record's own members, as text. Whatever it is given, the line stays under the readers' limit.
-class Members {
- public:
-  Members() { text_.reserve(512); }
+Members members_of(const ActionContext& action) {
+  using enum Field;
+  Members members;
+  members.add(kActionId, action.action_id);
+  members.add(kToolCallId, action.tool_call_id);
+  members.add(kUid, action.uid);
+  members.add(kPolicySha256, action.policy_sha256);
+  for (const auto& [field, text] : {std::pair{kProfile, &action.profile},
+                                    {kPrincipal, &action.principal},
+                                    {kAgent, &action.agent},
+                                    {kConversationId, &action.conversation_id},
+                                    {kTraceparent, &action.traceparent}})
+    if (!text->empty()) members.add(field, *text);
+  return members;
+}
 
-  void add_context(const ActionContext& action) {
-    add_text("action_id", action.action_id);
-    add_text("tool_call_id", action.tool_call_id);
-    text_.append(R"(,"uid":)").append(std::to_string(action.uid));
-    add_text("policy_sha256", action.policy_sha256);
-    if (!action.profile.empty()) add_text("profile", action.profile);
-    if (!action.principal.empty()) add_text("principal", action.principal);
-    const std::size_t start = text_.size();
-    if (!action.agent.empty()) add_text("agent", action.agent);
-    if (!action.conversation_id.empty()) add_text("conversation_id", action.conversation_id);
-    if (!action.traceparent.empty()) add_text("traceparent", action.traceparent);
-    if (text_.size() > start) text_.replace(start, 1, R"(,"claimed":{)").append("}");
-    has_context_ = true;
-  }
-
-  void add_fields(const Json& fields) {
-    if (!fields.is_object()) return;
-    for (const auto& [key, value] : fields.get_ref<const Json::object_t&>()) {
-      add_key(is_reserved(key) ? "call_" + key : key);
-      add_value(value);
-    }
-    if (shortened_) text_ += R"(,"shortened":true)";
-  }
-
-  void add_text(std::string_view key, std::string_view value) {
-    add_key(key);
-    add_string(value);
-  }
-  void add_number(std::string_view key, std::uint64_t value) {
-    add_key(key);
-    text_ += std::to_string(value);
-  }
-  const std::string& text() const { return text_; }
-
- private:
-  static constexpr std::size_t kMaxStringBytes = 64 << 10;
-  static constexpr std::size_t kMaxListBytes = 256 << 10;
-
-  bool is_reserved(std::string_view key) const {
-    for (const std::string_view own : {"v", "seq", "time", "type", "id", "prev"})
-      if (key == own) return true;
-    for (const std::string_view own :
-         {"action_id", "tool_call_id", "uid", "policy_sha256", "principal", "claimed"})
-      if (has_context_ && key == own) return true;
-    return false;
-  }
-  void add_key(std::string_view key) {
-    text_ += ',';
-    append_json_string(text_, key);
-    text_ += ':';
-  }
-  void add_string(std::string_view value) {
-    if (value.size() <= kMaxStringBytes) return append_json_string(text_, value);
-    append_json_string(text_, shorten(value, kMaxStringBytes));
-    shortened_ = true;
-  }
-  void add_value(const Json& value) {
-    if (value.is_string()) return add_string(value.get_ref<const std::string&>());
-    if (!value.is_structured()) return void(text_ += dump_json(value));
-    const std::size_t start = text_.size();
-    for (const auto& item : value.items()) {
-      if (text_.size() - start > kMaxListBytes) {
-        shortened_ = true;
-        break;
-      }
-      value.is_object() ? add_key(item.key()) : text_.push_back(',');
-      add_value(item.value());
-    }
-    text_.replace(start, 1, value.is_object() ? "{" : "[").append(value.is_object() ? "}" : "]");
-  }
-
-  std::string text_;
-  bool has_context_ = false;
-  bool shortened_ = false;
-};
+// Nothing has run, so nobody need wait without end for the record.
+bool can_be_refused(Type type) { return type == Type::kActionStart || type == Type::kActionRefused; }
 
 }  // namespace
 
+// The chain, the records that wait for its lock, and the threads that see to both. `mutex` guards it all, and
+// is never held while waiting for another process or for a sync.
 class Log::Writer {
  public:
   Writer(const std::string& path, LogOptions options)
-      : store(path), options_(options), chain_(store, options.sync_interval.count() > 0) {
-    const std::lock_guard opened(chain_);
-    if (options_.sync_interval.count() > 0) keeper_ = start_thread([this](auto stop) { keep(stop); });
+      : store(path), chain(store, options.sync_interval.count() > 0), options_(options) {
+    if (chain.try_lock()) chain.unlock();  // finds out early what is wrong with the log
+    if (options_.sync_interval.count() > 0)
+      housekeeper_ = start_thread([this](const std::stop_token& stop) { keep_house(stop); });
   }
 
-  void write(std::string_view type, const ActionContext* action, const Json& fields,
-             std::string_view code = {}) {
-    Members members;
-    if (action != nullptr) members.add_context(*action);
-    members.add_fields(fields);
+  bool append(Members members, const Entry& entry, Written later) {
+    members.add(entry.members);
     std::unique_lock guard(mutex);
-    bool rotated = false;
-    try {
-      const std::lock_guard locked(chain_);
-      rotated = chain_.segment_bytes() >= options_.rotate_bytes;
-      if (rotated) chain_.rotate();
-      report_losses();
-      if (!code.empty()) add_code(members, code);
-      chain_.append(type, members.text());
-    } catch (const Error& error) {
-      ++lost_;
-      failure = error.what();
-      throw Error("the audit log cannot be written: " + failure);
-    }
-    failure.clear();
-    if (observer) observer(type, fields);
-    if (!rotated) return;
-    retention_due_ = {};
-    guard.unlock();
-    if (options_.sync_interval.count() == 0) attempt([this] { apply_retention(); });
+    Waiting record{entry.type, std::move(members), private_text(entry)};
+    const bool written = backlog_.empty() && try_write(record, entry.code);
+    if (!written) queue(std::move(record), entry.code, std::move(later));
+    after_writing(guard);
+    return written;
   }
 
   const Store store;
   std::mutex mutex;
+  Chain chain;
   std::string failure;
-  Observer observer;
 
  private:
-  // For records of the log's own. Both locks are held.
-  void note(std::string_view type, const Json& fields) {
+  struct Waiting {
+    Type type;
     Members members;
-    members.add_fields(fields);
-    chain_.append(type, members.text());
-    if (observer) observer(type, fields);
+    std::string private_text;
+    std::string code;
+    Written later;
+    std::size_t bytes = 0;
+    std::optional<Error> error;
+  };
+
+  // The salt keeps a reader of the log from guessing a short secret by its hash.
+  std::string private_text(const Entry& entry) {
+    if (entry.private_members.size() == 0) return {};
+    if (salt_.empty()) salt_ = new_id();
+    return fmt::format("{{\"salt\":\"{}\"{}}}", salt_, entry.private_members.text());
+  }
+
+  // False if another process has the lock.
+  bool try_write(Waiting& record, std::string_view code) {
+    try {
+      const std::unique_lock locked(chain, std::try_to_lock);
+      if (!locked) return false;
+      stalled_ = false;
+      if (record.type != Type::kRetention && chain.segment_bytes() >= options_.rotate_bytes) {
+        chain.rotate();
+        retention_due_ = {};
+      }
+      report_losses();
+      keep_apart(record.members, code, kKeptCode);
+      keep_apart(record.members, record.private_text, kKeptPrivate);
+      chain.append({record.type, std::move(record.members)});
+    } catch (const Error& error) {
+      throw lose(error.what());
+    }
+    failure.clear();
+    return true;
+  }
+
+  void keep_apart(Members& members, std::string_view text, KeptFields fields) {
+    if (text.empty()) return;
+    const std::string sha256 = sha256_hex(text);
+    members.add(fields.sha256, sha256);
+    members.add(fields.bytes, text.size());
+    if (options_.keep_code) members.add(fields.offset, chain.keep_code(sha256, text));
+  }
+
+  Error lose(const std::string& cause) {
+    ++lost_;
+    failure = cause;
+    return Error("the audit log cannot be written: " + cause);
   }
 
   void report_losses() {
-    if (lost_ > 0) note("gap", {{"reason", "records could not be written"}, {"count", lost_}});
+    using enum Field;
+    if (lost_ > 0) chain.append(GapEntry().set(kReason, "records could not be written").set(kCount, lost_));
     lost_ = 0;
     if (!sync_failure_.empty())
-      note("gap", {{"reason", "records may not have reached the disk"}, {"error", sync_failure_}});
+      chain.append(
+          GapEntry().set(kReason, "records may not have reached the disk").set(kError, sync_failure_));
     sync_failure_.clear();
   }
 
-  // Finds out that the log is writable again even if its failure has driven every caller away.
-  void recover() {
-    const std::lock_guard guard(mutex);
-    if (lost_ == 0 && sync_failure_.empty()) return;
-    const std::lock_guard locked(chain_);
-    report_losses();
-    failure.clear();
+  std::string lock_is_held() const {
+    return "another process keeps " + store.lock() + " locked; if it is suspended, resume or end it";
   }
 
-  void add_code(Members& members, std::string_view code) {
-    const std::string sha256 = sha256_hex(code);
-    members.add_text("code_sha256", sha256);
-    members.add_number("code_bytes", code.size());
-    if (options_.keep_code) members.add_number("code_offset", chain_.keep_code(sha256, code));
+  void queue(Waiting record, std::string_view code, Written later) {
+    if (backlog_bytes_ > kMaxBacklogBytes || (stalled_ && can_be_refused(record.type)))
+      throw lose(lock_is_held());
+    record.code = code;
+    record.later = std::move(later);
+    record.bytes = sizeof record + record.members.size() + record.private_text.size() + code.size();
+    backlog_bytes_ += record.bytes;
+    if (backlog_.empty()) moved_ = Clock::now();
+    backlog_.push_back(std::move(record));
+    if (!backlog_writer_.joinable())
+      backlog_writer_ = start_thread([this](const std::stop_token& stop) { write_backlog(stop); });
+    has_backlog_.notify_one();
+  }
+
+  // Polls, since a wait in flock() could be neither timed nor stopped.
+  void write_backlog(const std::stop_token& stop) {
+    std::unique_lock guard(mutex);
+    for (auto pause = kShortestPause; has_backlog_.wait(guard, stop, [this] { return !backlog_.empty(); });) {
+      if (stop.stop_requested() && stalled_) {
+        fmt::print(stderr, "cordon: {} audit records are lost: {}\n", backlog_.size(), inert(lock_is_held()));
+        return;
+      }
+      const std::list<Waiting> done = take_turn();
+      after_writing(guard);
+      for (const Waiting& record : done)
+        if (record.later) record.later(record.error);
+      pause = done.empty() ? std::min(2 * pause, kLongestPause) : kShortestPause;
+      std::this_thread::sleep_for(pause);
+      guard.lock();
+    }
+  }
+
+  // Returns the records that are done with, written or not.
+  std::list<Waiting> take_turn() {
+    std::list<Waiting> done;
+    for (int i = 0; i < kRecordsPerTurn && !backlog_.empty(); ++i) {
+      Waiting& record = backlog_.front();
+      try {
+        if (!try_write(record, record.code)) break;
+      } catch (const Error& error) {
+        record.error = error;
+      }
+      done.splice(done.end(), backlog_, backlog_.begin());
+      moved_ = Clock::now();
+    }
+    if (!stalled_ && Clock::now() - moved_ > options_.lock_patience) {
+      stalled_ = true;
+      failure = lock_is_held();
+      for (auto next = backlog_.begin(); next != backlog_.end();) {
+        if (const auto record = next++; can_be_refused(record->type)) {
+          record->error = lose(lock_is_held());
+          done.splice(done.end(), backlog_, record);
+        }
+      }
+      if (!backlog_.empty()) fmt::print(stderr, "cordon: waiting for the audit log: {}\n", inert(failure));
+    }
+    for (const Waiting& record : done) backlog_bytes_ -= record.bytes;
+    return done;
+  }
+
+  // Without a housekeeper, retention follows each rotation.
+  void after_writing(std::unique_lock<std::mutex>& guard) {
+    const bool due = options_.sync_interval.count() == 0 && retention_due_ == Clock::time_point();
+    if (due) retention_due_ = Clock::time_point::max();
+    guard.unlock();
+    if (due) attempt([this] { apply_retention(); });
   }
 
   // The record comes first: it is how verify tells retention from theft.
   void apply_retention() {
     const Expired expired = find_expired(store, options_);
     if (expired.segments.empty()) return;
-    {
-      const std::lock_guard guard(mutex);
-      const std::lock_guard locked(chain_);
-      note("retention", {{"removed_through", expired.last_seq}});
-    }
-    remove_segments(store, expired);
+    const Written remove = [this, expired](const std::optional<Error>& error) {
+      if (!error) attempt([&] { remove_segments(store, expired); });
+    };
+    if (append({}, RetentionEntry().set(Field::kRemovedThrough, expired.last_seq), remove)) remove({});
+  }
+
+  // Finds out that the log is writable again even if its failure has driven every caller away.
+  void recover() {
+    const std::lock_guard guard(mutex);
+    if (lost_ == 0 && sync_failure_.empty()) return;
+    const std::unique_lock locked(chain, std::try_to_lock);
+    if (!locked) return;
+    stalled_ = false;
+    report_losses();
+    failure.clear();
   }
 
   void sync() {
     std::unique_lock guard(mutex);
-    std::vector<Fd> files = chain_.take_unsynced();
+    std::vector<Fd> files = chain.take_unsynced();
     guard.unlock();
     if (files.empty()) return;
     // New and renamed files are only as safe as their folders.
@@ -216,13 +258,12 @@ class Log::Writer {
 
   bool take_retention_turn() {
     const std::lock_guard guard(mutex);
-    const auto time = std::chrono::steady_clock::now();
-    if (time < retention_due_) return false;
-    retention_due_ = time + kRetentionInterval;
+    if (Clock::now() < retention_due_) return false;
+    retention_due_ = Clock::now() + kRetentionInterval;
     return true;
   }
 
-  void keep(const std::stop_token& stop) {
+  void keep_house(const std::stop_token& stop) {
     for (bool running = true; running;) {
       running = pause_for(options_.sync_interval, stop);
       if (take_retention_turn()) attempt([this] { apply_retention(); });
@@ -232,31 +273,28 @@ class Log::Writer {
   }
 
   const LogOptions options_;
-  Chain chain_;
+  std::string salt_;
   std::uint64_t lost_ = 0;
   std::string sync_failure_;
-  std::chrono::steady_clock::time_point retention_due_;
-  std::jthread keeper_;
+  Clock::time_point retention_due_ = options_.sync_interval.count() > 0 ? Clock::time_point()
+                                                                        : Clock::time_point::max();
+  std::list<Waiting> backlog_;
+  std::size_t backlog_bytes_ = 0;
+  Clock::time_point moved_;  // when the backlog began, or was last written from
+  bool stalled_ = false;     // the lock has been out of reach for longer than the log's patience
+  std::condition_variable_any has_backlog_;
+  // The housekeeper may add to the backlog, so it ends first.
+  std::jthread backlog_writer_, housekeeper_;
 };
 
 Log::Log(const std::string& path, LogOptions options) : writer_(std::make_unique<Writer>(path, options)) {}
 Log::~Log() = default;
 
-void Log::start_action(const ActionContext& action, std::string_view code, const Json& fields) {
-  writer_->write("action_start", &action, fields, code);
+bool Log::append(const ActionContext& action, const Entry& entry, Written later) {
+  return writer_->append(members_of(action), entry, std::move(later));
 }
 
-void Log::violation(const ActionContext& action, const Violation& violation, bool repeat) {
-  Json fields = violation;
-  if (repeat) fields["repeat"] = true;
-  append("violation", action, fields);
-}
-
-void Log::append(std::string_view type, const ActionContext& action, const Json& fields) {
-  writer_->write(type, &action, fields);
-}
-
-void Log::append(std::string_view type, const Json& fields) { writer_->write(type, nullptr, fields); }
+void Log::append(const Entry& entry) { writer_->append({}, entry, {}); }
 
 bool Log::keep_policy(const std::string& sha256, std::string_view text) {
   const std::string path = writer_->store.policy(sha256);
@@ -269,7 +307,7 @@ bool Log::keep_policy(const std::string& sha256, std::string_view text) {
 
 void Log::observe(Observer observer) {
   const std::lock_guard guard(writer_->mutex);
-  writer_->observer = std::move(observer);
+  writer_->chain.observe(std::move(observer));
 }
 
 const std::string& Log::path() const { return writer_->store.log(); }

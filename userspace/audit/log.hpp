@@ -6,14 +6,17 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "userspace/common/json_fwd.hpp"
-#include "userspace/common/violation.hpp"
+#include "base/error.hpp"
+#include "userspace/audit/entry.hpp"
 
 namespace cordon::audit {
+
+class Record;
 
 struct LogOptions {
   std::uint64_t rotate_bytes = 256 << 20;  // of records and code together
@@ -22,6 +25,8 @@ struct LogOptions {
   bool keep_code = true;
   // How often a thread of the log's own calls fdatasync. Zero starts no thread and leaves it to the kernel.
   std::chrono::milliseconds sync_interval{0};
+  // How long another process may keep the lock before new actions are refused.
+  std::chrono::milliseconds lock_patience{5000};
   bool operator==(const LogOptions&) const = default;
 };
 
@@ -45,28 +50,25 @@ std::string default_log_path();
 // The log and the folder beside it, as absolute paths. No action may read or write either.
 std::vector<std::string> protected_paths(const std::string& log_path);
 
-// Appends to the hash chain. Any number of threads and processes may write one log. A record is in the
-// kernel's hands when the call returns; every call throws Error if it is not. docs/audit.md lists the fields.
+// Appends to the hash chain. Any number of threads and processes may write one log, and no call waits for
+// another process: while one has the lock, records wait in memory, in order.
 class Log {
  public:
   // Creates the log and its folders if need be.
   explicit Log(const std::string& path, LogOptions options = {});
   ~Log();
 
-  // Writes action_start and keeps `code` (empty for a program) where only the log's owner can read it.
-  void start_action(const ActionContext& action, std::string_view code, const Json& fields);
-  // Counts add up: write the first occurrence at once, and its repeats later as one record with `repeat` set.
-  void violation(const ActionContext& action, const Violation& violation, bool repeat = false);
-  // `fields` is an object. A member that would collide with one of the log's own, such as a tool call's
-  // "seq", is written with the prefix "call_". Strings past 64 KiB are shortened.
-  void append(std::string_view type, const ActionContext& action, const Json& fields);
-  void append(std::string_view type, const Json& fields);
+  // True if the record is in the kernel's hands, and so are all before it. False if it waits: `later` is then
+  // called on another thread, with the error if the record was not written. Throws Error if it cannot be.
+  using Written = std::function<void(const std::optional<Error>& error)>;
+  bool append(const ActionContext& action, const Entry& entry, Written later = {});
+  void append(const Entry& entry);
 
   // Stores a policy's text under its hash. Returns whether it was new to the store.
   bool keep_policy(const std::string& sha256, std::string_view text);
 
   // Tells `observer` of each record that this object writes from now on, on the writer's thread.
-  using Observer = std::function<void(std::string_view type, const Json& fields)>;
+  using Observer = std::function<void(const Record&)>;
   void observe(Observer observer);
 
   const std::string& path() const;

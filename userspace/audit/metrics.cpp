@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::audit {
@@ -26,28 +25,29 @@ std::string Metric::text() const {
 
 // Prometheus sees no increase in a series that first appears at one.
 RecordMetrics::RecordMetrics() {
-  const auto start = [](Metric& metric, const char* name, std::initializer_list<const char*> values) {
-    for (const char* value : values) metric.series[label(name, value)] = 0;
+  const auto start = [](Metric& metric, const char* name, std::span<const std::string_view> values) {
+    for (const std::string_view value : values) metric.series[label(name, value)] = 0;
   };
-  start(records_, "type", {"action_start", "action_end", "violation", "gap"});
-  start(actions_, "status", {"ok", "error", "timeout", "memory", "blocked", "cancelled"});
-  for (Metric* metric : {&violations_, &trials_})
-    start(*metric, "kind", {"file", "network", "exec", "tool", "screen"});
-  start(tool_calls_, "status", {"ok", "error", "denied"});
-  start(policy_loads_, "status", {"ok", "error"});
+  start(records_, "type", kTypeNames);
+  start(actions_, "status", kActionStatuses);
+  start(violations_, "kind", kKinds);
+  start(trials_, "kind", kKinds);
+  start(tool_calls_, "status", kCallStatuses);
+  start(policy_loads_, "status", std::to_array<std::string_view>({"ok", "error"}));
 }
 
-void RecordMetrics::count(std::string_view type, const Json& fields) {
-  const auto by = [&fields](const char* name) { return label(name, fields.value(name, "ok")); };
+void RecordMetrics::count(const Record& record) {
+  using enum Field;
+  const auto by = [&record](Field field) { return label(spec_of(field).name, record[field]); };
   const std::lock_guard guard(mutex_);
-  ++records_.series[label("type", type)];
-  if (type == "violation")
-    (fields.contains("trial") ? trials_ : violations_).series[by("kind")] += fields.value("count", 1.0);
-  if (type == "tool_call") ++tool_calls_.series[by("status")];
-  if (type == "policy_load") ++policy_loads_.series[by("status")];
-  if (type != "action_end") return;
-  ++actions_.series[by("status")];
-  const double seconds = fields.value("duration_ms", 0.0) / 1000;
+  ++records_.series[by(kType)];
+  if (record.is(Type::kViolation))
+    (record.has(kTrial) ? trials_ : violations_).series[by(kKind)] += record.real(kCount);
+  if (record.is(Type::kToolCall)) ++tool_calls_.series[by(kStatus)];
+  if (record.is(Type::kPolicyLoad)) ++policy_loads_.series[by(kStatus)];
+  if (!record.is(Type::kActionEnd)) return;
+  ++actions_.series[by(kStatus)];
+  const double seconds = record.real(kDurationMs) / 1000;
   ++durations_[std::ranges::lower_bound(kDurationBounds, seconds) - kDurationBounds.begin()];
   duration_sum_ += seconds;
 }

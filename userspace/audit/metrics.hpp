@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "userspace/common/json_fwd.hpp"
+#include "userspace/audit/record.hpp"
 
 namespace cordon::audit {
 
@@ -27,7 +27,7 @@ std::string label(std::string_view name, std::string_view value);
 class RecordMetrics {
  public:
   RecordMetrics();
-  void count(std::string_view type, const Json& fields);
+  void count(const Record& record);
   std::string text() const;
 
  private:

@@ -1,5 +1,6 @@
 #include "userspace/audit/record.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <vector>
 
@@ -7,9 +8,10 @@
 
 namespace cordon::audit {
 
+// Points a record's values at the members of one JSON object, as the parser meets them.
 class Record::Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Handler> {
  public:
-  explicit Handler(Record& record) : record_(record) {}
+  Handler(Record& record, std::string& lists) : record_(record), lists_(lists) {}
 
   bool Key(const char* text, rapidjson::SizeType size, bool) {
     const std::string_view key(text, size);
@@ -24,8 +26,9 @@ class Record::Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, H
   }
   bool String(const char* text, rapidjson::SizeType size, bool) {
     if (list_ == nullptr) return set(FieldType::kText, {text, size});
-    record_.lists_.append(record_.lists_.size() > list_start_ ? " " : "").append(text, size);
-    value(*list_) = std::string_view(record_.lists_).substr(list_start_);
+    if (list_->field == Field::kArgv && lists_.size() == list_start_) record_.first_argument_ = {text, size};
+    lists_.append(lists_.size() > list_start_ ? " " : "").append(text, size);
+    record_.value(list_->field) = std::string_view(lists_).substr(list_start_);
     return true;
   }
   bool RawNumber(const char* text, rapidjson::SizeType size, bool) {
@@ -37,7 +40,7 @@ class Record::Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, H
   bool StartArray() {
     if (depth_ == 1 && field_ != nullptr && field_->type == FieldType::kList) {
       list_ = field_;
-      list_start_ = record_.lists_.size();
+      list_start_ = lists_.size();
     }
     return depth_ > 0 && enter();
   }
@@ -55,12 +58,8 @@ class Record::Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, H
 
   static Names names_by_key_size() {
     Names names;
-    for (const FieldSpec& spec : kFields) {
-      const std::size_t dot = spec.name.find('.');
-      const std::string_view key = spec.name.substr(dot + 1);
-      names.at(key.size())
-          .push_back({dot == std::string_view::npos ? "" : spec.name.substr(0, dot), key, &spec});
-    }
+    for (const FieldSpec& spec : kFields)
+      names.at(spec.key().size()).push_back({spec.parent(), spec.key(), &spec});
     return names;
   }
 
@@ -71,11 +70,8 @@ class Record::Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, H
       if (name.key[0] == key[0] && name.key == key && name.parent == parent) return name.spec;
     return nullptr;
   }
-  std::string_view& value(const FieldSpec& spec) {
-    return record_.values_[static_cast<std::size_t>(spec.field)];
-  }
   bool set(FieldType type, std::string_view text) {
-    if (field_ != nullptr && field_->type == type) value(*field_) = text;
+    if (field_ != nullptr && field_->type == type) record_.value(field_->field) = text;
     return true;
   }
   bool enter() {
@@ -89,6 +85,7 @@ class Record::Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, H
   }
 
   Record& record_;
+  std::string& lists_;
   int depth_ = 0;
   std::string_view parent_;
   const FieldSpec* field_ = nullptr;
@@ -96,15 +93,37 @@ class Record::Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, H
   std::size_t list_start_ = 0;
 };
 
+bool Record::read(std::string_view json, Source& source) {
+  source.lists.clear();
+  source.lists.reserve(json.size());
+  Handler handler(*this, source.lists);
+  return !JsonScanner(source.text).scan(json, handler).IsError();
+}
+
 bool Record::parse(std::string_view line) {
   values_ = {};
-  lists_.clear();
-  lists_.reserve(line.size());
-  Handler handler(*this);
-  if (JsonScanner(text_).scan(line, handler).IsError()) return false;
+  first_argument_ = {};
+  if (!read(line, line_)) return false;
+  withhold();
+  type_ = static_cast<Type>(std::ranges::find(kTypeNames, type()) - kTypeNames.begin());
   const std::optional<Time> time = parse_time((*this)[Field::kTime]);
   time_ = time.value_or(Time());
   return time && seq() > 0 && has(Field::kType);
+}
+
+void Record::withhold() {
+  using enum Field;
+  withheld_.clear();
+  const auto take = [this](Field field) { withheld_.emplace_back(field, std::exchange(value(field), {})); };
+  if (has(kArgv) && value(kLanguage) == "program") value(kProgram) = first_argument_;
+  for (const Field field : kPrivateFields)
+    if (has(field)) take(field);
+  if (quotes_path(value(kOperation), value(kReason))) take(kReason);
+}
+
+void Record::reveal(std::string_view kept) {
+  for (const auto& [field, text] : withheld_) value(field) = text;
+  if (!kept.empty()) read(kept, kept_);
 }
 
 std::uint64_t Record::integer(Field field, std::uint64_t otherwise) const {
@@ -121,19 +140,18 @@ double Record::real(Field field) const {
   return value;
 }
 
-void Record::attach_code(std::string code) {
-  code_ = std::move(code);
-  values_[static_cast<std::size_t>(Field::kCode)] = code_;
+void Record::attach(Field field, std::string text) {
+  value(field) = (field == Field::kCode ? code_ : code_error_) = std::move(text);
 }
 
 void Record::shorten_texts(std::size_t limit) {
-  for (const FieldSpec& spec : kFields) {
-    std::string_view& value = values_[static_cast<std::size_t>(spec.field)];
-    if (spec.type == FieldType::kNumber || value.size() <= limit) continue;
+  for (const FieldSpec& spec : kExportedFields) {
+    std::string_view& text = value(spec.field);
+    if (spec.type == FieldType::kNumber || text.size() <= limit) continue;
     std::size_t size = limit;
-    while (size > 0 && (value[size] & 0xc0) == 0x80) --size;
-    value = value.substr(0, size);
-    values_[static_cast<std::size_t>(Field::kShortened)] = "true";
+    while (size > 0 && (text[size] & 0xc0) == 0x80) --size;
+    text = text.substr(0, size);
+    value(Field::kShortened) = "true";
   }
 }
 

@@ -87,7 +87,7 @@ class RecentActions {
   void add(const Record& record, std::uint64_t segment) {
     const auto running = running_.try_emplace(std::string(record[Field::kActionId])).first;
     running->second.add(record, segment, kMaxSteps);
-    if (record.type() == "action_end") retire(running);
+    if (!running->second.status.empty()) retire(running);
     // Ids sort by time, so this is the oldest of those that never ended.
     if (running_.size() > kMaxRunning) retire(running_.begin());
   }
@@ -198,18 +198,21 @@ constexpr std::string_view kPage = R"(<!DOCTYPE html>
 
 }  // namespace
 
-std::string html_report(const Store& store, const Query& query, const ReportOptions& options) {
+std::string html_report(const Store& store, const Query& query, const ReportOptions& options,
+                        Omissions& omissions) {
   constexpr std::size_t kRows = 10, kOpenTimelines = 5;
   auto chain = std::async(std::launch::async, [&store] { return verify(store); });
   Summary summary;
   Activity actions, violations;
   RecentActions recent(options.timelines);
   for (Search search(store, query); search.next();) {
-    const Record& record = search.record();
+    Record& record = search.record();
+    if (options.include_code) attach_private_fields(record, store, search.cursor().place().segment);
+    omissions.add(record[Field::kCodeError]);
     summary.add(record);
     // Both charts see every record, which gives them one time axis.
-    const bool denial = record.type() == "violation" && !record.has(Field::kTrial);
-    actions.add(record.time(), record.type() == "action_start" ? 1 : 0);
+    const bool denial = record.is(Type::kViolation) && !record.has(Field::kTrial);
+    actions.add(record.time(), record.is(Type::kActionStart) ? 1 : 0);
     violations.add(record.time(), denial ? record.integer(Field::kCount, 1) : 0);
     if (record.has(Field::kActionId)) recent.add(record, search.cursor().place().segment);
   }
@@ -219,8 +222,9 @@ std::string html_report(const Store& store, const Query& query, const ReportOpti
   std::string timelines;
   std::size_t shown = 0;
   for (const Timeline& timeline : recent.take()) {
-    const std::string code = options.include_code ? timeline.code.read(store).value_or("") : "";
-    timelines += timeline_card(timeline, code, shown++ < kOpenTimelines);
+    const KeptText code = options.include_code ? timeline.code.read(store) : KeptText();
+    omissions.add(code.error);
+    timelines += timeline_card(timeline, code.text, shown++ < kOpenTimelines);
   }
   const std::string span =
       summary.first && summary.last

@@ -25,11 +25,19 @@ std::string needle_for_whole(std::string_view value) {
   return !run.empty() && run == value ? '"' + run + '"' : run;
 }
 
+// A policy reads "/a/**" as "/a", and "//" and "/./" as "/".
+std::string needle_for_glob(std::string_view glob) {
+  const std::size_t end = std::min({glob.find('['), glob.find("//"), glob.find("/./")});
+  std::string run = longest_plain_run(glob.substr(0, end), "*?");
+  run.erase(run.find_last_not_of("/.") + 1);
+  return run;
+}
+
 }  // namespace
 
 Search::Search(const Store& store, Query query) : query_(std::move(query)), cursor_(store) {
   needles_.push_back(needle_for_whole(query_.id));
-  needles_.push_back(longest_plain_run(query_.target.substr(0, query_.target.find('[')), "*?"));
+  needles_.push_back(needle_for_glob(query_.target));
   for (const auto& [field, value] : query_.equal)
     needles_.push_back(spec_of(field).type == FieldType::kText ? needle_for_whole(value) : value);
   std::erase(needles_, "");
@@ -59,9 +67,21 @@ bool Search::matches() const {
   constexpr std::array kIds = {Field::kActionId, Field::kToolCallId, Field::kConversationId, Field::kId};
   if (!query_.id.empty() && std::ranges::none_of(kIds, [this](Field id) { return record_[id] == query_.id; }))
     return false;
-  if (query_.target.empty()) return true;
-  return record_.has(Field::kTarget) &&
-         fnmatch(query_.target.c_str(), std::string(record_[Field::kTarget]).c_str(), FNM_NOESCAPE) == 0;
+  return query_.target.empty() || matches_target(Field::kTarget) || matches_target(Field::kNewTarget);
+}
+
+// As in a rule, a folder stands for all beneath it, and a host for all its ports.
+bool Search::matches_target(Field field) const {
+  if (!record_.has(field)) return false;
+  std::string target(record_[field]);
+  const auto fits = [&] {
+    return fnmatch(query_.target.c_str(), target.c_str(), FNM_NOESCAPE | FNM_LEADING_DIR) == 0;
+  };
+  if (fits()) return true;
+  if (target.starts_with('/')) return query_.target_as_rule && query_.target_as_rule(target);
+  if (target.find(':') == std::string::npos) return false;
+  target.erase(target.rfind(':'));
+  return fits();
 }
 
 bool Search::next() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,6 +17,8 @@ struct Query {
   std::optional<Time> until;  // exclusive
   std::string id;             // of an action, a tool call, a conversation or a record
   std::string target;         // a glob in which * matches any text, slashes included
+  // Also matches a path: `target` as a policy's rule would read it, if it could be one.
+  std::function<bool(std::string_view)> target_as_rule;
   std::vector<std::pair<Field, std::string>> equal;
 
   bool matches_all() const { return !since && !until && id.empty() && target.empty() && equal.empty(); }
@@ -38,6 +41,7 @@ class Search {
  private:
   bool could_match(std::string_view line) const;
   bool matches() const;
+  bool matches_target(Field field) const;
 
   Query query_;
   // Most lines are ruled out by these, without being parsed.

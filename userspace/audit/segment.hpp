@@ -17,6 +17,7 @@ struct Head {
   std::string sha256{kNoRecord};
 };
 
+// How a file ends.
 struct Tail {
   std::optional<Head> head;       // the last record's seq and the last whole line's hash
   std::size_t damaged_lines = 0;  // whole lines after that record

@@ -51,12 +51,12 @@ void Summary::add(const Record& record) {
   ++records;
   first = std::min(first.value_or(record.time()), record.time());
   last = std::max(last.value_or(record.time()), record.time());
-  const std::string_view type = record.type();
-  if (type == "action_start") ++actions;
-  if (type == "gap") ++gaps;
-  if (type == "action_end") statuses.add(record[kStatus]);
-  if (type == "tool_call") tools.add(record[kTool]);
-  if (type != "violation") return;
+  const Type type = record.known_type();
+  if (type == Type::kActionStart) ++actions;
+  if (type == Type::kGap) ++gaps;
+  if (type == Type::kActionEnd) statuses.add(record[kStatus]);
+  if (type == Type::kToolCall) tools.add(record[kTool]);
+  if (type != Type::kViolation) return;
   const std::uint64_t count = record.integer(kCount, 1);
   const std::string attempt = fmt::format("{} {}", record[kOperation], record[kTarget]);
   if (record.has(kTrial)) return trials.add(attempt, count);

@@ -32,6 +32,7 @@ class Tally {
   std::uint64_t total_ = 0;
 };
 
+// The counts that `summary` prints and `report` draws.
 struct Summary {
   struct Table {
     const char* key;

@@ -14,9 +14,10 @@ void Timeline::add(const Record& record, std::uint64_t segment, std::size_t max_
     agent = record[kAgent];
     policy_sha256 = record[kPolicySha256];
   }
-  const bool violation = record.type() == "violation", end = record.type() == "action_end";
-  if (record.type() == "action_start") code = CodeReference(record, segment);
+  const bool violation = record.is(Type::kViolation), end = record.is(Type::kActionEnd);
+  if (record.is(Type::kActionStart)) code = KeptReference(record, kKeptCode, segment);
   if (end) status = record[kStatus];
+  if (record.is(Type::kActionRefused)) status = "refused";
   if (violation && !record.has(kTrial)) violations += record.integer(kCount, 1);
   if (end || steps.size() / (violation ? 2 : 1) < max_steps)
     steps.push_back(

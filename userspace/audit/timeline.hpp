@@ -28,7 +28,7 @@ struct Timeline {
   std::string status;  // empty until the action has ended
   std::uint64_t violations = 0;
   std::uint64_t omitted_steps = 0;
-  CodeReference code;
+  KeptReference code;
   std::vector<Step> steps;
 };
 

@@ -14,6 +14,7 @@
 namespace cordon::audit {
 namespace {
 
+// One walk along the chain, and the place that it has reached.
 class Verifier {
  public:
   Verifier(const Store& store, std::optional<Head> anchor)
@@ -52,7 +53,8 @@ class Verifier {
 
   std::uint64_t removed_by_retention() const {
     std::uint64_t through = 0;
-    for (Search search(store_, {.equal = {{Field::kType, "retention"}}}); search.next();)
+    for (Search search(store_, {.equal = {{Field::kType, std::string(name_of(Type::kRetention))}}});
+         search.next();)
       through = std::max(through, search.record().integer(Field::kRemovedThrough));
     return through;
   }
@@ -106,7 +108,7 @@ class Verifier {
                   fmt::format("was altered: it does not match the hash in record {}", found));
     }
     if (result_.records++ == 0) result_.first_seq = found;
-    if (record_.type() == "gap") ++result_.gaps;
+    if (record_.is(Type::kGap)) ++result_.gaps;
     result_.head = {found, sha256_hex(line)};
     return reaches_anchor();
   }

@@ -10,6 +10,7 @@
 
 namespace cordon::audit {
 
+// The first place where the chain does not hold.
 struct Damage {
   std::string kind;       // altered, missing, reordered, torn or truncated
   std::uint64_t seq = 0;  // of the first record affected
@@ -18,6 +19,7 @@ struct Damage {
   std::uint64_t line = 0;  // in that file, from 1
 };
 
+// How far the chain holds.
 struct Verification {
   std::uint64_t records = 0;
   std::uint64_t first_seq = 0;

@@ -1,13 +1,17 @@
+#include <fcntl.h>
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <csignal>
 #include <deque>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <thread>
 
 #include "base/error.hpp"
+#include "base/path.hpp"
 #include "userspace/audit/formats/format.hpp"
 #include "userspace/audit/history.hpp"
 #include "userspace/audit/log.hpp"
@@ -20,6 +24,7 @@
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/common/units.hpp"
+#include "userspace/policy/glob.hpp"
 
 namespace cordon::cli {
 namespace {
@@ -49,28 +54,63 @@ Time parse_moment(const std::string& text) {
   }
 }
 
-// A record as it stands in the log, unless someone has put bytes there that a terminal would act on.
-std::string record_line(audit::Search& search, bool json) {
-  return (json ? inert(search.line()) : audit::describe_with_ids(search.record())) + '\n';
-}
-
-int finish_scan(const audit::Search& search) {
-  if (search.damaged_lines() == 0) return 0;
-  fmt::print(stderr, "cordon: skipped {} lines that are not records; run `cordon audit verify`\n",
-             search.damaged_lines());
+int report_omissions(const audit::Omissions& omissions) {
+  if (omissions.count == 0) return 0;
+  fmt::print(stderr, "cordon: left out {} of the texts that were asked for: {}\n", omissions.count,
+             inert(omissions.first_error));
   return 1;
 }
 
+// One pass over the records that a command asks for, and what the pass had to leave out.
+class Scan {
+ public:
+  Scan(const audit::Store& store, const AuditArguments& arguments)
+      : search(store, arguments.query), store_(store), arguments_(arguments) {}
+
+  bool next() {
+    if (!search.next()) return false;
+    if (arguments_.include_code) kept_ = audit::attach_kept_code(search.record(), store_, segment());
+    omissions.add(search.record()[Field::kCodeError]);
+    return true;
+  }
+
+  const audit::Record& record() { return search.record(); }
+  std::uint64_t segment() { return search.cursor().place().segment; }
+  Json json() { return audit::record_json(search.line(), record(), kept_); }
+
+  // As JSON, the line stands as in the log, unless someone has put bytes there that a terminal would act on.
+  std::string line() {
+    if (!arguments_.json) return audit::describe_with_ids(record()) + '\n';
+    return (arguments_.include_code ? dump_json(json()) : inert(search.line())) + '\n';
+  }
+
+  // Returns the exit status.
+  int finish() const {
+    if (search.damaged_lines() > 0)
+      fmt::print(stderr, "cordon: skipped {} lines that are not records; run `cordon audit verify`\n",
+                 search.damaged_lines());
+    return std::max(search.damaged_lines() > 0 ? 1 : 0, report_omissions(omissions));
+  }
+
+  audit::Search search;
+  audit::Omissions omissions;
+
+ private:
+  const audit::Store& store_;
+  const AuditArguments& arguments_;
+  std::string kept_;
+};
+
 // Reads from ever further back, until that holds enough matches or is the whole log.
-std::deque<std::string> last_lines(std::optional<audit::Search>& search, const audit::Store& store,
+std::deque<std::string> last_lines(std::optional<Scan>& scan, const audit::Store& store,
                                    const AuditArguments& arguments) {
   const std::uint64_t head = audit::current_head(store).seq;
   for (std::uint64_t reach = arguments.limit;; reach = reach < head / 64 ? 16 * reach : head) {
-    search.emplace(store, arguments.query);
-    if (reach < head) search->cursor().seek_near(head - reach);
+    scan.emplace(store, arguments);
+    if (reach < head) scan->search.cursor().seek_near(head - reach);
     std::deque<std::string> last;
-    while (search->next()) {
-      last.push_back(record_line(*search, arguments.json));
+    while (scan->next()) {
+      last.push_back(scan->line());
       if (last.size() > arguments.limit) last.pop_front();
     }
     if (last.size() == arguments.limit || reach >= head) return last;
@@ -78,20 +118,19 @@ std::deque<std::string> last_lines(std::optional<audit::Search>& search, const a
 }
 
 int audit_tail(const audit::Store& store, const AuditArguments& arguments) {
-  std::optional<audit::Search> search;
-  for (const std::string& line : last_lines(search, store, arguments)) print_text(line);
-  if (!arguments.follow) return finish_scan(*search);
+  std::optional<Scan> scan;
+  for (const std::string& line : last_lines(scan, store, arguments)) print_text(line);
+  if (!arguments.follow) return scan->finish();
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
-    while (search->next()) print_text(record_line(*search, arguments.json));
+    while (scan->next()) print_text(scan->line());
     flush_stdout();
   }
 }
 
 int audit_search(const audit::Store& store, const AuditArguments& arguments) {
-  audit::Search search(store, arguments.query);
-  for (std::size_t found = 0; found < arguments.limit && search.next(); ++found)
-    print_text(record_line(search, arguments.json));
-  return finish_scan(search);
+  Scan scan(store, arguments);
+  for (std::size_t found = 0; found < arguments.limit && scan.next(); ++found) print_text(scan.line());
+  return scan.finish();
 }
 
 int audit_show(const audit::Store& store, const AuditArguments& arguments) {
@@ -102,13 +141,13 @@ int audit_show(const audit::Store& store, const AuditArguments& arguments) {
   };
   std::deque<Shown> actions;
   std::map<std::string, Shown*> by_id;
-  audit::Search search(store, arguments.query);
-  while (search.next()) {
-    if (!search.record().has(Field::kActionId)) continue;
-    Shown*& shown = by_id[std::string(search.record()[Field::kActionId])];
+  Scan scan(store, arguments);
+  while (scan.next()) {
+    if (!scan.record().has(Field::kActionId)) continue;
+    Shown*& shown = by_id[std::string(scan.record()[Field::kActionId])];
     if (shown == nullptr) shown = &actions.emplace_back();
-    shown->timeline.add(search.record(), search.cursor().place().segment);
-    if (arguments.json) shown->records.push_back(parse_json(search.line(), "a record"));
+    shown->timeline.add(scan.record(), scan.segment());
+    if (arguments.json) shown->records.push_back(scan.json());
   }
   if (actions.empty()) {
     fmt::print(stderr, "cordon: no action or tool call has the id {}\n", audit::one_word(arguments.query.id));
@@ -116,9 +155,11 @@ int audit_show(const audit::Store& store, const AuditArguments& arguments) {
   }
   Json all = Json::array();
   for (auto& [timeline, records] : actions) {
-    const std::string code = timeline.code.read(store).value_or("");
+    const std::string code = timeline.code.read(store).text;
     const std::string policy =
         arguments.policy ? audit::kept_policy(store.log(), timeline.policy_sha256).value_or("") : "";
+    if (arguments.policy && policy.empty() && !timeline.policy_sha256.empty())
+      scan.omissions.add("the policy " + timeline.policy_sha256 + " is missing from " + store.folder());
     if (!arguments.json) {
       print_text((&timeline == &actions.front().timeline ? "" : "\n") + timeline.text(code));
       if (arguments.include_code) print_text(audit::listing("code", code));
@@ -131,20 +172,21 @@ int audit_show(const audit::Store& store, const AuditArguments& arguments) {
     all.push_back({{"action_id", timeline.action_id},
                    {"tool_call_id", timeline.tool_call_id},
                    {"records", std::move(records)}});
+    for (Json& record : all.back()["records"]) record.erase("code");
     if (arguments.include_code) all.back()["code"] = code;
     if (arguments.policy) all.back()["policy"] = policy;
   }
   if (arguments.json) print_text(dump_json({{"actions", std::move(all)}}) + '\n');
-  return finish_scan(search);
+  return scan.finish();
 }
 
 int audit_summary(const audit::Store& store, const AuditArguments& arguments) {
   audit::Summary summary;
-  audit::Search search(store, arguments.query);
-  while (search.next()) summary.add(search.record());
+  Scan scan(store, arguments);
+  while (scan.next()) summary.add(scan.record());
   print_text(arguments.json ? dump_json(summary.json(arguments.limit)) + '\n'
                             : summary.text(arguments.limit));
-  return finish_scan(search);
+  return scan.finish();
 }
 
 int audit_verify(const audit::Store& store, const AuditArguments& arguments) {
@@ -179,26 +221,38 @@ int audit_export(const audit::Store& store, const AuditArguments& arguments) {
   const audit::Format format = audit::find_format(arguments.format);
   const std::string host = arguments.host.empty() ? audit::this_host() : arguments.host;
   if (format == audit::append_csv) print_text(audit::csv_header() + '\n');
-  audit::Search search(store, arguments.query);
-  for (std::string line; search.next(); line.clear()) {
-    if (arguments.include_code)
-      audit::attach_kept_code(search.record(), store, search.cursor().place().segment);
-    format(line, search.record(), host);
+  Scan scan(store, arguments);
+  for (std::string line; scan.next(); line.clear()) {
+    format(line, scan.record(), host);
     print_text(line += '\n');
   }
-  return finish_scan(search);
+  return scan.finish();
 }
 
 int audit_report(const audit::Store& store, const AuditArguments& arguments) {
   if (arguments.json) return audit_summary(store, arguments);
-  if (std::error_code absent; std::filesystem::equivalent(arguments.output, store.log(), absent))
-    throw Error("the report would overwrite the audit log");
-  const std::string page =
-      audit::html_report(store, arguments.query, {arguments.limit, arguments.include_code});
-  if (!arguments.output.empty() && std::freopen(arguments.output.c_str(), "w", stdout) == nullptr)
-    throw_errno("write the report to " + arguments.output);
-  print_text(page);
-  return 0;
+  audit::Omissions omissions;
+  print_text(
+      audit::html_report(store, arguments.query, {arguments.limit, arguments.include_code}, omissions));
+  return report_omissions(omissions);
+}
+
+// What is taken from the log is as private as the log.
+void direct_output(const audit::Store& store, const AuditArguments& arguments) {
+  namespace fs = std::filesystem;
+  const std::string& path = arguments.output;
+  if (std::error_code absent; !path.empty()) {
+    if (fs::equivalent(path, store.log(), absent) ||
+        is_within(fs::weakly_canonical(fs::absolute(path), absent).native(), store.folder()))
+      throw Error("writing to " + path + " would overwrite the audit log");
+    const Fd file(
+        check(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600), "write to " + path));
+    check(dup2(file.get(), STDOUT_FILENO), "write to " + path);
+  }
+  struct stat status {};
+  if ((!path.empty() || arguments.include_code) && fstat(STDOUT_FILENO, &status) == 0 &&
+      S_ISREG(status.st_mode) && status.st_size == 0 && status.st_uid == geteuid())
+    fchmod(STDOUT_FILENO, 0600);  // some file systems have no modes
 }
 
 struct AuditCommand {
@@ -215,6 +269,11 @@ struct AuditCommand {
   }
   AuditCommand& with_code(const char* help) {
     app.add_flag("--include-code", arguments.include_code, help);
+    return *this;
+  }
+  AuditCommand& with_output() {
+    app.add_option("-o,--output", arguments.output, "Instead of stdout; only you can read it")
+        ->type_name("FILE");
     return *this;
   }
   AuditCommand& with_limit(const char* name, std::size_t otherwise, const char* help) {
@@ -236,7 +295,9 @@ AuditCommand add_audit_command(CLI::App& parent, const char* name, const char* h
     static std::array<char, 64 << 10> buffer;
     if (isatty(STDOUT_FILENO) == 0) std::setvbuf(stdout, buffer.data(), _IOFBF, buffer.size());
     const std::string path = arguments->log.empty() ? audit::default_log_path() : arguments->log;
-    const int status = body(arguments->follow ? audit::Store(path) : audit::existing_store(path), *arguments);
+    const audit::Store store = arguments->follow ? audit::Store(path) : audit::existing_store(path);
+    direct_output(store, *arguments);
+    const int status = body(store, *arguments);
     flush_stdout();
     return status;
   });
@@ -271,41 +332,64 @@ void add_query_options(CLI::App& command, audit::Query& query) {
       query.equal.emplace_back(field, escape_invalid_utf8(value));
     };
   };
+  // A mistyped word would find nothing, which reads as good news.
+  const auto one_of = [](std::initializer_list<std::span<const std::string_view>> lists) {
+    std::set<std::string> words;
+    for (const auto& list : lists)
+      for (const std::string_view word : list) words.emplace(word);
+    return CLI::IsMember(words).description("");
+  };
   add("--since", "TIME", "From this RFC 3339 time, UTC date, or span ago such as 15m",
       [&query](const std::string& value) { query.since = parse_moment(value); });
   add("--until", "TIME", "Before this time",
       [&query](const std::string& value) { query.until = parse_moment(value); });
   add("--id", "ID", "Of an action, a tool call, a conversation or a record",
       [&query](const std::string& value) { query.id = escape_invalid_utf8(value); });
-  add("--target", "GLOB", "In which * matches any text, slashes too",
-      [&query](const std::string& value) { query.target = escape_invalid_utf8(value); });
+  add("--target", "GLOB", "In which * matches any text, slashes too; a folder covers what is in it",
+      [&query](const std::string& value) {
+        query.target = is_utf8(value) ? value : escape_name(value);
+        try {
+          query.target_as_rule = std::bind_front(&policy::Glob::covers, policy::Glob::parse(query.target));
+        } catch (const Error&) {  // no policy could hold it
+        }
+      });
   add("--tool-call-id", "ID", "Of this tool call", equal(Field::kToolCallId));
   add("--action-id", "ID", "Of this action", equal(Field::kActionId));
-  add("--type", "TYPE", "violation, action_start, action_end, tool_call, ...", equal(Field::kType));
+  add("--type", "TYPE", "violation, action_start, action_end, tool_call, ...", equal(Field::kType))
+      ->check(one_of({audit::kTypeNames}));
   add("--kind", "KIND", "file, network, exec, tool or screen", equal(Field::kKind))
-      ->check(CLI::IsMember({"file", "network", "exec", "tool", "screen"}).description(""));
+      ->check(one_of({audit::kKinds}));
   add("--rule", "RULE", "FILE:LINE or default-deny", equal(Field::kRule));
   add("--agent", "NAME", "As the caller claimed it", equal(Field::kAgent));
-  add("--uid", "UID", "The caller's, as the kernel gave it", equal(Field::kUid));
+  add("--uid", "UID", "The caller's, as the kernel gave it", [&query](const std::string& value) {
+    uid_t uid = 0;
+    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), uid);
+    if (error != std::errc() || *end != '\0') throw Error("--uid takes a number, as `id -u NAME` prints it");
+    query.equal.emplace_back(Field::kUid, std::to_string(uid));
+  });
   add("--tool", "NAME", "Calls of this tool", equal(Field::kTool));
-  add("--status", "STATUS", "Of an action or a tool call", equal(Field::kStatus));
+  add("--status", "STATUS", "Of an action or a tool call", equal(Field::kStatus))
+      ->check(one_of({audit::kActionStatuses, audit::kCallStatuses}));
 }
 
 void add_audit_commands(CLI::App& app) {
+  constexpr const char* kLinesWithCode = "Add arguments and URL paths, and with --json the code";
   CLI::App& audit =
       *app.add_subcommand("audit", "Read, check and export the audit log")->require_subcommand(1);
 
   AuditCommand tail = add_audit_command(audit, "tail", "Print the last records", audit_tail);
   tail.with_json().with_query().with_limit("-n,--lines", 10, "How many; 10 by default");
+  tail.with_code(kLinesWithCode);
   tail.app.add_flag("-f,--follow", tail.arguments.follow, "Go on printing new records, across rotations");
 
   add_audit_command(audit, "search", "Print the records that meet every condition", audit_search)
       .with_json()
       .with_query()
+      .with_code(kLinesWithCode)
       .with_limit("--limit", SIZE_MAX, "Stop after this many");
 
   AuditCommand show = add_audit_command(audit, "show", "Print one tool call's timeline", audit_show);
-  show.with_json().with_code("Print all of the code");
+  show.with_json().with_code("Print all of the code, arguments and URL paths");
   show.app.add_flag("--include-policy", show.arguments.policy, "Print the policy that was in force");
   show.app.add_option("id", show.arguments.query.id, "Of a tool call, an action or a conversation")
       ->required();
@@ -323,7 +407,7 @@ void add_audit_commands(CLI::App& app) {
 
   AuditCommand exported =
       add_audit_command(audit, "export", "Print records in a SIEM's format", audit_export);
-  exported.with_query().with_code("Add each action's code");
+  exported.with_query().with_output().with_code("Add code, arguments and URL paths");
   exported.app.add_option("--format", exported.arguments.format)
       ->required()
       ->check(CLI::IsMember({"ocsf", "ecs", "cef", "csv"}));
@@ -332,9 +416,8 @@ void add_audit_commands(CLI::App& app) {
 
   AuditCommand report =
       add_audit_command(audit, "report", "Write one self-contained HTML page", audit_report);
-  report.with_json().with_query().with_code("Show each violation's source line");
+  report.with_json().with_query().with_output().with_code("Add source lines, arguments and URL paths");
   report.with_limit("--timelines", 100, "How many actions get one; 100 by default");
-  report.app.add_option("-o,--output", report.arguments.output, "Instead of stdout")->type_name("FILE");
 }
 
 }  // namespace cordon::cli

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "userspace/audit/history.hpp"
+#include "userspace/audit/kept_code.hpp"
 #include "userspace/audit/log.hpp"
 #include "userspace/cli/policy_reports.hpp"
 #include "userspace/common/json.hpp"
@@ -76,9 +77,7 @@ std::optional<Question> logged_question(const Json& record) {
 // The folders that the request brought, which are granted under any policy.
 policy::Grants logged_grants(const Json& start) {
   policy::Grants grants{.input = logged_text(start, "input"), .output = logged_text(start, "output")};
-  if (const auto argv = start.find("argv");
-      logged_text(start, "language") == "program" && argv != start.end()) {
-    const std::string name = argv->at(0);
+  if (const std::string name = logged_text(start, "program"); !name.empty()) {
     grants.program = name.starts_with('/') ? name : policy::find_program(name);
   }
   if (const std::string folder = logged_text(start, "working_directory"); !folder.empty())
@@ -91,6 +90,7 @@ std::map<LoggedOperation, Occurrences> read_operations(const PolicyOptions& opti
   std::map<LoggedOperation, Occurrences> operations;
   std::map<std::string, policy::Grants> running;
   const std::string path = options.audit_log.empty() ? audit::default_log_path() : options.audit_log;
+  audit::Omissions paths;
   const std::size_t damaged = audit::for_each_record(path, types, [&](const Json& record) {
     const std::string action = logged_text(record, "action_id");
     const std::string type = logged_text(record, "type");
@@ -98,6 +98,7 @@ std::map<LoggedOperation, Occurrences> read_operations(const PolicyOptions& opti
     if (!options.tool_call_id.empty() && logged_text(record, "tool_call_id") != options.tool_call_id) return;
     if (type == "action_start") running[action] = logged_grants(record);
     if (type == "action_end") running.erase(action);
+    paths.add(logged_text(record, "code_error"));
     const auto question = logged_question(record);
     if (!question) return;
     LoggedOperation operation{
@@ -124,6 +125,9 @@ std::map<LoggedOperation, Occurrences> read_operations(const PolicyOptions& opti
       at_other_end = {at_other_end.count + record.value("count", 1U), action};
     }
   });
+  if (paths.count > 0)
+    fmt::print(stderr, "cordon: skipped {} requests whose paths cannot be read: {}\n", paths.count,
+               inert(paths.first_error));
   if (damaged)
     fmt::print(stderr, "cordon: skipped {} lines that are not records; see `cordon audit verify`\n", damaged);
   return operations;

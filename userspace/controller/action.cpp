@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "userspace/common/ids.hpp"
-#include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::controller {
@@ -57,8 +56,7 @@ void Action::on_start(LiveCell& cell) {
     plan_.output = std::make_shared<OutputFolder>(origin_.caller, std::move(cell.jail().private_output),
                                                   OutputFolder::Kind::kPrivate);
   }
-  brokers_.emplace(services_, origin_.caller, request_, plan_.policy, ledger_,
-                   [this](std::string_view type, const Json& fields) { record(type, fields); });
+  brokers_.emplace(services_, origin_.caller, request_, plan_.policy, ledger_);
 
   vmm::Start start = plan_.confinement->start_message();
   start.files = services_.egress.files(*plan_.policy);
@@ -66,8 +64,9 @@ void Action::on_start(LiveCell& cell) {
   request_.runtime->set_task(start, request_, *plan_.policy);
   // The cell wakes and confines itself while the record is written, and runs nothing unless it is.
   cell.start(plan_.confinement, std::move(start), {plan_.timeout, plan_.policy->limits().memory});
-  log_start();
   input_.attach(std::move(cell.jail().input));
+  record(
+      start_entry(), [](std::string why) { return Ending::refused(std::move(why)); }, [this] { release(); });
 }
 
 void Action::on_message(vmm::CellMessage message) {
@@ -112,10 +111,12 @@ void Action::abandon() {
 
 void Action::on_end() {
   if (!has_run()) {
-    // An overloaded controller is not made to write a record for each request that it turns away.
-    if (ending().refusal != Refusal::Cause::kBusy) record("action_refused", {{"error", ending().reason}});
     // The caller may still be inside Runner::start.
-    return next_step_.set({}, [this] { answer(); });
+    const auto answer_soon = [this] { next_step_.set({}, [this] { answer(); }); };
+    // An overloaded controller is not made to write a record for each request that it turns away.
+    if (ending().refusal == Refusal::Cause::kBusy) return answer_soon();
+    return record(audit::ActionRefusedEntry().set(audit::Field::kError, ending().reason), Ending::failed,
+                  answer_soon);
   }
   result_.duration_ms = std::chrono::round<std::chrono::microseconds>(cell_->run_time()).count() / 1e3;
   // The brokers may still add violations, and action_end is the action's last record.
@@ -126,46 +127,40 @@ void Action::on_end() {
   result_.violations = ledger_.listed();
   result_.violations_omitted = ledger_.total();
   for (const Violation& violation : result_.violations) result_.violations_omitted -= violation.count;
-  log_end();
-  if (events_.finished) collect_files();
+  record(end_entry(), Ending::failed, [this] {
+    if (events_.finished) collect_files();
+  });
 }
 
-void Action::record(std::string_view type, const Json& fields) {
-  try {
-    services_.log.append(type, context_, fields);
-  } catch (const Error& error) {
-    end(Ending::failed(error.what()));
-  }
+audit::Entry Action::start_entry() const {
+  using enum audit::Field;
+  audit::ActionStartEntry entry;
+  entry.code = request_.code;
+  entry.set(kLanguage, request_.runtime->name)
+      .set(kEnforcers, result_.enforcers)
+      .set(kTimeout, std::chrono::duration<double>(plan_.timeout).count())
+      .set(kPid, pid())
+      .set(kArgv, request_.argv)
+      .set(kFilename, request_.filename)
+      .set(kInput, request_.input)
+      .set(kOutput, request_.output)
+      .set(kWorkingDirectory, request_.working_directory);
+  if (!request_.runtime->takes_code) entry.set(kProgram, request_.argv.at(0));
+  return entry;
 }
 
-void Action::log_start() {
-  Json fields = Json::object();
-  fields.get_ref<Json::object_t&>().reserve(8);
-  fields["language"] = request_.runtime->name;
-  fields["enforcers"] = result_.enforcers;
-  fields["timeout_s"] = std::chrono::duration<double>(plan_.timeout).count();
-  fields["pid"] = pid();
-  if (!request_.argv.empty()) fields["argv"] = request_.argv;
-  if (!request_.filename.empty()) fields["filename"] = request_.filename;
-  if (!request_.input.empty()) fields["input"] = request_.input;
-  if (!request_.output.empty()) fields["output"] = request_.output;
-  if (!request_.working_directory.empty()) fields["working_directory"] = request_.working_directory;
-  services_.log.start_action(context_, request_.code, fields);
-}
-
-void Action::log_end() {
+audit::Entry Action::end_entry() const {
+  using enum audit::Field;
   const Ending ended = ending();
-  Json fields = Json::object();
-  fields.get_ref<Json::object_t&>().reserve(8);
-  fields["status"] = status_name(ended.status);
-  fields["exit_code"] = ended.exit_code;
-  fields["duration_ms"] = result_.duration_ms;
-  fields["violations"] = ledger_.total();
-  fields["tool_calls"] = result_.tool_calls.size();
-  if (result_.truncated) fields["truncated"] = true;
-  if (!ended.reason.empty()) fields["error"] = ended.reason;
-  if (!result_.unsupported.empty()) fields["unsupported"] = result_.unsupported;
-  record("action_end", fields);
+  return audit::ActionEndEntry()
+      .set(kStatus, status_name(ended.status))
+      .set(kExitCode, ended.exit_code)
+      .set(kDurationMs, result_.duration_ms)
+      .set(kViolations, ledger_.total())
+      .set(kToolCalls, result_.tool_calls.size())
+      .set(kTruncated, result_.truncated)
+      .set(kError, ended.reason)
+      .set(kUnsupported, result_.unsupported);
 }
 
 void Action::collect_files() {

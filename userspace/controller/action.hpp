@@ -44,9 +44,8 @@ class Action final : public Job, public std::enable_shared_from_this<Action> {
   void on_end() override;
 
   void note_unsupported(const std::string& name);
-  void record(std::string_view type, const Json& fields);
-  void log_start();
-  void log_end();
+  audit::Entry start_entry() const;
+  audit::Entry end_entry() const;
   void collect_files();
   void answer();
   void refill_pool();

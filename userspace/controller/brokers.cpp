@@ -1,38 +1,32 @@
 #include "userspace/controller/brokers.hpp"
 
 #include "userspace/broker/from_policy.hpp"
-#include "userspace/common/json.hpp"
 
 namespace cordon::controller {
 namespace {
 
-Json call_fields(const broker::CallRecord& call) {
-  Json fields = {{"call_seq", call.seq},
-                 {"tool", call.tool},
-                 {"status", call.status},
-                 {"duration_ms", call.duration_ms},
-                 {"rule", call.rule},
-                 {"arguments_sha256", call.arguments_sha256},
-                 {"arguments_bytes", call.arguments_bytes},
-                 {"result_bytes", call.result_bytes}};
-  if (call.line) fields["line"] = call.line;
-  if (call.after_call)
-    fields["after_call"] = {{"seq", call.after_call->seq}, {"tool", call.after_call->tool}};
-  if (!call.approval.empty()) fields["approval"] = call.approval;
-  if (!call.arguments.empty()) fields["arguments"] = call.arguments;
-  return fields;
+audit::Entry call_entry(const broker::CallRecord& call) {
+  using enum audit::Field;
+  return audit::ToolCallEntry()
+      .set(kCallSeq, call.seq)
+      .set(kTool, call.tool)
+      .set(kStatus, call.status)
+      .set(kDurationMs, call.duration_ms)
+      .set(kRule, call.rule)
+      .set(kArgumentsSha256, call.arguments_sha256)
+      .set(kArgumentsBytes, call.arguments_bytes)
+      .set(kResultBytes, call.result_bytes)
+      .set(kLine, call.line)
+      .set_after_call(call.after_call)
+      .set(kApproval, call.approval)
+      .set(kArguments, call.arguments);
 }
 
 }  // namespace
 
 Brokers::Brokers(Services& services, const Caller& caller, const ActionRequest& request,
-                 std::shared_ptr<const policy::Policy> policy, ViolationLedger& ledger, Recorder record)
-    : services_(services),
-      caller_(caller),
-      request_(request),
-      policy_(std::move(policy)),
-      ledger_(ledger),
-      record_(std::move(record)) {}
+                 std::shared_ptr<const policy::Policy> policy, ViolationLedger& ledger)
+    : services_(services), caller_(caller), request_(request), policy_(std::move(policy)), ledger_(ledger) {}
 
 void Brokers::adopt(vmm::CellMessage message) {
   if (auto* calls = std::get_if<vmm::Lane>(&message)) return tools().adopt(std::move(calls->stream));
@@ -48,7 +42,7 @@ broker::Session& Brokers::tools() {
   options.tools = request_.tools;
   options.approver = request_.approver;
   options.on_violation = [this](Violation violation) { ledger_.add(std::move(violation)); };
-  options.on_call = [this](const broker::CallRecord& call) { record_("tool_call", call_fields(call)); };
+  options.on_call = [this](const broker::CallRecord& call) { ledger_.record(call_entry(call)); };
   return tools_.emplace(services_.io, std::move(options));
 }
 
@@ -59,7 +53,7 @@ egress::Session& Brokers::egress() {
     violation.after_call = last_call();
     ledger_.add(std::move(violation));
   };
-  observer.record = record_;
+  observer.record = [this](const audit::Entry& entry) { ledger_.record(entry); };
   egress_ = services_.egress.open(policy_, caller_.uid, caller_.gid, std::move(observer));
   return *egress_;
 }

@@ -13,11 +13,8 @@ namespace cordon::controller {
 // One action's sessions with the tool broker and the egress broker. Each opens when the guest first needs it.
 class Brokers {
  public:
-  // Writes one of the action's records. It does not throw.
-  using Recorder = std::function<void(std::string_view type, const Json& fields)>;
-
   Brokers(Services& services, const Caller& caller, const ActionRequest& request,
-          std::shared_ptr<const policy::Policy> policy, ViolationLedger& ledger, Recorder record);
+          std::shared_ptr<const policy::Policy> policy, ViolationLedger& ledger);
 
   // Takes the stream of a message that is for a broker, and ignores any other.
   void adopt(vmm::CellMessage message);
@@ -37,7 +34,6 @@ class Brokers {
   const ActionRequest& request_;
   std::shared_ptr<const policy::Policy> policy_;
   ViolationLedger& ledger_;
-  Recorder record_;
   std::optional<broker::Session> tools_;
   std::unique_ptr<egress::Session> egress_;
 };

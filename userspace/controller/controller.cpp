@@ -202,10 +202,12 @@ void Controller::reload(Settings settings, Proven done) {
 void Controller::abandon_reload() { state_->reloader.abandon(); }
 
 void Controller::note_failed_reload(const std::string& cause) {
-  log().append("policy_load", {{"policy_sha256", state_->reloader.profiles().fallback().policy->sha256()},
-                               {"files", Json::array()},
-                               {"status", "error"},
-                               {"error", cause}});
+  using enum audit::Field;
+  log().append(audit::PolicyLoadEntry()
+                   .set(kPolicySha256, state_->reloader.profiles().fallback().policy->sha256())
+                   .set(kFiles, std::vector<std::string>())
+                   .set(kStatus, "error")
+                   .set(kError, cause));
 }
 
 void Controller::drain(std::function<void()> drained) {

@@ -18,11 +18,37 @@ void Job::run_in(std::shared_ptr<Pool> pool) {  // NOLINT(performance-unnecessar
 void Job::start(std::unique_ptr<Cell> cell) {
   try {
     on_start(cell_.emplace(services_, std::move(cell), *this));
-    phase_ = Phase::kRunning;
+  } catch (const std::exception& error) {
+    end(Ending::refused(error.what()));
+  }
+}
+
+void Job::release() {
+  if (has_ended()) return;
+  phase_ = Phase::kRunning;
+  try {
     cell_->release();
   } catch (const std::exception& error) {
     end(Ending::refused(error.what()));
   }
+}
+
+void Job::record(const audit::Entry& entry, Ending (*failure)(std::string why), std::function<void()> then) {
+  const auto go_on = [this, failure, then = std::move(then)](const std::optional<Error>& error) {
+    if (error) end(failure(error->what()));
+    then();
+  };
+  const auto later = [&io = services_.io, alive = std::weak_ptr(alive_), go_on](const auto& error) {
+    defer(io, [alive, go_on, error] {
+      if (!alive.expired()) go_on(error);
+    });
+  };
+  try {
+    if (!services_.log.append(context_, entry, later)) return;
+  } catch (const Error& error) {
+    return go_on(error);
+  }
+  go_on({});
 }
 
 void Job::end(Ending ending) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -34,7 +35,13 @@ class Job {
 
   // Waits for one of the pool's cells.
   void run_in(std::shared_ptr<Pool> pool);
-  // Starts `cell`, which is released on return. Throws Error to refuse the job.
+  // Lets the code run, unless the job has ended meanwhile.
+  void release();
+  // Calls `then` once the record is in the log, which is at once unless another process has the log's lock.
+  // If it cannot be written, the job first ends as `failure` says.
+  void record(const audit::Entry& entry, Ending (*failure)(std::string why), std::function<void()> then);
+
+  // Starts `cell`, and sees to release(). Throws Error to refuse the job.
   virtual void on_start(LiveCell& cell) = 0;
   // For what LiveCell does not handle itself. Throws Error to end the job.
   virtual void on_message(vmm::CellMessage message) = 0;
@@ -64,6 +71,7 @@ class Job {
   Pool::Ticket ticket_;
   std::optional<Ending> ending_;
   std::optional<vmm::Exited> exit_;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();  // for the log's callbacks
 };
 
 }  // namespace cordon::controller

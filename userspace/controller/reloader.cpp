@@ -15,9 +15,12 @@ void compile_all(const Profiles& profiles, const std::vector<std::string>& prote
 
 void log_policy(audit::Log& log, const std::string& profile, const std::vector<std::string>& files,
                 const policy::Policy& policy) {
-  Json fields = {{"policy_sha256", policy.sha256()}, {"files", files}, {"status", "ok"}};
-  if (!profile.empty()) fields["profile"] = profile;
-  log.append("policy_load", fields);
+  using enum audit::Field;
+  log.append(audit::PolicyLoadEntry()
+                 .set(kPolicySha256, policy.sha256())
+                 .set(kFiles, files)
+                 .set(kStatus, "ok")
+                 .set(kProfile, profile));
 }
 
 Reloader::Reloader(Services& services, Pools& pools, ConfinementCache& confinements, Profiles profiles,

@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 
 #include "userspace/common/ids.hpp"
-#include "userspace/common/json.hpp"
 #include "userspace/common/sha256.hpp"
 
 namespace cordon::controller {
@@ -79,6 +78,7 @@ void TemplateBuild::on_start(LiveCell& cell) {
   cell.start(confinement_, std::move(start),
              {kLongestBuild, std::max(policy.limits().memory, kLeastBuildMemory)});
   cell.jail().input.reset();
+  release();
 }
 
 void TemplateBuild::on_message(vmm::CellMessage message) {
@@ -105,9 +105,11 @@ void TemplateBuild::on_end() {
 // Throws Error if there is no template.
 std::shared_ptr<const Template> TemplateBuild::log_and_seal() {
   const bool built = saved_ && ending().reason.empty();
-  Json fields = {{"interpreter", interpreter()}, {"preload", warm_up_.preload}};
-  if (!built) fields["error"] = explain_failure();
-  services_.log.append("template_build", context_, fields);
+  using enum audit::Field;
+  services_.log.append(context_, audit::TemplateBuildEntry()
+                                     .set(kInterpreter, interpreter())
+                                     .set(kPreload, warm_up_.preload)
+                                     .set(kError, built ? "" : explain_failure()));
   if (!built) throw Error(explain_failure());
   check(::fcntl(template_->file.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW),
         "seal a template");

@@ -3,7 +3,6 @@
 #include <tuple>
 
 #include "base/error.hpp"
-#include "userspace/common/json.hpp"
 
 namespace cordon::controller {
 namespace {
@@ -16,9 +15,9 @@ constexpr std::size_t kMostHeldBack = 1024;
 
 bool ViolationLedger::IgnoringCount::operator()(const Violation& left, const Violation& right) const {
   const auto identity = [](const Violation& of) {
-    return std::tuple_cat(
-        std::tie(of.target, of.operation, of.line, of.kind, of.rule, of.enforcer, of.reason),
-        std::tuple(of.after_call ? of.after_call->seq : 0));
+    return std::tuple_cat(std::tie(of.target, of.operation, of.line, of.kind, of.rule, of.enforcer, of.reason,
+                                   of.new_target, of.error, of.trial),
+                          std::tuple(of.after_call ? of.after_call->seq : 0));
   };
   return identity(left) < identity(right);
 }
@@ -28,7 +27,7 @@ ViolationLedger::ViolationLedger(IoContext& io, audit::Log& log, const audit::Ac
     : log_(log), context_(context), give_up_(std::move(give_up)), alarm_(io) {}
 
 void ViolationLedger::add(Violation violation) {
-  if (violation.trial) return count_in(trials_, std::move(violation));
+  if (violation.trial) return add_allowed_access(std::move(violation));
   total_ += violation.count;
   if (const auto known = index_.find(&violation); known != index_.end()) {
     Entry& entry = *known->second;
@@ -37,16 +36,18 @@ void ViolationLedger::add(Violation violation) {
     entry.violation.count += violation.count;
     return flush_soon();
   }
-  write([&] { log_.violation(context_, violation); });
+  record(audit::violation_entry(violation));
   if (entries_.size() == kMostDistinct)
     return give_up_("the action made more than " + std::to_string(kMostDistinct) + " different violations");
   Entry& entry = entries_.emplace_back(Entry{std::move(violation)});
   index_.emplace(&entry.violation, &entry);
 }
 
-void ViolationLedger::add_before_line(Violation violation) {
+void ViolationLedger::add_before_line(Violation violation) { wait(std::move(violation), false); }
+
+void ViolationLedger::wait(Violation event, bool allowed) {
   if (waiting_.size() == kMostHeldBack) release_waiting(waiting_.front().since, {});
-  waiting_.push_back({std::move(violation), Clock::now()});
+  waiting_.push_back({std::move(event), Clock::now(), allowed});
   flush_soon();
 }
 
@@ -54,14 +55,20 @@ void ViolationLedger::attach_line(std::uint32_t line) {
   release_waiting(Clock::time_point::max(), line ? std::optional(line) : std::nullopt);
 }
 
-void ViolationLedger::add_allowed_access(Violation access) { count_in(accesses_, std::move(access)); }
+void ViolationLedger::add_allowed_access(Violation access) {
+  waiting_.empty() ? fold_allowed(std::move(access)) : wait(std::move(access), true);
+}
+
+void ViolationLedger::record(const audit::Entry& entry) {
+  log_allowed();
+  write(entry);
+}
 
 void ViolationLedger::add_lost(std::uint64_t count) {
   if (count == 0) return;
   total_ += count;
-  write([&] {
-    log_.append("gap", context_, {{"reason", "the kernel's ring buffer was full"}, {"count", count}});
-  });
+  using enum audit::Field;
+  record(audit::GapEntry().set(kReason, "the kernel's ring buffer was full").set(kCount, count));
 }
 
 void ViolationLedger::flush() {
@@ -80,35 +87,41 @@ std::vector<Violation> ViolationLedger::listed() const {
 }
 
 // What was allowed folds only within a window: there may be any amount of it, and it must not end the action.
-void ViolationLedger::count_in(Counts& counts, Violation event) {
-  const std::uint64_t count = event.count;
-  counts[std::move(event)] += count;
-  if (counts.size() == kMostHeldBack) log_counts();
+void ViolationLedger::fold_allowed(Violation event) {
+  if (const auto known = foldable_.find(&event); known != foldable_.end()) {
+    known->second->count += event.count;
+    return;
+  }
+  // A name may mean another file from here on.
+  if (!event.trial && (event.operation == "remove" || event.operation == "rename")) foldable_.clear();
+  Violation& held = allowed_.emplace_back(std::move(event));
+  foldable_.emplace(&held, &held);
+  if (allowed_.size() == kMostHeldBack) log_allowed();
   flush_soon();
 }
 
 void ViolationLedger::release_waiting(Clock::time_point until, std::optional<std::uint32_t> line) {
-  while (!waiting_.empty() && waiting_.front().since <= until) {
-    Violation violation = std::move(waiting_.front().violation);
+  while (!waiting_.empty() && (waiting_.front().allowed || waiting_.front().since <= until)) {
+    Waiting next = std::move(waiting_.front());
     waiting_.pop_front();
-    violation.line = line;
-    add(std::move(violation));
+    if (!next.allowed) next.violation.line = line;
+    next.allowed ? fold_allowed(std::move(next.violation)) : add(std::move(next.violation));
   }
 }
 
+void ViolationLedger::log_allowed() {
+  foldable_.clear();
+  for (const Violation& event : std::exchange(allowed_, {}))
+    write(event.trial ? audit::violation_entry(event) : audit::access_entry(event));
+}
+
 void ViolationLedger::log_counts() {
-  const auto with_count = [](Violation violation, std::uint64_t count) {
-    violation.count = count;
-    return violation;
-  };
-  write([&] {
-    for (Entry* entry : std::exchange(repeated_, {}))
-      log_.violation(context_, with_count(entry->violation, std::exchange(entry->unlogged, 0)), true);
-    for (const auto& [trial, count] : std::exchange(trials_, {}))
-      log_.violation(context_, with_count(trial, count));
-    for (const auto& [access, count] : std::exchange(accesses_, {}))
-      log_.append("access", context_, with_count(access, count));
-  });
+  log_allowed();
+  for (Entry* entry : std::exchange(repeated_, {})) {
+    Violation repeats = entry->violation;
+    repeats.count = std::exchange(entry->unlogged, 0);
+    write(audit::violation_entry(repeats, true));
+  }
 }
 
 void ViolationLedger::flush_soon() {
@@ -120,9 +133,9 @@ void ViolationLedger::flush_soon() {
   });
 }
 
-void ViolationLedger::write(const std::function<void()>& record) {
+void ViolationLedger::write(const audit::Entry& entry) {
   try {
-    record();
+    log_.append(context_, entry);
   } catch (const Error& error) {
     give_up_(error.what());
   }

@@ -13,7 +13,7 @@
 namespace cordon::controller {
 
 // One action's violations, on their way to the log and the result. A new violation is logged at once, and its
-// repeats as a count soon after.
+// repeats as a count soon after. The action's other records pass through, so that all keep their order.
 class ViolationLedger {
  public:
   static constexpr std::size_t kMostListed = 1000;     // in the result
@@ -31,6 +31,8 @@ class ViolationLedger {
   void add_allowed_access(Violation access);
   // Refusals of which only the number is known.
   void add_lost(std::uint64_t count);
+  // Any other record of the action's.
+  void record(const audit::Entry& entry);
   // Logs whatever is held back.
   void flush();
 
@@ -46,18 +48,20 @@ class ViolationLedger {
   struct Waiting {
     Violation violation;
     Clock::time_point since;
+    bool allowed = false;  // it only waits its turn
   };
   struct IgnoringCount {
     bool operator()(const Violation& left, const Violation& right) const;
     bool operator()(const Violation* left, const Violation* right) const { return (*this)(*left, *right); }
   };
-  using Counts = std::map<Violation, std::uint64_t, IgnoringCount>;
 
-  void count_in(Counts& counts, Violation event);
+  void wait(Violation event, bool allowed);
+  void fold_allowed(Violation event);
+  void log_allowed();
   void release_waiting(Clock::time_point until, std::optional<std::uint32_t> line);
   void log_counts();
   void flush_soon();
-  void write(const std::function<void()>& record);
+  void write(const audit::Entry& entry);
 
   audit::Log& log_;
   const audit::ActionContext& context_;
@@ -66,8 +70,8 @@ class ViolationLedger {
   std::map<const Violation*, Entry*, IgnoringCount> index_;
   std::vector<Entry*> repeated_;
   std::list<Waiting> waiting_;
-  Counts trials_;
-  Counts accesses_;
+  std::list<Violation> allowed_;  // accesses and trials, in order of first occurrence
+  std::map<const Violation*, Violation*, IgnoringCount> foldable_;
   std::uint64_t total_ = 0;
   Alarm alarm_;
 };

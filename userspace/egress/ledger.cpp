@@ -2,7 +2,7 @@
 
 #include <sys/eventfd.h>
 
-#include "userspace/common/json.hpp"
+#include "userspace/audit/entry.hpp"
 #include "userspace/egress/stream.hpp"
 
 namespace cordon::egress {
@@ -11,25 +11,24 @@ namespace {
 // An action that is this far ahead of the log waits for it.
 constexpr std::size_t kMaxUndelivered = 1024;
 
-void record_exchange(const Exchange& exchange, const Observer& observer) {
-  Json fields = {{"operation", exchange.method.empty() ? "connect" : "request"},
-                 {"target", exchange.target},
-                 {"rule", exchange.rule},
-                 {"protocol", exchange.protocol}};
-  if (!exchange.address.empty()) fields["address"] = exchange.address;
-  if (exchange.proxied) fields["proxied"] = true;
-  if (!exchange.method.empty()) {
-    fields["method"] = exchange.method;
-    fields["path"] = exchange.path;
-  }
-  if (exchange.status) fields["http_status"] = exchange.status;
-  if (!exchange.secret.empty()) fields["secret"] = exchange.secret;
-  fields["bytes_sent"] = exchange.bytes_sent;
-  fields["bytes_received"] = exchange.bytes_received;
-  fields["duration_ms"] =
-      std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - exchange.began).count();
-  if (!exchange.error.empty()) fields["error"] = exchange.error;
-  observer.record("egress", fields);
+audit::Entry exchange_entry(const Exchange& exchange) {
+  using enum audit::Field;
+  const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - exchange.began;
+  return audit::EgressEntry()
+      .set(kOperation, exchange.method.empty() ? "connect" : "request")
+      .set(kTarget, exchange.target)
+      .set(kRule, exchange.rule)
+      .set(kProtocol, exchange.protocol)
+      .set(kAddress, exchange.address)
+      .set(kProxied, exchange.proxied)
+      .set(kMethod, exchange.method)
+      .set(kPath, exchange.path)
+      .set(kHttpStatus, exchange.status)
+      .set(kSecret, exchange.secret)
+      .set(kBytesSent, exchange.bytes_sent)
+      .set(kBytesReceived, exchange.bytes_received)
+      .set(kDurationMs, taken.count())
+      .set(kError, exchange.error);
 }
 
 }  // namespace
@@ -77,7 +76,7 @@ void Ledger::deliver(const Observer& observer) {
     if (auto* violation = std::get_if<Violation>(&event)) {
       observer.violation(std::move(*violation));
     } else {
-      record_exchange(std::get<Exchange>(event), observer);
+      observer.record(exchange_entry(std::get<Exchange>(event)));
     }
   }
 }

@@ -10,13 +10,16 @@
 #include <string_view>
 #include <vector>
 
-#include "userspace/common/json_fwd.hpp"
 #include "userspace/common/violation.hpp"
 #include "userspace/egress/settings.hpp"
 #include "vmm/channel/messages.hpp"
 
 namespace boost::asio {
 class io_context;
+}
+
+namespace cordon::audit {
+struct Entry;
 }
 
 namespace cordon::policy {
@@ -28,7 +31,7 @@ namespace cordon::egress {
 // Where an action's events go. The controller adds the action's ids. Neither may destroy the session.
 struct Observer {
   std::function<void(Violation)> violation;
-  std::function<void(std::string_view type, const Json& fields)> record;
+  std::function<void(const audit::Entry&)> record;
 };
 
 // One action's use of the broker. It must not outlive its Service.

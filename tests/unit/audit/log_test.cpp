@@ -1,10 +1,13 @@
 #include "userspace/audit/log.hpp"
 
+#include <fcntl.h>
 #include <gtest/gtest.h>
+#include <sys/file.h>
 #include <sys/wait.h>
 
 #include <filesystem>
 #include <fstream>
+#include <future>
 #include <random>
 #include <thread>
 
@@ -21,6 +24,7 @@ namespace cordon::audit {
 namespace {
 
 namespace fs = std::filesystem;
+using enum Field;
 
 class LogTest : public testing::Test {
  protected:
@@ -31,7 +35,7 @@ class LogTest : public testing::Test {
   Store store() const { return Store(path()); }
   void write(int count, LogOptions options = {}) const {
     Log log(path(), options);
-    for (int i = 0; i < count; ++i) log.append("tool_call", action, {{"tool", "add"}});
+    for (int i = 0; i < count; ++i) log.append(action, call);
   }
   void append_bytes(std::string_view bytes) const { std::ofstream(path(), std::ios::app) << bytes; }
   std::vector<Json> records(const std::string& type) const {
@@ -41,18 +45,72 @@ class LogTest : public testing::Test {
   }
   std::string damage() const { return verify(store()).damage.value_or(Damage()).message; }
 
+  static Entry start(std::string_view code, const std::vector<std::string>& argv = {}) {
+    ActionStartEntry entry;
+    entry.code = code;
+    return entry.set(kArgv, argv);
+  }
+  Fd take_lock() const {
+    Fd lock = open_private(store().lock(), O_RDWR);
+    flock(lock.get(), LOCK_EX);
+    return lock;
+  }
+
+  const Entry call = ToolCallEntry().set(kTool, "add");
   std::string folder = fs::temp_directory_path() / "cordon-audit-XXXXXX";
   const ActionContext action{.action_id = "A", .tool_call_id = "T", .uid = 7, .agent = "me"};
 };
 
-TEST_F(LogTest, FieldsCannotPassForTheLogsOwn) {
-  Log(path()).append("tool_call", action,
-                     {{"seq", 9}, {"uid", 0}, {"none", Json::array()}, {"list", {1, "a"}}});
-  const Json record = records("tool_call").at(0);
-  EXPECT_EQ(record["seq"], 1);
-  EXPECT_EQ(record["call_seq"], 9);
-  EXPECT_EQ(record["uid"], 7);
-  EXPECT_EQ(dump_json({record["claimed"], record["none"], record["list"]}), R"([{"agent":"me"},[],[1,"a"]])");
+TEST_F(LogTest, OnlyOptionalFieldsAreLeftOutWhenBlank) {
+  Log(path()).append(action, ToolCallEntry()
+                                 .set(kRule, "")
+                                 .set(kApproval, "")
+                                 .set(kLine, 0)
+                                 .set(kDurationMs, 2.0)
+                                 .set_after_call(CallReference{1, "add"})
+                                 .set(kResultBytes, 0));
+  const std::string_view members =
+      R"("uid":7,"policy_sha256":"","claimed":{"agent":"me"},"rule":"",)"
+      R"("duration_ms":2.0,"after_call":{"seq":1,"tool":"add"},"result_bytes":0,"id":)";
+  EXPECT_NE(read_file(path()).find(members), std::string::npos) << read_file(path());
+}
+
+TEST_F(LogTest, RecordsWaitInOrderForAnotherProcessesLock) {
+  Log log(path());
+  Fd lock = take_lock();
+  for (int i = 1; i < 500; ++i) EXPECT_FALSE(log.append(action, ToolCallEntry().set(kCallSeq, i)));
+  std::promise<std::size_t> written;
+  log.append(action, start(std::string("code")),
+             [&](const auto& error) { written.set_value(error ? 0 : records("action_start").size()); });
+  EXPECT_EQ(read_file(path()), "");
+  lock.reset();
+  EXPECT_EQ(written.get_future().get(), 1);
+  for (const Json& record : records("tool_call")) EXPECT_EQ(record["call_seq"], record["seq"]);
+  EXPECT_EQ(verify(store()).records, 500);
+  EXPECT_EQ(read_file(store().code(1)), "code");
+}
+
+TEST_F(LogTest, ALockThatIsKeptRefusesNewActionsAndLosesNothingOfRunningOnes) {
+  Log log(path(), {.lock_patience = std::chrono::milliseconds(20)});
+  Fd lock = take_lock();
+  std::promise<bool> started, ended;
+  log.append(action, start("pass"), [&](const auto& error) { started.set_value(!error); });
+  EXPECT_FALSE(started.get_future().get());
+  EXPECT_THROW(log.append(action, start("pass")), Error);
+  EXPECT_NE(log.failure().find("suspended"), std::string::npos);
+  log.append(action, ActionEndEntry(), [&](const auto& error) { ended.set_value(!error); });
+  lock.reset();
+  EXPECT_TRUE(ended.get_future().get());
+  EXPECT_TRUE(log.append(action, start("pass")));
+  EXPECT_EQ(log.failure(), "");
+  EXPECT_EQ(records("gap").at(0)["count"], 2);
+  EXPECT_EQ(records("action_end").size(), 1);
+}
+
+TEST_F(LogTest, TheHashOfPrivateFieldsCannotBeGuessed) {
+  for (int i = 0; i < 2; ++i) Log(path()).append(action, start("", {"login", "1234"}));
+  const std::vector<Json> found = records("action_start");
+  EXPECT_NE(found.at(0).at("private_sha256"), found.at(1).at("private_sha256"));
 }
 
 TEST_F(LogTest, AnyBytesInATargetComeBackExactly) {
@@ -61,7 +119,7 @@ TEST_F(LogTest, AnyBytesInATargetComeBackExactly) {
   Log log(path());
   for (std::string& target : targets) {
     while (random() % 20 != 0) target += static_cast<char>(random());
-    log.violation(action, {.kind = "file", .target = target});
+    log.append(action, violation_entry({.kind = "file", .target = target}));
   }
   const std::vector<Json> found = records("violation");
   ASSERT_EQ(found.size(), targets.size());
@@ -69,7 +127,8 @@ TEST_F(LogTest, AnyBytesInATargetComeBackExactly) {
 }
 
 TEST_F(LogTest, AHugeRecordIsShortenedAndStillChained) {
-  Log(path()).start_action(action, "", {{"argv", std::vector(20, std::string(100'000, '\x01'))}});
+  Log(path()).append(action,
+                     ActionStartEntry().set(kEnforcers, std::vector(20, std::string(100'000, '\x01'))));
   write(1);
   EXPECT_EQ(records("action_start").at(0)["shortened"], true);
   EXPECT_EQ(verify(store()).records, 2);
@@ -79,9 +138,11 @@ TEST_F(LogTest, ProcessesShareOneChainAcrossRotationsWhileAReaderFollows) {
   constexpr int kWriters = 4, kActions = 300;
   for (int writer = 0; writer < kWriters; ++writer) {
     if (fork() != 0) continue;
-    Log log(path(), {.rotate_bytes = 8192});
-    for (int i = 0; i < kActions; ++i)
-      log.start_action(action, "print(" + std::to_string(i % 7 * writer) + ")", {});
+    {
+      Log log(path(), {.rotate_bytes = 8192});
+      for (int i = 0; i < kActions; ++i)
+        log.append(action, start("print(" + std::to_string(i % 7 * writer) + ")"));
+    }
     _exit(0);
   }
   Search search(store(), {});
@@ -90,7 +151,8 @@ TEST_F(LogTest, ProcessesShareOneChainAcrossRotationsWhileAReaderFollows) {
     writing = waitpid(-1, nullptr, WNOHANG) >= 0;
     while (search.next()) {
       ASSERT_EQ(search.record().seq(), ++seen);
-      ASSERT_TRUE(CodeReference(search.record(), search.cursor().place().segment).read(store())) << seen;
+      attach_kept_code(search.record(), store(), search.cursor().place().segment);
+      ASSERT_TRUE(search.record()[kCode].starts_with("print(")) << seen;
     }
     std::this_thread::yield();
   }
@@ -136,9 +198,9 @@ TEST_F(LogTest, ALogThatVanishesUnderItsWriterShowsAsDamaged) {
   for (const auto& vanish :
        std::vector<std::function<void()>>{[&] { fs::resize_file(path(), 0); }, [&] { fs::remove(path()); },
                                           [&] { fs::remove_all(folder); }}) {
-    log.start_action(action, "pass", {});
+    log.append(action, start("pass"));
     vanish();
-    log.start_action(action, "pass", {});
+    log.append(action, start("pass"));
     EXPECT_EQ(records("gap").size(), 1);
     EXPECT_EQ(records("action_start").size(), 1);
     EXPECT_EQ(verify(store()).damage.value().kind, "missing");
@@ -180,7 +242,7 @@ TEST_F(LogTest, KeepsPoliciesByHashAndCodeOnlyIfAsked) {
   EXPECT_FALSE(log.keep_policy(sha256_hex("text"), "text"));
   EXPECT_EQ(kept_policy(path(), sha256_hex("text")), "text");
   EXPECT_EQ(kept_policy(path(), "../audit.jsonl"), std::nullopt);
-  log.start_action(action, "secret", {});
+  log.append(action, start("secret", {"-c", "secret"}));
   EXPECT_EQ(records("action_start").at(0)["code_sha256"], sha256_hex("secret"));
   EXPECT_FALSE(fs::exists(store().code(1)));
 }

@@ -37,8 +37,10 @@ void add_cef_pair(std::string& out, std::string_view key, std::string_view value
 
 void add_cef_subject(std::string& out, const Record& record) {
   const Subject subject = subject_of(record);
-  if (subject == Subject::kFile || subject == Subject::kProgram)
-    add_cef_pair(out, "filePath", record[Field::kTarget]);
+  if (subject == Subject::kFile || subject == Subject::kProgram) {
+    add_cef_pair(out, record.has(Field::kNewTarget) ? "oldFilePath" : "filePath", record[Field::kTarget]);
+    add_cef_pair(out, "filePath", record[Field::kNewTarget]);
+  }
   if (subject == Subject::kTool) add_cef_pair(out, "destinationServiceName", tool_of(record));
   if (subject != Subject::kConnection && subject != Subject::kRequest) return;
   const Destination to(record);

@@ -24,13 +24,13 @@ void append_csv_text(std::string& out, std::string_view value) {
 
 std::string csv_header() {
   std::string header = "host";
-  for (const FieldSpec& spec : kFields) header.append(",").append(spec.name);
+  for (const FieldSpec& spec : kExportedFields) header.append(",").append(spec.name);
   return header;
 }
 
 void append_csv(std::string& out, const Record& record, std::string_view host) {
   append_csv_text(out, host);
-  for (const FieldSpec& spec : kFields) {
+  for (const FieldSpec& spec : kExportedFields) {
     out += ',';
     if (spec.type == FieldType::kNumber || spec.type == FieldType::kFlag)
       out += record[spec.field];

@@ -29,9 +29,9 @@ EcsClass add_ecs_subject(JsonWriter& json, const Record& record) {
       json.open("process").text("executable", record[kTarget]).close();
       return {"process", "start"};
     case Subject::kAction:
-      json.open("process").text("entity_id", record[kActionId]).text("command_line", record[kArgv]);
+      json.open("process").text("entity_id", record[kActionId]).text("command_line", command_line_of(record));
       json.whole_number("exit_code", record, kExitCode).close();
-      return {"process", record.type() == "action_start" ? "start" : "end"};
+      return {"process", record.is(Type::kActionStart) ? "start" : "end"};
     case Subject::kRequest:
       json.open("http").open("request").text("method", record[kMethod]).close();
       json.open("response").whole_number("status_code", record, kHttpStatus).close("}}");
@@ -61,7 +61,7 @@ void append_ecs(std::string& out, const Record& record, std::string_view host) {
       .raw("ecs", R"({"version":"9.4.0"})")
       .text("message", describe(record));
   const EcsClass event = add_ecs_subject(json, record);
-  const bool violation = record.type() == "violation", denied = verdict_of(record) == Verdict::kDenied;
+  const bool violation = record.is(Type::kViolation), denied = verdict_of(record) == Verdict::kDenied;
   json.open("event").text("id", record[kId]).whole_number("sequence", record, kSeq);
   json.text("kind", violation ? "alert" : "event").text("action", record.type());
   // ECS expects "denied" with intrusion_detection, and not with file or process alone.

@@ -71,7 +71,7 @@ JsonWriter& JsonWriter::whole_number(std::string_view key, const Record& record,
 
 JsonWriter& JsonWriter::details(std::string_view key, const Record& record) {
   open(key);
-  for (const FieldSpec& spec : kFields) {
+  for (const FieldSpec& spec : kExportedFields) {
     if (!is_detail(record, spec)) continue;
     const bool literal = spec.type == FieldType::kNumber || spec.type == FieldType::kFlag;
     literal ? raw(spec.name, record[spec.field]) : text(spec.name, record[spec.field]);
@@ -86,18 +86,19 @@ bool is_detail(const Record& record, const FieldSpec& spec) {
 
 Subject subject_of(const Record& record) {
   using enum Subject;
-  const std::string_view type = record.type(), kind = record[Field::kKind];
-  if (type == "violation" || type == "access")
+  const Type type = record.known_type();
+  const std::string_view kind = record[Field::kKind];
+  if (type == Type::kViolation || type == Type::kAccess)
     return kind == "file"      ? kFile
            : kind == "exec"    ? kProgram
            : kind == "network" ? kConnection
            : kind == "tool"    ? kTool
                                : kFinding;
-  if (type == "action_start" || type == "action_end") return kAction;
-  if (type == "tool_call") return kTool;
-  if (type == "egress") return record.has(Field::kMethod) ? kRequest : kConnection;
-  if (type == "policy_load") return kPolicy;
-  return type == "gap" ? kFinding : kOther;
+  if (type == Type::kActionStart || type == Type::kActionEnd) return kAction;
+  if (type == Type::kToolCall) return kTool;
+  if (type == Type::kEgress) return record.has(Field::kMethod) ? kRequest : kConnection;
+  if (type == Type::kPolicyLoad) return kPolicy;
+  return type == Type::kGap ? kFinding : kOther;
 }
 
 Destination::Destination(const Record& record) : name(record[Field::kTarget]) {
@@ -122,6 +123,10 @@ Trace::Trace(const Record& record) {
 
 std::string_view tool_of(const Record& record) {
   return record[record.has(Field::kTool) ? Field::kTool : Field::kTarget];
+}
+
+std::string_view command_line_of(const Record& record) {
+  return record[record.has(Field::kArgv) ? Field::kArgv : Field::kProgram];
 }
 
 std::string_view file_name_of(std::string_view path) {

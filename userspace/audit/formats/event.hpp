@@ -58,6 +58,8 @@ struct Trace {
 };
 
 std::string_view tool_of(const Record& record);
+// The program alone, unless its arguments were asked for.
+std::string_view command_line_of(const Record& record);
 std::string_view file_name_of(std::string_view path);
 std::int64_t epoch_milliseconds(const Record& record);
 

@@ -27,12 +27,8 @@ int ocsf_file_activity(std::string_view operation) {
   return kOcsfOther;
 }
 
-void add_ocsf_file(JsonWriter& json, std::string_view path) {
-  json.open("file")
-      .text("name", or_unknown(file_name_of(path)))
-      .text("path", path)
-      .number("type_id", 0)
-      .close();
+void add_ocsf_file(JsonWriter& json, std::string_view path, std::string_view key = "file") {
+  json.open(key).text("name", or_unknown(file_name_of(path))).text("path", path).number("type_id", 0).close();
 }
 
 void add_ocsf_destination(JsonWriter& json, const Record& record) {
@@ -63,15 +59,19 @@ OcsfType add_ocsf_class(JsonWriter& json, const Record& record, std::string_view
   switch (subject_of(record)) {
     case Subject::kFile:
       add_ocsf_file(json, record[kTarget]);
+      if (record.has(kNewTarget)) add_ocsf_file(json, record[kNewTarget], "file_result");
       return {1001, ocsf_file_activity(operation)};
     case Subject::kProgram:
       add_ocsf_file(json.open("process").text("uid", or_unknown(record[kActionId])), record[kTarget]);
       json.close();
       return {1007, 1};
     case Subject::kAction:  // not Script Activity, which requires the code
-      json.open("process").text("uid", or_unknown(record[kActionId])).text("cmd_line", record[kArgv]).close();
+      json.open("process")
+          .text("uid", or_unknown(record[kActionId]))
+          .text("cmd_line", command_line_of(record))
+          .close();
       json.whole_number("exit_code", record, kExitCode);
-      return {1007, record.type() == "action_start" ? 1 : 2};
+      return {1007, record.is(Type::kActionStart) ? 1 : 2};
     case Subject::kConnection:
       add_ocsf_destination(json, record);
       return {4001, operation == "bind" || operation == "listen" ? 7 : operation == "send" ? 6 : 1};
@@ -87,7 +87,7 @@ OcsfType add_ocsf_class(JsonWriter& json, const Record& record, std::string_view
       return {3004, 3};
     case Subject::kFinding:
       json.open("finding_info").text("uid", or_unknown(record[kId]));
-      json.text("title", record.type() == "gap" ? "Gap in the audit log" : "Code flagged by the screen")
+      json.text("title", record.is(Type::kGap) ? "Gap in the audit log" : "Code flagged by the screen")
           .close();
       return {2004, 1};
     case Subject::kOther:

@@ -42,7 +42,7 @@ void append_otlp(std::string& out, const Record& record, std::string_view) {
   add_otlp_text(json, "log.record.uid", record[Field::kId]);
   add_otlp_text(json, "gen_ai.tool.call.id", record[Field::kToolCallId]);
   add_otlp_text(json, "gen_ai.conversation.id", record[Field::kConversationId]);
-  for (const FieldSpec& spec : kFields)
+  for (const FieldSpec& spec : kExportedFields)
     if (is_detail(record, spec)) add_otlp_field(json, record, spec);
   json.close("]}");
 }

@@ -88,9 +88,10 @@ void Sink::report_missed(std::uint64_t after, std::uint64_t next) {
   if (after == 0 || next <= after + 1 || next <= missed_through_) return;
   missed_through_ = next;
   try {
-    log_.append("gap", {{"reason", "records were gone before the sink could send them"},
-                        {"sink", name()},
-                        {"count", next - after - 1}});
+    log_.append(GapEntry()
+                    .set(Field::kReason, "records were gone before the sink could send them")
+                    .set(Field::kSink, name())
+                    .set(Field::kCount, next - after - 1));
   } catch (const Error&) {  // the log counts it, and a full disk is no reason to hold back the rest
   }
 }

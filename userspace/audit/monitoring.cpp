@@ -1,4 +1,4 @@
-#include "userspace/audit/service.hpp"
+#include "userspace/audit/monitoring.hpp"
 
 #include "base/error.hpp"
 #include "userspace/audit/segment.hpp"
@@ -8,7 +8,7 @@
 
 namespace cordon::audit {
 
-Service::Service(boost::asio::io_context& io, Log& log, const Config& config, MoreMetrics more_metrics)
+Monitoring::Monitoring(boost::asio::io_context& io, Log& log, const Config& config, MoreMetrics more_metrics)
     : log_(log), more_metrics_(std::move(more_metrics)) {
   if (config.metrics) {
     const HttpServerOptions options{.listen = config.metrics->listen,
@@ -21,18 +21,17 @@ Service::Service(boost::asio::io_context& io, Log& log, const Config& config, Mo
         });
   }
   for (const SinkConfig& sink : config.sinks) sinks_.push_back(std::make_unique<Sink>(log, sink));
-  if (server_)
-    log.observe([this](std::string_view type, const Json& fields) { record_metrics_.count(type, fields); });
+  if (server_) log.observe([this](const Record& record) { record_metrics_.count(record); });
 }
 
-Service::~Service() {
+Monitoring::~Monitoring() {
   log_.observe({});
   const auto deadline = std::chrono::steady_clock::now() + Sink::kLastEffort;
   for (const auto& sink : sinks_) sink->finish();
   for (const auto& sink : sinks_) sink->wait_until(deadline);
 }
 
-HttpResponse Service::answer(std::string_view method, std::string_view target) const {
+HttpResponse Monitoring::answer(std::string_view method, std::string_view target) const {
   if (method != "GET" && method != "HEAD") return {405, {{"Allow", "GET, HEAD"}}};
   const std::string_view path = target.substr(0, target.find('?'));
   if (path == "/metrics")
@@ -41,7 +40,7 @@ HttpResponse Service::answer(std::string_view method, std::string_view target) c
   return {404, {{"Content-Type", "text/plain"}}, "only /metrics and /healthz are here\n"};
 }
 
-std::string Service::metrics_text() const {
+std::string Monitoring::metrics_text() const {
   Metric up{"sink_up", "Whether the sink's last attempt succeeded."};
   Metric backlog{"sink_backlog_records", "Records in the log past the sink's position."};
   Metric sent{"sink_sent_events_total", "Events sent to the receiver, repeats included."};
@@ -78,7 +77,7 @@ std::string Service::metrics_text() const {
 }
 
 // A failing sink is no reason to take a host out of service, so it leaves the status code alone.
-HttpResponse Service::health() const {
+HttpResponse Monitoring::health() const {
   const bool writable = log_.failure().empty();
   Json failing = Json::array();
   for (const auto& sink : sinks_)

@@ -21,14 +21,14 @@ namespace cordon::audit {
 class Sink;
 
 // What runs beside a long-lived log: the sinks, and /metrics and /healthz. The log must outlive it.
-class Service {
+class Monitoring {
  public:
   // Called for each scrape, on the thread of `io`.
   using MoreMetrics = std::function<std::vector<Metric>()>;
 
-  Service(boost::asio::io_context& io, Log& log, const Config& config, MoreMetrics more_metrics = {});
+  Monitoring(boost::asio::io_context& io, Log& log, const Config& config, MoreMetrics more_metrics = {});
   // Gives the sinks a few seconds to reach the end of the log. What is left goes after the next start.
-  ~Service();
+  ~Monitoring();
 
  private:
   HttpResponse answer(std::string_view method, std::string_view target) const;
