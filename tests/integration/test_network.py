@@ -99,7 +99,14 @@ def world(tmp_path, serve):
         yield World(tmp_path, serve, stack)
 
 
-def test_python_clients_reach_allowed_hosts(world, records):
+@pytest.fixture
+def egress(cli):
+    """egress(): those records, with their paths."""
+    search = ["audit", "search", "--json", "--include-code", "--type", "egress"]
+    return lambda: [json.loads(line) for line in cli(*search).stdout.splitlines()]
+
+
+def test_python_clients_reach_allowed_hosts(world, egress):
     out, violations = world.start().run("""
         import httpx, requests, urllib.request
         out = []
@@ -109,7 +116,7 @@ def test_python_clients_reach_allowed_hosts(world, records):
                 out += [httpx.get(url).text, http_get(url)["body"]]
     """)
     assert (out, violations) == (["GET /v1/a?token=q "] * 16, [])
-    logged = [(r["target"].split(":")[0], r["protocol"], r.get("path")) for r in records("egress")]
+    logged = [(r["target"].split(":")[0], r["protocol"], r.get("path")) for r in egress()]
     kinds = [("open.test", "http"), ("api.test", "https"), ("api.test", "http")]
     assert sorted(logged) == sorted([("open.test", "tls", None), *((*kind, "/v1/a") for kind in kinds)] * 4)
 
@@ -424,7 +431,7 @@ def test_an_upstream_proxy_carries_tls_and_never_a_bare_secret(world):
     assert proxy.seen == [[f"CONNECT {target} HTTP/1.1", f"Host: {target}", credentials]]
 
 
-def test_a_dead_server_holds_up_only_its_own_action(world, records):
+def test_a_dead_server_holds_up_only_its_own_action(world, egress):
     client = world.start().server.connect()
     stuck = client.send("run", code=f"http_get('https://api.test:{world.https.port}/v1/hang')")
     while not world.https.seen:
@@ -432,4 +439,4 @@ def test_a_dead_server_holds_up_only_its_own_action(world, records):
     assert world.run('out = http_get(f"https://api.test:{HTTPS}/v1/a")["status"]')[0] == 200
     client.send("cancel", id=stuck)
     assert client.wait(stuck)["status"] == "cancelled"
-    assert [record["path"] for record in records("egress") if "path" in record] == ["/v1/a", "/v1/hang"]
+    assert [record["path"] for record in egress() if "path" in record] == ["/v1/a", "/v1/hang"]
