@@ -150,10 +150,7 @@ class AuditConfigReader {
     read_amount(table, "max_event_size", sink.max_event_bytes, Unit::kBytes, 2048);
     sink.include_code = table.flag("include_code");
     const auto types = table.strings("types", [&](std::string_view text) {
-      constexpr std::array<std::string_view, 11> kTypes = {
-          "action_start", "action_end",     "violation",      "tool_call", "access", "egress",
-          "policy_load",  "template_build", "action_refused", "retention", "gap"};
-      return sink.types.emplace_back(kTypes[choose(text, kTypes)]);
+      return sink.types.emplace_back(kTypeNames[choose(text, kTypeNames)]);
     });
     if (types.at.line > 0 && types.empty())
       table.fail(types.at, "sinks.types names no type", "leave it out to send them all");
