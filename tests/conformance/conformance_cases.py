@@ -464,7 +464,7 @@ PROGRAMS = [
         "program in memory",
         "fd = os.memfd_create('{id}'); os.write(fd, open('/usr/bin/true', 'rb').read());"
         "subprocess.run(['/proc/self/fd/%d' % fd], pass_fds=[fd])",
-        "exec /dev/shm/#",
+        "exec /memfd/#",
         alone=True,
     ),
     Case("ctypes callback", "assert ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 7)() == 7"),

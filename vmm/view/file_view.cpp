@@ -53,8 +53,7 @@ bool is_scratch(std::string_view path) {
 bool is_always_private(std::string_view path) { return is_scratch(path) && !is_within(path, "/tmp"); }
 
 Place private_place(std::string path) {
-  // Linux calls a file with no name #INODE. Those at the top are the guest's shared memory.
-  const bool writable = is_scratch(path) || path.starts_with("/#");
+  const bool writable = is_scratch(path) || is_within(path, kMemoryFolder);
   const bool is_anchor = std::ranges::find(kScratchFolders, path) != std::end(kScratchFolders);
   return {.real = std::move(path), .is_private = true, .read_only = !writable, .is_anchor = is_anchor};
 }

@@ -29,6 +29,9 @@ inline constexpr FixedLink kDescriptorLinks[] = {{"/dev/fd", "/proc/self/fd"},
                                                  {"/dev/stdout", "/proc/self/fd/1"},
                                                  {"/dev/stderr", "/proc/self/fd/2"}};
 
+// Holds the nameless files behind shared memory. No guest path leads there, so no rule on /dev/shm closes it.
+inline constexpr const char* kMemoryFolder = "/memfd";
+
 // Whether a path lies in a folder of which each action has its own to write in.
 bool is_scratch(std::string_view path);
 // The same, leaving out /tmp, where the host's files can show through.

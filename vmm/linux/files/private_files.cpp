@@ -106,7 +106,7 @@ void synthesise_devices() {
 
 void place_private_folders() {
   for (const char* folder :
-       {"tmp", "output", "input", "proc", "dev", "dev/shm", "run", "run/cordon", "home"}) {
+       {"tmp", "output", "input", "proc", "dev", "dev/shm", "run", "run/cordon", "home", kMemoryFolder + 1}) {
     check(::mkdir(folder, 0755), "create a private folder");
   }
   check(::mkdir(relative(kGuestHome).c_str(), 0700), "create a private folder");
@@ -127,8 +127,7 @@ void place_start_files() {
 }
 
 Result<Fd> create_memory_file() {
-  // Not in /dev/shm, which a rule may close.
-  return own(host_call(SYS_openat, AT_FDCWD, ".", O_TMPFILE | O_RDWR, 0777));
+  return own(host_call(SYS_openat, AT_FDCWD, kMemoryFolder + 1, O_TMPFILE | O_RDWR, 0777));
 }
 
 void synthesise(Thread& thread, const std::string& path) {
