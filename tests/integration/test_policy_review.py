@@ -85,7 +85,33 @@ def test_a_removed_bound_is_one_line(cli, policy_file, bound, line):
 
 
 @pytest.mark.parametrize(
-    "path", ["~/.ssh/id_rsa", "~ann/x", "$HOME/.aws", "${HOME}/.aws", "/home/$USER/.aws", " /etc/shadow"]
+    ("old", "new"),
+    [
+        ("python.interpreter = '/usr/bin/python3'", ""),
+        (
+            "network.allow = [{host = 'a.test'}]",
+            "network.allow = [{host = 'a.test', secret = {header = 'Key', file = '/etc/shadow'}}]",
+        ),
+    ],
+)
+def test_a_ceiling_that_admits_more_policies_is_wider(cli, policy_file, old, new):
+    old, new = (policy_file(f"files.deny = ['/etc/shadow']\n{text}") for text in (old, new))
+    compare = ("policy", "diff", "--as-ceilings", "--fail-on-widen")
+    assert [cli(*compare, old, new).returncode, cli(*compare, new, old).returncode] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "~/.ssh/id_rsa",
+        "~ann/x",
+        "$HOME/.aws",
+        "${HOME}/.aws",
+        "/home/$USER/.aws",
+        " /etc/shadow",
+        "**/.env",
+        "/srv/app-$USER",
+    ],
 )
 def test_a_case_in_shell_syntax_is_an_error(cli, policy_file, path):
     policy = policy_file("files.read = ['/home', '/root', '/etc']")
@@ -157,6 +183,27 @@ def test_explain_sees_the_files_as_the_guest_does(agreed, policy_file):
             ("write", "/run/cordon/file"): False,
         }
         assert agreed(list(expected), "-p", policy) == list(expected.values())
+
+
+def test_explain_knows_that_the_templates_are_protected(agreed, policy_file, template_cache):
+    questions = [("read", str(template_cache)), ("read", f"{template_cache}/cordon")]
+    assert agreed(questions, "-p", policy_file(f"files.read = ['{template_cache}']")) == [True, False]
+
+
+def test_a_deny_rule_with_a_variable_draws_a_warning(warnings, policy_file):
+    (warning,) = warnings(policy_file("files.deny = ['/srv/keys-$USER', '**/Outer$Inner.class']"))
+    assert warning.startswith("/srv/keys-$USER is taken literally")
+
+
+def test_replay_judges_both_ends_of_a_move(run, cli, policy_file, tmp_path):
+    (tmp_path / "draft").touch()
+    team = policy_file(f"files.write = ['{tmp_path}']\naudit.allowed_access = true")
+    assert run(f"import os; os.rename('{tmp_path}/draft', '{tmp_path}/final')", "-p", team)["status"] == "ok"
+    stricter = policy_file("files.deny_write = ['**/final']")
+    changes = json.loads(cli("policy", "replay", "--json", "-p", team, "--ceiling", stricter).stdout)[
+        "changes"
+    ]
+    assert [(change["target"], change["after"]) for change in changes] == [(f"{tmp_path}/final", "deny")]
 
 
 def test_a_grant_that_a_private_folder_hides_draws_a_warning(warnings, policy_file):

@@ -10,6 +10,7 @@
 #include "userspace/audit/log.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
+#include "userspace/controller/template_cache.hpp"
 #include "userspace/policy/review/cases.hpp"
 #include "userspace/policy/review/diff.hpp"
 #include "userspace/policy/review/lint.hpp"
@@ -149,6 +150,7 @@ int explain_policy(const PolicyOptions& options) {
                                   options.target};
   policy::Grants grants = options.grants;
   grants.protected_paths = audit::protected_paths(audit::default_log_path());
+  grants.protected_paths.push_back(controller::default_cache_folder());
   const Explainer explainer(policy::load(options.sources), grants);
   const Explanation answer = explainer.explain(question);
   if (const auto problem = unmet_demand(explainer.compiled(), explainer.rules())) {

@@ -1,6 +1,5 @@
 #include "userspace/policy/review/cases.hpp"
 
-#include <cctype>
 #include <filesystem>
 
 #include "userspace/common/table_reader.hpp"
@@ -14,12 +13,9 @@ void require_plain_path(std::string_view path) {
   reject_shell_syntax(path);
   if (path.empty() || path.front() == ' ' || path.back() == ' ')
     throw Error("it is empty or has a space at one end");
-  for (const std::string_view name : split_path(path)) {
-    const bool is_variable =
-        name.size() > 1 && name[0] == '$' && std::isupper(static_cast<unsigned char>(name[1]));
-    if (is_variable || name.find("${") != name.npos)
-      throw Error("variables are not expanded; write the full path");
-  }
+  if (holds_variable(path)) throw Error("variables are not expanded; write the full path");
+  if (path.find('*') != path.npos)
+    throw Error("a case is one path, not a pattern; put a real name in place of *");
 }
 
 }  // namespace

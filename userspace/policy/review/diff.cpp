@@ -1,6 +1,7 @@
 #include "userspace/policy/review/diff.hpp"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "userspace/policy/review/explore.hpp"
@@ -36,6 +37,7 @@ class Comparison {
       if (peer.host) compare_host(*peer.host, peer, rules);
     }
     compare_mount_bounds();
+    compare_ceiling_secrets();
     compare_tools();
     compare_settings();
     std::ranges::stable_sort(changes_, std::greater(), &Change::widens);
@@ -186,6 +188,30 @@ class Comparison {
     return {};
   }
 
+  // A ceiling that names a secret lets policies send that file, though it denies it.
+  void compare_ceiling_secrets() {
+    const auto named_by = [](const Policy& policy) {
+      std::map<std::string, std::string> rules;
+      for (const auto& layer : policy.layers()) {
+        for (const auto& [rule, at] : layer->network_allow) {
+          if (layer->role == Role::kCeiling && rule.secret)
+            rules.try_emplace(rule.secret->file, layer->rule(at));
+        }
+      }
+      return rules;
+    };
+    const auto was = named_by(before_.policy());
+    const auto now = named_by(after_.policy());
+    for (const auto& [file, rule] : now) {
+      if (!was.contains(file))
+        changes_.push_back({true, "setting", "secret " + file, "not named", "named", "", rule});
+    }
+    for (const auto& [file, rule] : was) {
+      if (!now.contains(file))
+        changes_.push_back({false, "setting", "secret " + file, "named", "not named", rule, ""});
+    }
+  }
+
   void compare_tool(const std::string& name, const std::string& subject) {
     for (const bool supplied : {true, false}) {
       const Explanation was = explain_decision(before_.policy().decide_tool(name, supplied));
@@ -230,7 +256,7 @@ class Comparison {
     for (std::size_t i = 0; i < old_settings.size(); ++i) {
       const Setting& was = old_settings[i];
       const Setting& now = new_settings[i];
-      if (was.value == now.value) continue;
+      if (was.value == now.value && was.safeguards == now.safeguards) continue;
       changes_.push_back(
           {now.is_looser_than(was), "setting", was.key, was.value, now.value, was.origin, now.origin});
     }

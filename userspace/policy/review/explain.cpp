@@ -68,6 +68,15 @@ void reject_shell_syntax(std::string_view path) {
     throw Error("~ and variables are not expanded; write the full path");
 }
 
+bool holds_variable(std::string_view path) {
+  const auto is_capital = [](char letter) { return letter >= 'A' && letter <= 'Z'; };
+  for (std::size_t at = path.find('$'); at != path.npos; at = path.find('$', at + 1)) {
+    const std::string_view name = path.substr(at + 1, 2);
+    if (name.starts_with('{') || (name.size() == 2 && std::ranges::all_of(name, is_capital))) return true;
+  }
+  return false;
+}
+
 Explanation explain_decision(const Decision& decision) {
   return {decision.allowed ? Verdict::kAllow : Verdict::kDeny, decision.rule, decision.trial_rule};
 }

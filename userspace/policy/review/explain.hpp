@@ -55,6 +55,8 @@ struct Peer {
 
 // Throws Error for a path that starts with ~ or $, which would otherwise pass for a relative one.
 void reject_shell_syntax(std::string_view path);
+// Whether it has the likes of $USER or ${x}. File names such as $id.tsx and Outer$Inner.class do not count.
+bool holds_variable(std::string_view path);
 
 Explanation explain_decision(const Decision& decision);
 Explanation explain_decision(const ToolDecision& decision);

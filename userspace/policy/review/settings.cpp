@@ -65,6 +65,8 @@ std::vector<Setting> settings_of(const Policy& policy) {
   const std::string& interpreter = policy.python().interpreter;
   settings.push_back(
       {"python.interpreter", interpreter, origin_of(policy, interpreter_at), 0, {interpreter}});
+  const auto pins = [](const auto& layer) { return layer->role == Role::kCeiling && layer->interpreter; };
+  if (std::ranges::any_of(policy.layers(), pins)) settings.back().safeguards.insert("no other interpreter");
   settings.push_back(list_setting(policy, "python.preload", policy.python().preload, &Layer::preload));
   settings.back().safeguards.clear();
 
