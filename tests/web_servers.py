@@ -1,6 +1,7 @@
 """Loopback servers that stand in for the hosts an action talks to."""
 
 import contextlib
+import gzip
 import http.server
 import pathlib
 import socketserver
@@ -97,6 +98,8 @@ class Site(http.server.SimpleHTTPRequestHandler):
             self.reply(302, Location=query)
         elif last == "headers":
             self.reply(200, str(self.headers).encode(), Echo=self.headers["Authorization"])
+        elif last == "gzipped-headers":
+            self.reply(200, gzip.compress(str(self.headers).encode()), **{"Content-Encoding": "gzip"})
         elif last in RAW_ANSWERS:
             self.wfile.write(RAW_ANSWERS[last])
             self.close_connection = True

@@ -341,3 +341,11 @@ def test_open_figures_are_saved(sandbox):
         ("/output/figure-1.png", b"mine"),
         ("/output/figure-2.png", b"\x89PNG"),
     ]
+
+
+def test_alternatives_that_only_the_tool_can_tell_apart_refuse_no_call(serve):
+    client = serve().client
+    client.handlers["call_tool"] = lambda call: call["arguments"]["when"]
+    when = {"oneOf": [{"type": "string", "format": "date"}, {"type": "string", "format": "time"}]}
+    tool = {"name": "book", "input_schema": {"properties": {"when": when}}}
+    assert client.run("print(call_tool('book', when='2027-01-04'))", tools=[tool])["stdout"] == "2027-01-04\n"

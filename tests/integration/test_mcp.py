@@ -321,3 +321,9 @@ def test_tools_and_approvals_pass_through_a_running_controller(cordon, serve, tm
         question = server.execute("print(call_tool('bad.slow', n=1))", meta=None)
         reply = server.ask({"jsonrpc": "2.0", "id": question["id"], "result": YES})
         assert reply["result"]["content"][0]["text"] == "{'n': 1}\n"
+
+
+def test_a_file_too_large_to_attach_is_reported(host):
+    result = host().execute("open('/output/big.bin', 'wb').write(bytes(5 << 20))")["result"]
+    assert result["structuredContent"]["files_truncated"]
+    assert "a limit left out" in result["content"][0]["text"]

@@ -30,9 +30,9 @@ LineLimits for_user(LineLimits limits, const std::shared_ptr<UserLoad>& load, Wo
 
 }  // namespace
 
-Connection::Connection(IoContext& io, controller::Controller& controller, Fd socket,
-                       controller::Caller caller, std::shared_ptr<UserLoad> load, LineLimits limits,
-                       std::function<void()> closed)
+SocketConnection::SocketConnection(IoContext& io, controller::Controller& controller, Fd socket,
+                                   controller::Caller caller, std::shared_ptr<UserLoad> load,
+                                   LineLimits limits, std::function<void()> closed)
     : controller_(controller),
       caller_(std::move(caller)),
       worker_(controller.worker_for({caller_})),
@@ -43,7 +43,7 @@ Connection::Connection(IoContext& io, controller::Controller& controller, Fd soc
   ++load_->connections;
 }
 
-Connection::~Connection() {
+SocketConnection::~SocketConnection() {
   --load_->connections;
   for (const auto& [id, request] : in_flight_) {
     load_->request_bytes -= request.bytes;
@@ -51,12 +51,12 @@ Connection::~Connection() {
   }
 }
 
-void Connection::close_when_idle() {
+void SocketConnection::close_when_idle() {
   closing_ = true;
   if (in_flight_.empty()) peer_.close();
 }
 
-RpcPeer::Step Connection::read(RpcRequest request) {
+RpcPeer::Step SocketConnection::read(RpcRequest request) {
   const std::string_view method = request.method;
   const Json& params = request.params;
   if (method == "run" || method == "exec") return read_action(std::move(request));
@@ -75,14 +75,14 @@ RpcPeer::Step Connection::read(RpcRequest request) {
   throw RpcError(RpcCode::kUnknownMethod, "unknown method \"" + shorten(method, 64) + "\"");
 }
 
-RpcPeer::Step Connection::answer_with(const std::string& id, std::function<Json()> result) {
+RpcPeer::Step SocketConnection::answer_with(const std::string& id, std::function<Json()> result) {
   return [this, id, result = std::move(result)] {
     const Json value = result();
     if (!id.empty()) peer_.respond(id, dump_json(value));
   };
 }
 
-RpcPeer::Step Connection::read_action(RpcRequest request) {
+RpcPeer::Step SocketConnection::read_action(RpcRequest request) {
   if (request.id.empty()) {
     const RpcError error(RpcCode::kInvalidRequest, request.method + " needs an \"id\"");
     return [this, error] { peer_.respond(kNoId, error); };
@@ -93,7 +93,7 @@ RpcPeer::Step Connection::read_action(RpcRequest request) {
   };
 }
 
-RpcPeer::Step Connection::read_input(const RpcRequest& request) {
+RpcPeer::Step SocketConnection::read_input(const RpcRequest& request) {
   return [this, id = request.id, target = dump_json(request.params.value("id", Json())),
           bytes = base64_decode(required_text(request.params, "base64"))]() mutable {
     const auto sent = [weak = weak_from_this(), id](bool taken) {
@@ -106,7 +106,7 @@ RpcPeer::Step Connection::read_input(const RpcRequest& request) {
   };
 }
 
-RpcPeer::Step Connection::read_cancel(const RpcRequest& request) {
+RpcPeer::Step SocketConnection::read_cancel(const RpcRequest& request) {
   const Json& params = request.params;
   const std::string name = params.size() == 1 ? params.begin().key() : "";
   if (name != "id" && name != "action_id" && name != "tool_call_id")
@@ -115,7 +115,7 @@ RpcPeer::Step Connection::read_cancel(const RpcRequest& request) {
   return answer_with(request.id, [this, name, label] { return Json{{"cancelled", cancel(name, label)}}; });
 }
 
-void Connection::start(const std::string& id, WireRequest wire, std::size_t bytes) {
+void SocketConnection::start(const std::string& id, WireRequest wire, std::size_t bytes) {
   if (in_flight_.contains(id))
     throw RpcError(RpcCode::kInvalidRequest, "a request with this id is still in flight");
   if (load_->request_bytes > kMostRequestBytesPerUser || worker_.is_swamped())
@@ -135,7 +135,7 @@ void Connection::start(const std::string& id, WireRequest wire, std::size_t byte
   in_flight_.emplace(id, std::move(entry));
 }
 
-controller::ActionEvents Connection::events_for(const std::string& id, bool stream) {
+controller::ActionEvents SocketConnection::events_for(const std::string& id, bool stream) {
   controller::ActionEvents events;
   events.finished = [weak = weak_from_this(), id](controller::Result result) {
     if (const auto self = weak.lock()) self->send_result(id, std::move(result));
@@ -156,7 +156,7 @@ controller::ActionEvents Connection::events_for(const std::string& id, bool stre
   return events;
 }
 
-void Connection::send_result(const std::string& id, controller::Result result) {
+void SocketConnection::send_result(const std::string& id, controller::Result result) {
   const std::size_t bytes = content_bytes(result);
   worker_.process(
       bytes,
@@ -170,13 +170,13 @@ void Connection::send_result(const std::string& id, controller::Result result) {
       });
 }
 
-void Connection::settle(const std::string& id, std::string message) {
+void SocketConnection::settle(const std::string& id, std::string message) {
   peer_.send(std::move(message));
   load_->request_bytes -= in_flight_.extract(id).mapped().bytes;
   if (closing_) close_when_idle();
 }
 
-bool Connection::cancel(const std::string& label_name, const std::string& label) {
+bool SocketConnection::cancel(const std::string& label_name, const std::string& label) {
   bool cancelled = false;
   for (const auto& [id, request] : in_flight_) {
     const std::string own = label_name == "action_id" ? request.action->id() : request.tool_call_id;
@@ -188,7 +188,7 @@ bool Connection::cancel(const std::string& label_name, const std::string& label)
   return cancelled || (label_name == "action_id" && controller_.kill(caller_, label));
 }
 
-Json Connection::list() const {
+Json SocketConnection::list() const {
   Json actions = Json::array();
   for (const controller::ActionSummary& action : controller_.list(caller_)) {
     actions.push_back({{"action_id", action.context.action_id},
@@ -204,7 +204,7 @@ Json Connection::list() const {
   return {{"actions", std::move(actions)}, {"ready_cells", controller_.load().ready_cells}};
 }
 
-Json Connection::describe(const std::string& profile) const {
+Json SocketConnection::describe(const std::string& profile) const {
   const auto policy = controller_.policy_for({caller_}, profile);
   return {{"version", CORDON_VERSION}, {"policy_sha256", policy->sha256()}, {"summary", policy->summary()}};
 }

@@ -17,12 +17,12 @@ struct UserLoad {
 };
 
 // One client of the socket API: its methods, and the actions that it has in flight. They end with it.
-class Connection : public std::enable_shared_from_this<Connection> {
+class SocketConnection : public std::enable_shared_from_this<SocketConnection> {
  public:
   // `closed` should destroy the connection.
-  Connection(IoContext& io, controller::Controller& controller, Fd socket, controller::Caller caller,
-             std::shared_ptr<UserLoad> load, LineLimits limits, std::function<void()> closed);
-  ~Connection();
+  SocketConnection(IoContext& io, controller::Controller& controller, Fd socket, controller::Caller caller,
+                   std::shared_ptr<UserLoad> load, LineLimits limits, std::function<void()> closed);
+  ~SocketConnection();
 
   void close_when_idle();
 

@@ -44,8 +44,9 @@ void SocketServer::admit(Fd socket) {
   }
   const std::uint64_t number = ++last_connection_;
   const LineLimits limits{.message_bytes = settings_.request_bytes, .patience = settings_.request_timeout};
-  connections_[number] = std::make_shared<Connection>(io_, controller_, std::move(socket), std::move(caller),
-                                                      load, limits, [this, number] { forget(number); });
+  connections_[number] =
+      std::make_shared<SocketConnection>(io_, controller_, std::move(socket), std::move(caller), load, limits,
+                                         [this, number] { forget(number); });
 }
 
 void SocketServer::forget(std::uint64_t connection) {

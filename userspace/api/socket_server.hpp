@@ -10,7 +10,7 @@
 
 namespace cordon::api {
 
-class Connection;
+class SocketConnection;
 struct UserLoad;
 
 struct ConnectionSettings {
@@ -43,7 +43,7 @@ class SocketServer {
   ConnectionSettings settings_;
   std::optional<SocketFile> file_;
   std::map<uid_t, std::shared_ptr<UserLoad>> users_;
-  std::map<std::uint64_t, std::shared_ptr<Connection>> connections_;
+  std::map<std::uint64_t, std::shared_ptr<SocketConnection>> connections_;
   std::uint64_t last_connection_ = 0;
   std::function<void()> done_;
   std::optional<Watch> arrivals_;

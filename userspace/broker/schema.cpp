@@ -22,13 +22,13 @@ struct Problem {
   std::string message;
   std::string place;  // built on the way out, so that valid values cost no text
 };
-using Outcome = std::optional<Problem>;
+using Mismatch = std::optional<Problem>;
 
-Outcome fails(std::string message) { return Problem{std::move(message), {}}; }
+Mismatch fails(std::string message) { return Problem{std::move(message), {}}; }
 
-Outcome within(Outcome outcome, std::string_view step) {
-  outcome->place.insert(0, shorten(step, kQuotedBytes));
-  return outcome;
+Mismatch within(Mismatch mismatch, std::string_view step) {
+  mismatch->place.insert(0, shorten(step, kQuotedBytes));
+  return mismatch;
 }
 
 std::string cited(const Json& value) { return shorten(dump_json(value), kQuotedBytes); }
@@ -62,8 +62,8 @@ bool same_value(const Json& a, const Json& b) {
   return a.size() == b.size() && canonical_json(a) == canonical_json(b);
 }
 
-Outcome check_count(const Json& schema, std::size_t count, const char* least, const char* most,
-                    const char* unit) {
+Mismatch check_count(const Json& schema, std::size_t count, const char* least, const char* most,
+                     const char* unit) {
   if (const Json* bound = keyword(schema, least); bound != nullptr && count < exact(*bound))
     return fails("must have at least " + cited(*bound) + unit);
   if (const Json* bound = keyword(schema, most); bound != nullptr && count > exact(*bound))
@@ -71,7 +71,7 @@ Outcome check_count(const Json& schema, std::size_t count, const char* least, co
   return {};
 }
 
-Outcome check_number(const Json& schema, long double number) {
+Mismatch check_number(const Json& schema, long double number) {
   const auto bound = [&](const char* name) {
     const Json* found = keyword(schema, name);
     return found != nullptr && found->is_number() ? found : nullptr;
@@ -97,19 +97,19 @@ class SchemaChecker {
  public:
   SchemaChecker(const Json& root, std::size_t steps) : root_(root), steps_(steps) {}
 
-  Outcome check(const Json& schema, const Json& value) {
+  Mismatch check(const Json& schema, const Json& value) {
     spend(1);
-    if (schema.is_boolean()) return schema.get<bool>() ? Outcome() : fails("is not allowed");
+    if (schema.is_boolean()) return schema.get<bool>() ? Mismatch() : fails("is not allowed");
     if (!schema.is_object()) throw Error("a subschema is neither an object nor a boolean");
     if (++depth_ > kMaxSchemaDepth) throw Error("its references go round in a circle");
-    Outcome outcome = check_identity(schema, value);
-    if (!outcome && value.is_number()) outcome = check_number(schema, exact(value));
-    if (!outcome && value.is_string()) outcome = check_string(schema, value.get_ref<const std::string&>());
-    if (!outcome && value.is_array()) outcome = check_array(schema, value);
-    if (!outcome && value.is_object()) outcome = check_object(schema, value);
-    if (!outcome) outcome = check_combinations(schema, value);
+    Mismatch mismatch = check_identity(schema, value);
+    if (!mismatch && value.is_number()) mismatch = check_number(schema, exact(value));
+    if (!mismatch && value.is_string()) mismatch = check_string(schema, value.get_ref<const std::string&>());
+    if (!mismatch && value.is_array()) mismatch = check_array(schema, value);
+    if (!mismatch && value.is_object()) mismatch = check_object(schema, value);
+    if (!mismatch) mismatch = check_combinations(schema, value);
     --depth_;
-    return outcome;
+    return mismatch;
   }
 
  private:
@@ -128,8 +128,18 @@ class SchemaChecker {
       RE2::GlobalReplace(&translated, unicode_escape, R"(\\x{\1})");
       compiled = patterns_.try_emplace(pattern, translated, RE2::Quiet).first;
     }
-    if (!compiled->second.ok()) return {};
-    return RE2::PartialMatch(text, compiled->second);
+    if (compiled->second.ok()) return RE2::PartialMatch(text, compiled->second);
+    ++unchecked_;
+    return {};
+  }
+
+  // As check(), and whether the value fits only as far as is checked here. Such a fit must not count against
+  // it.
+  std::pair<Mismatch, bool> check_or_guess(const Json& schema, const Json& value) {
+    const std::size_t before = unchecked_;
+    Mismatch mismatch = check(schema, value);
+    const bool guessed = !mismatch && unchecked_ != before;
+    return {std::move(mismatch), guessed};
   }
 
   const Json& resolve(const std::string& reference) const {
@@ -138,7 +148,7 @@ class SchemaChecker {
     return root_.at(Json::json_pointer(reference.substr(1)));
   }
 
-  Outcome check_identity(const Json& schema, const Json& value) {
+  Mismatch check_identity(const Json& schema, const Json& value) {
     if (const Json* type = keyword(schema, "type"); type != nullptr && !has_type(value, *type))
       return fails("must be of type " + cited(*type) + ", not " + value.type_name());
     if (const Json* only = keyword(schema, "const"); only != nullptr && !same_value(*only, value))
@@ -151,11 +161,13 @@ class SchemaChecker {
     return {};
   }
 
-  Outcome check_string(const Json& schema, const std::string& text) {
+  Mismatch check_string(const Json& schema, const std::string& text) {
+    if (schema.contains("format")) ++unchecked_;
     if (schema.contains("minLength") || schema.contains("maxLength")) {
       spend(text.size() / 64);
       const auto length = std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
-      if (auto outcome = check_count(schema, length, "minLength", "maxLength", " characters")) return outcome;
+      if (auto mismatch = check_count(schema, length, "minLength", "maxLength", " characters"))
+        return mismatch;
     }
     if (const Json* pattern = keyword(schema, "pattern");
         pattern != nullptr && matches(*pattern, text) == false)
@@ -163,8 +175,9 @@ class SchemaChecker {
     return {};
   }
 
-  Outcome check_array(const Json& schema, const Json& array) {
-    if (auto outcome = check_count(schema, array.size(), "minItems", "maxItems", " items")) return outcome;
+  Mismatch check_array(const Json& schema, const Json& array) {
+    if (auto mismatch = check_count(schema, array.size(), "minItems", "maxItems", " items")) return mismatch;
+    if (schema.contains("unevaluatedItems")) ++unchecked_;
     const Json* leading = keyword(schema, "prefixItems");
     const Json* rest = keyword(schema, "items");
     if (rest != nullptr && rest->is_array())
@@ -172,7 +185,7 @@ class SchemaChecker {
     for (std::size_t i = 0; i < array.size(); ++i) {
       const Json* item = leading != nullptr && i < leading->size() ? &leading->at(i) : rest;
       if (item == nullptr) break;
-      if (auto outcome = check(*item, array[i])) return within(outcome, "[" + std::to_string(i) + "]");
+      if (auto mismatch = check(*item, array[i])) return within(mismatch, "[" + std::to_string(i) + "]");
     }
     if (schema.value("uniqueItems", false)) {
       std::unordered_set<std::string> seen;
@@ -190,86 +203,99 @@ class SchemaChecker {
     return check_count(schema, count, "minContains", "maxContains", " matching items");
   }
 
-  static Outcome check_required(const Json& names, const Json& object) {
+  static Mismatch check_required(const Json& names, const Json& object) {
     for (const Json& name : names)
       if (!object.contains(name.get_ref<const std::string&>())) return fails("must have " + cited(name));
     return {};
   }
 
-  Outcome check_member(const Json& schema, const std::string& name, const Json& value) {
+  Mismatch check_member(const Json& schema, const std::string& name, const Json& value) {
     const Json* properties = keyword(schema, "properties");
     const Json* own = properties == nullptr ? nullptr : keyword(*properties, name);
     if (own != nullptr)
-      if (auto outcome = check(*own, value)) return outcome;
+      if (auto mismatch = check(*own, value)) return mismatch;
     bool described = own != nullptr;
     if (const Json* patterns = keyword(schema, "patternProperties")) {
       for (const auto& [pattern, subschema] : patterns->get_ref<const Json::object_t&>()) {
         const std::optional<bool> match = matches(pattern, name);
         described = described || match != false;
         if (match == true)
-          if (auto outcome = check(subschema, value)) return outcome;
+          if (auto mismatch = check(subschema, value)) return mismatch;
       }
     }
     if (const Json* names = keyword(schema, "propertyNames"))
-      if (auto outcome = check(*names, Json(name))) return fails("has a name that " + outcome->message);
+      if (auto mismatch = check(*names, Json(name))) return fails("has a name that " + mismatch->message);
     const Json* others = keyword(schema, "additionalProperties");
-    return described || others == nullptr ? Outcome() : check(*others, value);
+    return described || others == nullptr ? Mismatch() : check(*others, value);
   }
 
-  Outcome check_object(const Json& schema, const Json& object) {
+  Mismatch check_object(const Json& schema, const Json& object) {
     spend(object.size());
-    if (auto outcome = check_count(schema, object.size(), "minProperties", "maxProperties", " members"))
-      return outcome;
+    if (schema.contains("unevaluatedProperties")) ++unchecked_;
+    if (auto mismatch = check_count(schema, object.size(), "minProperties", "maxProperties", " members"))
+      return mismatch;
     if (const Json* required = keyword(schema, "required"))
-      if (auto outcome = check_required(*required, object)) return outcome;
+      if (auto mismatch = check_required(*required, object)) return mismatch;
     for (const auto& [name, value] : object.get_ref<const Json::object_t&>())
-      if (auto outcome = check_member(schema, name, value)) return within(outcome, "." + name);
+      if (auto mismatch = check_member(schema, name, value)) return within(mismatch, "." + name);
     for (const char* kind : {"dependentRequired", "dependentSchemas", "dependencies"}) {
       const Json* dependencies = keyword(schema, kind);
       if (dependencies == nullptr) continue;
       for (const auto& [name, needs] : dependencies->get_ref<const Json::object_t&>())
         if (object.contains(name))
-          if (auto outcome = needs.is_array() ? check_required(needs, object) : check(needs, object))
-            return outcome;
+          if (auto mismatch = needs.is_array() ? check_required(needs, object) : check(needs, object))
+            return mismatch;
     }
     return {};
   }
 
-  Outcome check_choice(const Json& choices, const Json& value, bool exactly_one) {
+  Mismatch check_choice(const Json& choices, const Json& value, bool exactly_one) {
     int fitting = 0;
+    bool may_fit = false;
     std::string reasons;
     for (const Json& choice : choices) {
-      if (const Outcome outcome = check(choice, value))
-        reasons += (reasons.empty() ? "" : "; or ") + (outcome->place.empty() ? "it" : outcome->place) + " " +
-                   outcome->message;
+      if (const auto [mismatch, guessed] = check_or_guess(choice, value); mismatch)
+        reasons += (reasons.empty() ? "" : "; or ") + (mismatch->place.empty() ? "it" : mismatch->place) +
+                   " " + mismatch->message;
+      else if (guessed && exactly_one)
+        may_fit = true;
       else if (++fitting == 1 && !exactly_one)
         break;
     }
-    if (fitting == 0) return fails("fits no alternative (" + shorten(reasons, 3 * kQuotedBytes) + ")");
-    return fitting == 1 ? Outcome() : fails("fits more than one alternative of oneOf");
+    if (fitting == 0 && !may_fit)
+      return fails("fits no alternative (" + shorten(reasons, 3 * kQuotedBytes) + ")");
+    return fitting <= 1 ? Mismatch() : fails("fits more than one alternative of oneOf");
   }
 
-  Outcome check_combinations(const Json& schema, const Json& value) {
+  Mismatch check_combinations(const Json& schema, const Json& value) {
     if (const Json* reference = keyword(schema, "$ref"))
-      if (auto outcome = check(resolve(*reference), value)) return outcome;
+      if (auto mismatch = check(resolve(*reference), value)) return mismatch;
     if (const Json* all = keyword(schema, "allOf"))
       for (const Json& part : *all)
-        if (auto outcome = check(part, value)) return outcome;
+        if (auto mismatch = check(part, value)) return mismatch;
     if (const Json* any = keyword(schema, "anyOf"))
-      if (auto outcome = check_choice(*any, value, false)) return outcome;
+      if (auto mismatch = check_choice(*any, value, false)) return mismatch;
     if (const Json* one = keyword(schema, "oneOf"))
-      if (auto outcome = check_choice(*one, value, true)) return outcome;
-    if (const Json* forbidden = keyword(schema, "not"); forbidden != nullptr && !check(*forbidden, value))
-      return fails("must not be like " + cited(*forbidden));
-    if (const Json* condition = keyword(schema, "if"))
-      if (const Json* branch = keyword(schema, check(*condition, value) ? "else" : "then"))
-        return check(*branch, value);
+      if (auto mismatch = check_choice(*one, value, true)) return mismatch;
+    if (const Json* forbidden = keyword(schema, "not"))
+      if (const auto [mismatch, guessed] = check_or_guess(*forbidden, value); !mismatch && !guessed)
+        return fails("must not be like " + cited(*forbidden));
+    if (const Json* condition = keyword(schema, "if")) {
+      const auto [mismatch, guessed] = check_or_guess(*condition, value);
+      const auto check_branch = [&](const char* name) {
+        const Json* branch = keyword(schema, name);
+        return branch == nullptr ? Mismatch() : check(*branch, value);
+      };
+      Mismatch first = check_branch(mismatch ? "else" : "then");
+      if (first && (!guessed || check_branch("else"))) return first;
+    }
     return {};
   }
 
   const Json& root_;
   std::size_t steps_;
   int depth_ = 0;
+  std::size_t unchecked_ = 0;  // how often a keyword was left to the tool
   std::map<std::string, RE2> patterns_;
 };
 
@@ -315,9 +341,9 @@ void append_canonical(std::string& out, const Json& value) {
 
 std::optional<std::string> schema_problem(const Json& schema, const Json& value, std::size_t steps) {
   try {
-    const Outcome outcome = SchemaChecker(schema, steps).check(schema, value);
-    if (!outcome) return {};
-    return "arguments" + outcome->place + " " + outcome->message;
+    const Mismatch mismatch = SchemaChecker(schema, steps).check(schema, value);
+    if (!mismatch) return {};
+    return "arguments" + mismatch->place + " " + mismatch->message;
   } catch (const Json::exception& error) {
     throw Error(std::string("it is malformed: ") + error.what());
   }

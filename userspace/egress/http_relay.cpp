@@ -21,6 +21,11 @@ bool header_is(const Head& head, const char* name, const char* value) {
   return strcasecmp(find_header(head.headers, name).value_or("").c_str(), value) == 0;
 }
 
+bool is_compressed(const Head& head) {
+  return head.count("Content-Encoding") > 1 ||
+         !(header_is(head, "Content-Encoding", "") || header_is(head, "Content-Encoding", "identity"));
+}
+
 void set_hop_headers(Head& head, bool keep_alive, bool websocket) {
   for (const char* name : kHopHeaders) head.erase(name);
   if (websocket) {
@@ -157,6 +162,8 @@ class Transaction {
     Head& head = response->head();
     const bool upgraded = head.status == 101;
     if (upgraded && !websocket_) throw Error("the server switched protocols unasked");
+    if (!mask_.empty() && !response->done() && is_compressed(head))
+      throw Error("the server compressed its response unasked, so it cannot be searched for the secret");
     const bool framed = response->done() || response->chunked() || head.count("Content-Length") > 0;
     const bool keep_guest = request.head().version == 11 && request.keep_alive() && framed;
     head.version = 11;

@@ -187,6 +187,19 @@ TEST(Arguments, APatternCannotBacktrack) {
             "arguments.a must match \"^(a+)+$\"");
 }
 
+TEST(Arguments, AFitThatIsLeftToTheToolRefusesNoCall) {
+  const auto problem = [](const std::string& schema) {
+    return check_arguments(R"({"a":"x"})", R"({"properties":{"a":)" + schema + "}}").problem;
+  };
+  for (const char* schema :
+       {R"j({"not":{"pattern":"^(?!x)"}})j", R"({"oneOf":[{"format":"date"},{"format":"uri"}]})",
+        R"({"if":{"format":"date"},"then":false})"})
+    EXPECT_EQ(problem(schema), std::nullopt) << schema;
+  for (const char* schema : {R"({"not":{"pattern":"^x"}})", R"({"oneOf":[{"format":"date"},true,true]})",
+                             R"({"if":{"format":"date"},"then":false,"else":false})"})
+    EXPECT_NE(problem(schema), std::nullopt) << schema;
+}
+
 TEST(Arguments, DecimalMultiplesAreNotLostToRounding) {
   const char* cents = R"({"properties":{"a":{"multipleOf":0.01}}})";
   EXPECT_EQ(check_arguments(R"({"a":0.07})", cents).problem, std::nullopt);

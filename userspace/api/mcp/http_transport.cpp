@@ -51,7 +51,7 @@ class EventStream {
   bool after_cr_ = false;
 };
 
-struct PostOutcome {
+struct PostReply {
   int status = 0;
   std::string session;
   std::optional<Json> response;
@@ -60,8 +60,8 @@ struct PostOutcome {
 };
 
 // Blocks until the response. The server's own requests and notifications go to `aside` as they come.
-PostOutcome post_message(HttpClient& client, HttpCall call, const std::function<void(Json)>& aside) {
-  PostOutcome outcome;
+PostReply post_message(HttpClient& client, HttpCall call, const std::function<void(Json)>& aside) {
+  PostReply reply;
   EventStream stream;
   std::string body;
   std::size_t bytes = 0;
@@ -71,33 +71,33 @@ PostOutcome post_message(HttpClient& client, HttpCall call, const std::function<
     auto [message, structured] = parse_server_message(text);
     if (message.contains("method")) return aside(std::move(message));
     if (!message.contains("result") && !member(message, "error").is_object()) return;
-    outcome.response = std::move(message);
-    outcome.structured = structured;
+    reply.response = std::move(message);
+    reply.structured = structured;
   };
   call.on_body = [&](const HttpResponse& head, std::string_view chunk) {
     bytes += chunk.size();
     if (bytes > kMaxServerMessageBytes)
       throw Error("its reply is larger than " + std::to_string(kMaxServerMessageBytes) + " bytes");
-    outcome.status = head.status;
+    reply.status = head.status;
     if (!find_header(head.headers, "Content-Type").value_or("").starts_with("text/event-stream")) {
       body.append(chunk);
       return true;
     }
     for (const std::string& data : stream.feed(chunk)) take(data);
-    return !outcome.response;
+    return !reply.response;
   };
   try {
     const HttpResponse head = client.send(call);
-    outcome.status = head.status;
-    outcome.session = find_header(head.headers, kSessionHeader).value_or("");
-    outcome.problem = "its reply ended without an answer";
+    reply.status = head.status;
+    reply.session = find_header(head.headers, kSessionHeader).value_or("");
+    reply.problem = "its reply ended without an answer";
     if (!body.empty()) take(body);
   } catch (const Error& error) {
-    outcome.problem = error.what();
+    reply.problem = error.what();
   }
-  if (outcome.status >= 300)
-    outcome.problem = "HTTP status " + std::to_string(outcome.status) + " " + inert(shorten(body, 200));
-  return outcome;
+  if (reply.status >= 300)
+    reply.problem = "HTTP status " + std::to_string(reply.status) + " " + inert(shorten(body, 200));
+  return reply;
 }
 
 class HttpTransport : public Transport, public std::enable_shared_from_this<HttpTransport> {
@@ -172,31 +172,31 @@ class HttpTransport : public Transport, public std::enable_shared_from_this<Http
     post->thread =
         std::jthread([&io = io_, weak = weak_from_this(), post, call](std::stop_token stop) mutable {
           call.stop = std::move(stop);
-          PostOutcome outcome = post_message(*post->client, std::move(call), [&](Json aside) {
+          PostReply reply = post_message(*post->client, std::move(call), [&](Json aside) {
             defer(io, [weak, aside = std::move(aside)]() mutable {
               if (const auto self = weak.lock()) self->events_.message(std::move(aside), {});
             });
           });
-          defer(io, [weak, post, outcome = std::move(outcome)]() mutable {
-            if (const auto self = weak.lock()) self->end_post(post, std::move(outcome));
+          defer(io, [weak, post, reply = std::move(reply)]() mutable {
+            if (const auto self = weak.lock()) self->end_post(post, std::move(reply));
           });
         });
   }
 
-  void end_post(std::list<Post>::iterator post, PostOutcome outcome) {
+  void end_post(std::list<Post>::iterator post, PostReply reply) {
     post->thread.join();
     const std::optional<std::int64_t> id = post->message.id;
-    const bool expired = outcome.status == 404 && !post->session.empty();
+    const bool expired = reply.status == 404 && !post->session.empty();
     if (expired && post->session == session_) session_.clear();
-    if (post->session.empty() && !outcome.session.empty()) session_ = outcome.session;
+    if (post->session.empty() && !reply.session.empty()) session_ = reply.session;
     idle_.push_back(std::move(post->client));
     posts_.erase(post);
     start_posts();
     if (!id) return;
     if (expired) return events_.expired(*id);
-    if (!outcome.response) return events_.failed(*id, outcome.problem);
-    (*outcome.response)["id"] = *id;  // an HTTP error's body need not repeat it
-    events_.message(*std::move(outcome.response), outcome.structured);
+    if (!reply.response) return events_.failed(*id, reply.problem);
+    (*reply.response)["id"] = *id;  // an HTTP error's body need not repeat it
+    events_.message(*std::move(reply.response), reply.structured);
   }
 
   boost::asio::io_context& io_;

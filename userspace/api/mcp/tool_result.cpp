@@ -82,13 +82,14 @@ bool is_viewable(const controller::ResultFile& file, std::string_view bytes) {
          (file.media_type == "image/webp" && bytes.starts_with("RIFF"));
 }
 
-// Takes the content out of `files`.
-Json attachments(std::vector<controller::ResultFile>& files) {
+// Takes the content out of the result's files.
+Json attachments(controller::Result& result) {
   Json blocks = Json::array();
   std::size_t room = kAttachedBytes;
   std::size_t text_room = kShownTextBytes;
-  for (controller::ResultFile& file : files) {
+  for (controller::ResultFile& file : result.files) {
     const std::optional<std::string> bytes = std::exchange(file.content, {});
+    result.files_truncated |= bytes && bytes->size() > room;
     if (!bytes || bytes->size() > room) continue;
     room -= bytes->size();
     if (is_viewable(file, *bytes)) {
@@ -128,7 +129,7 @@ Json tool_result(controller::Result result) {
     if (was_refused(result, violation)) refusals += violation_line(violation);
   }
 
-  Json content = attachments(result.files);
+  Json content = attachments(result);
   const bool has_image =
       std::any_of(content.begin(), content.end(), [](const Json& block) { return block["type"] == "image"; });
   content.insert(content.begin(), text_block(narrate(result, refusals)));

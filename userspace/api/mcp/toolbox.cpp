@@ -4,7 +4,7 @@
 #include <list>
 
 #include "base/error.hpp"
-#include "userspace/api/mcp/connection.hpp"
+#include "userspace/api/mcp/client.hpp"
 #include "userspace/api/mcp/header_arguments.hpp"
 #include "userspace/api/mcp/protocol.hpp"
 #include "userspace/common/text.hpp"
@@ -49,7 +49,7 @@ struct Listing {
 };
 
 struct Remote {
-  std::unique_ptr<Connection> connection;
+  std::unique_ptr<Client> client;
   Listing listed;
   std::optional<Listing> listing;  // in progress
   bool changed_meanwhile = false;
@@ -57,7 +57,7 @@ struct Remote {
   std::optional<std::string> problem;  // with the last listing
   Clock::time_point stale_at;
 
-  const std::string& name() const { return connection->server().name; }
+  const std::string& name() const { return client->server().name; }
 };
 
 void add_listed_tool(Remote& remote, const Json& tool) {
@@ -69,7 +69,7 @@ void add_listed_tool(Remote& remote, const Json& tool) {
                     schema_text("outputSchema")}};
   try {
     if (name.empty() || inert(name) != name) throw Error("its name is not printable");
-    if (remote.connection->is_modern() && !remote.connection->server().url.empty())
+    if (remote.client->is_modern() && !remote.client->server().url.empty())
       entry.header_arguments = find_header_arguments(member(tool, "inputSchema"));
   } catch (const Error& error) {
     return warn_of_server(remote.name(), "the tool \"" + name + "\" is left out: " + error.what());
@@ -80,18 +80,17 @@ void add_listed_tool(Remote& remote, const Json& tool) {
 
 // One tools/call. A modern server may answer input_required with only a state, to be called again with it.
 struct RemoteCall : std::enable_shared_from_this<RemoteCall> {
-  RemoteCall(Connection& connection, broker::ToolSource::Done done)
-      : connection(connection), done(std::move(done)) {}
+  RemoteCall(Client& client, broker::ToolSource::Done done) : client(client), done(std::move(done)) {}
 
   void send() {
-    id = connection.send(
-        request, [self = shared_from_this()](const Connection::Answer& answer) { self->take(answer); });
+    id = client.send(request,
+                     [self = shared_from_this()](const Client::Answer& answer) { self->take(answer); });
   }
 
-  void take(const Connection::Answer& answer) {
+  void take(const Client::Answer& answer) {
     const auto& [result, failure, structured] = answer;
     if (!done) return;
-    if (failure) return done({false, "MCP server " + connection.server().name + ": " + *failure});
+    if (failure) return done({false, "MCP server " + client.server().name + ": " + *failure});
     if (text_member(result, "resultType") != "input_required") return done(reply_from(result, structured));
     if (!member(result, "inputRequests").empty() || !result.contains("requestState") ||
         ++rounds > kMaxCallRounds)
@@ -100,9 +99,9 @@ struct RemoteCall : std::enable_shared_from_this<RemoteCall> {
     send();
   }
 
-  Connection& connection;
+  Client& client;
   broker::ToolSource::Done done;
-  Connection::Request request;
+  Client::Request request;
   std::int64_t id = 0;
   int rounds = 0;
 };
@@ -114,8 +113,7 @@ class Toolbox::State {
   State(boost::asio::io_context& io, std::vector<ServerEntry> servers) : overdue_(io) {
     for (ServerEntry& server : servers) {
       Remote& remote = remotes.emplace_back();
-      remote.connection =
-          std::make_unique<Connection>(io, std::move(server), [this, &remote] { list(remote); });
+      remote.client = std::make_unique<Client>(io, std::move(server), [this, &remote] { list(remote); });
     }
   }
 
@@ -140,19 +138,18 @@ class Toolbox::State {
   }
 
   void list_page(Remote& remote, Json params) {
-    remote.connection->send(
-        {"tools/list", std::move(params)}, [this, &remote](const Connection::Answer& answer) {
-          if (answer.failure) return end_listing(remote, answer.failure);
-          const Json& page = answer.result;
-          if (!member(page, "tools").is_array()) return end_listing(remote, "its list of tools is malformed");
-          for (const Json& tool : page["tools"]) add_listed_tool(remote, tool);
-          if (++remote.listing->pages > kMaxListPages || remote.listing->bytes > kMaxListBytes)
-            return end_listing(remote, "its list of tools is too long");
-          const Json& cursor = member(page, "nextCursor");  // an empty string is a cursor too
-          if (cursor.is_string()) return list_page(remote, {{"cursor", cursor}});
-          remote.listed = *std::move(remote.listing);
-          end_listing(remote, std::nullopt);
-        });
+    remote.client->send({"tools/list", std::move(params)}, [this, &remote](const Client::Answer& answer) {
+      if (answer.failure) return end_listing(remote, answer.failure);
+      const Json& page = answer.result;
+      if (!member(page, "tools").is_array()) return end_listing(remote, "its list of tools is malformed");
+      for (const Json& tool : page["tools"]) add_listed_tool(remote, tool);
+      if (++remote.listing->pages > kMaxListPages || remote.listing->bytes > kMaxListBytes)
+        return end_listing(remote, "its list of tools is too long");
+      const Json& cursor = member(page, "nextCursor");  // an empty string is a cursor too
+      if (cursor.is_string()) return list_page(remote, {{"cursor", cursor}});
+      remote.listed = *std::move(remote.listing);
+      end_listing(remote, std::nullopt);
+    });
   }
 
   void end_listing(Remote& remote, const std::optional<std::string>& problem) {
@@ -209,20 +206,20 @@ broker::Cancel Toolbox::call(const broker::ToolCall& call, Done done) {
     done({false, "its server no longer offers it"});
     return {};
   }
-  const auto running = std::make_shared<RemoteCall>(*remote->connection, std::move(done));
-  Connection::Request& request = running->request;
+  const auto running = std::make_shared<RemoteCall>(*remote->client, std::move(done));
+  Client::Request& request = running->request;
   request.method = "tools/call";
   request.params["name"] = name;
   request.arguments = std::make_shared<std::string>(call.arguments);
   if (const auto& marked = remote->listed.tools.at(name).header_arguments; !marked.empty())
     request.headers = argument_headers(marked, parse_json(call.arguments, "arguments", kTrustedJson));
-  if (!remote->connection->server().url.empty())
+  if (!remote->client->server().url.empty())
     request.headers.emplace_back("Mcp-Name", encode_header_value(name));
   running->send();
   return [weak = std::weak_ptr(running)] {
     if (const auto cancelled = weak.lock()) {
       cancelled->done = {};
-      cancelled->connection.cancel(cancelled->id);
+      cancelled->client.cancel(cancelled->id);
     }
   };
 }

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import builtins
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 
 def _send(
     method: str, url: str, body: bytes | None, headers: dict[str, str], timeout: float
@@ -12,10 +16,20 @@ def _send(
     import urllib.error
     import urllib.request
 
+    class Redirects(urllib.request.HTTPRedirectHandler):
+        """urllib would hand the caller's credentials to whatever site a redirect names."""
+
+        def redirect_request(self, req: urllib.request.Request, *rest: Any, **named: Any) -> Any:
+            following = super().redirect_request(req, *rest, **named)
+            if following and (following.type, following.host) != (req.type, req.host):
+                following.remove_header("Authorization")
+                following.remove_header("Cookie")
+            return following
+
     if not url.lower().startswith(("http://", "https://")):
         raise ValueError(f"not an http or https URL: {url!r}")
     try:
-        response = urllib.request.urlopen(
+        response = urllib.request.build_opener(Redirects).open(
             urllib.request.Request(url, body, headers, method=method), None, timeout
         )
     except urllib.error.HTTPError as error:
@@ -29,18 +43,19 @@ def _send(
 
     with response:
         content: bytes = response.read()
-    try:
-        text = content.decode(response.headers.get_content_charset("utf-8"), "replace")
-    except LookupError:
-        text = content.decode("utf-8", "replace")
     outcome = response.headers.get("Cordon-Broker")
     if outcome:
-        raise (PermissionError if outcome == "refused" else ConnectionError)(text.strip())
+        raise (PermissionError if outcome == "refused" else ConnectionError)(content.decode().strip())
+    text_or_bytes: str | bytes
+    try:
+        text_or_bytes = content.decode(response.headers.get_content_charset("utf-8"))
+    except (UnicodeError, LookupError):
+        text_or_bytes = content
     names = dict.fromkeys(name.lower() for name in response.headers)
     return {
         "status": response.status,
         "headers": {name: ", ".join(response.headers.get_all(name)) for name in names},
-        "body": text,
+        "body": text_or_bytes,
     }
 
 

@@ -1,4 +1,4 @@
-#include "userspace/api/mcp/connection.hpp"
+#include "userspace/api/mcp/client.hpp"
 
 #include "base/error.hpp"
 #include "userspace/api/mcp/protocol.hpp"
@@ -13,7 +13,7 @@ constexpr std::chrono::seconds kOpeningPatience{60};
 constexpr std::chrono::seconds kGarbledPatience{5};
 
 // The arguments go in as text, so that their numbers stay exact.
-std::string request_text(std::optional<std::int64_t> id, const Connection::Request& request, bool modern) {
+std::string request_text(std::optional<std::int64_t> id, const Client::Request& request, bool modern) {
   static const std::string modern_meta = dump_json({{kVersionKey, kModernVersion},
                                                     {kCapabilitiesKey, Json::object()},
                                                     {kClientInfoKey, implementation()}});
@@ -26,10 +26,10 @@ std::string request_text(std::optional<std::int64_t> id, const Connection::Reque
 
 }  // namespace
 
-Connection::Connection(boost::asio::io_context& io, ServerEntry server, std::function<void()> tools_changed)
+Client::Client(boost::asio::io_context& io, ServerEntry server, std::function<void()> tools_changed)
     : io_(io), server_(std::move(server)), tools_changed_(std::move(tools_changed)), opening_(io) {}
 
-std::int64_t Connection::send(Request request, Done done) {
+std::int64_t Client::send(Request request, Done done) {
   const std::int64_t id = ++last_id_;
   Pending& pending = pending_[id] = {std::move(request), std::move(done), phase_ == Phase::kReady};
   if (pending.sent) transmit(id, pending.request);
@@ -37,7 +37,7 @@ std::int64_t Connection::send(Request request, Done done) {
   return id;
 }
 
-void Connection::cancel(std::int64_t id) {
+void Client::cancel(std::int64_t id) {
   const auto pending = pending_.extract(id);
   if (!pending || !pending.mapped().sent) return;
   transport_->abandon(id);
@@ -45,7 +45,7 @@ void Connection::cancel(std::int64_t id) {
   if (!modern_ || server_.url.empty()) transmit({}, {"notifications/cancelled", {{"requestId", id}}});
 }
 
-void Connection::connect() {
+void Client::connect() {
   phase_ = Phase::kProbing;
   probe_succeeded_ = false;
   TransportEvents events{
@@ -69,7 +69,7 @@ void Connection::connect() {
   });
 }
 
-void Connection::initialize() {
+void Client::initialize() {
   phase_ = Phase::kInitializing;
   modern_ = false;
   version_.clear();
@@ -82,7 +82,7 @@ void Connection::initialize() {
   });
 }
 
-void Connection::hear_probe(const Json& result) {
+void Client::hear_probe(const Json& result) {
   const Json& versions = member(result, "supportedVersions");
   probe_succeeded_ = std::find(versions.begin(), versions.end(), kModernVersion) != versions.end();
   // Once `initialize` is on its way, a server of both eras will go by that.
@@ -93,7 +93,7 @@ void Connection::hear_probe(const Json& result) {
   lose("it takes neither server/discover nor initialize");
 }
 
-void Connection::hear_initialize(const Answer& answer) {
+void Client::hear_initialize(const Answer& answer) {
   const std::string& version = text_member(answer.result, "protocolVersion");
   if (is_legacy_version(version)) return become_ready(false, version);
   if (probe_succeeded_) return become_ready(true, std::string(kModernVersion));
@@ -101,7 +101,7 @@ void Connection::hear_initialize(const Answer& answer) {
   lose(answer.failure.value_or("it speaks the unknown revision \"" + inert(shorten(version, 40)) + "\""));
 }
 
-void Connection::become_ready(bool modern, std::string version) {
+void Client::become_ready(bool modern, std::string version) {
   phase_ = Phase::kReady;
   modern_ = modern;
   skip_probe_ = !modern;
@@ -112,7 +112,7 @@ void Connection::become_ready(bool modern, std::string version) {
     if (!std::exchange(pending.sent, true)) transmit(id, pending.request);
 }
 
-void Connection::transmit(std::optional<std::int64_t> id, const Request& request) {
+void Client::transmit(std::optional<std::int64_t> id, const Request& request) {
   Outgoing message{id, request_text(id, request, modern_)};
   if (!server_.url.empty()) {
     if (modern_) {
@@ -124,7 +124,7 @@ void Connection::transmit(std::optional<std::int64_t> id, const Request& request
   transport_->send(std::move(message));
 }
 
-void Connection::receive(Json message, std::string_view structured) {
+void Client::receive(Json message, std::string_view structured) {
   const Json& id = member(message, "id");
   if (message.contains("method")) {
     const std::string& method = text_member(message, "method");
@@ -144,7 +144,7 @@ void Connection::receive(Json message, std::string_view structured) {
                   failure.empty() ? "its answer has neither a result object nor an error message" : failure});
 }
 
-void Connection::settle(std::int64_t id, const Answer& answer) {
+void Client::settle(std::int64_t id, const Answer& answer) {
   if (id != 0 && id == probe_id_) {
     probe_id_ = 0;
     return hear_probe(answer.result);
@@ -157,7 +157,7 @@ void Connection::settle(std::int64_t id, const Answer& answer) {
 }
 
 // A stray line is either a log line or a ruined answer. Calls that get a real answer soon are unharmed.
-void Connection::suspect_lost_answer(const std::string& why, bool like_answer) {
+void Client::suspect_lost_answer(const std::string& why, bool like_answer) {
   if (phase_ != Phase::kReady || pending_.empty()) logs_to_stdout_ = true;
   if (phase_ != Phase::kReady || (logs_to_stdout_ && !like_answer)) return;
   if (like_answer && pending_.size() == 1) return settle(pending_.begin()->first, {.failure = why});
@@ -168,7 +168,7 @@ void Connection::suspect_lost_answer(const std::string& why, bool like_answer) {
   }
 }
 
-void Connection::renew_session(std::int64_t id) {
+void Client::renew_session(std::int64_t id) {
   const auto pending = pending_.find(id);
   if (pending == pending_.end() || std::exchange(pending->second.resent, true))
     return settle(id, {.failure = "it does not keep its session"});
@@ -176,7 +176,7 @@ void Connection::renew_session(std::int64_t id) {
   if (phase_ == Phase::kReady) initialize();
 }
 
-void Connection::lose(const std::string& why) {
+void Client::lose(const std::string& why) {
   // Some legacy servers exit at a request that comes before `initialize`.
   const bool probe_killed_it = transport_ && probe_id_ != 0 && phase_ != Phase::kReady && !skip_probe_;
   transport_.reset();

@@ -10,7 +10,7 @@
 namespace cordon::mcp {
 
 // Owns the transport to the server, and the requests that await its answers.
-class Connection {
+class Client {
  public:
   struct Request {
     std::string method;
@@ -26,7 +26,7 @@ class Connection {
   // Never called from within send().
   using Done = std::function<void(const Answer&)>;
 
-  Connection(boost::asio::io_context& io, ServerEntry server, std::function<void()> tools_changed);
+  Client(boost::asio::io_context& io, ServerEntry server, std::function<void()> tools_changed);
 
   const ServerEntry& server() const { return server_; }
   bool is_modern() const { return modern_; }
