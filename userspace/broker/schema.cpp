@@ -93,6 +93,7 @@ Mismatch check_number(const Json& schema, long double number) {
   return {};
 }
 
+// Owns one check: the steps that it has left, and the patterns that it has compiled.
 class SchemaChecker {
  public:
   SchemaChecker(const Json& root, std::size_t steps) : root_(root), steps_(steps) {}

@@ -32,6 +32,7 @@ struct ToolReply {
 // Abandons a request whose callback has not run; the callback then never runs. May be empty.
 using Cancel = std::function<void()>;
 
+// Offers tools to actions, and runs their calls.
 class ToolSource {
  public:
   using Done = std::function<void(ToolReply)>;

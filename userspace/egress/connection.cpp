@@ -22,7 +22,7 @@ enum class Protocol { kTls, kHttp, kOther };
 bool is_web_port(std::uint16_t port) { return port == 80 || port == 443; }
 
 // Reads, and leaves pending, enough to tell what the guest speaks. Nothing if it closes first.
-std::optional<Protocol> identify(Connection& connection) {
+std::optional<Protocol> identify(GuestConnection& connection) {
   Stream& guest = connection.guest;
   const bool web_only = connection.decision.inspect || is_web_port(connection.destination.port);
   for (int pieces = 0; pieces < kMaxOpeningPieces; ++pieces) {
@@ -52,7 +52,7 @@ std::optional<Protocol> identify(Connection& connection) {
 }
 
 // The server is not resolved or dialled until a request has been allowed.
-void inspect(Connection& connection) {
+void inspect(GuestConnection& connection) {
   answer_connect(connection.guest.fd(), 0);
   const auto protocol = identify(connection);
   if (!protocol) return;
@@ -70,7 +70,7 @@ void inspect(Connection& connection) {
 }
 
 // Returns the errno for the guest.
-int dial_for_tunnel(Connection& connection, Ledger::Entry& entry) {
+int dial_for_tunnel(GuestConnection& connection, Ledger::Entry& entry) {
   try {
     const Dialler& dialler = connection.network->dialler;
     connection.route = dialler.route(*connection.policy, connection.destination, connection.interrupts());
@@ -87,7 +87,7 @@ int dial_for_tunnel(Connection& connection, Ledger::Entry& entry) {
   }
 }
 
-void pass_through(Connection& connection) {
+void pass_through(GuestConnection& connection) {
   Ledger::Entry entry(*connection.ledger, connection.exchange("tcp"));
   Stream& guest = connection.guest;
   answer_connect(guest.fd(), dial_for_tunnel(connection, entry));
@@ -130,16 +130,16 @@ void copy_bytes(Stream& from, Stream& to, Ledger::Entry& entry, std::uint64_t Ex
 
 }  // namespace
 
-Exchange Connection::exchange(std::string protocol) const {
+Exchange GuestConnection::exchange(std::string protocol) const {
   return {.target = destination.text(), .rule = decision.rule, .protocol = std::move(protocol)};
 }
 
-void Connection::note_route(Exchange& exchange) const {
+void GuestConnection::note_route(Exchange& exchange) const {
   exchange.address = upstream.value().address;
   exchange.proxied = route.proxied;
 }
 
-void Connection::report(const char* operation, const Refusal& refusal) const {
+void GuestConnection::report(const char* operation, const Refusal& refusal) const {
   ledger->report(network_violation(operation, destination.text(), refusal.rule, refusal.what()));
 }
 
@@ -152,7 +152,7 @@ void relay_bytes(Stream& guest, Stream& server, Ledger::Entry& entry) {
   copy_bytes(guest, server, entry, &Exchange::bytes_sent);
 }
 
-void serve(Connection connection) noexcept {
+void serve(GuestConnection connection) noexcept {
   // OpenSSL writes with write(), which raises SIGPIPE.
   sigset_t all;
   sigfillset(&all);

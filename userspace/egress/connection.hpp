@@ -17,7 +17,7 @@ struct Network {
   Trust trust;
 };
 
-struct Connection {
+struct GuestConnection {
   std::shared_ptr<const policy::Policy> policy;
   std::shared_ptr<Network> network;
   std::shared_ptr<Authority> authority;  // only if decision.inspect
@@ -41,10 +41,10 @@ struct Connection {
 void answer_connect(int guest, std::int32_t code);
 
 // Returns when the connection or the action has ended.
-void serve(Connection connection) noexcept;
+void serve(GuestConnection connection) noexcept;
 
 // Checks and forwards requests until either side closes.
-void relay_http(Connection& connection);
+void relay_http(GuestConnection& connection);
 
 // Copies bytes both ways, unread, until both sides have closed.
 void relay_bytes(Stream& guest, Stream& server, Ledger::Entry& entry);

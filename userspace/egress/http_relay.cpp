@@ -43,7 +43,7 @@ void write_piece(Stream& to, std::string_view piece, bool chunked) {
 // One request and its response.
 class Transaction {
  public:
-  explicit Transaction(Connection& connection) : connection_(connection), guest_(connection.guest) {}
+  explicit Transaction(GuestConnection& connection) : connection_(connection), guest_(connection.guest) {}
 
   // Returns whether the guest may send another.
   bool run() {
@@ -87,7 +87,7 @@ class Transaction {
 
   void connect() {
     awaiting_server_ = true;
-    Connection& c = connection_;
+    GuestConnection& c = connection_;
     if (c.upstream && !server().idle()) c.upstream.reset();
     if (!c.upstream) c.route = c.network->dialler.route(*c.policy, c.destination, c.interrupts());
     if (!secrets_.empty() && !guest_.encrypted() && !c.route.is_loopback())
@@ -236,7 +236,7 @@ class Transaction {
     if (entry_) entry_->update(change);
   }
 
-  Connection& connection_;
+  GuestConnection& connection_;
   Stream& guest_;
   std::optional<Ledger::Entry> entry_;
   std::vector<policy::Secret> secrets_;
@@ -249,7 +249,7 @@ class Transaction {
 
 }  // namespace
 
-void relay_http(Connection& connection) {
+void relay_http(GuestConnection& connection) {
   Stream& guest = connection.guest;
   while (!guest.pending().empty() || guest.fill()) {
     if (!Transaction(connection).run()) return;

@@ -218,13 +218,13 @@ class ActionSession final : public Session {
                                                               ledger_->deliver(observer_);
                                                             })] { asio::post(io, deliver); });
     }
-    Connection connection{.policy = policy_,
-                          .network = network_,
-                          .authority = decision.inspect ? shared_.authority() : nullptr,
-                          .ledger = ledger_,
-                          .destination = destination,
-                          .decision = decision,
-                          .guest = Stream(std::move(guest), {.ended = ledger_->ended()})};
+    GuestConnection connection{.policy = policy_,
+                               .network = network_,
+                               .authority = decision.inspect ? shared_.authority() : nullptr,
+                               .ledger = ledger_,
+                               .destination = destination,
+                               .decision = decision,
+                               .guest = Stream(std::move(guest), {.ended = ledger_->ended()})};
     threads_.push_back(std::async(std::launch::async, serve, std::move(connection)));
   }
 

@@ -24,6 +24,7 @@ struct OpenRequest {
   void interject(std::string_view method, const Json& params, const Json& key = {}) const;
 };
 
+// Owns the action, its open questions and, while parked, its result.
 class Execution : public broker::Approver, public std::enable_shared_from_this<Execution> {
  public:
   // `over` is called once nothing more will be sent.

@@ -100,6 +100,7 @@ PostReply post_message(HttpClient& client, HttpCall call, const std::function<vo
   return reply;
 }
 
+// Owns the server's session, and a thread and an HTTP client for each request in flight.
 class HttpTransport : public Transport, public std::enable_shared_from_this<HttpTransport> {
  public:
   HttpTransport(boost::asio::io_context& io, ServerEntry server, TransportEvents events)

@@ -44,6 +44,7 @@ struct TransportEvents {
   std::function<void(const std::string& why)> closed;
 };
 
+// Owns the way to one server: a process, or an HTTP session. Destroying it ends that.
 class Transport {
  public:
   virtual ~Transport() = default;
