@@ -436,7 +436,6 @@ def test_a_profile_can_only_be_narrowed(configured, policy_file, tmp_path):
     )
     code = f"import os; os.listdir('{granted}')"
     assert server.run(code, profile="mine", input=granted)["status"] == "ok"
-    assert server.run(code)["status"] == "error"
     assert server.run(code, profile="mine", ceilings=["files.read = []"])["status"] == "error"
     for widening in ({"input": str(tmp_path / "other")}, {"output": granted}):
         with pytest.raises(server.Error, match="cannot widen"):

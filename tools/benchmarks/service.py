@@ -20,6 +20,9 @@ from measuring import Client, command, median_seconds
 
 TOKEN = "a-token-for-the-benchmark"
 CONFIG = """
+[profiles.default]
+everyone = true
+request_grants = true
 [profiles.remote]
 [http]
 listen = "127.0.0.1:{port}"

@@ -20,6 +20,8 @@ namespace cordon::api {
 namespace {
 
 constexpr std::chrono::seconds kFilePoll{1};
+constexpr std::chrono::minutes kRetryPause{
+    1};  // after a failed reload, whose cause may lie in no watched file
 constexpr std::chrono::seconds kLongestGoodbye{5};  // for clients to take their last answers
 
 void say(const std::string& text) { std::fprintf(stderr, "cordon: %s\n", inert(text).c_str()); }
@@ -51,6 +53,15 @@ std::string fingerprint_watched(const Config& config) {
   return controller::fingerprint(paths);
 }
 
+// Of the files that otherwise wait for a SIGHUP, and are watched too once a reload has failed.
+std::string fingerprint_all(const ServeOptions& options, const Config& config) {
+  std::vector<std::string> paths = config.controller.policies;
+  for (const auto& [name, profile] : config.controller.profiles)
+    paths.insert(paths.end(), profile.policies.begin(), profile.policies.end());
+  paths.push_back(options.config);
+  return controller::fingerprint(paths) + fingerprint_watched(config);
+}
+
 // Each live action holds about six descriptors.
 void raise_descriptor_limit() {
   rlimit limit{};
@@ -59,10 +70,13 @@ void raise_descriptor_limit() {
   check(::setrlimit(RLIMIT_NOFILE, &limit), "raise the limit on open files");
 }
 
-std::vector<audit::Metric> load_metrics(const controller::Load& load) {
+std::vector<audit::Metric> load_metrics(const controller::Load& load, bool stale) {
   return {{"actions_running", "Actions that are running.", {{"", load.running}}},
           {"actions_queued", "Actions that wait for their turn.", {{"", load.queued}}},
-          {"ready_cells", "Cells in the pools.", {{"", load.ready_cells}}}};
+          {"ready_cells", "Cells in the pools.", {{"", load.ready_cells}}},
+          {"policy_stale",
+           "Whether the last reload failed, so that older settings are in force.",
+           {{"", stale ? 1 : 0}}}};
 }
 
 class Service {
@@ -70,9 +84,11 @@ class Service {
   explicit Service(const ServeOptions& options)
       : options_(options),
         config_(configure(options)),
+        wanted_(config_),
         watched_(fingerprint_watched(config_)),
         controller_(io_, config_.controller),
-        audit_(io_, controller_.log(), config_.audit, [this] { return load_metrics(controller_.load()); }) {}
+        audit_(io_, controller_.log(), config_.audit,
+               [this] { return load_metrics(controller_.load(), stale_); }) {}
 
   void run() {
     if (options_.exit_with_stdin) watch_stdin();
@@ -116,7 +132,9 @@ class Service {
 
   void poll_files() {
     poll_.set(kFilePoll, [this] {
-      if (fingerprint_watched(config_) != watched_) reload();
+      if (fingerprint_watched(config_) != watched_ ||
+          (stale_ && fingerprint_all(options_, wanted_) != tried_))
+        reload();
       poll_files();
     });
   }
@@ -127,12 +145,23 @@ class Service {
     notify_supervisor("RELOADING=1");
     // Taken before the files are read, so that a change in between is noticed, and a bad file is tried once.
     watched_ = fingerprint_watched(config_);
-    controller_.abandon_reload();
-    try {
-      try_config(configure(options_));
-    } catch (const std::exception& error) {
-      end_reload(error);
+    tried_ = fingerprint_all(options_, wanted_);
+    retry_.cancel();
+    auto fresh = expect_from([this] { return configure(options_); });
+    if (fresh) {
+      wanted_ = fresh.value();
+      tried_ = fingerprint_all(options_, wanted_);
     }
+    // No fault in another file, and no slow trial, may hold up a ceiling.
+    controller_.bind_ceilings(wanted_.controller, [this, fresh]() mutable {
+      if (stopping_) return;
+      controller_.abandon_reload();
+      try {
+        try_config(std::move(fresh.value()));
+      } catch (const std::exception& error) {
+        end_reload(error);
+      }
+    });
   }
 
   void try_config(Config fresh) {
@@ -158,11 +187,15 @@ class Service {
   }
 
   void end_reload(const Expected<>& outcome) {
-    if (!outcome) {
+    stale_ = !outcome;
+    if (stale_) {
+      retry_.set(kRetryPause, [this] { reload(); });
       const std::string failure = outcome.error();
       say("the old settings stay in force: " + failure);
       try {
         controller_.note_failed_reload(failure);
+        // A fault in a policy must not keep a replaced token valid, or a renewed certificate out.
+        if (http_) http_->prepare_reload(config_.http)();
       } catch (const Error& error) {
         say(error.what());
       }
@@ -188,13 +221,17 @@ class Service {
   boost::asio::io_context io_{1};
   boost::asio::signal_set signals_{io_, SIGHUP, SIGINT, SIGTERM};
   Config config_;
-  std::string watched_;  // the fingerprint at the last load
+  Config wanted_;        // the last that could be read, in force or not
+  std::string watched_;  // fingerprint_watched() at the last load
+  std::string tried_;    // fingerprint_all() at the last load
+  bool stale_ = false;   // the last reload failed
   controller::Controller controller_;
   audit::Monitoring audit_;
   std::optional<SocketServer> server_;
   std::optional<HttpApi> http_;
   std::optional<Watch> stdin_;
   Alarm poll_{io_};
+  Alarm retry_{io_};
   Alarm deadline_{io_};
   bool stopping_ = false;
   bool reload_waits_ = false;

@@ -1,10 +1,13 @@
 #include "userspace/controller/confinement_cache.hpp"
 
+#include <algorithm>
+
 namespace cordon::controller {
 namespace {
 
 using CompiledPointer = std::shared_ptr<const policy::Compiled>;
 
+constexpr std::size_t kMostConfinements = 32;
 constexpr std::chrono::minutes kIdleConfinementLifetime{2};
 constexpr std::chrono::milliseconds kLongestCompileOnTheLoop{4};
 
@@ -55,7 +58,9 @@ void ConfinementCache::compile(const std::shared_ptr<const policy::Policy>& poli
       auto [compiled, time] = outcome();
       auto confinement = services_.enforcement.prepare(std::move(compiled));
       if (may_share && paths == services_.protected_paths) {
-        make_room(kept_);
+        if (kept_.size() >= kMostConfinements)
+          kept_.erase(
+              std::ranges::min_element(kept_, {}, [](const auto& entry) { return entry.second.used; }));
         kept_[job.second] = {confinement, time, Clock::now()};
       }
       return confinement;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <map>
 #include <memory>
 
@@ -44,13 +43,5 @@ class ConfinementCache {
   Key standing_;
   Chore maintenance_;
 };
-
-// Keeps a map of entries with a `used` time from growing, before one more is added.
-template <typename Map>
-void make_room(Map& kept) {
-  constexpr std::size_t kMostKept = 32;
-  if (kept.size() >= kMostKept)
-    kept.erase(std::ranges::min_element(kept, {}, [](const auto& entry) { return entry.second.used; }));
-}
 
 }  // namespace cordon::controller

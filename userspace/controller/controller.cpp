@@ -199,6 +199,11 @@ void Controller::reload(Settings settings, Proven done) {
   });
 }
 
+void Controller::bind_ceilings(Settings wanted, std::function<void()> bound) {
+  abandon_reload();
+  state_->reloader.bind_ceilings(std::move(wanted), std::move(bound));
+}
+
 void Controller::abandon_reload() { state_->reloader.abandon(); }
 
 void Controller::note_failed_reload(const std::string& cause) {

@@ -51,6 +51,9 @@ class Controller final : public Runner {
   // The old settings serve until the new ones are proven, and stay if they are not. Another reload meanwhile
   // takes the place of this one, which then never calls back.
   void reload(Settings settings, Proven done);
+  // Gives up a reload that is under way, and puts each valid ceiling over the policies in force, with no
+  // trial.
+  void bind_ceilings(Settings wanted, std::function<void()> bound);
   void abandon_reload();
   // Logs that the old settings stay.
   void note_failed_reload(const std::string& cause);

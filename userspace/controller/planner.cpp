@@ -59,13 +59,14 @@ void require_granted(const policy::Compiled& compiled, const policy::Grants& gra
 }  // namespace
 
 void Planner::plan(const Origin& origin, const Profile& profile, const ActionRequest& request, Done done) {
-  const auto draft =
-      std::make_shared<Draft>(Draft{.origin = origin,
-                                    .may_grant = profile.settings.request_grants && origin.principal.empty(),
-                                    .runtime = request.runtime,
-                                    .timeout = request.timeout,
-                                    .named = {.input = request.input, .output = request.output},
-                                    .done = std::move(done)});
+  const auto draft = std::make_shared<Draft>(
+      Draft{.origin = origin,
+            .may_grant = profile.settings.request_grants && origin.principal.empty(),
+            .runtime = request.runtime,
+            .owner = request.ceilings.empty() ? Pools::Owner::kProfile : Pools::Owner::kRequest,
+            .timeout = request.timeout,
+            .named = {.input = request.input, .output = request.output},
+            .done = std::move(done)});
   if (!request.working_directory.empty()) draft->named.readable = {request.working_directory};
   if (!request.runtime->takes_code) draft->named.program = request.argv.at(0);
 
@@ -122,7 +123,8 @@ void Planner::check_grants(const DraftPointer& draft) {
 
 void Planner::confine(const DraftPointer& draft) {
   const auto find_pool = [this, draft] {
-    draft->plan.pool = pools_.find_or_open({draft->origin.caller, draft->plan.policy, draft->runtime});
+    draft->plan.pool =
+        pools_.find_or_open({draft->origin.caller, draft->plan.policy, draft->runtime}, draft->owner);
   };
   // The one cell of a controller of one action gets ready while the policy compiles. Elsewhere a policy that
   // does not compile must not take the place of a pool that works.

@@ -27,6 +27,7 @@ class Planner {
     Origin origin;
     bool may_grant = false;  // naming a folder or program grants it
     const Runtime* runtime = nullptr;
+    Pools::Owner owner = Pools::Owner::kProfile;
     std::optional<double> timeout;
     policy::Grants named;  // as the request spells them
     Done done;

@@ -40,6 +40,8 @@ class Pool final : Cell::Listener, public std::enable_shared_from_this<Pool> {
   void take(Ticket ticket);
   // Replaces the cells that were taken. Preparing one competes with a running action, so take() leaves it.
   void refill();
+  // From the next refill on.
+  void resize(std::size_t size) { size_ = size; }
   // Calls back once, when every cell is ready or the pool has failed.
   void when_settled(std::function<void(Expected<>)> settled);
 

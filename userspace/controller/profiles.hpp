@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "userspace/controller/origin.hpp"
@@ -10,24 +11,32 @@
 
 namespace cordon::controller {
 
+// A policy in force, and who may use it.
 struct Profile {
   ProfileSettings settings;
   std::shared_ptr<const policy::Policy> policy;
   std::shared_ptr<const std::vector<std::string>> files;  // its policies, then its ceilings
+  std::shared_ptr<const policy::Policy> last_good;        // `policy`, less any ceiling that was bound over it
+  std::optional<Error> contradiction;                     // with a new ceiling; the profile then runs nothing
 
   bool admits(const Origin& origin) const;
 };
 
-// Every policy of a controller, loaded together, so that a reload changes all or none.
+// Owns every policy of a controller. They are loaded together, so that a reload changes all or none.
 class Profiles {
  public:
   // Throws Error.
   explicit Profiles(const Settings& settings);
 
+  // These profiles under each valid ceiling as it is now, whatever is wrong with any other file. That
+  // includes the ceilings that `wanted` adds.
+  Profiles under_current_ceilings(const Settings& wanted) const;
+
   // Throws Error unless the profile exists and `origin` may use it.
   const Profile& choose(const Origin& origin, const std::string& name) const;
-  // The profile of requests that name none.
+  // The profile of requests that name none. It admits nobody if there are others, and none is "default".
   const Profile& fallback() const;
+  // Whether one was loaded as `policy`.
   bool has(const policy::Policy& policy) const;
   const std::map<std::string, Profile>& all() const { return profiles_; }
 

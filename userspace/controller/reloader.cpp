@@ -59,6 +59,21 @@ void Reloader::reload(Settings settings, Done done) {
   });
 }
 
+void Reloader::bind_ceilings(Settings wanted, std::function<void()> bound) {
+  services_.housekeeper.compute(
+      [current = profiles_, wanted = std::move(wanted)] { return current.under_current_ceilings(wanted); },
+      [this, bound = std::move(bound)](auto&& outcome) {
+        try {
+          const Profiles before = std::exchange(profiles_, outcome());
+          for (const auto& [name, profile] : profiles_.all())
+            if (profile.policy->sha256() != before.all().at(name).policy->sha256())
+              log_profile(name, profile);
+        } catch (const std::exception&) {  // the reload that follows meets the same fault, and reports it
+        }
+        bound();
+      });
+}
+
 void Reloader::require_enforcers(const Profiles& loaded) const {
   for (const auto& [name, profile] : loaded.all()) services_.enforcement.enforcers_for(*profile.policy);
 }
@@ -94,13 +109,15 @@ void Reloader::adopt(Attempt& proven) {
 
 // The records come first, so that no policy is in force that the log does not show.
 void Reloader::put_in_force(Profiles loaded, const std::shared_ptr<Pool>& standing) {
-  for (const auto& [name, profile] : loaded.all()) {
-    services_.log.keep_policy(profile.policy->sha256(), profile.policy->canonical_text());
-    log_policy(services_.log, name, *profile.files, *profile.policy);
-  }
+  for (const auto& [name, profile] : loaded.all()) log_profile(name, profile);
   profiles_ = std::move(loaded);
   pools_.reset(standing, ready_cells_);
   confinements_.reset(standing->recipe().policy);
+}
+
+void Reloader::log_profile(const std::string& name, const Profile& profile) {
+  services_.log.keep_policy(profile.policy->sha256(), profile.policy->canonical_text());
+  log_policy(services_.log, name, *profile.files, *profile.policy);
 }
 
 }  // namespace cordon::controller

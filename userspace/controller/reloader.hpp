@@ -21,6 +21,7 @@ class Reloader {
 
   void warm_up(Done done);
   void reload(Settings settings, Done done);
+  void bind_ceilings(Settings wanted, std::function<void()> bound);
   void abandon() { attempt_.reset(); }
   const Profiles& profiles() const { return profiles_; }
 
@@ -39,6 +40,7 @@ class Reloader {
   void start_trial(Profiles loaded);
   void adopt(Attempt& proven);
   void put_in_force(Profiles loaded, const std::shared_ptr<Pool>& standing);
+  void log_profile(const std::string& name, const Profile& profile);
   void finish(Expected<> outcome) { std::exchange(attempt_, nullptr)->done(std::move(outcome)); }
 
   Services& services_;
