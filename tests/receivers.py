@@ -1,7 +1,11 @@
-"""What the sinks deliver to in tests: mocks of the HTTP protocols, and a real rsyslog. All on loopback."""
+"""What the sinks deliver to in tests: HTTP mocks, a real rsyslog and OpenSearch. All on loopback."""
 
+import contextlib
+import http.client
 import json
+import os
 import re
+import shutil
 import socket
 import subprocess
 import time
@@ -35,7 +39,7 @@ class Post(Site):
     def do_POST(self):
         self.data = self.body()
         self.seqs = list(dict.fromkeys(map(int, EVENT_ID.findall(self.data))))
-        answer = self.server.answer(self)
+        answer = self.server.answer_set_up(self) or self.server.answer(self)
         if answer is None:
             self.close_connection = True
             return
@@ -58,6 +62,17 @@ class Collector(LoopbackServer):
         super().__init__(Post, certificate)
         self.url = f"{'https://localhost' if certificate else 'http://127.0.0.1'}:{self.port}"
         self.taken = []
+        self.templates = []
+        self.parses_otlp = True
+
+    def answer_set_up(self, request):
+        """What a sink asks besides delivering: to keep an index template, and to refuse broken JSON."""
+        if request.path.startswith("/_template/"):
+            self.templates.append((request.path, json.loads(request.data), len(self.taken)))
+            return 200, {"acknowledged": True}
+        if self.parses_otlp and request.path == "/v1/logs" and not request.data.endswith(b"}"):
+            return 400, {"code": 3}
+        return None
 
     def take(self, request):
         self.taken += request.seqs
@@ -113,6 +128,64 @@ class Rsyslog:
     @property
     def taken(self):
         return list(map(int, EVENT_ID.findall(self.received.read_bytes())))
+
+    __enter__ = start
+
+    def __exit__(self, *exception):
+        self.kill()
+
+
+class OpenSearch:
+    """A real one, from the installation at `prefix`, with its data in `folder`."""
+
+    def __init__(self, prefix, folder):
+        self.prefix, self.folder, self.port, self.process = prefix, folder, free_port(), None
+        self.url = f"http://127.0.0.1:{self.port}"
+        (folder / "config").mkdir()
+        settings = {
+            "discovery.type": "single-node",
+            "network.host": "127.0.0.1",
+            "http.port": self.port,
+            "transport.port": free_port(),
+            "path.data": str(folder / "data"),
+            "path.logs": str(folder / "logs"),
+            "cluster.routing.allocation.disk.threshold_enabled": False,
+        }
+        shutil.copytree(prefix / "libexec/opensearch/config", folder / "config", dirs_exist_ok=True)
+        (folder / "config/opensearch.yml").write_text(json.dumps(settings))
+
+    def start(self):
+        environment = {
+            **os.environ,
+            "OPENSEARCH_JAVA_HOME": self.prefix / "lib/jvm",
+            "OPENSEARCH_PATH_CONF": self.folder / "config",
+            "OPENSEARCH_TMPDIR": self.folder,
+            "OPENSEARCH_JAVA_OPTS": "-Xms384m -Xmx384m -XX:TieredStopAtLevel=1 -Xlog:disable",
+        }
+        # It refuses to run as root.
+        identity = {"user": "nobody"} if os.geteuid() == 0 else {}
+        if identity:
+            subprocess.run(["chown", "-R", "nobody", self.folder], check=True)
+        command = [self.prefix / "libexec/opensearch/bin/opensearch"]
+        self.process = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, **identity)
+        wait_until(lambda: self.process.poll() is not None or is_listening(self.port), 300)
+        wait_until(lambda: self.call("GET", "/_cluster/health").get("status") in ("green", "yellow"))
+        return self
+
+    def call(self, method, path, body=None):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
+            connection.request(method, path, body and json.dumps(body), {"Content-Type": "application/json"})
+            return json.load(connection.getresponse())
+
+    def count(self, index, **term):
+        self.call("POST", f"/{index}/_refresh")
+        return self.call("POST", f"/{index}/_count", term and {"query": {"term": term}} or None).get(
+            "count", 0
+        )
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
 
     __enter__ = start
 

@@ -11,11 +11,12 @@ import signal
 import socket
 import ssl
 import subprocess
+import tempfile
 import time
 
 import pytest
 from audit_logs import TRACEPARENT, event_id, every_kind, traffic, violation, write_log
-from receivers import TAKEN, Collector, Rsyslog, free_port, wait_until
+from receivers import TAKEN, Collector, OpenSearch, Rsyslog, free_port, wait_until
 from web_servers import make_certificate
 
 MONITORING = pathlib.Path(__file__).resolve().parents[2] / "tools" / "monitoring"
@@ -250,6 +251,7 @@ def test_otlp_retries_only_what_its_specification_allows(configure, sink, delive
         (200, {"partialSuccess": {"rejectedLogRecords": "1", "errorMessage": "too old"}}),
         (500, {}),
         (200, {}),
+        (200, {}),
         (200, {"partialSuccess": {"errorMessage": "only a warning"}}),
     ]
     posts, times = [], []
@@ -267,7 +269,7 @@ def test_otlp_retries_only_what_its_specification_allows(configure, sink, delive
             wait_until(lambda seq=seq: sink("status")["delivered_seq"] == seq)
             write_log(audit_log, traffic(1))
         wait_until(lambda: sink("status")["delivered_seq"] == 4)
-    assert posts == [[1, 2], [1, 2], [1, 2], [3], [], [4]]
+    assert posts == [[1, 2], [1, 2], [1, 2], [3], [], [], [4]]
     assert times[1] - times[0] >= 1
     assert [
         (entry["first"], entry["last"], entry["count"]) for entry in sink("status")["last_set_aside"]
@@ -302,6 +304,153 @@ def test_splunk_waits_for_the_indexers_acknowledgement(configure, sink, collecto
     configure({"type": "splunk", "url": collector.url})
     assert sink("test")["ok"]
     assert polls == [{"acks": [7]}] * 3
+
+
+def test_splunk_asks_the_indexer_that_took_the_batch(configure, sink, collector):
+    def balancer(request):
+        if not request.path.endswith("/ack"):
+            return 200, {**TAKEN, "ackId": 7}, ("Set-Cookie", "indexer=second; Path=/")
+        return 200, {"acks": {"7": request.headers["Cookie"] == "indexer=second"}}
+
+    collector.answer = balancer
+    configure({"type": "splunk", "url": collector.url, "timeout": "500ms"})
+    assert sink("test")["ok"]
+
+
+@pytest.mark.parametrize("type", ["splunk", "otlp", "elasticsearch"])
+def test_an_ordinary_web_server_is_no_receiver(configure, sink, audit_log, collector, type):
+    write_log(audit_log, traffic(4))
+    collector.parses_otlp = False
+    configure({"type": type, "url": collector.url})
+    for page in ("ok", {}, {"code": 200, "text": "ok"}, {"code": 0}, {"text": "HEC is healthy", "code": 17}):
+        collector.answer = lambda request, page=page: (200, page)
+        assert not sink("run", "--once")["ok"], page
+    assert sink("status")["delivered_seq"] == 0
+
+
+def refusal_of(type, request, refused):
+    if type != "elasticsearch":
+        return 400, {"code": 6, "text": "Invalid data format"}
+    seqs = request.seqs or [None]
+    return 200, {"errors": True, "items": [{"create": {"status": 400 if refused(n) else 201}} for n in seqs]}
+
+
+@pytest.mark.parametrize("type", ["splunk", "otlp", "elasticsearch"])
+def test_a_receiver_that_refuses_everything_is_down(configure, sink, delivering, audit_log, collector, type):
+    write_log(audit_log, traffic(40))
+    collector.answer = lambda request: refusal_of(type, request, lambda seq: True)
+    configure({"type": type, "url": collector.url})
+    with delivering():
+        status = wait_until(lambda: (now := sink("status"))["backlog"] == 0 or not now["ok"]) and sink(
+            "status"
+        )
+        assert (status["ok"], status["backlog"], status["set_aside"]) == (False, 40, 0)
+        collector.answer = collector.take
+        wait_until(lambda: sink("status")["backlog"] == 0)
+    assert (collector.taken, sink("status")["set_aside"]) == ([*range(1, 41)], 0)
+
+
+@pytest.fixture
+def first_event_set_aside(configure, sink, serve, audit_log, collector):
+    """first_event_set_aside(limit): a server that has rotated its log well past a refused first event."""
+
+    def prepare(limit):
+        write_log(audit_log, traffic(1))
+        collector.answer = lambda request: (
+            refusal_of("splunk", request, None) if request.seqs else (200, TAKEN)
+        )
+        more = f"[audit]\nrotate_size = '4KiB'\nsync_interval = '10ms'\n{limit}"
+        config = configure({"type": "splunk", "url": collector.url}, more=more)
+        assert sink("run", "--once")["set_aside"] == 1
+        collector.answer = collector.take
+        return serve("--config", config)
+
+    return prepare
+
+
+def rotate(server, audit_log, age=0):
+    for _ in range(2):
+        for segment in pathlib.Path(f"{audit_log}.d").rglob("*.jsonl"):
+            with contextlib.suppress(FileNotFoundError):
+                os.utime(segment, (time.time() - age,) * 2)
+        for _ in range(4):
+            server.run("#" * 3000)
+
+
+def gaps_in(cli):
+    found = cli("audit", "search", "--type", "gap", "--json").stdout.splitlines()
+    return [(gap["sink"], gap["count"]) for gap in map(json.loads, found)]
+
+
+def test_age_deletes_no_event_that_is_set_aside(first_event_set_aside, sink, audit_log, collector):
+    server = first_event_set_aside("keep_for = '1h'")
+    for _ in range(2):
+        wait_until(lambda: sink("status")["backlog"] == 0)
+        rotate(server, audit_log, age=7200)
+    assert (sink("replay", "--set-aside")["sent"], collector.taken) == (1, [1])
+
+
+def test_a_set_aside_event_that_size_deletes_is_counted(first_event_set_aside, cli, sink, audit_log):
+    server = first_event_set_aside("keep_size = '64KiB'")
+    while '"seq":1,' in cli("audit", "search", "--json").stdout:
+        wait_until(lambda: sink("status")["backlog"] == 0)
+        rotate(server, audit_log)
+    wait_until(lambda: sink("status")["set_aside"] == 0, 20)
+    assert gaps_in(cli) == [("splunk", 1)]
+
+
+def test_discarding_leaves_a_gap(first_event_set_aside, cli, sink):
+    first_event_set_aside("")
+    assert (sink("discard")["discarded"], sink("status")["set_aside"]) == (1, 0)
+    assert gaps_in(cli) == [("splunk", 1)]
+
+
+def test_an_index_gets_its_mappings_before_its_first_event(configure, sink, audit_log, collector):
+    write_log(audit_log, traffic(2500))
+    configure({"type": "elasticsearch", "url": collector.url, "index": "audit"})
+    assert sink("run", "--once")["ok"]
+    [(_, template, taken_by_then)] = collector.templates
+    assert (template["index_patterns"], template["mappings"]["date_detection"]) == (["audit"], False)
+    assert taken_by_then == 0
+
+
+@pytest.fixture(scope="module")
+def opensearch():
+    if "CORDON_OPENSEARCH" not in os.environ:
+        pytest.skip("slow: run `tools/test opensearch`")
+    prefix = pathlib.Path(os.environ["CORDON_OPENSEARCH"])
+    with tempfile.TemporaryDirectory() as folder, OpenSearch(prefix, pathlib.Path(folder)) as server:
+        yield server
+
+
+@pytest.mark.parametrize("format", ["ecs", "ocsf"])
+def test_opensearch_takes_any_event_after_a_name_like_a_date(opensearch, configure, sink, audit_log, format):
+    records = [violation(1, "/srv/exports/2027-01-04"), *every_kind("2027-01-04"), *every_kind("é" * 20000)]
+    write_log(audit_log, records)
+    configure({"type": "elasticsearch", "url": opensearch.url, "index": format, "format": format})
+    status = sink("run", "--once")
+    assert (status.get("last_set_aside"), opensearch.count(format)) == (None, len(records))
+    assert opensearch.count(format, **{"file.path": "/srv/exports/2027-01-04"}) == 1
+
+
+def test_opensearch_gets_everything_once_through_a_closed_index_and_a_kill(
+    opensearch, configure, sink, delivering, audit_log
+):
+    index, events = "logs-cordon.audit-default", 20_000
+    configure({"type": "elasticsearch", "url": opensearch.url})
+    write_log(audit_log, traffic(4))
+    assert sink("run", "--once")["ok"]
+    opensearch.call("POST", f"/{index}/_close")
+    write_log(audit_log, traffic(events - 4))
+    assert "index_closed" in sink("run", "--once").get("error", "")
+    opensearch.call("POST", f"/{index}/_open")
+    with delivering():
+        wait_until(lambda: sink("status")["delivered_seq"] > 4)
+        opensearch.kill()
+        assert sink("status")["backlog"] > 0
+        opensearch.start()
+        wait_until(lambda: sink("status")["backlog"] == 0, 300)
+    assert (opensearch.count(index), sink("status")["set_aside"]) == (events, 0)
 
 
 def test_a_position_holds_until_the_log_is_another(configure, sink, audit_log, collector):

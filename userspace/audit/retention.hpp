@@ -14,8 +14,8 @@ struct Expired {
   std::uint64_t last_seq = 0;
 };
 
-// Age alone never removes what a sink has yet to deliver. The size limit does, since a full disk stops
-// actions.
+// Age alone never removes what a sink has yet to deliver or has set aside. The size limit does, since a full
+// disk stops actions, and the sink then logs a gap.
 Expired find_expired(const Store& store, const LogOptions& options);
 
 void remove_segments(const Store& store, const Expired& expired);

@@ -29,6 +29,12 @@ void to_json(Json& json, const SetAside& entry) {
   json = {{"first", entry.first}, {"last", entry.last}, {"count", entry.count}, {"reason", entry.reason}};
 }
 
+std::uint64_t count_of(std::span<const SetAside> entries) {
+  std::uint64_t count = 0;
+  for (const SetAside& entry : entries) count += entry.count;
+  return count;
+}
+
 SinkFiles::SinkFiles(const Store& store, const std::string& name)
     : store_(store), stem_(store.sinks() + "/" + name) {}
 
@@ -111,12 +117,35 @@ void SinkFiles::drop_set_aside(const std::vector<SetAside>& oldest) const {
                Durability::kSynced);
 }
 
+std::uint64_t SinkFiles::drop_set_aside_before(std::uint64_t seq,
+                                               const std::function<void(std::uint64_t)>& account) const {
+  const Fd lock = lock_set_aside();
+  std::vector<SetAside> entries = load_set_aside();
+  std::uint64_t dropped = 0;
+  for (SetAside& entry : entries) {
+    if (entry.first >= seq) continue;
+    // Which records of a range were refused is not known, so as many as can be count on each side.
+    dropped += std::min(entry.count, seq - entry.first);
+    entry.count = entry.last < seq ? 0 : std::min(entry.count, entry.last - seq + 1);
+    entry.first = seq;
+  }
+  if (dropped == 0) return 0;
+  account(dropped);
+  std::erase_if(entries, [](const SetAside& entry) { return entry.count == 0; });
+  replace_file(stem_ + ".set-aside", set_aside_lines(entries), Durability::kSynced);
+  return dropped;
+}
+
 std::uint64_t delivered_to_every_sink(const Store& store) {
   std::uint64_t slowest = UINT64_MAX;
   if (!std::filesystem::exists(store.sinks())) return slowest;
-  for (const auto& entry : std::filesystem::directory_iterator(store.sinks()))
-    if (entry.path().extension() == ".position")
-      slowest = std::min(slowest, SinkFiles(store, entry.path().stem()).load().delivered.seq);
+  for (const auto& entry : std::filesystem::directory_iterator(store.sinks())) {
+    if (entry.path().extension() != ".position") continue;
+    // In this order, since a sink sets events aside before its position passes them.
+    const SinkFiles files(store, entry.path().stem());
+    slowest = std::min(slowest, files.load().delivered.seq);
+    for (const SetAside& refused : files.load_set_aside()) slowest = std::min(slowest, refused.first - 1);
+  }
   return slowest;
 }
 

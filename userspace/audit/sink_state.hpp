@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -18,6 +20,7 @@ struct Position {
   Place place;
 };
 
+// What a sink saves.
 struct SinkState {
   Position delivered;
   std::string error;  // why the last attempt failed; empty if it did not
@@ -34,6 +37,9 @@ struct SetAside {
 
 void to_json(Json& json, const SetAside& entry);
 
+std::uint64_t count_of(std::span<const SetAside> entries);
+
+// One sink's files beside the log: its position, its set-aside list and its lock.
 class SinkFiles {
  public:
   SinkFiles(const Store& store, const std::string& name);
@@ -50,6 +56,9 @@ class SinkFiles {
   void add_set_aside(const std::vector<SetAside>& entries) const;
   // Forgets `oldest`, which load_set_aside() gave, unless someone else already has.
   void drop_set_aside(const std::vector<SetAside>& oldest) const;
+  // Forgets the events before `seq`, once `account` has been told how many they are. Returns that number.
+  std::uint64_t drop_set_aside_before(std::uint64_t seq,
+                                      const std::function<void(std::uint64_t)>& account) const;
 
  private:
   Fd lock_set_aside() const;
@@ -59,7 +68,7 @@ class SinkFiles {
   std::string stem_;
 };
 
-// The seq that the slowest sink has reached; the largest number if there is no sink.
+// The seq through which no sink has anything to send or set aside; the largest number if there is no sink.
 std::uint64_t delivered_to_every_sink(const Store& store);
 
 }  // namespace cordon::audit

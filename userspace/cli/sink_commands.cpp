@@ -8,6 +8,7 @@
 #include "userspace/audit/segment.hpp"
 #include "userspace/audit/sinks/replay.hpp"
 #include "userspace/audit/sinks/sink.hpp"
+#include "userspace/audit/sinks/write_off.hpp"
 #include "userspace/cli/audit_options.hpp"
 #include "userspace/cli/command.hpp"
 #include "userspace/common/json.hpp"
@@ -16,6 +17,7 @@
 namespace cordon::cli {
 namespace {
 
+// The command line of any `cordon sink` command, and what its configuration says.
 struct SinkArguments {
   std::string config, log;
   std::vector<std::string> names;
@@ -44,6 +46,7 @@ struct SinkArguments {
   }
 };
 
+// What a command has to say about one sink.
 struct SinkOutcome {
   std::string text;
   Json json;
@@ -72,12 +75,6 @@ int for_each_sink(const SinkArguments& arguments,
   return ok ? 0 : 1;
 }
 
-std::uint64_t count_of(const std::vector<audit::SetAside>& entries) {
-  std::uint64_t count = 0;
-  for (const audit::SetAside& entry : entries) count += entry.count;
-  return count;
-}
-
 int sink_test(const SinkArguments& arguments) {
   return for_each_sink(arguments, [&](const audit::SinkConfig& sink) {
     const std::string id = audit::send_test_event(audit::Store(arguments.log), sink);
@@ -93,14 +90,14 @@ SinkOutcome sink_state(const audit::Store& store, const std::string& name) {
   const std::uint64_t head = audit::current_head(store).seq,
                       backlog = head - std::min(head, state.delivered.seq);
   const bool running = files.is_claimed();
-  SinkOutcome outcome{
-      fmt::format("{}, delivered through record {}, {} behind, {} set aside",
-                  running ? "running" : "not running", state.delivered.seq, backlog, count_of(set_aside)),
-      {{"running", running},
-       {"delivered_seq", state.delivered.seq},
-       {"backlog", backlog},
-       {"set_aside", count_of(set_aside)}},
-      state.error.empty()};
+  SinkOutcome outcome{fmt::format("{}, delivered through record {}, {} behind, {} set aside",
+                                  running ? "running" : "not running", state.delivered.seq, backlog,
+                                  audit::count_of(set_aside)),
+                      {{"running", running},
+                       {"delivered_seq", state.delivered.seq},
+                       {"backlog", backlog},
+                       {"set_aside", audit::count_of(set_aside)}},
+                      state.error.empty()};
   if (!set_aside.empty()) outcome.text += " (last: " + set_aside.back().reason + ")";
   for (const audit::SetAside& entry : std::span(set_aside).last(std::min(kListed, set_aside.size())))
     outcome.json["last_set_aside"].push_back(entry);
@@ -123,13 +120,31 @@ int sink_replay(const SinkArguments& arguments) {
     throw Error("--set-aside takes no other condition");
   if (arguments.range.first > arguments.range.last) throw Error("--from is past --to");
   return for_each_sink(arguments, [&](const audit::SinkConfig& sink) {
+    std::uint64_t deleted = 0;
+    if (arguments.set_aside) {
+      audit::Log log(store.log(), arguments.log_options);
+      deleted = audit::write_off_deleted(log, sink.name);
+    }
     const auto [taken, refused] = arguments.set_aside
                                       ? audit::replay_set_aside(store, sink)
                                       : audit::replay(store, sink, arguments.query, arguments.range);
-    return SinkOutcome{fmt::format("{} sent, {} refused{}", taken, count_of(refused),
-                                   refused.empty() ? "" : ": " + refused.back().reason),
-                       {{"sent", taken}, {"refused", count_of(refused)}},
-                       refused.empty()};
+    SinkOutcome outcome{fmt::format("{} sent, {} refused{}", taken, audit::count_of(refused),
+                                    refused.empty() ? "" : ": " + refused.back().reason),
+                        {{"sent", taken}, {"refused", audit::count_of(refused)}},
+                        refused.empty() && deleted == 0};
+    if (deleted > 0) {
+      outcome.text += fmt::format("; {} were no longer in the log", deleted);
+      outcome.json["deleted"] = deleted;
+    }
+    return outcome;
+  });
+}
+
+int sink_discard(const SinkArguments& arguments) {
+  audit::Log log(audit::existing_store(arguments.log).log(), arguments.log_options);
+  return for_each_sink(arguments, [&](const audit::SinkConfig& sink) {
+    const std::uint64_t count = audit::write_off_all(log, sink.name);
+    return SinkOutcome{fmt::format("{} discarded", count), {{"discarded", count}}};
   });
 }
 
@@ -190,6 +205,7 @@ void add_sink_commands(CLI::App& app) {
       ->check(CLI::PositiveNumber)
       ->excludes(set_aside);
   add_query_options(replay, replayed.query);
+  add_sink_command(sink, "discard", "Give up on the set-aside events, and log a gap", sink_discard);
 
   const auto [run, running] =
       add_sink_command(sink, "run", "Deliver a log that no `cordon serve` is delivering", sink_run);

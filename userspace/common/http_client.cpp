@@ -145,6 +145,7 @@ HttpResponse HttpClient::send(const HttpCall& call) {
     set(CURLOPT_POSTFIELDS, call.body.empty() ? "" : call.body.data());
     set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(call.body.size()));
   }
+  if (call.keeps_cookies) set(CURLOPT_COOKIEFILE, "");
   if (!tls_.ca_file.empty()) {
     set(CURLOPT_CAINFO, tls_.ca_file.c_str());
     set(CURLOPT_CAPATH, static_cast<const char*>(nullptr));

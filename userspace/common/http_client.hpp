@@ -33,7 +33,8 @@ struct HttpCall {
   // If set, receives the body as it arrives, after the status and headers, and nothing is collected.
   // Returning false ends the call without an error. What it throws reaches the caller of send().
   std::function<bool(const HttpResponse& head, std::string_view chunk)> on_body;
-  std::stop_token stop;  // ends the call at once, from any thread
+  std::stop_token stop;        // ends the call at once, from any thread
+  bool keeps_cookies = false;  // for the later calls of the same client
 };
 
 // Blocking HTTP for one thread at a time. It keeps connections open between calls, always verifies TLS,

@@ -44,6 +44,7 @@ Json object_in(const HttpResponse& response) {
 
 bool is_success(int status) { return status / 100 == 2; }
 
+// Owns the connection and the token that the three protocols post with.
 class HttpTransport : public Transport {
  public:
   HttpTransport(const SinkConfig& config, std::stop_token stop)
@@ -80,7 +81,8 @@ class HttpTransport : public Transport {
                          .body = body,
                          .timeout = config_.timeout,
                          .max_response_bytes = 16 << 20,
-                         .stop = stop_});
+                         .stop = stop_,
+                         .keeps_cookies = true});
   }
 
   // Some receivers repeat the credential that they refuse.
@@ -112,6 +114,7 @@ class HttpTransport : public Transport {
   std::string token_;
 };
 
+// Splunk's HTTP Event Collector.
 class SplunkTransport : public HttpTransport {
  public:
   using HttpTransport::HttpTransport;
@@ -129,9 +132,12 @@ class SplunkTransport : public HttpTransport {
     const HttpResponse response = post(config_.url, joined(events), headers_);
     const Json body = object_in(response);
     const int code = body.value("code", -1);
-    // A 200 with no code came from something that is not a collector.
-    if (is_success(response.status) && code >= 0) {
-      if (body.contains("ackId")) await_indexing(body["ackId"]);
+    // Other servers answer 200 too, and so does the collector's own health check.
+    constexpr int kHealthy = 17, kPastLastCode = 100;
+    if (is_success(response.status) && body.contains("text") && code >= 0 && code < kPastLastCode &&
+        code != kHealthy) {
+      for (const char* spelling : {"ackId", "ackID"})
+        if (body.contains(spelling)) await_indexing(body[spelling]);
       return {};
     }
     // A 400 may also be about the token, the index or the channel, which are no event's fault.
@@ -144,7 +150,8 @@ class SplunkTransport : public HttpTransport {
     return receipt;
   }
 
-  // With indexer acknowledgement on, a 200 means only that the batch is queued.
+  // With indexer acknowledgement on, a 200 means only that the batch is queued. The id means something only
+  // to the indexer that gave it, which a load balancer finds again by its cookie.
   void await_indexing(const Json& id) {
     const std::string base = config_.url.substr(0, config_.url.rfind("/services/collector"));
     const auto deadline = std::chrono::steady_clock::now() + 10 * config_.timeout;
@@ -162,6 +169,7 @@ class SplunkTransport : public HttpTransport {
                                 {"X-Splunk-Request-Channel", to_string(boost::uuids::random_generator()())}};
 };
 
+// OTLP logs over HTTP, as JSON.
 class OtlpTransport : public HttpTransport {
  public:
   using HttpTransport::HttpTransport;
@@ -213,9 +221,22 @@ class OtlpTransport : public HttpTransport {
     return {.set_aside = {{events.front().seq, events.back().seq, events.size(), error}}, .error = error};
   }
 
+  // Collectors differ in how they say yes, and some say it as any web server would. Those are told apart by
+  // whether they say yes to a request that is not OTLP.
+  bool is_from_collector(const HttpResponse& response) {
+    const std::pair answer(response.status, response.body);
+    if (answer == trusted_answer_ || object_in(response).contains("partialSuccess")) return true;
+    const int status = export_logs(R"({"resourceLogs":"is this a collector?")").status;
+    if (status != 400 && status != 422 && status != 500) return false;
+    trusted_answer_ = answer;
+    return true;
+  }
+
   // A partial success is not to be retried, and does not say which records it means.
-  Receipt accept(std::span<const Event> events, const HttpResponse& response) const {
-    if (response.body.starts_with('<')) return hold(events, response);  // a web page, not a collector
+  Receipt accept(std::span<const Event> events, const HttpResponse& response) {
+    if (!is_from_collector(response))
+      return hold(events, "this is no OTLP collector, since it accepts anything: " +
+                              quote(response.status, response.body));
     const Json partial = object_in(response).value("partialSuccess", Json());
     if (!partial.is_object()) return {};
     const Json count = partial.value("rejectedLogRecords", Json(0));
@@ -228,8 +249,27 @@ class OtlpTransport : public HttpTransport {
   }
 
   bool broken_ = false;
+  std::pair<int, std::string> trusted_answer_;
 };
 
+// Left to itself, an index guesses each field's type from its first value: a file named 2027-01-04 makes
+// `file.name` a date, and every other name an error.
+constexpr std::string_view kIndexMappings = R"({
+  "date_detection": false,
+  "numeric_detection": false,
+  "dynamic_templates": [
+    {"durations": {"path_match": "cordon.*_ms", "mapping": {"type": "double"}}},
+    {"timeouts": {"path_match": "cordon.*_s", "mapping": {"type": "double"}}},
+    {"texts": {"match_mapping_type": "string", "mapping": {"type": "keyword", "ignore_above": 8191}}}
+  ],
+  "properties": {
+    "@timestamp": {"type": "date"},
+    "message": {"type": "text"},
+    "destination": {"properties": {"ip": {"type": "ip", "ignore_malformed": true}}}
+  }
+})";
+
+// The bulk interface of Elasticsearch and OpenSearch.
 class ElasticsearchTransport : public HttpTransport {
  public:
   using HttpTransport::HttpTransport;
@@ -246,7 +286,33 @@ class ElasticsearchTransport : public HttpTransport {
   }
 
  private:
+  // A legacy template of the lowest order yields to every other, such as Elasticsearch's own for `logs-*-*`.
+  // A 400 means that there is one already.
+  void install_mappings() {
+    const std::size_t root = config_.url.rfind("/_bulk");
+    if (root == std::string::npos) return;
+    const Json index_template = {{"index_patterns", Json::array({config_.index})},
+                                 {"order", -1},
+                                 {"mappings", parse_json(kIndexMappings)}};
+    const std::string url =
+        fmt::format("{}/_template/cordon-{}?create=true", config_.url.substr(0, root), config_.index);
+    const HttpResponse response =
+        post(url, dump_json(index_template), {{"Content-Type", "application/json"}});
+    if (response.status == 429 || response.status >= 500) throw Error(quote(response.status, response.body));
+    if (response.status == 403 && !std::exchange(warned_, true))
+      fmt::print(stderr, "cordon: sink {}: its token may not install index mappings; see docs/siem.md\n",
+                 config_.name);
+  }
+
+  // After any failure, the server may be a new and empty one.
   Receipt exchange(std::span<const Event> events) override {
+    if (!std::exchange(has_mappings_, false)) install_mappings();
+    Receipt receipt = index(events);
+    has_mappings_ = receipt.error.empty();
+    return receipt;
+  }
+
+  Receipt index(std::span<const Event> events) {
     const std::string url = config_.url + (config_.url.find('?') == std::string::npos ? "?" : "&") +
                             "filter_path=errors,error,items.*.status,items.*.error";
     const HttpResponse response = post(url, joined(events), {{"Content-Type", "application/x-ndjson"}});
@@ -262,8 +328,11 @@ class ElasticsearchTransport : public HttpTransport {
       const Json& item = items.at(i).at("create");
       const int status = item.at("status");
       if (is_success(status) || status == 409) continue;
-      std::string error = quote(status, dump_json(item.value("error", Json())));
-      if (status == 400 || status == 413) {
+      const Json cause = item.value("error", Json());
+      std::string error = quote(status, dump_json(cause));
+      // Such as index_closed_exception, which is a 400 too.
+      const bool about_index = cause.is_object() && cause.value("type", "").starts_with("index_");
+      if ((status == 400 || status == 413) && !about_index) {
         receipt.set_aside.push_back({events[i].seq, events[i].seq, 1, std::move(error)});
       } else {
         receipt.again.push_back(i);
@@ -272,6 +341,9 @@ class ElasticsearchTransport : public HttpTransport {
     }
     return receipt;
   }
+
+  bool has_mappings_ = false;
+  bool warned_ = false;
 };
 
 }  // namespace

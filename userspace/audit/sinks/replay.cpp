@@ -4,26 +4,24 @@
 
 #include "base/error.hpp"
 #include "userspace/audit/thread.hpp"
-#include "userspace/common/ids.hpp"
-#include "userspace/common/json.hpp"
 
 namespace cordon::audit {
 namespace {
 
 // `ranges` are in order of their first record.
-Courier::Delivery replay_ranges(const Store& store, const SinkConfig& sink, const Query& query,
-                                std::span<const SeqRange> ranges) {
+Sender::Delivery replay_ranges(const Store& store, const SinkConfig& sink, const Query& query,
+                               std::span<const SeqRange> ranges) {
   constexpr int kFailuresPerBatch = 6;
-  Courier::Delivery total;
+  Sender::Delivery total;
   if (ranges.empty()) return total;
   int failures = 0;
-  Courier courier(store, sink, {}, [&](const std::string& error, std::chrono::milliseconds pause) {
+  Sender sender(store, sink, {}, [&](const std::string& error, std::chrono::milliseconds pause) {
     if (++failures == kFailuresPerBatch) throw Error(error);
     pause_for(pause, {});
   });
   Batch batch;
   const auto deliver = [&] {
-    const Courier::Delivery done = courier.deliver(std::exchange(batch, {}));
+    const Sender::Delivery done = sender.deliver(std::exchange(batch, {}));
     total.taken += done.taken;
     total.set_aside.insert(total.set_aside.end(), done.set_aside.begin(), done.set_aside.end());
     failures = 0;
@@ -33,21 +31,21 @@ Courier::Delivery replay_ranges(const Store& store, const SinkConfig& sink, cons
     const std::uint64_t seq = search.record().seq();
     while (!ranges.empty() && ranges.front().last < seq) ranges = ranges.subspan(1);
     if (!ranges.empty() && seq >= ranges.front().first)
-      courier.add(batch, search.record(), search.cursor().place().segment);
+      sender.add(batch, search.record(), search.cursor().place().segment);
     if (batch.full()) deliver();
   }
   deliver();
-  courier.settle({}, true);
+  sender.settle({}, true);
   return total;
 }
 
 }  // namespace
 
-Courier::Delivery replay(const Store& store, const SinkConfig& sink, const Query& query, SeqRange range) {
+Sender::Delivery replay(const Store& store, const SinkConfig& sink, const Query& query, SeqRange range) {
   return replay_ranges(store, sink, query, {&range, 1});
 }
 
-Courier::Delivery replay_set_aside(const Store& store, const SinkConfig& sink) {
+Sender::Delivery replay_set_aside(const Store& store, const SinkConfig& sink) {
   const SinkFiles files(store, sink.name);
   const std::vector<SetAside> entries = files.load_set_aside();
   std::vector<SeqRange> ranges(entries.size());
@@ -55,29 +53,16 @@ Courier::Delivery replay_set_aside(const Store& store, const SinkConfig& sink) {
     return SeqRange{entry.first, entry.last};
   });
   std::ranges::sort(ranges, {}, &SeqRange::first);
-  Courier::Delivery delivery = replay_ranges(store, sink, {}, ranges);
+  Sender::Delivery delivery = replay_ranges(store, sink, {}, ranges);
   files.add_set_aside(delivery.set_aside);
   files.drop_set_aside(entries);
   return delivery;
 }
 
-std::string send_test_event(const Store& store, SinkConfig sink) {
-  sink.types.clear();
-  std::string id = new_id();
-  Record record;
-  record.parse(dump_json({{"v", kSchemaVersion},
-                          {"seq", 1},
-                          {"time", format_time(now())},
-                          {"type", "sink_test"},
-                          {"id", id},
-                          {"sink", sink.name}}));
-  Courier courier(store, sink, {},
-                  [](const std::string& error, std::chrono::milliseconds) { throw Error(error); });
-  Batch batch;
-  courier.add(batch, record, 0);
-  if (const auto refused = courier.deliver(std::move(batch)).set_aside; !refused.empty())
-    throw Error(refused.front().reason);
-  courier.settle({}, true);
+std::string send_test_event(const Store& store, const SinkConfig& sink) {
+  Sender sender(store, sink, {}, {});
+  std::string id = sender.test();
+  sender.settle({}, true);
   return id;
 }
 

@@ -5,21 +5,22 @@
 #include <cstdint>
 
 #include "userspace/audit/search.hpp"
-#include "userspace/audit/sinks/courier.hpp"
+#include "userspace/audit/sinks/sender.hpp"
 
 namespace cordon::audit {
 
+// Both ends are included.
 struct SeqRange {
   std::uint64_t first = 1;
   std::uint64_t last = UINT64_MAX;
 };
 
-Courier::Delivery replay(const Store& store, const SinkConfig& sink, const Query& query, SeqRange range);
+Sender::Delivery replay(const Store& store, const SinkConfig& sink, const Query& query, SeqRange range);
 
 // What is refused again stays set aside.
-Courier::Delivery replay_set_aside(const Store& store, const SinkConfig& sink);
+Sender::Delivery replay_set_aside(const Store& store, const SinkConfig& sink);
 
 // Sends one event of type sink_test, which is in no log. Returns its id.
-std::string send_test_event(const Store& store, SinkConfig sink);
+std::string send_test_event(const Store& store, const SinkConfig& sink);
 
 }  // namespace cordon::audit

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include "base/error.hpp"
+#include "userspace/audit/sinks/write_off.hpp"
 #include "userspace/audit/thread.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
@@ -14,6 +15,7 @@ namespace {
 // Polling costs the writers nothing, where a file watch would tax each write.
 constexpr std::chrono::milliseconds kIdlePause(100);
 constexpr std::chrono::milliseconds kSaveInterval(250);
+constexpr std::chrono::seconds kDeletionCheckInterval(2);
 
 // The failure has been counted and waited out already.
 class GaveUp : public std::exception {};
@@ -96,6 +98,18 @@ void Sink::report_missed(std::uint64_t after, std::uint64_t next) {
   }
 }
 
+void Sink::report_deleted_set_aside() try {
+  const auto time = std::chrono::steady_clock::now();
+  if (time < next_deletion_check_) return;
+  next_deletion_check_ = time + kDeletionCheckInterval;
+  const std::vector<std::uint64_t> segments = store_.rotated_segments();
+  const std::uint64_t oldest = segments.empty() ? status_.state.delivered.place.segment : segments[0];
+  if (oldest == oldest_segment_) return;
+  write_off_deleted(log_, name());
+  oldest_segment_ = oldest;
+} catch (const Error&) {  // they stay on the list until the gap can be written
+}
+
 void Sink::pump(const std::stop_token& stop) {
   if (!claim_) {
     Fd claim = files_.try_claim();
@@ -106,7 +120,7 @@ void Sink::pump(const std::stop_token& stop) {
     const std::lock_guard guard(mutex_);
     status_.state = saved_;
   }
-  Courier courier(store_, config_, stop, [this](const std::string& error, std::chrono::milliseconds pause) {
+  Sender sender(store_, config_, stop, [this](const std::string& error, std::chrono::milliseconds pause) {
     if (!wait_out(error, pause)) throw GaveUp();
   });
   Cursor cursor(store_);
@@ -122,10 +136,11 @@ void Sink::pump(const std::stop_token& stop) {
       read.seq = record.seq();
       read.id = record[Field::kId];
       read.place = cursor.place();
-      courier.add(batch, record, read.place.segment);
+      sender.add(batch, record, read.place.segment);
     }
     return batch;
   };
+  report_deleted_set_aside();
   std::future<Batch> next;
   while (!stop.stop_requested()) {
     // Only a batch that is gathered after the request to finish can be the last.
@@ -136,13 +151,13 @@ void Sink::pump(const std::stop_token& stop) {
     // With a backlog, the next batch is made while the receiver works on this one.
     const bool more = batch.full();
     if (more) next = std::async(std::launch::async, gather);
-    const Courier::Delivery delivery = courier.deliver(std::move(batch));
+    const Sender::Delivery delivery = sender.deliver(std::move(batch));
     files_.add_set_aside(delivery.set_aside);
-    const std::optional<Position> settled = courier.settle(sent, finishing && !more);
+    const std::optional<Position> settled = sender.settle(sent, finishing && !more);
     {
       const std::lock_guard guard(mutex_);
       status_.sent += delivery.taken;
-      for (const SetAside& entry : delivery.set_aside) status_.set_aside += entry.count;
+      status_.set_aside += count_of(delivery.set_aside);
       if (settled) status_.state.delivered = *settled;
       if (settled && (delivery.taken > 0 || delivery.set_aside.empty())) status_.state.error.clear();
     }
@@ -153,6 +168,7 @@ void Sink::pump(const std::stop_token& stop) {
       if (finishing) throw;
     }
     if (more) continue;
+    report_deleted_set_aside();
     if (finishing) return;
     pause_for(kIdlePause, finishing_.get_token());
   }

@@ -7,10 +7,11 @@
 
 #include "userspace/audit/config.hpp"
 #include "userspace/audit/log.hpp"
-#include "userspace/audit/sinks/courier.hpp"
+#include "userspace/audit/sinks/sender.hpp"
 
 namespace cordon::audit {
 
+// What a running sink tells the metrics.
 struct SinkStatus {
   SinkState state;
   // Since this process started.
@@ -40,6 +41,7 @@ class Sink {
   void pump(const std::stop_token& stop);
   void resume(Cursor& cursor, const Position& sent) const;
   void report_missed(std::uint64_t after, std::uint64_t next);
+  void report_deleted_set_aside();
   void save(bool now);
   // Returns false if it is time to give up.
   bool wait_out(const std::string& error, std::chrono::milliseconds pause);
@@ -51,6 +53,8 @@ class Sink {
   Fd claim_;
   Backoff backoff_;
   std::uint64_t missed_through_ = 0;
+  std::optional<std::uint64_t> oldest_segment_;  // when the set-aside list was last checked
+  std::chrono::steady_clock::time_point next_deletion_check_;
   SinkState saved_;
   std::chrono::steady_clock::time_point saved_at_;
 

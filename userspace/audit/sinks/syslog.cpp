@@ -148,6 +148,7 @@ std::string syslog_token(std::string_view text, std::size_t limit) {
   return token;
 }
 
+// RFC 5424 messages, confirmed by closing the connection from time to time.
 class SyslogTransport : public Transport {
  public:
   SyslogTransport(const SinkConfig& config, std::stop_token stop) : config_(config), stop_(std::move(stop)) {}

@@ -13,6 +13,7 @@
 
 namespace cordon::audit {
 
+// A record, formatted and framed for one receiver.
 struct Event {
   std::uint64_t seq = 0;
   std::string bytes;  // as they go on the wire

@@ -46,9 +46,9 @@ def would_act(value: Any) -> bool:
         return getattr(callback, "__module__", None) not in BOOKKEEPERS
     if kind is types.GeneratorType:
         return value.gi_frame is not None
-    if kind in FILE_TYPES:
-        return not value.closed
-    return kind not in (io.StringIO, io.BytesIO)
+    if getattr(kind, "__del__", None) is io.FileIO.__del__:  # a stream, which it closes
+        return kind not in (io.StringIO, io.BytesIO) and not value.closed
+    return True
 
 
 def awaiting_finalisation(objects: list[Any], kinds: set[type]) -> list[Any]:

@@ -18,6 +18,7 @@ class Backoff {
   std::chrono::milliseconds ceiling_{100};
 };
 
+// Events that go in one request.
 struct Batch {
   // With one largest event more, it is still under the 1 MB that many collectors allow.
   bool full() const { return events.size() >= 1000 || bytes >= (704 << 10); }
@@ -26,13 +27,14 @@ struct Batch {
   std::size_t bytes = 0;
 };
 
-// Gathers records into a batch and sees each one either taken by the receiver or set aside.
-class Courier {
+// Owns a sink's transport. It gathers records into a batch, and sees each one either taken by the receiver or
+// set aside.
+class Sender {
  public:
   // Waits out a failure, or throws to give up.
   using OnFailure = std::function<void(const std::string& error, std::chrono::milliseconds pause)>;
 
-  Courier(const Store& store, const SinkConfig& config, std::stop_token stop, OnFailure on_failure);
+  Sender(const Store& store, const SinkConfig& config, std::stop_token stop, OnFailure on_failure);
 
   // Passes over a record of a type that the sink does not want. May shorten the record's texts.
   // One thread may add while another delivers.
@@ -42,12 +44,17 @@ class Courier {
     std::uint64_t taken = 0;
     std::vector<SetAside> set_aside;
   };
-  // After this or settle() throws, start again from the last settled position with a new Courier.
+  // After this or settle() throws, start again from the last settled position with a new Sender.
   Delivery deliver(Batch batch);
+  // Sends one event of type sink_test, which is in no log, and returns its id. Throws if it is not taken.
+  std::string test();
   std::optional<Position> settle(const Position& sent, bool wait) { return transport_->settle(sent, wait); }
 
  private:
   void deliver(std::span<Event> events, std::vector<SetAside>& set_aside);
+  void encode(Event& event, Record& record, std::string& formatted) const;
+  Receipt send_test_event(const std::string& id);
+  bool await_working_receiver(const std::string& refusal);
 
   const Store& store_;
   const SinkConfig& config_;

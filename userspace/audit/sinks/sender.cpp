@@ -1,9 +1,12 @@
-#include "userspace/audit/sinks/courier.hpp"
+#include "userspace/audit/sinks/sender.hpp"
 
 #include <algorithm>
 #include <random>
 
+#include "base/error.hpp"
 #include "userspace/audit/kept_code.hpp"
+#include "userspace/common/ids.hpp"
+#include "userspace/common/json.hpp"
 
 namespace cordon::audit {
 
@@ -13,44 +16,84 @@ std::chrono::milliseconds Backoff::next() {
   return std::chrono::milliseconds(std::uniform_int_distribution(most / 2, most)(random));
 }
 
-Courier::Courier(const Store& store, const SinkConfig& config, std::stop_token stop, OnFailure on_failure)
+Sender::Sender(const Store& store, const SinkConfig& config, std::stop_token stop, OnFailure on_failure)
     : store_(store),
       config_(config),
       on_failure_(std::move(on_failure)),
       transport_(config.protocol == Protocol::kSyslog ? make_syslog_transport(config, std::move(stop))
                                                       : make_http_transport(config, std::move(stop))) {}
 
-void Courier::add(Batch& batch, Record& record, std::uint64_t segment) {
+void Sender::add(Batch& batch, Record& record, std::uint64_t segment) {
   if (!config_.types.empty() && std::ranges::find(config_.types, record.type()) == config_.types.end())
     return;
   if (config_.include_code) attach_kept_code(record, store_, segment);
-  Event& event = batch.events.emplace_back();
+  encode(batch.events.emplace_back(), record, formatted_);
+  batch.bytes += batch.events.back().bytes.size();
+}
+
+void Sender::encode(Event& event, Record& record, std::string& formatted) const {
   event.seq = record.seq();
   // A receiver would cut a long event anywhere. Shortening its values keeps it whole, down to a hash's
   // length.
   constexpr std::size_t kShortest = 64, kFraming = 192;
   for (std::size_t limit = config_.max_event_bytes;; limit = std::max(limit / 2, kShortest)) {
-    formatted_.clear();
-    config_.format(formatted_, record, host_);
+    formatted.clear();
+    config_.format(formatted, record, host_);
     event.bytes.clear();
-    event.bytes.reserve(formatted_.size() + kFraming);
-    transport_->frame(event.bytes, record, formatted_);
+    event.bytes.reserve(formatted.size() + kFraming);
+    transport_->frame(event.bytes, record, formatted);
     if (event.bytes.size() <= config_.max_event_bytes || limit <= kShortest) break;
     record.shorten_texts(std::max(limit / 2, kShortest));
   }
-  batch.bytes += event.bytes.size();
 }
 
-Courier::Delivery Courier::deliver(Batch batch) {
+Receipt Sender::send_test_event(const std::string& id) {
+  Record record;
+  record.parse(dump_json({{"v", kSchemaVersion},
+                          {"seq", 1},
+                          {"time", format_time(now())},
+                          {"type", "sink_test"},
+                          {"id", id},
+                          {"sink", config_.name}}));
+  Event event;
+  std::string formatted;
+  encode(event, record, formatted);
+  Receipt receipt = transport_->send({&event, 1});
+  if (!receipt.set_aside.empty()) receipt.error = receipt.set_aside.front().reason;
+  return receipt;
+}
+
+std::string Sender::test() {
+  std::string id = new_id();
+  if (const Receipt receipt = send_test_event(id); !receipt.error.empty()) throw Error(receipt.error);
+  return id;
+}
+
+// A refusal is an event's own fault only if the receiver takes others. One that refuses even a test event is
+// down, whatever its status says. Returns whether it was.
+bool Sender::await_working_receiver(const std::string& refusal) {
+  for (bool was_down = false;; was_down = true) {
+    const Receipt receipt = send_test_event(new_id());
+    if (receipt.error.empty()) return was_down;
+    on_failure_(was_down ? receipt.error : refusal, std::max(backoff_.next(), receipt.retry_after));
+  }
+}
+
+Sender::Delivery Sender::deliver(Batch batch) {
   Delivery delivery{.taken = batch.events.size()};
   deliver(batch.events, delivery.set_aside);
-  for (const SetAside& entry : delivery.set_aside) delivery.taken -= entry.count;
+  delivery.taken -= count_of(delivery.set_aside);
   return delivery;
 }
 
-void Courier::deliver(std::span<Event> events, std::vector<SetAside>& set_aside) {
+void Sender::deliver(std::span<Event> events, std::vector<SetAside>& set_aside) {
   while (!events.empty()) {
     const Receipt receipt = transport_->send(events);
+    const bool refused_all =
+        receipt.split ? events.size() == 1 : count_of(receipt.set_aside) == events.size();
+    if (refused_all &&
+        await_working_receiver(receipt.split ? receipt.error : receipt.set_aside.front().reason))
+      continue;
     if (receipt.split && events.size() == 1) {
       set_aside.push_back({events[0].seq, events[0].seq, 1, receipt.error});
       return;
