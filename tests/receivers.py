@@ -179,9 +179,8 @@ class OpenSearch:
 
     def count(self, index, **term):
         self.call("POST", f"/{index}/_refresh")
-        return self.call("POST", f"/{index}/_count", term and {"query": {"term": term}} or None).get(
-            "count", 0
-        )
+        query = {"term": term} if term else {"match_all": {}}
+        return self.call("POST", f"/{index}/_count", {"query": query})["count"]
 
     def kill(self):
         self.process.kill()

@@ -2,7 +2,6 @@
 
 #include <signal.h>
 #include <sys/mman.h>
-#include <sys/vfs.h>
 
 #include "base/error.hpp"
 #include "vmm/linux/cell.hpp"
@@ -12,7 +11,9 @@ namespace cordon::vmm {
 Ledger* Ledger::create() {
   void* zeroes = ::mmap(nullptr, sizeof(Ledger), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (zeroes == MAP_FAILED) throw_errno("allocate an action's ledger");
-  return static_cast<Ledger*>(zeroes);
+  auto* ledger = static_cast<Ledger*>(zeroes);
+  ledger->disk.open();
+  return ledger;
 }
 
 Result<std::atomic<pid_t>*> Ledger::admit_task() {
@@ -28,25 +29,6 @@ Result<std::atomic<pid_t>*> Ledger::admit_task() {
       return &place;
   }
   return Errno{EAGAIN};
-}
-
-std::uint64_t Ledger::reserve_disk(std::uint64_t wanted) {
-  struct statfs usage {};
-  if (wanted == 0 || ::fstatfs(cell.private_root.get(), &usage) < 0) return 0;
-  const std::uint64_t limit = cell.start.disk_limit;
-  const std::uint64_t in_private = (usage.f_blocks - usage.f_bfree) * usage.f_bsize;
-  std::uint64_t used = disk_used_;
-  std::uint64_t granted = 0;
-  do {
-    granted = std::min(wanted, limit - std::min(limit, used + in_private));
-  } while (!disk_used_.compare_exchange_weak(used, used + granted));
-  return granted;
-}
-
-void Ledger::release_disk(std::uint64_t bytes) {
-  std::uint64_t used = disk_used_;
-  while (!disk_used_.compare_exchange_weak(used, used - std::min(used, bytes))) {
-  }
 }
 
 }  // namespace cordon::vmm

@@ -3,14 +3,13 @@
 #include "userspace/audit/cursor.hpp"
 #include "userspace/audit/record.hpp"
 #include "userspace/audit/sink_state.hpp"
-#include "userspace/common/json.hpp"
 
 namespace cordon::audit {
 namespace {
 
 std::uint64_t write_off_before(Log& log, const std::string& sink, std::uint64_t seq, const char* reason) {
   return SinkFiles(Store(log.path()), sink).drop_set_aside_before(seq, [&](std::uint64_t count) {
-    log.append("gap", {{"reason", reason}, {"sink", sink}, {"count", count}});
+    log.append(GapEntry().set(Field::kReason, reason).set(Field::kSink, sink).set(Field::kCount, count));
   });
 }
 

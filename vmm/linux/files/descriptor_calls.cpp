@@ -136,7 +136,8 @@ Outcome sys_fallocate(Thread& thread, GuestFd fd, int mode, std::int64_t offset,
   if (mode != 0) return Errno{EOPNOTSUPP};
   const auto extend = [&] { return blocking_host_call(SYS_fallocate, file->fd(), 0, offset, size); };
   const std::uint64_t end = static_cast<std::uint64_t>(offset) + size;
-  return file->traits.metered ? meter_resize(file->fd(), file->traits.is_private, end, extend) : extend();
+  return file->traits.metered ? meter_resize(file->fd(), file->traits.is_private, end, extend, size)
+                              : extend();
 }
 
 constexpr Syscall kDescriptorCalls[] = {

@@ -1,5 +1,8 @@
 #include "vmm/linux/files/disk_meter.hpp"
 
+#include <linux/limits.h>
+#include <sys/xattr.h>
+
 #include "vmm/linux/access/decision.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/host_call.hpp"
@@ -7,27 +10,52 @@
 namespace cordon::vmm {
 namespace {
 
-Result<std::uint64_t> size_of(int fd) {
-  struct stat status {};
-  TRY(host_call(SYS_fstat, fd, &status));
-  return status.st_size;
-}
+using LockedFile = DiskAccount::LockedFile;
+constexpr std::uint64_t kNameCost = DiskAccount::kNameCost;
+
+DiskAccount& disk() { return cell.ledger->disk; }
 
 // Room set aside while a call runs. What is not kept goes back.
 class Reservation {
  public:
-  explicit Reservation(std::uint64_t wanted) : size_(cell.ledger->reserve_disk(wanted)) {}
+  explicit Reservation(std::uint64_t wanted) : wanted_(wanted), size_(disk().reserve(wanted)) {}
   Reservation(const Reservation&) = delete;
-  ~Reservation() { cell.ledger->release_disk(size_); }
+  ~Reservation() { disk().release(size_); }
 
   std::uint64_t size() const { return size_; }
-  void keep(std::uint64_t bytes) { size_ -= std::min(size_, bytes); }
+  bool is_short() const { return size_ < wanted_; }
+  void keep() { size_ = 0; }
 
  private:
-  std::uint64_t size_;
+  std::uint64_t wanted_, size_;
 };
 
 std::uint64_t excess(std::uint64_t value, std::uint64_t over) { return value - std::min(value, over); }
+
+// For a call whose cost is known beforehand.
+Outcome charge(std::uint64_t cost, const std::function<Outcome()>& call) {
+  disk().make_room(cost);
+  Reservation room(cost);
+  if (room.is_short()) return Errno{ENOSPC};
+  const long result = TRY(call());
+  room.keep();
+  return result;
+}
+
+Result<std::uint64_t> start_of_write(const OpenFile& file, std::int64_t offset, std::uint64_t file_size) {
+  if (TRY(host_call(SYS_fcntl, file.fd(), F_GETFL)) & O_APPEND) return file_size;
+  return offset < 0 ? TRY(host_call(SYS_lseek, file.fd(), 0, SEEK_CUR)) : offset;
+}
+
+// Writes as much as there is room for. Anything that lands below `size` may be filling a hole.
+Outcome write_within_limit(std::uint64_t start, std::uint64_t count, std::uint64_t size, std::uint64_t holes,
+                           const std::function<Outcome(std::uint64_t)>& write) {
+  const std::uint64_t filling = std::min({holes, count, excess(size, start)});
+  const Reservation room(filling + excess(start + count, size));
+  const std::uint64_t fitting =
+      room.size() < filling ? room.size() : std::min(count, excess(size + room.size() - filling, start));
+  return fitting > 0 ? write(fitting) : Errno{ENOSPC};
+}
 
 }  // namespace
 
@@ -37,39 +65,81 @@ Outcome meter_write(const OpenFile& file, std::int64_t offset, std::uint64_t siz
   constexpr std::uint64_t kLargestWrite = 0x7ffff000;
   if (!file.traits.metered || size == 0 || size > INT64_MAX || offset < -1) return write(size);
   size = std::min(size, kLargestWrite);
-  const std::uint64_t before = TRY(size_of(file.fd()));
-  std::uint64_t start = offset;
-  if (TRY(host_call(SYS_fcntl, file.fd(), F_GETFL)) & O_APPEND) {
-    start = before;
-  } else if (offset < 0) {
-    start = TRY(host_call(SYS_lseek, file.fd(), 0, SEEK_CUR));
-  }
-  Reservation room(excess(start + size, before));
-  const std::uint64_t fitting = std::min(size, excess(before + room.size(), start));
-  if (fitting == 0) return Errno{ENOSPC};
-  const long written = TRY(write(fitting));
-  if (!file.traits.is_private) room.keep(excess(start + written, before));
-  return written;
+  const auto attempt_write = [&]() -> Outcome {
+    if (file.traits.is_private) {
+      struct stat status {};
+      TRY(host_call(SYS_fstat, file.fd(), &status));
+      return write_within_limit(TRY(start_of_write(file, offset, status.st_size)), size, status.st_size, 0,
+                                write);
+    }
+    LockedFile locked(disk(), file.fd(), "");
+    const std::uint64_t start = TRY(start_of_write(file, offset, locked.size()));
+    return write_within_limit(start, size, locked.size(), locked.unpaid_holes(), [&](std::uint64_t fitting) {
+      const Outcome written = write(fitting);
+      locked.settle(file.fd(), std::max(fitting, excess(start + fitting, locked.size())));
+      return written;
+    });
+  };
+  disk().make_room(size);
+  const Outcome written = attempt_write();
+  if (written.error() != ENOSPC) return written;
+  // A write past the end needs more room than its size.
+  disk().collect_deleted();
+  return attempt_write();
 }
 
-Outcome meter_resize(int fd, bool is_private, std::uint64_t size, const std::function<Outcome()>& resize) {
+Outcome meter_resize(int fd, bool is_private, std::uint64_t size, const std::function<Outcome()>& resize,
+                     std::uint64_t filling) {
   if (is_private || size > INT64_MAX) return resize();
-  const std::uint64_t before = TRY(size_of(fd));
-  Reservation room(excess(size, before));
-  if (size > before + room.size()) return Errno{ENOSPC};
-  TRY(resize());
-  room.keep(room.size());
-  cell.ledger->release_disk(excess(before, TRY(size_of(fd))));
+  disk().make_room(size);
+  LockedFile locked(disk(), fd, "");
+  const Reservation room(excess(size, locked.size()) + std::min(filling, locked.unpaid_holes()));
+  if (room.is_short()) return Errno{ENOSPC};
+  const Outcome resized = resize();
+  locked.settle(fd, room.size());
+  return resized;
+}
+
+Outcome meter_holes(const OpenFile& file) {
+  if (!file.traits.metered || file.traits.is_private) return 0;
+  if ((TRY(host_call(SYS_fcntl, file.fd(), F_GETFL)) & O_ACCMODE) != O_RDWR) return 0;
+  disk().make_room(UINT64_MAX);
+  LockedFile locked(disk(), file.fd(), "");
+  const Reservation room(locked.unpaid_holes());
+  if (room.is_short()) return Errno{ENOSPC};
+  if (room.size() > 0) locked.pay_for_holes();
   return 0;
 }
 
 Outcome meter_creation(const Location& location, const std::function<Outcome()>& create) {
-  if (location.is_private) return create();
-  Reservation room(Ledger::kNameCost);
-  if (room.size() < Ledger::kNameCost) return Errno{ENOSPC};
-  const long result = TRY(create());
-  room.keep(room.size());
-  return result;
+  return location.is_private ? create() : charge(kNameCost, create);
+}
+
+Result<Fd> open_metered(const Location& location, cordon_operation operation, int flags, mode_t mode) {
+  Fd file;
+  const auto open = [&]() -> Outcome {
+    file = TRY(location.open(flags, mode));
+    return 0;
+  };
+  const bool creates = operation == CORDON_OP_CREATE;
+  if (location.is_private || location.descriptor || !(creates || (flags & O_TRUNC)) ||
+      !decide_file(operation, location).allowed()) {
+    TRY(open());
+  } else if ((flags & O_TMPFILE) == O_TMPFILE) {
+    TRY(charge(kNameCost, open));
+    Result<Fd> again = own(host_call(SYS_openat, AT_FDCWD, pinned_path(file.get()).c_str(), O_RDONLY));
+    if (again) disk().watch_deleted(std::move(*again));
+  } else {
+    disk().make_room(kNameCost);
+    // Another thread may have made the file since it was looked up.
+    LockedFile old(disk(), TRY(location.folder()), location.name.c_str());
+    Reservation room(creates && !old.exists() ? kNameCost : 0);
+    if (room.is_short()) return Errno{ENOSPC};
+    TRY(open());
+    room.keep();
+    old.settle(file.get(), 0);
+  }
+  return file;
 }
 
 Outcome meter_removal(const Location& location, const std::function<Outcome()>& remove) {
@@ -77,16 +147,45 @@ Outcome meter_removal(const Location& location, const std::function<Outcome()>& 
       !decide_file(CORDON_OP_REMOVE, location).allowed()) {
     return remove();
   }
-  struct stat status {};
-  const bool last_name = host_call(SYS_newfstatat, TRY(location.folder()), location.name.c_str(), &status,
-                                   AT_SYMLINK_NOFOLLOW) &&
-                         S_ISREG(status.st_mode) && status.st_nlink == 1 && status.st_size > 0;
-  const Result<Fd> file = last_name ? location.open(O_RDONLY | O_NONBLOCK) : Errno{ENOENT};
+  Result<Fd> file = Errno{ENOENT};
+  struct stat after {};
+  {
+    const LockedFile old(disk(), TRY(location.folder()), location.name.c_str());
+    if (old.is_regular() && old.status().st_nlink == 1) file = location.open(O_RDONLY | O_NONBLOCK);
+    TRY(remove());
+    // Renaming a file onto another of its own names does nothing.
+    if (old.status().st_nlink > 1 &&
+        host_call(SYS_newfstatat, TRY(location.folder()), location.name.c_str(), &after,
+                  AT_SYMLINK_NOFOLLOW) &&
+        after.st_ino == old.status().st_ino) {
+      return 0;
+    }
+  }
+  if (file) {
+    disk().watch_deleted(std::move(*file));
+  } else {
+    disk().release(kNameCost);
+  }
+  return 0;
+}
+
+Outcome meter_attribute(bool is_private, std::uint64_t size, int flags,
+                        const std::function<Outcome(int)>& set, const std::function<Outcome()>& old_size) {
+  if (is_private || size > XATTR_SIZE_MAX) return set(flags);
+  disk().has_set_attributes = true;
+  const std::uint64_t cost = std::max(size, kNameCost);
+  if (flags != XATTR_REPLACE) {
+    const Outcome created = charge(cost, [&] { return set(flags ? flags : XATTR_CREATE); });
+    if (flags || created.error() != EEXIST) return created;
+  }
+  if (size <= kNameCost) return set(flags);
+  const Outcome old = flags ? 0 : old_size();
+  return charge(excess(cost, std::max<std::uint64_t>(old ? *old : 0, kNameCost)), [&] { return set(flags); });
+}
+
+Outcome meter_attribute_removal(bool is_private, const std::function<Outcome()>& remove) {
   TRY(remove());
-  // The space stays taken while anyone has the file open, and the kernel grants a lease only if nobody has.
-  const bool freed = file && host_call(SYS_fstat, (*file).get(), &status) && status.st_nlink == 0 &&
-                     host_call(SYS_fcntl, (*file).get(), F_SETLEASE, F_WRLCK);
-  cell.ledger->release_disk(Ledger::kNameCost + (freed ? status.st_size : 0));
+  if (!is_private) disk().release(kNameCost);
   return 0;
 }
 

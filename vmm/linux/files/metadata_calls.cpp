@@ -225,16 +225,24 @@ Outcome set_attribute(Thread& thread, Subject subject, GuestBytes name, GuestByt
                       int flags) {
   return with_subject(
       thread, subject, CORDON_OP_SET_XATTR, Seen::kByHook, [&](const Pinned& file) -> Outcome {
-        return host_call(SYS_setxattr, file.path.c_str(), TRY(changeable_attribute(name)).c_str(),
-                         value.for_kernel(), size, flags, file.fd);
+        const std::string key = TRY(changeable_attribute(name));
+        const char* path = file.path.c_str();
+        return meter_attribute(
+            file.traits.is_private, size, flags,
+            [&](int how) {
+              return host_call(SYS_setxattr, path, key.c_str(), value.for_kernel(), size, how, file.fd);
+            },
+            [&] { return host_call(SYS_getxattr, path, key.c_str(), nullptr, 0, 0, file.fd); });
       });
 }
 
 Outcome remove_attribute(Thread& thread, Subject subject, GuestBytes name) {
   return with_subject(thread, subject, CORDON_OP_SET_XATTR, Seen::kByHook,
                       [&](const Pinned& file) -> Outcome {
-                        return host_call(SYS_removexattr, file.path.c_str(),
-                                         TRY(changeable_attribute(name)).c_str(), 0, 0, 0, file.fd);
+                        const std::string key = TRY(changeable_attribute(name));
+                        return meter_attribute_removal(file.traits.is_private, [&] {
+                          return host_call(SYS_removexattr, file.path.c_str(), key.c_str(), 0, 0, 0, file.fd);
+                        });
                       });
 }
 

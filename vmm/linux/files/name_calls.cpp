@@ -72,22 +72,6 @@ bool is_forbidden_device(const Location& location) {
           !cordon_is_harmless_device(major(status.st_rdev), minor(status.st_rdev)));
 }
 
-Result<Fd> open_metered(const Location& location, cordon_operation operation, int flags, mode_t mode) {
-  Fd file;
-  const auto open = [&]() -> Outcome {
-    file = TRY(location.open(flags, mode));
-    return 0;
-  };
-  struct stat old {};
-  if ((flags & O_TRUNC) && !location.is_private && location.kind == Location::kOther &&
-      decide_file(operation, location).allowed()) {
-    host_call(SYS_newfstatat, TRY(location.folder()), location.name.c_str(), &old, AT_SYMLINK_NOFOLLOW);
-  }
-  TRY(operation == CORDON_OP_CREATE ? meter_creation(location, open) : open());
-  cell.ledger->release_disk(old.st_size);
-  return file;
-}
-
 Outcome install(Thread& thread, const FileRef& file, int flags, bool writes) {
   if (flags & O_PATH) return thread.state().descriptors.add(file, flags & O_CLOEXEC);
   // Held from before the fstat, so that no other thread's change can slip in unseen.
@@ -171,7 +155,10 @@ Outcome sys_linkat(Thread& thread, GuestFd from_folder, GuestBytes from_path, Gu
   if (from.read_only) return Errno{EXDEV};
   return create_name(decide_new_name(CORDON_OP_LINK, from, to), to, [&]() -> Outcome {
     const PinnedName source = from.descriptor ? PinnedName{from.descriptor->fd()} : TRY(from.pinned());
-    return make_path_call({SYS_linkat, TRY(to.pinned()), source});
+    TRY(make_path_call({SYS_linkat, TRY(to.pinned()), source}));
+    // A file that was made without a name is watched as a deleted one, until it is seen to have one.
+    if (from.descriptor) cell.ledger->disk.collect_deleted();
+    return 0;
   });
 }
 

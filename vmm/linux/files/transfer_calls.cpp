@@ -74,22 +74,34 @@ Outcome at_offset(Thread& thread, GuestFd fd, GuestPtr<GuestBuffer> buffers, std
 constexpr auto sys_readv = at_position<sys_preadv2>, sys_writev = at_position<sys_pwritev2>;
 constexpr auto sys_preadv = at_offset<sys_preadv2>, sys_pwritev = at_offset<sys_pwritev2>;
 
+// Programs ask to copy far more than there is, and room set aside for all that would be kept from their
+// neighbours.
+Result<std::size_t> size_of_copy(const OpenFile& source, const OpenFile& target, std::size_t asked) {
+  constexpr off_t kUnsizedFile = 64 << 10;
+  if (!target.traits.metered || asked > INT64_MAX) return asked;
+  struct stat status {};
+  TRY(host_call(SYS_fstat, source.fd(), &status));
+  if (!S_ISREG(status.st_mode)) return asked;
+  return std::min<std::size_t>(asked, status.st_size > 0 ? status.st_size : kUnsizedFile);
+}
+
 Outcome sys_sendfile(Thread& thread, GuestFd to, GuestFd from, GuestPtr<off_t> offset, std::size_t size) {
   const FileRef source = TRY(thread.file(from)), target = TRY(thread.file(to));
-  return meter_write(*target, kFilePosition, size, [&](std::uint64_t room) {
-    return blocking_host_call(SYS_sendfile, target->fd(), source->fd(), offset.for_kernel(), room);
-  });
+  return meter_write(
+      *target, kFilePosition, TRY(size_of_copy(*source, *target, size)), [&](std::uint64_t room) {
+        return blocking_host_call(SYS_sendfile, target->fd(), source->fd(), offset.for_kernel(), room);
+      });
 }
 
 Outcome sys_copy_file_range(Thread& thread, GuestFd from, GuestPtr<off_t> from_offset, GuestFd to,
                             GuestPtr<off_t> to_offset, std::size_t size, unsigned flags) {
   const FileRef source = TRY(thread.file(from)), target = TRY(thread.file(to));
   off_t offset = to_offset ? TRY(to_offset.read()) : kFilePosition;
-  const long copied =
-      TRY(meter_write(*target, offset, std::min<std::size_t>(size, INT_MAX), [&](std::uint64_t room) {
-        return blocking_host_call(SYS_copy_file_range, source->fd(), from_offset.for_kernel(), target->fd(),
-                                  to_offset ? &offset : nullptr, room, flags);
-      }));
+  size = TRY(size_of_copy(*source, *target, std::min<std::size_t>(size, INT_MAX)));
+  const long copied = TRY(meter_write(*target, offset, size, [&](std::uint64_t room) {
+    return blocking_host_call(SYS_copy_file_range, source->fd(), from_offset.for_kernel(), target->fd(),
+                              to_offset ? &offset : nullptr, room, flags);
+  }));
   TRY(to_offset.write_unless_null(offset));
   return copied;
 }
