@@ -73,6 +73,8 @@ void fuzz_calls(Thread& thread, FuzzedDataProvider& input) {
     for (unsigned long& argument : arguments) argument = next_argument(input);
     // Moving a huge pooled mapping copies it, which is slow and no fault.
     if (kLeftOut.contains(number) || (number == SYS_mremap && arguments[1] > kHugePage)) continue;
+    Shares shares{};
+    cell.shares = &shares;
     dispatch(thread, number, arguments);
   }
   GuestAddress previous_end = kHugePage;

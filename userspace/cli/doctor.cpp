@@ -20,6 +20,7 @@
 #include "userspace/controller/controller.hpp"
 #include "userspace/controller/template_cache.hpp"
 #include "userspace/enforce/kernel_enforcer.hpp"
+#include "vmm/host/cgroups.hpp"
 #include "vmm/host/spawner.hpp"
 
 namespace cordon::cli {
@@ -56,6 +57,12 @@ std::string check_landlock() {
   };
   std::async(std::launch::async, try_in_thread).get();
   return fmt::format("ABI {} refused a canary", vmm::landlock_abi());
+}
+
+std::string check_cgroups() {
+  const vmm::Cgroups& cgroups = vmm::delegated_cgroups();
+  if (cgroups.folder) return "each action gets a cgroup in " + cgroups.detail;
+  return "limits are enforced without cgroups, since " + cgroups.detail;
 }
 
 std::string check_huge_pages() {
@@ -183,6 +190,7 @@ class Trials {
   std::optional<controller::Controller> controller_;
 };
 
+// Prints each check as it is made, and keeps the overall verdict.
 class Findings {
  public:
   explicit Findings(bool json) : json_(json) {}
@@ -217,6 +225,8 @@ class Findings {
 int examine(bool json, const std::string& audit_log) {
   Findings findings(json);
   const bool has_kvm = findings.add("kvm", "fail", check_kvm);
+  // Before the BPF programs start a process in this cgroup.
+  findings.add("cgroups", "warn", check_cgroups);
   const bool has_bpf = findings.add("bpf-lsm", "warn", check_bpf);
   findings.add("landlock", has_bpf ? "warn" : "fail", check_landlock);
   findings.add("huge-pages", "warn", check_huge_pages);

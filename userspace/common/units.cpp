@@ -1,5 +1,7 @@
 #include "userspace/common/units.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -49,6 +51,7 @@ std::uint64_t parse_quantity(std::string_view text, Unit unit) {
 
 std::string format_quantity(std::uint64_t amount, Unit unit) {
   if (unit == Unit::kCount) return std::to_string(amount);
+  if (unit == Unit::kThousandths) return fmt::format("{}", static_cast<double>(amount) / 1000);
   const auto scales = scales_of(unit);
   const auto fits = [&](const Scale& scale) { return amount % scale.factor == 0; };
   const Scale& scale = amount == 0 ? scales.back() : *std::ranges::find_if(scales, fits);

@@ -6,7 +6,7 @@
 
 namespace cordon {
 
-enum class Unit { kCount, kBytes, kMilliseconds };
+enum class Unit { kCount, kThousandths, kBytes, kMilliseconds };
 
 // Reads "512MB", "1.5 GiB", "30s" and the like. Throws Error.
 std::uint64_t parse_quantity(std::string_view text, Unit unit);

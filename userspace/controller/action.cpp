@@ -63,7 +63,8 @@ void Action::on_start(LiveCell& cell) {
   if (!plan_.working_directory.empty()) start.working_directory = plan_.working_directory;
   request_.runtime->set_task(start, request_, *plan_.policy);
   // The cell wakes and confines itself while the record is written, and runs nothing unless it is.
-  cell.start(plan_.confinement, std::move(start), {plan_.timeout, plan_.policy->limits().memory});
+  cell.start(plan_.confinement, std::move(start),
+             {plan_.timeout, plan_.policy->limits().memory, plan_.policy->limits().cpu_cap()});
   input_.attach(std::move(cell.jail().input));
   record(
       start_entry(), [](std::string why) { return Ending::refused(std::move(why)); }, [this] { release(); });

@@ -37,7 +37,10 @@ class Cell {
 
   // The cell confines itself, but runs nothing until it is released. Both throw Error.
   void start(vmm::Start start) { channel_.send(std::move(start)); }
-  void release() { channel_.release(); }
+  void release(const vmm::CellLimits& limits) { channel_.release(limits); }
+  std::optional<vmm::CellVerdict> verdict(const std::optional<vmm::Exited>& exit) {
+    return channel_.verdict(exit);
+  }
   // Delivers no more messages.
   void stop_listening() { listener_ = nullptr; }
   // Kills every process of a jailed cell. Once all are gone, delivers the messages that they left, then calls

@@ -1,14 +1,15 @@
 #include "userspace/controller/live_cell.hpp"
 
-#include <algorithm>
+#include <utility>
 
+#include "base/error.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/controller/job.hpp"
 
 namespace cordon::controller {
 namespace {
 
-// Most actions end sooner than this, and so never pay for watching their pipes or measuring their memory.
+// Most actions end sooner than this, and so never pay for watching their pipes or replacing their cell.
 constexpr std::chrono::milliseconds kFirstLook{2};
 constexpr std::chrono::milliseconds kSecondLook{6};
 constexpr std::size_t kOutputPerTurn = 256 << 10;
@@ -23,7 +24,11 @@ LiveCell::LiveCell(Services& services, std::unique_ptr<Cell> cell, Job& job)
 }
 
 void LiveCell::start(std::shared_ptr<const Confinement> confinement, vmm::Start start, Limits limits) {
-  limits_ = limits;
+  timeout_ = limits.timeout;
+  limits_ = {.memory = limits.memory,
+             .disk = start.disk_limit,
+             .tasks = start.process_limit,
+             .milli_cpus = limits.milli_cpus};
   // The kernel has the policy before the cell is told that the kernel enforces it.
   monitor_.emplace(services_.enforcement, jail(), std::move(confinement), job_);
   cell_->start(std::move(start));
@@ -31,9 +36,10 @@ void LiveCell::start(std::shared_ptr<const Confinement> confinement, vmm::Start 
 
 void LiveCell::release() {
   released_ = Clock::now();
-  cell_->release();
-  alarm_.set(std::min(kFirstLook, limits_.timeout), [this] {
-    alarm_.set(std::min<Clock::duration>(kSecondLook, time_left()), [this] { supervise(); });
+  limits_.deadline = released_ + timeout_;
+  cell_->release(limits_);
+  alarm_.set(kFirstLook, [this] {
+    alarm_.set(kSecondLook, [this] { job_.on_still_running(); });
     watch_output(Stream::kOut);
     watch_output(Stream::kError);
   });
@@ -43,8 +49,9 @@ void LiveCell::on_message(Cell&, vmm::CellMessage message) {
   if (const auto* exited = std::get_if<vmm::Exited>(&message)) {
     exit_ = *exited;
     // A cell that is being killed is not taken at its word.
-    if (!stopping_) finish();
-    return;
+    if (stopping_) return;
+    std::optional<Ending> imposed = imposed_ending(exit_);
+    return imposed ? job_.end(std::move(*imposed)) : finish();
   }
   try {
     if (auto* access = std::get_if<vmm::Access>(&message)) return monitor_->hear(std::move(*access));
@@ -57,18 +64,18 @@ void LiveCell::on_message(Cell&, vmm::CellMessage message) {
   }
 }
 
-void LiveCell::on_lost(Cell&, const std::string& reason) { job_.end(Ending::failed(reason)); }
+void LiveCell::on_lost(Cell&, const std::string& reason) {
+  job_.end(imposed_ending(std::nullopt).value_or(Ending::failed(reason)));
+}
 
-void LiveCell::supervise() {
-  if (time_left() <= Clock::duration::zero()) return job_.end(Ending::timed_out(limits_.timeout));
-  try {
-    const MemoryCheck memory = memory_.check(jail().init_pid, limits_.memory);
-    if (memory.exceeded) return job_.end(Ending::out_of_memory(limits_.memory));
-    alarm_.set(std::min(time_left(), memory.next), [this] { supervise(); });
-  } catch (const std::exception& error) {
-    return job_.end(Ending::failed(error.what()));
-  }
-  job_.on_still_running();
+std::optional<Ending> LiveCell::imposed_ending(const std::optional<vmm::Exited>& exit) try {
+  const std::optional<vmm::CellVerdict> verdict = cell_->verdict(exit);
+  if (!verdict) return std::nullopt;
+  if (verdict->limit == vmm::Limit::kTime) return Ending::timed_out(timeout_);
+  if (verdict->limit == vmm::Limit::kMemory) return Ending::out_of_memory(limits_.memory);
+  return Ending::failed(verdict->failure);
+} catch (const Error& error) {
+  return Ending::failed(error.what());
 }
 
 void LiveCell::watch_output(Stream stream) {

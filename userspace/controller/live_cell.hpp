@@ -6,20 +6,21 @@
 
 #include "userspace/controller/access_monitor.hpp"
 #include "userspace/controller/cell.hpp"
-#include "userspace/controller/memory_use.hpp"
+#include "userspace/controller/ending.hpp"
 #include "userspace/controller/runner.hpp"
 
 namespace cordon::controller {
 
 class Job;
 
-// Owns a cell from the time it leaves its pool until its last process is gone: confines it, holds it to its
-// limits, and passes its refusals, requests and output to the job that runs in it.
+// Owns a cell from the time it leaves its pool until its last process is gone: confines it, gives its spawner
+// its limits, and passes its refusals, requests and output to the job that runs in it.
 class LiveCell final : Cell::Listener {
  public:
   struct Limits {
     std::chrono::milliseconds timeout{};
     std::uint64_t memory = 0;
+    std::uint32_t milli_cpus = 0;  // 0 for no cap
   };
 
   LiveCell(Services& services, std::unique_ptr<Cell> cell, Job& job);
@@ -43,8 +44,8 @@ class LiveCell final : Cell::Listener {
  private:
   void on_message(Cell& cell, vmm::CellMessage message) override;
   void on_lost(Cell& cell, const std::string& reason) override;
-  Clock::duration time_left() const { return limits_.timeout - run_time(); }
-  void supervise();
+  // Set if the cell was ended at one of its limits.
+  std::optional<Ending> imposed_ending(const std::optional<vmm::Exited>& exit);
   int pipe_of(Stream stream) const { return (stream == Stream::kOut ? jail().output : jail().errors).get(); }
   void watch_output(Stream stream);
   bool read_output(Stream stream, std::size_t most);
@@ -53,11 +54,11 @@ class LiveCell final : Cell::Listener {
   Job& job_;
   std::unique_ptr<Cell> cell_;
   std::optional<AccessMonitor> monitor_;
-  Limits limits_;
+  std::chrono::milliseconds timeout_{};
+  vmm::CellLimits limits_;
   Clock::time_point released_;
   bool stopping_ = false;
   vmm::Exited exit_;
-  MemoryMeter memory_;
   std::array<std::optional<Watch>, 2> output_watches_;  // by Stream
   Alarm alarm_;
 };

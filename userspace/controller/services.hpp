@@ -9,6 +9,7 @@
 #include "userspace/controller/settings.hpp"
 #include "userspace/controller/template_cache.hpp"
 #include "userspace/egress/service.hpp"
+#include "vmm/host/cgroups.hpp"
 #include "vmm/host/spawner.hpp"
 
 namespace cordon::controller {
@@ -26,6 +27,7 @@ struct Services {
   IoContext& io;
   bool serves_many;
   Fd kvm;
+  const vmm::Cgroups& cgroups = vmm::delegated_cgroups();  // before `enforcement` starts a process
   Enforcement enforcement;
   audit::Log log;
   egress::Service egress;

@@ -57,7 +57,7 @@ struct LimitKey {
 };
 
 // In the order of the fields of Limits.
-inline constexpr std::array<LimitKey, 8> kLimitKeys = {{
+inline constexpr std::array<LimitKey, 9> kLimitKeys = {{
     {"timeout", Unit::kMilliseconds, 1, 30 * 86'400'000ULL},
     {"memory", Unit::kBytes, 1 << 20, 1ULL << 40},
     {"processes", Unit::kCount, 1, 65'536},
@@ -66,6 +66,7 @@ inline constexpr std::array<LimitKey, 8> kLimitKeys = {{
     {"tool_calls", Unit::kCount, 0, 1'000'000'000},
     {"tool_call_size", Unit::kBytes, 1, 1 << 30},
     {"tool_call_timeout", Unit::kMilliseconds, 1, 30 * 86'400'000ULL},
+    {"cpus", Unit::kThousandths, 10, Limits::kAllCpus},
 }};
 using LimitValues = std::array<std::uint64_t, kLimitKeys.size()>;
 LimitValues limit_values(const Limits& limits);

@@ -1,6 +1,7 @@
 // The keys of a policy file.
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include "userspace/common/table_reader.hpp"
 #include "userspace/common/units.hpp"
@@ -97,6 +98,10 @@ std::uint64_t limit_amount(const toml::node& node, const LimitKey& key) {
   if (key.unit == Unit::kCount) {
     if (!node.is_integer()) throw Error("it must be a whole number, without quotes");
     amount = node.as_integer()->get();
+  } else if (key.unit == Unit::kThousandths) {
+    if (!node.is_number()) throw Error("it must be a number such as 1.5, without quotes");
+    const double number = node.value_or(0.0);
+    amount = number > 0 ? std::llround(std::min(number, 1e9) * 1000) : 0;
   } else if (node.is_string()) {
     amount = parse_quantity(node.as_string()->get(), key.unit);
   } else {

@@ -32,9 +32,9 @@ Limits merge_limits(const Layers& layers) {
   using std::chrono::milliseconds;
   LimitValues values = limit_values({});
   for (std::size_t key = 0; key < values.size(); ++key) values[key] = merge_limit(layers, key, values[key]);
-  const auto [timeout, memory, processes, disk, output, calls, call_size, call_timeout] = values;
-  return {milliseconds(timeout),     memory, processes, disk, output, calls, call_size,
-          milliseconds(call_timeout)};
+  const auto [timeout, memory, processes, disk, output, calls, call_size, call_timeout, milli_cpus] = values;
+  return {milliseconds(timeout),      memory,    processes, disk, output, calls, call_size,
+          milliseconds(call_timeout), milli_cpus};
 }
 
 bool lists(const LocatedList<std::string>& list, const std::string& name) {
@@ -139,7 +139,8 @@ LimitValues limit_values(const Limits& limits) {
           limits.output,
           limits.tool_calls,
           limits.tool_call_size,
-          static_cast<std::uint64_t>(limits.tool_call_timeout.count())};
+          static_cast<std::uint64_t>(limits.tool_call_timeout.count()),
+          limits.milli_cpus};
 }
 
 Policy::Policy(Layers layers) : layers_(std::move(layers)) {

@@ -44,6 +44,11 @@ struct Limits {
   std::uint64_t tool_calls = 1000;
   std::uint64_t tool_call_size = 64 << 20;  // of one call's arguments, and of its result
   std::chrono::milliseconds tool_call_timeout{120'000};
+  std::uint64_t milli_cpus = kAllCpus;
+
+  static constexpr std::uint64_t kAllCpus = 4'096'000;
+  // 0 if there is no cap.
+  std::uint32_t cpu_cap() const { return milli_cpus < kAllCpus ? milli_cpus : 0; }
 };
 
 struct Python {

@@ -1,12 +1,15 @@
-// The cell program. The controller starts it as a spawner, which forks a cell for each request until the
-// controller closes the socket.
+// The cell program. The controller starts it as a spawner, which forks a cell for each request, and
+// supervises them, until the controller closes the socket.
 #include <sys/stat.h>
 
 #include <cstdio>
 
 #include "vmm/cell/cell_process.hpp"
+#include "vmm/cell/supervisor.hpp"
 #include "vmm/channel/socket.hpp"
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/host_call.hpp"
+#include "vmm/linux/processes/signals.hpp"
 #include "vmm/linux/syscall_table.hpp"
 
 namespace cordon::vmm {
@@ -35,6 +38,8 @@ Blueprint prepare(SpawnerSetup setup) {
   ::setrlimit(RLIMIT_NOFILE, &files);
   ::umask(022);
   ::signal(SIGCHLD, SIG_IGN);
+  // The supervisor may kick a cell that has no handler yet.
+  ::signal(kKickSignal, SIG_IGN);
   return blueprint;
 }
 
@@ -45,24 +50,38 @@ void refuse(const SpawnRequest& request, const std::string& reason) try {
   return;
 }
 
-void serve() {
+// A new cell must not keep what controls it and its neighbours.
+void close_spawners_descriptors(const Blueprint& blueprint, const SpawnRequest& request) {
+  std::vector<int> kept = cell.descriptors();
+  kept.insert(kept.end(), {request.channel.get(), blueprint.spawner.get(), blueprint.template_file.get()});
+  close_all_except(std::move(kept));
+}
+
+[[noreturn]] void serve() {
   close_all_except({STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO});
   std::optional<Blueprint> blueprint;
+  std::optional<Supervisor> supervisor;
   std::string failure;
   try {
-    blueprint = prepare(await_message<SpawnerSetup>(kControllerSocket).value());
+    SpawnerSetup setup = await_message<SpawnerSetup>(kControllerSocket).value();
+    supervisor.emplace(std::move(setup.doorbell), std::move(setup.cgroups));
+    blueprint = prepare(std::move(setup));
   } catch (const std::exception& error) {
     failure = error.what();
   }
-  while (std::optional<SpawnRequest> request = await_message<SpawnRequest>(kControllerSocket)) {
+  while (true) {
+    if (blueprint) supervisor->run_until_readable(kControllerSocket);
+    std::optional<SpawnRequest> request = await_message<SpawnRequest>(kControllerSocket);
+    if (!request) ::_exit(0);
     try {
       if (!blueprint) throw Error(failure);
-      if (fork_into_namespaces() != 0) continue;
+      cell.shares = supervisor->fork_cell(*request);
+      if (!cell.shares) continue;
     } catch (const Error& error) {
       refuse(*request, error.what());
       continue;
     }
-    for (const int inherited : {kControllerSocket, STDOUT_FILENO, STDERR_FILENO}) ::close(inherited);
+    close_spawners_descriptors(*blueprint, *request);
     run_cell(*blueprint, std::move(*request));
   }
 }
@@ -74,5 +93,4 @@ int main(int argc, char** argv) {
   if (argc == 2 && std::string_view(argv[1]) == "--manual")
     return std::fputs(cordon::vmm::syscall_manual().c_str(), stdout) < 0;
   cordon::vmm::serve();
-  ::_exit(0);
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <linux/capability.h>
+#include <linux/sched.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -47,9 +48,19 @@ void gain_namespace_rights(const Identity& identity) {
   check(::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr), "stop mounts from propagating");
 }
 
-pid_t fork_into_namespaces() {
-  const long flags = CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | SIGCHLD;
-  return static_cast<pid_t>(check(::syscall(SYS_clone, flags, 0, 0, 0, 0), "create a cell's namespaces"));
+pid_t fork_into_namespaces(int cgroup, Fd& child) {
+  constexpr std::uint64_t kFlags = CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_PIDFD;
+  int pidfd = -1;
+  clone_args into_cgroup{.flags = kFlags | CLONE_INTO_CGROUP,
+                         .pidfd = reinterpret_cast<std::uintptr_t>(&pidfd),
+                         .exit_signal = SIGCHLD,
+                         .cgroup = static_cast<std::uint64_t>(cgroup)};
+  // Containers often forbid clone3.
+  const long pid = check(cgroup < 0 ? ::syscall(SYS_clone, kFlags | SIGCHLD, 0, &pidfd, 0, 0)
+                                    : ::syscall(SYS_clone3, &into_cgroup, sizeof into_cgroup),
+                         "create a cell's namespaces");
+  if (pid != 0) child.reset(pidfd);
+  return static_cast<pid_t>(pid);
 }
 
 Fd enter_private_file_system(const Identity& identity, std::uint64_t size) {

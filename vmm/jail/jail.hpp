@@ -20,8 +20,9 @@ struct Identity {
 // already.
 void gain_namespace_rights(const Identity& identity);
 
-// Like fork, but the child is process 1 of new PID, mount and IPC namespaces.
-pid_t fork_into_namespaces();
+// Like fork, but the child is process 1 of new PID, mount and IPC namespaces, in the folder `cgroup` unless
+// that is -1. The parent gets its pidfd in `child`.
+pid_t fork_into_namespaces(int cgroup, Fd& child);
 
 // Returns the root of a new tmpfs that belongs to `identity` and is mounted nowhere, and makes it the working
 // folder.

@@ -7,6 +7,7 @@
 #include "vmm/jail/landlock.hpp"
 #include "vmm/kvm/kvm.hpp"
 #include "vmm/linux/ledger.hpp"
+#include "vmm/linux/processes/shares.hpp"
 
 namespace cordon::vmm {
 
@@ -29,6 +30,7 @@ struct Cell {
   dev_t private_device = 0;
   Fd standard_output, standard_error;  // for the output ring
   Ledger* ledger = nullptr;
+  Shares* shares = nullptr;
   Landlock landlock;
 
   bool running = false;               // the action's own code has begun

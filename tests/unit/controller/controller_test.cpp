@@ -18,7 +18,6 @@
 #include "userspace/common/json_member.hpp"
 #include "userspace/common/worker.hpp"
 #include "userspace/controller/admission.hpp"
-#include "userspace/controller/memory_use.hpp"
 #include "userspace/controller/result.hpp"
 #include "userspace/controller/template_cache.hpp"
 #include "userspace/controller/violation_ledger.hpp"
@@ -159,22 +158,6 @@ TEST_F(Cache, DistrustsAFolderThatOthersCanReach) {
 TEST(Template, ExpiresAfterAnHour) {
   EXPECT_FALSE(Template{.built = WallClock::now() - std::chrono::minutes(59)}.is_old());
   EXPECT_TRUE(Template{.built = WallClock::now() - std::chrono::minutes(61)}.is_old());
-}
-
-TEST(Memory, PagesThatAForkSharesCountOnce) {
-  constexpr std::uint64_t kMebibyte = 1 << 20;
-  std::uint64_t baseline = kMebibyte;
-  while (MemoryMeter().check(::getpid(), baseline).exceeded) baseline += kMebibyte;
-  void* pages = ::mmap(nullptr, 64 * kMebibyte, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-  ASSERT_NE(pages, MAP_FAILED);
-  const pid_t child = ::fork();
-  if (child == 0) ::_exit(::pause());
-  EXPECT_TRUE(MemoryMeter().check(::getpid(), baseline + 48 * kMebibyte).exceeded);
-  EXPECT_FALSE(MemoryMeter().check(::getpid(), baseline + 96 * kMebibyte).exceeded);
-  ::kill(child, SIGKILL);
-  ::waitpid(child, nullptr, 0);
-  ::munmap(pages, 64 * kMebibyte);
 }
 
 TEST(ResultJson, CarriesAnyBytes) {

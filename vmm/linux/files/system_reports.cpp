@@ -6,6 +6,7 @@
 
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/processes/session.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -83,7 +84,7 @@ std::string process_status() {
 std::string process_statistics() {
   constexpr int kFieldsAfterResident = 28;
   return fmt::format("{} ({}) R {} {} {} 0 -1 0 0 0 0 0 0 0 0 0 20 0 {} 0 0 {} {} {}\n", ::getpid(),
-                     program_name(), ::getppid(), ::getpgid(0), ::getsid(0), process.thread_ids().size(),
+                     program_name(), ::getppid(), ::getpgid(0), *session_of(0), process.thread_ids().size(),
                      mapped_bytes(), peak_resident_bytes() / kPage,
                      fmt::join(std::vector<int>(kFieldsAfterResident), " "));
 }

@@ -5,6 +5,7 @@
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/processes/session.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -25,7 +26,7 @@ class GroupChange {
     working_ = Fd(ends[1]);
   }
   void make() {
-    if (session_) ::setsid();
+    if (session_ && !start_session()) die_of_signal(SIGABRT);
     if (group_) ::setpgid(0, 0);
     done_.reset();
     working_.reset();

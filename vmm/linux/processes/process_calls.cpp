@@ -7,6 +7,7 @@
 #include "vmm/linux/processes/exec.hpp"
 #include "vmm/linux/processes/fork.hpp"
 #include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/processes/session.hpp"
 #include "vmm/linux/syscall_table.hpp"
 
 namespace cordon::vmm {
@@ -129,7 +130,7 @@ Outcome sys_pidfd_open(Thread& thread, pid_t pid, unsigned flags) {
 }
 
 Outcome sys_setsid(Thread& thread) {
-  if (!thread.pending_child) return host_call(SYS_setsid);
+  if (!thread.pending_child) return start_session();
   if (thread.pending_child->new_group) return Errno{EPERM};
   thread.pending_child->new_session = true;
   return 0;
@@ -141,8 +142,10 @@ Outcome sys_setpgid(Thread& thread, pid_t pid, pid_t group) {
     return 0;
   }
   if (thread.pending_child && TRY(fork_process(thread, ChildMemory::kCopy)) != 0) return 0;
-  return host_call(SYS_setpgid, pid, group);
+  return set_process_group(pid, group);
 }
+
+Outcome sys_getsid(Thread&, pid_t pid) { return session_of(pid); }
 
 Outcome sys_set_tid_address(Thread& thread, GuestPtr<pid_t> address) {
   thread.id_to_clear = address;
@@ -189,9 +192,9 @@ constexpr Syscall kProcessCalls[] = {
     FORWARDED(gettid),
     FORWARDED(getpgrp),
     FORWARDED(getpgid, kValue),
-    FORWARDED(getsid, kValue),
+    EMULATED(getsid),
     CHECKED(setpgid),
-    CHECKED(setsid),
+    EMULATED(setsid, "The new group is not orphaned, so `SIGTSTP` still stops it"),
     EMULATED(set_tid_address),
     EMULATED(arch_prctl, "The FS and GS bases"),
     EMULATED(prctl, "Thread names, the parent-death signal and `no_new_privs`"),

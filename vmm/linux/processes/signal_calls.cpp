@@ -1,6 +1,7 @@
 // Sending, catching and blocking signals.
 #include <sys/signalfd.h>
 
+#include "vmm/linux/cell.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/processes/waiting.hpp"
 #include "vmm/linux/syscall_table.hpp"
@@ -81,6 +82,22 @@ Outcome sys_signalfd4(Thread& thread, GuestFd fd, GuestPtr<SignalSet> set, std::
   return static_cast<long>(fd);
 }
 
+// Only real-time signals pile up.
+Outcome admit_signal(int signal) {
+  return signal >= __SIGRTMIN ? cell.shares->quota.admit_queued_signal() : 0;
+}
+
+template <long Number>
+Outcome signal_one(Thread&, pid_t id, int signal) {
+  TRY(admit_signal(signal));
+  return host_call(Number, id, signal);
+}
+
+Outcome sys_tgkill(Thread&, pid_t pid, pid_t id, int signal) {
+  TRY(admit_signal(signal));
+  return host_call(SYS_tgkill, pid, id, signal);
+}
+
 // The cell tells its own faults from the guest's signals by their code, so a guest may not make one up.
 Result<siginfo_t> read_queued(GuestPtr<siginfo_t> info) {
   const siginfo_t queued = TRY(info.read());
@@ -90,11 +107,13 @@ Result<siginfo_t> read_queued(GuestPtr<siginfo_t> info) {
 
 Outcome sys_rt_sigqueueinfo(Thread&, pid_t pid, int signal, GuestPtr<siginfo_t> info) {
   const siginfo_t queued = TRY(read_queued(info));
+  TRY(admit_signal(signal));
   return host_call(SYS_rt_sigqueueinfo, pid, signal, &queued);
 }
 
 Outcome sys_rt_tgsigqueueinfo(Thread&, pid_t pid, pid_t id, int signal, GuestPtr<siginfo_t> info) {
   const siginfo_t queued = TRY(read_queued(info));
+  TRY(admit_signal(signal));
   return host_call(SYS_rt_tgsigqueueinfo, pid, id, signal, &queued);
 }
 
@@ -102,6 +121,7 @@ Outcome sys_pidfd_send_signal(Thread& thread, GuestFd fd, int signal, GuestPtr<s
                               unsigned flags) {
   const FileRef file = TRY(thread.file(fd));
   const siginfo_t queued = info ? TRY(read_queued(info)) : siginfo_t();
+  TRY(admit_signal(signal));
   return host_call(SYS_pidfd_send_signal, file->fd(), signal, info ? &queued : nullptr, flags);
 }
 
@@ -115,9 +135,9 @@ constexpr Syscall kSignalCalls[] = {
     FORWARDED(rt_sigpending, kBuffer, kValue),
     CHECKED(signalfd4),
     FORWARDED(pause),
-    FORWARDED(kill, kValue, kValue),
-    FORWARDED(tkill, kValue, kValue),
-    FORWARDED(tgkill, kValue, kValue, kValue),
+    CALL(kill, signal_one<SYS_kill>, kForwarded),
+    CALL(tkill, signal_one<SYS_tkill>, kForwarded),
+    CHECKED(tgkill),
     CHECKED(rt_sigqueueinfo),
     CHECKED(rt_tgsigqueueinfo),
     CHECKED(pidfd_send_signal),

@@ -80,6 +80,7 @@ void Thread::start_tick() {
   event._sigev_un._tid = id_;
   constexpr timespec kPeriod{0, 10'000'000};
   const itimerspec schedule{kPeriod, kPeriod};
+  const ProcessLock lock;  // admit_queued_signal lowers the limit on timers for a moment
   check(::syscall(SYS_timer_create, CLOCK_THREAD_CPUTIME_ID, &event, &tick_timer_),
         "create a thread's timer");
   check(::syscall(SYS_timer_settime, tick_timer_, 0, &schedule, nullptr), "start a thread's timer");
@@ -101,6 +102,8 @@ void Thread::leave_vcpu() {
 void Thread::run() {
   needs_attention = true;
   while (true) {
+    // First, since signals and orders can arrive during a long wait.
+    cell.shares->throttle.wait_for_turn();
     attend();
     if (finished_) return;
     process.clock.refresh(process.memory.zones().system_area, vcpu_->counter_khz());

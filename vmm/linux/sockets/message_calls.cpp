@@ -71,6 +71,7 @@ Outcome sys_sendmsg(Thread& thread, GuestFd fd, GuestPtr<GuestMessage> address, 
     passed.back()->may_read_ahead = false;
     return number = passed.back()->fd();
   }));
+  TRY(cell.shares->quota.admit_descriptors(passed.size()));
   const msghdr message{.msg_iov = buffers.data(),
                        .msg_iovlen = buffers.size(),
                        .msg_control = control.data(),

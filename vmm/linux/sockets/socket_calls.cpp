@@ -6,6 +6,7 @@
 #include "vmm/channel/socket.hpp"
 #include "vmm/linux/access/guard.hpp"
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/sockets/backlog.hpp"
 #include "vmm/linux/sockets/socket_address.hpp"
 #include "vmm/linux/syscall_table.hpp"
 
@@ -143,10 +144,10 @@ Outcome tell_name(Thread& thread, GuestFd fd, GuestBytes address, GuestPtr<int> 
   return TRY(name_of(*TRY(thread.file(fd)), Call)).write(address, size);
 }
 
-Outcome sys_listen(Thread& thread, GuestFd fd, int backlog) {
+Outcome sys_listen(Thread& thread, GuestFd fd, unsigned backlog) {
   const FileRef socket = TRY(thread.file(fd));
   const SocketAddress name = TRY(name_of(*socket, SYS_getsockname));
-  const auto listen = [&] { return host_call(SYS_listen, socket->fd(), backlog); };
+  const auto listen = [&] { return host_call(SYS_listen, socket->fd(), std::min(backlog, kLongestBacklog)); };
   return name.family() == AF_UNIX ? listen() : attempt(refusal(CORDON_OP_LISTEN, name.text()), listen);
 }
 
@@ -169,6 +170,13 @@ Outcome sys_setsockopt(Thread& thread, GuestFd fd, int level, int name, GuestByt
   // These tune a link that a stream to the broker does not have: it never delays, and never loses its peer
   // unseen.
   if (socket->brokered_peer && level != SOL_SOCKET) return 0;
+  if (level == SOL_SOCKET && name == SO_LINGER && size >= static_cast<int>(sizeof(linger))) {
+    // The supervisor borrows sockets to measure them, and must not be the one to wait at their last close.
+    // The kernel sends what is left either way.
+    linger wanted = TRY(value.as<linger>().read());
+    if (wanted.l_linger != 0) wanted.l_onoff = 0;
+    return host_call(SYS_setsockopt, socket->fd(), level, name, &wanted, sizeof wanted);
+  }
   return host_call(SYS_setsockopt, socket->fd(), level, name, value.for_kernel(), size);
 }
 
@@ -190,12 +198,12 @@ constexpr Syscall kSocketCalls[] = {
     CHECKED(socketpair),
     CHECKED(connect, "A connection by host name waits for the broker, even on a non-blocking socket"),
     CHECKED(bind, "Paths in the private folders, and port 0 for TCP"),
-    CHECKED(listen, "Unix sockets"),
+    CHECKED(listen, "Unix sockets, with a backlog of at most 128"),
     CHECKED(accept4),
     EMULATED(accept),
     CALL(getsockname, tell_name<SYS_getsockname>, kForwarded),
     CALL(getpeername, tell_name<SYS_getpeername>, kForwarded),
-    CHECKED(setsockopt, "Buffers, timeouts, keep-alive and the usual TCP options"),
+    CHECKED(setsockopt, "Buffers, timeouts, keep-alive and the usual TCP options. `close` never lingers"),
     CHECKED(getsockopt),
     FORWARDED(shutdown, kDescriptor, kValue),
 };

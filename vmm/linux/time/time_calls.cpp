@@ -1,6 +1,7 @@
 // Clocks, sleeps and timers.
 #include <sys/timerfd.h>
 
+#include "vmm/linux/cell.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/syscall_table.hpp"
 
@@ -26,6 +27,7 @@ Outcome sys_clock_nanosleep(Thread&, clockid_t clock, int flags, GuestPtr<timesp
 }
 
 Outcome sys_timer_create(Thread&, clockid_t clock, GuestPtr<sigevent> event, GuestPtr<int> id) {
+  TRY(cell.shares->quota.admit_queued_signal());
   int timer = 0;
   TRY(host_call(SYS_timer_create, TRY(plain_clock(clock)), event.for_kernel(), &timer));
   if (!id.write(timer)) {

@@ -1,0 +1,61 @@
+#include "vmm/cell/supervisor.hpp"
+
+#include <poll.h>
+#include <sys/epoll.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace cordon::vmm {
+
+Supervisor::Supervisor(Fd doorbell, Fd cgroups)
+    : doorbell_(std::move(doorbell)),
+      cgroups_(std::move(cgroups)),
+      controls_(check(::epoll_create1(EPOLL_CLOEXEC), "create an epoll set")) {}
+
+Shares* Supervisor::fork_cell(SpawnRequest& request) {
+  SupervisedCell& added = cells_.emplace_back(std::move(request.control), cgroups_.get(), request.cgroup);
+  try {
+    if (added.fork()) return added.shares();
+    epoll_event event{EPOLLIN, {.ptr = &added}};
+    check(::epoll_ctl(controls_.get(), EPOLL_CTL_ADD, added.control(), &event), "watch a cell's limits");
+  } catch (const Error&) {
+    cells_.pop_back();
+    throw;
+  }
+  return nullptr;
+}
+
+void Supervisor::hear_controller() {
+  for (epoll_event event{}; ::epoll_wait(controls_.get(), &event, 1, 0) == 1;) {
+    auto& supervised = *static_cast<SupervisedCell*>(event.data.ptr);
+    // Closing is not enough to leave the set: a cell that has just been forked still has a copy.
+    if (event.events & EPOLLHUP) {
+      ::epoll_ctl(controls_.get(), EPOLL_CTL_DEL, supervised.control(), nullptr);
+      supervised.release();
+    } else {
+      supervised.take_limits();
+    }
+  }
+}
+
+void Supervisor::run_until_readable(int socket) {
+  using Clock = SupervisedCell::Clock;
+  pollfd sources[] = {{socket, POLLIN, 0}, {doorbell_.get(), POLLIN, 0}};
+  while (!sources[0].revents) {
+    hear_controller();
+    Clock::time_point next = Clock::time_point::max();
+    for (SupervisedCell& supervised : cells_) supervised.check_limits();
+    cells_.remove_if([](const SupervisedCell& supervised) { return supervised.is_finished(); });
+    for (const SupervisedCell& supervised : cells_) next = std::min(next, supervised.next_check());
+
+    const std::int64_t wait = std::max(next - Clock::now(), Clock::duration()).count();
+    const timespec timeout{wait / std::nano::den, wait % std::nano::den};
+    check(TEMP_FAILURE_RETRY(::ppoll(sources, std::size(sources), &timeout, nullptr)), "wait for a request");
+    std::uint64_t rings = 0;
+    if (sources[1].revents) TEMP_FAILURE_RETRY(::read(doorbell_.get(), &rings, sizeof rings));
+  }
+}
+
+}  // namespace cordon::vmm

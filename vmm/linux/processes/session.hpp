@@ -1,0 +1,16 @@
+// Sessions are emulated. The scheduler gives each real one a share of the processors (an autogroup), so an
+// action with many would take many shares. On the host, a guest's session is only a process group.
+#pragma once
+
+#include <sys/types.h>
+
+#include "vmm/linux/result.hpp"
+
+namespace cordon::vmm {
+
+// As setsid, getsid and setpgid.
+Outcome start_session();
+Outcome session_of(pid_t pid);
+Outcome set_process_group(pid_t pid, pid_t group);
+
+}  // namespace cordon::vmm

@@ -1,0 +1,49 @@
+#include "vmm/linux/processes/throttle.hpp"
+
+#include <linux/futex.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "vmm/linux/host_call.hpp"
+#include "vmm/linux/processes/thread.hpp"
+
+namespace cordon::vmm {
+
+void Throttle::resume() {
+  if (paused_.exchange(0)) host_call(SYS_futex, &paused_, FUTEX_WAKE, INT_MAX);
+}
+
+void Throttle::wait() {
+  if (const std::uint32_t milli_cpus = milli_cpus_) pay_for_processor_time(milli_cpus);
+  while (paused_) host_call(SYS_futex, &paused_, FUTEX_WAIT, 1, nullptr);
+}
+
+void Throttle::pay_for_processor_time(std::uint32_t milli_cpus) {
+  using std::chrono::nanoseconds;
+  // As much as a cgroup's default period lets an action save up.
+  constexpr std::chrono::milliseconds kCredit{100};
+  constexpr nanoseconds kSmallestPayment = std::chrono::microseconds(200);
+  static thread_local pid_t payer = 0;
+  static thread_local nanoseconds paid{};
+
+  // The child of a fork inherits these, but its clock starts again.
+  if (const pid_t id = Thread::current()->id(); std::exchange(payer, id) != id) paid = {};
+  timespec clock{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &clock);
+  const nanoseconds owed = std::chrono::seconds(clock.tv_sec) + nanoseconds(clock.tv_nsec) - paid;
+  if (owed < kSmallestPayment) return;
+  paid += owed;
+
+  const nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
+  nanoseconds before = paid_until_, until{};
+  do {
+    until = std::max(before, now - kCredit) + owed * 1000 / milli_cpus;
+  } while (!paid_until_.compare_exchange_weak(before, until));
+  if (until <= now) return;
+  const timespec wake{until.count() / std::nano::den, until.count() % std::nano::den};
+  while (host_call(SYS_clock_nanosleep, CLOCK_MONOTONIC, TIMER_ABSTIME, &wake, nullptr).error() == EINTR) {
+  }
+}
+
+}  // namespace cordon::vmm

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+
+namespace cordon::vmm {
+
+// Slows or pauses a cell's threads. SIGSTOP would need no help from the cell, but a guest could see it and
+// undo it.
+class Throttle {
+ public:
+  // The supervisor's side.
+  void cap(std::uint32_t milli_cpus) { milli_cpus_ = milli_cpus; }
+  void pause() { paused_ = 1; }
+  void resume();
+
+  // A thread calls this before each entry to the guest, which its tick makes at least every 10 ms of running.
+  void wait_for_turn() {
+    if (paused_.load(std::memory_order_relaxed) || milli_cpus_.load(std::memory_order_relaxed)) wait();
+  }
+
+ private:
+  void wait();
+  void pay_for_processor_time(std::uint32_t milli_cpus);
+
+  std::atomic<std::uint32_t> paused_;
+  std::atomic<std::uint32_t> milli_cpus_;  // 0 for no cap
+  // On the monotonic clock: when the cap will have earned all the processor time used so far.
+  std::atomic<std::chrono::nanoseconds> paid_until_;
+};
+
+}  // namespace cordon::vmm

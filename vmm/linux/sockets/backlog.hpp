@@ -1,0 +1,9 @@
+#pragma once
+
+namespace cordon::vmm {
+
+// The most connections that wait on a listener. Without a cgroup nothing reports their buffers, so the memory
+// limit has to assume the worst of them.
+inline constexpr unsigned kLongestBacklog = 128;
+
+}  // namespace cordon::vmm
