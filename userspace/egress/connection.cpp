@@ -62,7 +62,7 @@ void inspect(GuestConnection& connection) {
     } catch (const Error& error) {
       Exchange failed = connection.exchange("tls");
       failed.error = std::string("with the guest: ") + error.what();
-      const Ledger::Entry entry(*connection.ledger, failed);
+      const Outbox::Entry entry(*connection.outbox, failed);
       return;
     }
   }
@@ -70,7 +70,7 @@ void inspect(GuestConnection& connection) {
 }
 
 // Returns the errno for the guest.
-int dial_for_tunnel(GuestConnection& connection, Ledger::Entry& entry) {
+int dial_for_tunnel(GuestConnection& connection, Outbox::Entry& entry) {
   try {
     const Dialler& dialler = connection.network->dialler;
     connection.route = dialler.route(*connection.policy, connection.destination, connection.interrupts());
@@ -88,7 +88,7 @@ int dial_for_tunnel(GuestConnection& connection, Ledger::Entry& entry) {
 }
 
 void pass_through(GuestConnection& connection) {
-  Ledger::Entry entry(*connection.ledger, connection.exchange("tcp"));
+  Outbox::Entry entry(*connection.outbox, connection.exchange("tcp"));
   Stream& guest = connection.guest;
   answer_connect(guest.fd(), dial_for_tunnel(connection, entry));
   if (!connection.upstream) return;
@@ -108,7 +108,7 @@ void pass_through(GuestConnection& connection) {
   relay_bytes(guest, server, entry);
 }
 
-void copy_bytes(Stream& from, Stream& to, Ledger::Entry& entry, std::uint64_t Exchange::*counter) {
+void copy_bytes(Stream& from, Stream& to, Outbox::Entry& entry, std::uint64_t Exchange::*counter) {
   const auto count = [&](std::size_t size) {
     entry.update([&](Exchange& exchange) { exchange.*counter += size; });
   };
@@ -140,14 +140,14 @@ void GuestConnection::note_route(Exchange& exchange) const {
 }
 
 void GuestConnection::report(const char* operation, const Refusal& refusal) const {
-  ledger->report(network_violation(operation, destination.text(), refusal.rule, refusal.what()));
+  outbox->report(network_violation(operation, destination.text(), refusal.rule, refusal.what()));
 }
 
 void answer_connect(int guest, std::int32_t code) {
   send(guest, &code, sizeof code, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-void relay_bytes(Stream& guest, Stream& server, Ledger::Entry& entry) {
+void relay_bytes(Stream& guest, Stream& server, Outbox::Entry& entry) {
   const std::jthread download([&] { copy_bytes(server, guest, entry, &Exchange::bytes_received); });
   copy_bytes(guest, server, entry, &Exchange::bytes_sent);
 }

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "userspace/egress/dialler.hpp"
-#include "userspace/egress/ledger.hpp"
+#include "userspace/egress/outbox.hpp"
 #include "userspace/egress/tls.hpp"
 
 namespace cordon::egress {
@@ -21,14 +21,14 @@ struct GuestConnection {
   std::shared_ptr<const policy::Policy> policy;
   std::shared_ptr<Network> network;
   std::shared_ptr<Authority> authority;  // only if decision.inspect
-  std::shared_ptr<Ledger> ledger;
+  std::shared_ptr<Outbox> outbox;
   Destination destination;
   policy::HostDecision decision;  // it allows the destination
   Stream guest;
   Route route;
   std::optional<Upstream> upstream;
 
-  Interrupts interrupts() const { return {ledger->ended(), guest.fd()}; }
+  Interrupts interrupts() const { return {outbox->ended(), guest.fd()}; }
   bool is_destination(std::string_view name) const {
     return policy::HostName::parse(name) == destination.host;
   }
@@ -47,6 +47,6 @@ void serve(GuestConnection connection) noexcept;
 void relay_http(GuestConnection& connection);
 
 // Copies bytes both ways, unread, until both sides have closed.
-void relay_bytes(Stream& guest, Stream& server, Ledger::Entry& entry);
+void relay_bytes(Stream& guest, Stream& server, Outbox::Entry& entry);
 
 }  // namespace cordon::egress

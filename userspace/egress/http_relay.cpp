@@ -77,12 +77,12 @@ class Transaction {
         Violation trial = network_violation("request", connection_.destination.text(), decision.trial_rule,
                                             shorten(request.method, 32) + ' ' + logged_path(request));
         trial.trial = true;
-        connection_.ledger->report(std::move(trial));
+        connection_.outbox->report(std::move(trial));
       }
     }
     exchange.method = shorten(request.method, 32);
     exchange.path = logged_path(request);
-    entry_.emplace(*connection_.ledger, std::move(exchange));
+    entry_.emplace(*connection_.outbox, std::move(exchange));
   }
 
   void connect() {
@@ -238,7 +238,7 @@ class Transaction {
 
   GuestConnection& connection_;
   Stream& guest_;
-  std::optional<Ledger::Entry> entry_;
+  std::optional<Outbox::Entry> entry_;
   std::vector<policy::Secret> secrets_;
   SecretMask mask_;
   bool websocket_ = false;

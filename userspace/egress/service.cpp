@@ -118,7 +118,7 @@ class ActionSession final : public Session {
   void finish() override {
     end();
     report_refused_names();
-    if (ledger_) ledger_->deliver(observer_);
+    if (outbox_) outbox_->deliver(observer_);
   }
 
  private:
@@ -139,7 +139,7 @@ class ActionSession final : public Session {
     if (!std::exchange(alive_, nullptr)) return;
     look_ups_.clear();
     port_wait_.reset();
-    if (ledger_) ledger_->close();
+    if (outbox_) outbox_->close();
     shared_.ending.splice(shared_.ending.end(), threads_);
     join_finished(shared_.ending);
   }
@@ -213,18 +213,18 @@ class ActionSession final : public Session {
   }
 
   void start(Fd guest, const Destination& destination, const policy::HostDecision& decision) {
-    if (!ledger_) {
-      ledger_ = std::make_shared<Ledger>([&io = shared_.io, deliver = while_alive([this] {
-                                                              ledger_->deliver(observer_);
+    if (!outbox_) {
+      outbox_ = std::make_shared<Outbox>([&io = shared_.io, deliver = while_alive([this] {
+                                                              outbox_->deliver(observer_);
                                                             })] { asio::post(io, deliver); });
     }
     GuestConnection connection{.policy = policy_,
                                .network = network_,
                                .authority = decision.inspect ? shared_.authority() : nullptr,
-                               .ledger = ledger_,
+                               .outbox = outbox_,
                                .destination = destination,
                                .decision = decision,
-                               .guest = Stream(std::move(guest), {.ended = ledger_->ended()})};
+                               .guest = Stream(std::move(guest), {.ended = outbox_->ended()})};
     threads_.push_back(std::async(std::launch::async, serve, std::move(connection)));
   }
 
@@ -243,7 +243,7 @@ class ActionSession final : public Session {
   std::list<LookUp> look_ups_;
   std::map<policy::HostName, RefusedName> refused_names_;
   std::optional<asio::steady_timer> port_wait_;
-  std::shared_ptr<Ledger> ledger_;
+  std::shared_ptr<Outbox> outbox_;
   Threads threads_;
 };
 

@@ -4,9 +4,9 @@
 #include <sys/sysmacros.h>
 
 #include <algorithm>
-#include <charconv>
 #include <filesystem>
 
+#include "userspace/common/host_port.hpp"
 #include "userspace/policy/host_paths.hpp"
 #include "userspace/policy/interpreter.hpp"
 #include "vmm/view/path_walk.hpp"
@@ -41,19 +41,14 @@ std::string link_text(const vmm::Place& place) {
 
 Peer Peer::parse(std::string_view text, std::uint16_t default_port) {
   const std::string attempt = "cannot read \"" + std::string(text) + "\" as host:port";
-  Peer peer{.port = default_port};
-  if (const std::size_t colon = text.rfind(':'); colon != text.npos && !text.ends_with(']')) {
-    const auto [end, error] = std::from_chars(text.begin() + colon + 1, text.end(), peer.port);
-    if (error != std::errc() || end != text.end()) peer.port = 0;
-    text = text.substr(0, colon);
-  }
+  const auto [host, port, bracketed] = split_host_port(text).value_or(HostAndPort{.port = 0});
+  Peer peer{.port = port.value_or(default_port)};
   if (!peer.port) throw Error(attempt + ": it needs a port from 1 to 65535, as in example.com:443");
-  const bool bracketed = text.starts_with('[') && text.ends_with(']');
-  if (!bracketed && text.find(':') != text.npos)
+  if (!bracketed && host.find(':') != host.npos)
     throw Error(attempt + ": write an IPv6 address as [::1]:443");
-  peer.address = Address::parse(bracketed ? text.substr(1, text.size() - 2) : text);
+  peer.address = Address::parse(host);
   std::string why;
-  if (!peer.address) peer.host = HostName::parse(text, &why);
+  if (!peer.address) peer.host = HostName::parse(bracketed ? text : host, &why);
   if (!peer.address && !peer.host) throw Error(attempt + ": " + why);
   return peer;
 }

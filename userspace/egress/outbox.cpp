@@ -1,4 +1,4 @@
-#include "userspace/egress/ledger.hpp"
+#include "userspace/egress/outbox.hpp"
 
 #include <sys/eventfd.h>
 
@@ -33,39 +33,39 @@ audit::Entry exchange_entry(const Exchange& exchange) {
 
 }  // namespace
 
-Ledger::Entry::Entry(Ledger& ledger, Exchange exchange) : ledger_(ledger), exchange_(std::move(exchange)) {
-  std::unique_lock lock(ledger_.mutex_);
-  ledger_.has_room_.wait(lock,
-                         [this] { return ledger_.closed_ || ledger_.events_.size() < kMaxUndelivered; });
-  if (ledger_.closed_) throw NetworkError(ECANCELED, "the action has ended");
-  ledger_.open_.insert(&exchange_);
+Outbox::Entry::Entry(Outbox& outbox, Exchange exchange) : outbox_(outbox), exchange_(std::move(exchange)) {
+  std::unique_lock lock(outbox_.mutex_);
+  outbox_.has_room_.wait(lock,
+                         [this] { return outbox_.closed_ || outbox_.events_.size() < kMaxUndelivered; });
+  if (outbox_.closed_) throw NetworkError(ECANCELED, "the action has ended");
+  outbox_.open_.insert(&exchange_);
 }
 
-Ledger::Entry::~Entry() {
-  const std::lock_guard lock(ledger_.mutex_);
-  if (ledger_.open_.erase(&exchange_)) ledger_.queue(std::move(exchange_));
+Outbox::Entry::~Entry() {
+  const std::lock_guard lock(outbox_.mutex_);
+  if (outbox_.open_.erase(&exchange_)) outbox_.queue(std::move(exchange_));
 }
 
-void Ledger::Entry::withdraw() {
-  const std::lock_guard lock(ledger_.mutex_);
-  ledger_.open_.erase(&exchange_);
+void Outbox::Entry::withdraw() {
+  const std::lock_guard lock(outbox_.mutex_);
+  outbox_.open_.erase(&exchange_);
 }
 
-Ledger::Ledger(std::function<void()> wake)
+Outbox::Outbox(std::function<void()> wake)
     : wake_(std::move(wake)), ended_(check(eventfd(0, EFD_CLOEXEC), "make an event descriptor")) {}
 
-void Ledger::queue(Event event) {
+void Outbox::queue(Event event) {
   if (closed_) return;
   events_.push_back(std::move(event));
   if (events_.size() == 1) wake_();
 }
 
-void Ledger::report(Violation violation) {
+void Outbox::report(Violation violation) {
   const std::lock_guard lock(mutex_);
   queue(std::move(violation));
 }
 
-void Ledger::deliver(const Observer& observer) {
+void Outbox::deliver(const Observer& observer) {
   std::vector<Event> events;
   {
     const std::lock_guard lock(mutex_);
@@ -81,7 +81,7 @@ void Ledger::deliver(const Observer& observer) {
   }
 }
 
-void Ledger::close() {
+void Outbox::close() {
   const std::lock_guard lock(mutex_);
   if (std::exchange(closed_, true)) return;
   for (const Exchange* exchange : open_) events_.emplace_back(*exchange);

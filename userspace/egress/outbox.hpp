@@ -33,19 +33,19 @@ struct Exchange {
 };
 
 // Carries what an action's connection threads report to the controller's thread.
-class Ledger {
+class Outbox {
  public:
   // An exchange under way. It is reported when this goes, or when the action ends, whichever is first.
   class Entry {
    public:
     // Throws NetworkError once the action has ended, so that nothing starts unrecorded.
-    Entry(Ledger& ledger, Exchange exchange);
+    Entry(Outbox& outbox, Exchange exchange);
     Entry(const Entry&) = delete;
     ~Entry();
 
     template <typename Change>
     void update(const Change& change) {
-      const std::lock_guard lock(ledger_.mutex_);
+      const std::lock_guard lock(outbox_.mutex_);
       change(exchange_);
     }
 
@@ -53,12 +53,12 @@ class Ledger {
     void withdraw();
 
    private:
-    Ledger& ledger_;
+    Outbox& outbox_;
     Exchange exchange_;
   };
 
   // `wake` is called, on any thread, when deliver() has work.
-  explicit Ledger(std::function<void()> wake);
+  explicit Outbox(std::function<void()> wake);
 
   // For connection threads.
   void report(Violation violation);
