@@ -204,6 +204,14 @@ def test_a_flood_of_names_hides_no_frequent_target_from_the_summary(audit, audit
     ]
 
 
+def test_a_flood_of_names_lowers_no_count_in_the_summary(audit, audit_log):
+    few = [violation(1, f"/srv/{number}") for number in range(50)]
+    flood = [violation(0, f"/{number}" + "x" * 4000, count=2) for number in range(4500)]
+    write_log(audit_log, [*few, *flood, *few * 3])
+    rows = json.loads(audit("summary", "--json", "--top", 50))["violations_by_target"]
+    assert [row["count"] for row in rows] == [4] * 50 + [9000]
+
+
 def test_summary_adds_up_repeats_and_keeps_trials_apart(audit, audit_log):
     more = [violation(0, "/srv/app/0/.env", count=99, repeat=True), violation(0, "/data", trial=True)]
     write_log(audit_log, [*traffic(12), *more])

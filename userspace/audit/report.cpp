@@ -216,6 +216,7 @@ std::string html_report(const Store& store, const Query& query, const ReportOpti
     violations.add(record.time(), denial ? record.integer(Field::kCount, 1) : 0);
     if (record.has(Field::kActionId)) recent.add(record, search.cursor().place().segment);
   }
+  summary.recount(store, query);
 
   std::string charts = actions.chart("Actions", "plain") + violations.chart("Violations", "denied");
   for (const Summary::Table& table : summary.tables(kRows)) charts += bar_chart(table);

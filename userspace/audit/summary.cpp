@@ -17,7 +17,9 @@ constexpr std::size_t kMaxTallyBytes = 16 << 20, kBytesPerEntry = 96;
 
 void Tally::add(std::string_view name, std::uint64_t count) {
   total_ += count;
-  const auto [entry, fresh] = counts_.try_emplace(name_ = name);
+  name_ = name;
+  if (!takes_new_names_ && !counts_.contains(name_)) return;
+  const auto [entry, fresh] = counts_.try_emplace(name_);
   entry->second += count;
   if (fresh) bytes_ += name.size() + kBytesPerEntry;
   if (bytes_ > kMaxTallyBytes) forget_rarest();
@@ -25,6 +27,7 @@ void Tally::add(std::string_view name, std::uint64_t count) {
 
 // Half of the names go, so a flood of names that come once cannot hide one that comes often.
 void Tally::forget_rarest() {
+  forgotten_ = true;
   std::vector<decltype(counts_)::iterator> entries(counts_.size());
   std::iota(entries.begin(), entries.end(), counts_.begin());
   const auto middle = entries.end() - entries.size() / 2;
@@ -33,6 +36,13 @@ void Tally::forget_rarest() {
     bytes_ -= entry->first.size() + kBytesPerEntry;
     counts_.erase(entry);
   }
+}
+
+Tally Tally::restarted() const {
+  Tally tally;
+  tally.takes_new_names_ = false;
+  for (const auto& entry : counts_) tally.counts_.emplace(entry.first, 0);
+  return tally;
 }
 
 Tally::Rows Tally::top(std::size_t limit) const {
@@ -65,6 +75,17 @@ void Summary::add(const Record& record) {
   targets.add(attempt, count);
   if (record.has(kAgent)) agents.add(record[kAgent], count);
   if (record.has(kAfterCallTool)) carriers.add(record[kAfterCallTool], count);
+}
+
+void Summary::recount(const Store& store, const Query& query) {
+  constexpr std::array kTallies = {&Summary::statuses, &Summary::kinds,  &Summary::rules,
+                                   &Summary::targets,  &Summary::agents, &Summary::carriers,
+                                   &Summary::trials,   &Summary::tools};
+  if (std::ranges::none_of(kTallies, [this](auto tally) { return (this->*tally).has_forgotten(); })) return;
+  Summary exact;
+  for (const auto tally : kTallies) exact.*tally = (this->*tally).restarted();
+  for (Search search(store, query); exact.records < records && search.next();) exact.add(search.record());
+  *this = std::move(exact);
 }
 
 std::vector<Summary::Table> Summary::tables(std::size_t limit) const {

@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "userspace/audit/record.hpp"
+#include "userspace/audit/search.hpp"
 #include "userspace/common/json_fwd.hpp"
 
 namespace cordon::audit {
@@ -22,6 +22,9 @@ class Tally {
   // The largest `limit`, then "(others)" with the rest.
   Rows top(std::size_t limit) const;
   std::uint64_t total() const { return total_; }
+  bool has_forgotten() const { return forgotten_; }
+  // A tally at zero that tells apart only the names that this one has.
+  Tally restarted() const;
 
  private:
   void forget_rarest();
@@ -30,6 +33,8 @@ class Tally {
   std::string name_;  // reused, so that a known name costs no allocation
   std::size_t bytes_ = 0;
   std::uint64_t total_ = 0;
+  bool forgotten_ = false;
+  bool takes_new_names_ = true;
 };
 
 // The counts that `summary` prints and `report` draws.
@@ -41,6 +46,8 @@ struct Summary {
   };
 
   void add(const Record& record);
+  // Call last. A name that was forgotten and came again has too low a count, which this puts right.
+  void recount(const Store& store, const Query& query);
   std::vector<Table> tables(std::size_t limit) const;
   Json json(std::size_t limit) const;
   std::string text(std::size_t limit) const;

@@ -184,6 +184,7 @@ int audit_summary(const audit::Store& store, const AuditArguments& arguments) {
   audit::Summary summary;
   Scan scan(store, arguments);
   while (scan.next()) summary.add(scan.record());
+  summary.recount(store, arguments.query);
   print_text(arguments.json ? dump_json(summary.json(arguments.limit)) + '\n'
                             : summary.text(arguments.limit));
   return scan.finish();
