@@ -186,7 +186,7 @@ def test_explain_sees_the_files_as_the_guest_does(agreed, policy_file):
 
 
 def test_explain_knows_that_the_templates_are_protected(agreed, policy_file, template_cache):
-    questions = [("read", str(template_cache)), ("read", f"{template_cache}/cordon")]
+    questions = [("read", str(template_cache)), ("read", f"{template_cache}/cordon/templates")]
     assert agreed(questions, "-p", policy_file(f"files.read = ['{template_cache}']")) == [True, False]
 
 
@@ -263,3 +263,26 @@ def test_a_trial_names_what_it_cannot_see(run, records, warnings, policy_file):
         f"a report-only ceiling cannot see the methods and paths sent to localhost:{port}",
         "a report-only ceiling cannot tell what limits.memory would refuse",
     ]
+
+
+def test_a_trial_reports_the_limits_that_it_would_have_enforced(serve, records, policy_file):
+    trial = """report_only = true
+        [limits]
+        timeout = '20ms'
+        output = '1KiB'
+        tool_calls = 1
+        tool_call_size = '100B'
+        tool_call_timeout = '100s'"""
+    client = serve("--ceiling", policy_file(trial, "trial.toml")).client
+    client.handlers["call_tool"] = lambda params: "y" * 200
+    code = "import time; call_tool('get'); call_tool('get'); print('x' * 2047); time.sleep(0.03)"
+    result = client.run(code, tools=[{"name": "get"}])
+    assert (result["status"], result["violations"], len(result["stdout"])) == ("ok", [], 2048)
+    passed = {one["target"]: one for one in records("violation") if one["trial"] and one["kind"] == "limit"}
+    assert {target: one["rule"] for target, one in passed.items()} == {
+        "limits.timeout": "trial.toml:4",
+        "limits.output": "trial.toml:5",
+        "limits.tool_calls": "trial.toml:6",
+        "limits.tool_call_size": "trial.toml:7",
+    }
+    assert passed["limits.output"]["reason"] == "it used 2KiB, and the limit is 1KiB"

@@ -203,7 +203,8 @@ constexpr std::string_view name_of(Type type) { return kTypeNames[static_cast<st
 constexpr const TypeSpec& spec_of(Type type) { return kTypeSpecs[static_cast<std::size_t>(type)]; }
 
 // The values of `kind` and `status`.
-inline constexpr auto kKinds = std::to_array<std::string_view>({"file", "network", "exec", "tool", "screen"});
+inline constexpr auto kKinds =
+    std::to_array<std::string_view>({"file", "network", "exec", "tool", "screen", "limit"});
 inline constexpr auto kActionStatuses =
     std::to_array<std::string_view>({"ok", "error", "timeout", "memory", "blocked", "cancelled"});
 inline constexpr auto kCallStatuses =

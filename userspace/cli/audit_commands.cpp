@@ -358,7 +358,7 @@ void add_query_options(CLI::App& command, audit::Query& query) {
   add("--action-id", "ID", "Of this action", equal(Field::kActionId));
   add("--type", "TYPE", "violation, action_start, action_end, tool_call, ...", equal(Field::kType))
       ->check(one_of({audit::kTypeNames}));
-  add("--kind", "KIND", "file, network, exec, tool or screen", equal(Field::kKind))
+  add("--kind", "KIND", "file, network, exec, tool, screen or limit", equal(Field::kKind))
       ->check(one_of({audit::kKinds}));
   add("--rule", "RULE", "FILE:LINE or default-deny", equal(Field::kRule));
   add("--agent", "NAME", "As the caller claimed it", equal(Field::kAgent));

@@ -150,7 +150,7 @@ int explain_policy(const PolicyOptions& options) {
                                   options.target};
   policy::Grants grants = options.grants;
   grants.protected_paths = audit::protected_paths(audit::default_log_path());
-  grants.protected_paths.push_back(controller::default_cache_folder());
+  grants.protected_paths.push_back(controller::TemplateCache(controller::default_cache_folder()).folder());
   const Explainer explainer(policy::load(options.sources), grants);
   const Explanation answer = explainer.explain(question);
   if (const auto problem = unmet_demand(explainer.compiled(), explainer.rules())) {

@@ -122,6 +122,10 @@ void Action::on_end() {
   result_.duration_ms = std::chrono::round<std::chrono::microseconds>(cell_->run_time()).count() / 1e3;
   // The brokers may still add violations, and action_end is the action's last record.
   brokers_->finish();
+  policy::Usage usage = brokers_->usage();
+  usage.duration_ms = static_cast<std::uint64_t>(result_.duration_ms);
+  usage.output_bytes = output_bytes_;
+  for (Violation& overrun : trial_overruns(*plan_.policy, usage)) ledger_.add(std::move(overrun));
   ledger_.flush();
   if (brokers_->blocked()) end(Ending::blocked());
   result_.tool_calls = brokers_->calls();

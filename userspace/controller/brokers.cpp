@@ -1,5 +1,7 @@
 #include "userspace/controller/brokers.hpp"
 
+#include <algorithm>
+
 #include "userspace/broker/from_policy.hpp"
 
 namespace cordon::controller {
@@ -69,6 +71,17 @@ std::vector<ToolCallSummary> Brokers::calls() const {
   for (const broker::CallRecord& call : tools_->calls())
     summaries.push_back({call.seq, call.tool, call.status});
   return summaries;
+}
+
+policy::Usage Brokers::usage() const {
+  policy::Usage usage;
+  if (!tools_) return usage;
+  for (const broker::CallRecord& call : tools_->calls()) {
+    ++usage.tool_calls;
+    usage.largest_call_bytes = std::max({usage.largest_call_bytes, call.arguments_bytes, call.result_bytes});
+    usage.longest_call_ms = std::max(usage.longest_call_ms, static_cast<std::uint64_t>(call.duration_ms));
+  }
+  return usage;
 }
 
 }  // namespace cordon::controller

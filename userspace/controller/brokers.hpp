@@ -7,6 +7,7 @@
 #include "userspace/controller/runner.hpp"
 #include "userspace/controller/services.hpp"
 #include "userspace/controller/violation_ledger.hpp"
+#include "userspace/policy/trial_limits.hpp"
 
 namespace cordon::controller {
 
@@ -24,6 +25,8 @@ class Brokers {
   std::optional<CallReference> last_call() const { return tools_ ? tools_->last_delivered() : std::nullopt; }
   bool blocked() const { return tools_ && tools_->blocked(); }
   std::vector<ToolCallSummary> calls() const;
+  // Only the figures for tool calls are set.
+  policy::Usage usage() const;
 
  private:
   broker::Session& tools();
