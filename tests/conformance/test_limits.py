@@ -139,26 +139,28 @@ for _ in range(4):
     assert run(code, policy=SMALL)["status"] == "ok"
 
 
-def test_a_burst_by_many_processes_is_caught(run):
+def test_a_burst_by_many_processes_is_caught(run, tmp_path):
     code = """
-import os, time
+import mmap, os, time
+progress = mmap.mmap(os.open('/output/progress', os.O_RDWR), 0)
 gate, opener = os.pipe()
-for _ in range(32):
+for child in range(40):
     if os.fork() == 0:
         os.close(opener)
+        kept = mmap.mmap(-1, 20 << 20, mmap.MAP_PRIVATE)
         os.read(gate, 1)
-        kept = []
-        for _ in range(8):
-            kept.append(b'x' * (4 << 20))
-            os.write(1, b'.')
+        for mebibyte in range(20):
+            kept[mebibyte << 20 : (mebibyte + 1) << 20 : 4096] = bytes(256)
+            progress[child] += 1
         time.sleep(60)
-time.sleep(0.3)
+time.sleep(0.5)
 os.close(opener)
 time.sleep(60)
 """
-    result = run(code, policy="[limits]\nmemory = '256MiB'")
+    (tmp_path / "progress").write_bytes(bytes(40))
+    result = run(code, "--output", tmp_path, policy="[limits]\nmemory = '256MiB'")
     assert result["status"] == "memory"
-    assert 4 * len(result["stdout"]) <= 256 + 128
+    assert sum((tmp_path / "progress").read_bytes()) <= 256
 
 
 QUOTAS = {
