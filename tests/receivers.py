@@ -153,6 +153,9 @@ class OpenSearch:
         }
         shutil.copytree(prefix / "libexec/opensearch/config", folder / "config", dirs_exist_ok=True)
         (folder / "config/opensearch.yml").write_text(json.dumps(settings))
+        # The usual options log into the installation, which may not be writable.
+        options = folder / "config/jvm.options"
+        options.write_text(re.sub(r".*logs/.*", "", options.read_text()))
 
     def start(self):
         environment = {
@@ -160,7 +163,7 @@ class OpenSearch:
             "OPENSEARCH_JAVA_HOME": self.prefix / "lib/jvm",
             "OPENSEARCH_PATH_CONF": self.folder / "config",
             "OPENSEARCH_TMPDIR": self.folder,
-            "OPENSEARCH_JAVA_OPTS": "-Xms384m -Xmx384m -XX:TieredStopAtLevel=1 -Xlog:disable",
+            "OPENSEARCH_JAVA_OPTS": "-Xms384m -Xmx384m -XX:TieredStopAtLevel=1",
         }
         # It refuses to run as root.
         identity = {"user": "nobody"} if os.geteuid() == 0 else {}

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from receivers import wait_until
 
 LAST = "class Last:\n    def __del__(self, write=__import__('os').write): write(1, b'finalised')\n"
 UNCLOSED = "def unused(): pass\nf = open('r.txt', 'w'); f.write('data')\n"
@@ -98,4 +99,14 @@ def test_a_kill_loses_no_completed_print(serve, tmp_path, killer):
     timeout = {"timeout": 1} if killer == "its timeout" else {}
     result = server.run(COUNTING + code, output=str(tmp_path), **timeout)
     assert result["exit_code"] == exit_code, result["stderr"]
+    assert_every_print_is_there(result, tmp_path)
+
+
+def test_cancelling_loses_no_completed_print(serve, tmp_path):
+    client = serve(policy=f"files.write = ['{tmp_path}']").client
+    request = client.send("run", code=COUNTING + "count()", output=str(tmp_path))
+    wait_until(lambda: (tmp_path / "done").exists() and any((tmp_path / "done").read_bytes()[1:]))
+    client.send("cancel", id=request)
+    result = client.wait(request)
+    assert result["status"] == "cancelled"
     assert_every_print_is_there(result, tmp_path)

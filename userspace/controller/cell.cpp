@@ -29,8 +29,17 @@ void Cell::signal_init() const {
 }
 
 void Cell::kill(std::function<void()> gone) {
-  signal_init();
-  end_.emplace(io_, jail_.init.get(), Watch::For::kReading, [this, gone = std::move(gone)] {
+  // While someone listens, process 1 is asked first, so that it can save what the guest has printed.
+  constexpr std::chrono::seconds kGrace{1};
+  std::shared_ptr<Alarm> grace;
+  if (listener_ && is_jailed()) {
+    ::syscall(SYS_pidfd_send_signal, jail_.init.get(), SIGTERM, nullptr, 0);
+    grace = std::make_shared<Alarm>(io_);
+    grace->set(kGrace, [this] { signal_init(); });
+  } else {
+    signal_init();
+  }
+  end_.emplace(io_, jail_.init.get(), Watch::For::kReading, [this, grace, gone = std::move(gone)] {
     const std::weak_ptr alive = alive_;
     end_.reset();
     receive(std::numeric_limits<std::size_t>::max());
