@@ -141,7 +141,7 @@ class OpenSearch:
     def __init__(self, prefix, folder):
         self.prefix, self.folder, self.port, self.process = prefix, folder, free_port(), None
         self.url = f"http://127.0.0.1:{self.port}"
-        (folder / "config").mkdir()
+        (prefix / "libexec/opensearch/plugins").mkdir(exist_ok=True)  # conda packs no empty folder
         settings = {
             "discovery.type": "single-node",
             "network.host": "127.0.0.1",
@@ -151,7 +151,7 @@ class OpenSearch:
             "path.logs": str(folder / "logs"),
             "cluster.routing.allocation.disk.threshold_enabled": False,
         }
-        shutil.copytree(prefix / "libexec/opensearch/config", folder / "config", dirs_exist_ok=True)
+        shutil.copytree(prefix / "libexec/opensearch/config", folder / "config")
         (folder / "config/opensearch.yml").write_text(json.dumps(settings))
         # The usual options log into the installation, which may not be writable.
         options = folder / "config/jvm.options"
