@@ -4,7 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <sstream>
+
+#include "userspace/policy/interpreter.hpp"
 
 namespace cordon::controller {
 namespace {
@@ -23,21 +24,14 @@ std::chrono::milliseconds timeout_for(const Origin& origin, const policy::Policy
 // The host path of a program, as the guest would find it.
 std::string find_program(const Caller& caller, const std::string& name) {
   const CallerRights rights(caller);
-  const auto may_run = [](const std::string& path) {
-    return ::faccessat(AT_FDCWD, path.c_str(), R_OK | X_OK, AT_EACCESS) == 0;
-  };
   if (name.starts_with('/')) {
     // A missing path may be the guest's name for a mounted file, which the compiler resolves.
-    if (!may_run(name) && errno != ENOENT) throw_errno("run " + name);
+    if (::faccessat(AT_FDCWD, name.c_str(), R_OK | X_OK, AT_EACCESS) != 0 && errno != ENOENT)
+      throw_errno("run " + name);
     return name;
   }
   if (name.find('/') != std::string::npos) throw Error("cannot run " + name + ": the path must be absolute");
-  for (const std::string& variable : vmm::guest_environment("")) {
-    if (!variable.starts_with("PATH=")) continue;
-    std::istringstream folders(variable.substr(variable.find('=') + 1));
-    for (std::string folder; std::getline(folders, folder, ':');)
-      if (may_run(folder + "/" + name)) return folder + "/" + name;
-  }
+  if (std::string found = policy::find_program(name); !found.empty()) return found;
   throw Error("cannot run " + name + ": no such program in PATH");
 }
 

@@ -43,7 +43,9 @@ class EgressSession : public testing::Test {
                      server.port, more)});
     return service.open(policy, 1000, 100,
                         {[this](Violation violation) { violations.push_back(std::move(violation)); },
-                         [this](std::string_view, const Json& fields) { records.push_back(fields); }});
+                         [this](const audit::Entry& entry) {
+                           records.push_back(parse_json("{" + entry.members.text().substr(1) + "}"));
+                         }});
   }
 
   void await(const Fd& fd) {
