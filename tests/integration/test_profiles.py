@@ -1,5 +1,6 @@
 """A shared controller: who may use which policy, ceilings over faulty files, and the pools behind them."""
 
+import json
 import pathlib
 import signal
 import urllib.request
@@ -75,6 +76,8 @@ def test_a_valid_ceiling_binds_whatever_else_is_wrong(org, records, spoilt, text
     wait_until(lambda: any("error" in record for record in records("policy_load")))
     assert (org.readable("red"), org.readable("blue")) == ("y", "y")
     assert org.is_stale()
+    health = json.loads(org.fetch("/healthz"))
+    assert (health["status"], health["policy_stale"]) == ("degraded", True)
 
     org.write(spoilt, org.good[spoilt])
     wait_until(lambda: not org.is_stale())

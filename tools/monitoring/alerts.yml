@@ -28,6 +28,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A reload failed, and the old policy is still in force.
+      - alert: CordonPolicyStale
+        expr: cordon_policy_stale == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The policy files are not in force. Run `cordon audit search --type policy_load`.
       - alert: CordonSinkFailing
         expr: cordon_sink_up == 0
         for: 10m

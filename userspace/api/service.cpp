@@ -70,25 +70,22 @@ void raise_descriptor_limit() {
   check(::setrlimit(RLIMIT_NOFILE, &limit), "raise the limit on open files");
 }
 
-std::vector<audit::Metric> load_metrics(const controller::Load& load, bool stale) {
+std::vector<audit::Metric> load_metrics(const controller::Load& load) {
   return {{"actions_running", "Actions that are running.", {{"", load.running}}},
           {"actions_queued", "Actions that wait for their turn.", {{"", load.queued}}},
-          {"ready_cells", "Cells in the pools.", {{"", load.ready_cells}}},
-          {"policy_stale",
-           "Whether the last reload failed, so that older settings are in force.",
-           {{"", stale ? 1 : 0}}}};
+          {"ready_cells", "Cells in the pools.", {{"", load.ready_cells}}}};
 }
 
-class Service {
+// Owns the process of `cordon serve`: its configuration, controller, listeners and signals.
+class Daemon {
  public:
-  explicit Service(const ServeOptions& options)
+  explicit Daemon(const ServeOptions& options)
       : options_(options),
         config_(configure(options)),
         wanted_(config_),
         watched_(fingerprint_watched(config_)),
         controller_(io_, config_.controller),
-        audit_(io_, controller_.log(), config_.audit,
-               [this] { return load_metrics(controller_.load(), stale_); }) {}
+        audit_(io_, controller_.log(), config_.audit, [this] { return load_metrics(controller_.load()); }) {}
 
   void run() {
     if (options_.exit_with_stdin) watch_stdin();
@@ -188,6 +185,7 @@ class Service {
 
   void end_reload(const Expected<>& outcome) {
     stale_ = !outcome;
+    audit_.set_policy_stale(stale_);
     if (stale_) {
       retry_.set(kRetryPause, [this] { reload(); });
       const std::string failure = outcome.error();
@@ -241,7 +239,7 @@ class Service {
 
 void serve(const ServeOptions& options) {
   raise_descriptor_limit();
-  Service(options).run();
+  Daemon(options).run();
 }
 
 }  // namespace cordon::api

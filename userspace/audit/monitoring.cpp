@@ -70,22 +70,27 @@ std::string Monitoring::metrics_text() const {
                   {"audit_log_writable",
                    "Whether the last write succeeded. Actions are refused while it is 0.",
                    {{"", log_.failure().empty() ? 1 : 0}}},
+                  {"policy_stale",
+                   "Whether the last reload failed, so that older settings are in force.",
+                   {{"", policy_stale_ ? 1 : 0}}},
                   {"build_info", "The version that is running.", {{label("version", CORDON_VERSION), 1}}}});
   std::string text = record_metrics_.text();
   for (const Metric& metric : metrics) text += metric.text();
   return text;
 }
 
-// A failing sink is no reason to take a host out of service, so it leaves the status code alone.
+// A failing sink or a stale policy is no reason to take a host out of service, so it leaves the status code
+// alone.
 HttpResponse Monitoring::health() const {
   const bool writable = log_.failure().empty();
   Json failing = Json::array();
   for (const auto& sink : sinks_)
     if (!sink->status().state.error.empty()) failing.push_back(sink->name());
-  const Json body = {{"status", !writable         ? "failing"
-                                : failing.empty() ? "ok"
-                                                  : "degraded"},
+  const Json body = {{"status", !writable                           ? "failing"
+                                : failing.empty() && !policy_stale_ ? "ok"
+                                                                    : "degraded"},
                      {"audit_log_writable", writable},
+                     {"policy_stale", policy_stale_},
                      {"failing_sinks", failing}};
   return {writable ? 200 : 503, {{"Content-Type", "application/json"}}, dump_json(body) + "\n"};
 }

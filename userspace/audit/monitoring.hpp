@@ -30,6 +30,9 @@ class Monitoring {
   // Gives the sinks a few seconds to reach the end of the log. What is left goes after the next start.
   ~Monitoring();
 
+  // Whether the last reload failed. Call it on the thread of `io`.
+  void set_policy_stale(bool stale) { policy_stale_ = stale; }
+
  private:
   HttpResponse answer(std::string_view method, std::string_view target) const;
   std::string metrics_text() const;
@@ -37,6 +40,7 @@ class Monitoring {
 
   Log& log_;
   MoreMetrics more_metrics_;
+  bool policy_stale_ = false;
   RecordMetrics record_metrics_;
   std::unique_ptr<HttpServer> server_;
   std::vector<std::unique_ptr<Sink>> sinks_;

@@ -12,7 +12,7 @@ namespace cordon::broker {
 // Leaves the tools, the approver and the callbacks to the caller.
 SessionOptions session_options(std::shared_ptr<const policy::Policy> policy, bool force_screen);
 
-// For vmm::PythonCode::screen; empty when the screen is off.
+// For vmm::Code::screen; empty when the screen is off.
 std::string screen_settings(const policy::Policy& policy, bool force_screen);
 
 }  // namespace cordon::broker

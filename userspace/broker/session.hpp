@@ -53,7 +53,7 @@ struct SessionOptions {
   std::chrono::milliseconds call_timeout{120'000};  // not counting the wait for an approval
   Worker* checker = nullptr;  // checks large arguments, which would otherwise hold up the loop
   bool record_arguments = false;
-  // Must be kOff unless the guest was given PythonCode::screen.
+  // Must be kOff unless the guest was given Code::screen.
   ScreenMode screen = ScreenMode::kOff;
   std::string screen_rule = "screen";
   // Refused calls and the screen's findings (kind "screen"; operation import, builtin, method or syntax).

@@ -73,8 +73,7 @@ void TemplateBuild::on_start(LiveCell& cell) {
   vmm::Start start = confinement_->start_message();
   start.process_limit = std::max(start.process_limit, kLeastBuildProcesses);
   start.files = services_.egress.files(policy);
-  start.program = warm_up_.program;
-  start.template_file = duplicate(template_->file.get());
+  start.task = vmm::TemplateProgram{warm_up_.program, duplicate(template_->file.get())};
   cell.start(confinement_, std::move(start),
              {kLongestBuild, std::max(policy.limits().memory, kLeastBuildMemory)});
   cell.jail().input.reset();

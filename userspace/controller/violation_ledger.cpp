@@ -24,22 +24,41 @@ bool ViolationLedger::IgnoringCount::operator()(const Violation& left, const Vio
 
 ViolationLedger::ViolationLedger(IoContext& io, audit::Log& log, const audit::ActionContext& context,
                                  std::function<void(const std::string&)> give_up)
-    : log_(log), context_(context), give_up_(std::move(give_up)), alarm_(io) {}
+    : log_(log),
+      context_(context),
+      give_up_(std::move(give_up)),
+      alarm_(io),
+      repeat_pause_(kFoldingWindow),
+      repeat_alarm_(io) {}
 
 void ViolationLedger::add(Violation violation) {
-  if (violation.trial) return add_allowed_access(std::move(violation));
-  total_ += violation.count;
-  if (const auto known = index_.find(&violation); known != index_.end()) {
-    Entry& entry = *known->second;
-    if (entry.unlogged == 0) repeated_.push_back(&entry);
-    entry.unlogged += violation.count;
-    entry.violation.count += violation.count;
-    return flush_soon();
+  if (!violation.trial) total_ += violation.count;
+  if (count_repeat(violation)) return;
+  if (violation.trial) {
+    if (trials_.size() < kMostDistinct) remember(trials_, violation);
+    return add_allowed_access(std::move(violation));
   }
   record(audit::violation_entry(violation));
   if (entries_.size() == kMostDistinct)
     return give_up_("the action made more than " + std::to_string(kMostDistinct) + " different violations");
-  Entry& entry = entries_.emplace_back(Entry{std::move(violation)});
+  remember(entries_, std::move(violation));
+}
+
+// The pause doubles each time, so a violation's records grow with the logarithm of the time that it goes on.
+bool ViolationLedger::count_repeat(const Violation& violation) {
+  const auto known = index_.find(&violation);
+  if (known == index_.end()) return false;
+  Entry& entry = *known->second;
+  if (entry.unlogged == 0) repeated_.push_back(&entry);
+  entry.unlogged += violation.count;
+  entry.violation.count += violation.count;
+  if (!repeat_alarm_.is_set())
+    repeat_alarm_.set(std::exchange(repeat_pause_, 2 * repeat_pause_), [this] { log_repeats(); });
+  return true;
+}
+
+void ViolationLedger::remember(std::list<Entry>& entries, Violation violation) {
+  Entry& entry = entries.emplace_back(Entry{std::move(violation)});
   index_.emplace(&entry.violation, &entry);
 }
 
@@ -73,8 +92,9 @@ void ViolationLedger::add_lost(std::uint64_t count) {
 
 void ViolationLedger::flush() {
   release_waiting(Clock::time_point::max(), {});
-  log_counts();
+  log_repeats();
   alarm_.cancel();
+  repeat_alarm_.cancel();
 }
 
 std::vector<Violation> ViolationLedger::listed() const {
@@ -115,7 +135,7 @@ void ViolationLedger::log_allowed() {
     write(event.trial ? audit::violation_entry(event) : audit::access_entry(event));
 }
 
-void ViolationLedger::log_counts() {
+void ViolationLedger::log_repeats() {
   log_allowed();
   for (Entry* entry : std::exchange(repeated_, {})) {
     Violation repeats = entry->violation;
@@ -128,7 +148,7 @@ void ViolationLedger::flush_soon() {
   if (alarm_.is_set()) return;
   alarm_.set(kFoldingWindow, [this] {
     release_waiting(Clock::now() - kLongestWaitForLine, {});
-    log_counts();
+    log_allowed();
     if (!waiting_.empty()) flush_soon();
   });
 }

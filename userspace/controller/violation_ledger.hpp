@@ -13,7 +13,8 @@
 namespace cordon::controller {
 
 // One action's violations, on their way to the log and the result. A new violation is logged at once, and its
-// repeats as a count soon after. The action's other records pass through, so that all keep their order.
+// repeats as counts at ever longer pauses. The action's other records pass through, so that all keep their
+// order.
 class ViolationLedger {
  public:
   static constexpr std::size_t kMostListed = 1000;     // in the result
@@ -55,11 +56,13 @@ class ViolationLedger {
     bool operator()(const Violation* left, const Violation* right) const { return (*this)(*left, *right); }
   };
 
+  bool count_repeat(const Violation& violation);
+  void remember(std::list<Entry>& entries, Violation violation);
   void wait(Violation event, bool allowed);
   void fold_allowed(Violation event);
   void log_allowed();
   void release_waiting(Clock::time_point until, std::optional<std::uint32_t> line);
-  void log_counts();
+  void log_repeats();
   void flush_soon();
   void write(const audit::Entry& entry);
 
@@ -67,6 +70,7 @@ class ViolationLedger {
   const audit::ActionContext& context_;
   std::function<void(const std::string&)> give_up_;
   std::list<Entry> entries_;
+  std::list<Entry> trials_;  // the first kMostDistinct
   std::map<const Violation*, Entry*, IgnoringCount> index_;
   std::vector<Entry*> repeated_;
   std::list<Waiting> waiting_;
@@ -74,6 +78,8 @@ class ViolationLedger {
   std::map<const Violation*, Violation*, IgnoringCount> foldable_;
   std::uint64_t total_ = 0;
   Alarm alarm_;
+  Clock::duration repeat_pause_;
+  Alarm repeat_alarm_;
 };
 
 }  // namespace cordon::controller

@@ -49,14 +49,23 @@ struct Program {
   CORDON_FIELDS(argv, environment)
 };
 
-// For a cell cloned from a template: the code to run.
-struct PythonCode {
+// For a cell without a template: a program that warms up an interpreter, and saves itself as one.
+struct TemplateProgram {
+  Program program;
+  Fd file;  // empty, for the template
+  CORDON_FIELDS(program, file)
+};
+
+// For a cell cloned from a template: the code that its interpreter is to run.
+struct Code {
   std::string source;
   std::string filename;           // for tracebacks; empty for code that came from no file
   std::vector<std::string> argv;  // sys.argv
   std::string screen;             // the screen's settings as JSON; empty when it is off
   CORDON_FIELDS(source, filename, argv, screen)
 };
+
+using Task = std::variant<Program, TemplateProgram, Code>;
 
 // The controller's first message. A guest reaches no file or address before Release follows it.
 struct Start {
@@ -69,11 +78,16 @@ struct Start {
   std::uint64_t memory_limit = 0;  // shown to the guest; the controller enforces it
   std::uint64_t disk_limit = 0;
   std::uint32_t process_limit = 0;
-  Program program;
-  PythonCode python;
-  Fd template_file;  // only when `program` is template_program(): an empty file for the template
+  Task task;
+
+  // -1 unless the task is to save a template.
+  int template_file() const {
+    const auto* saving = std::get_if<TemplateProgram>(&task);
+    return saving ? saving->file.get() : -1;
+  }
+  bool saves_template() const { return std::holds_alternative<TemplateProgram>(task); }
   CORDON_FIELDS(tables, kernel_enforces, roots, mounts, files, working_directory, memory_limit, disk_limit,
-                process_limit, program, python, template_file)
+                process_limit, task)
 };
 
 // The controller's second and last: the action is on record, and may run. The cell confines itself meanwhile.
@@ -156,7 +170,8 @@ struct Connect {
   CORDON_FIELDS(stream, address, port)
 };
 
-// The template is in Start::template_file. It is stale once any of these host paths appears, goes or changes.
+// The template is in TemplateProgram::file. It is stale once any of these host paths appears, goes or
+// changes.
 struct TemplateSaved {
   std::vector<std::string> dependencies;
   CORDON_FIELDS(dependencies)

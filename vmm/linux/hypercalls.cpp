@@ -25,11 +25,10 @@ Outcome attach(Thread&, GuestAddress line_reporter) {
   return ring;
 }
 
-Outcome save(Thread& thread) { return cell.start.template_file ? save_template(thread) : Errno{EPERM}; }
+Outcome save(Thread& thread) { return cell.start.saves_template() ? save_template(thread) : Errno{EPERM}; }
 
 // A script that the guest may read keeps its own path, so that it finds its neighbours.
-std::string script_path(Thread& thread) {
-  const std::string& filename = cell.start.python.filename;
+std::string script_path(Thread& thread, const std::string& filename) {
   if (!filename.starts_with('/')) return kActionScript;
   const Result<Location> script =
       resolve(thread, GuestFd::kWorkingDirectory, filename, CORDON_OP_READ, Follow::kAlways);
@@ -42,10 +41,10 @@ std::string script_path(Thread& thread) {
 Outcome next_action(Thread& thread, GuestBytes buffer, std::size_t capacity) {
   if (cell.started) return Errno{EPERM};
   begin_action(thread);
-  const PythonCode& code = cell.start.python;
+  const Code& code = std::get<Code>(cell.start.task);
   std::string& reply = thread.reply;
-  reply = std::to_string(code.argv.size()) + '\0' + code.filename + '\0' + script_path(thread) + '\0' +
-          code.screen + '\0';
+  reply = std::to_string(code.argv.size()) + '\0' + code.filename + '\0' +
+          script_path(thread, code.filename) + '\0' + code.screen + '\0';
   for (const std::string& argument : code.argv) reply += argument + '\0';
   reply += code.source;
   return fetch_reply(thread, buffer, capacity);

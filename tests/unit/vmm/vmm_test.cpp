@@ -18,12 +18,12 @@ namespace {
 TEST(Channel, CarriesSmallAndLargeMessagesWithTheirDescriptors) {
   for (const std::size_t size : {0, 100, 32 << 10, 5 << 20}) {
     auto [near, far] = socket_pair(SOCK_SEQPACKET);
-    send_message(near.get(),
-                 Start{.tables = sealed_memory_file("tables", "words"), .python = {std::string(size, 'x')}});
+    send_message(near.get(), Start{.tables = sealed_memory_file("tables", "words"),
+                                   .task = Code{std::string(size, 'x')}});
     const Start start = await_message<Start>(far.get()).value_or(Start());
-    EXPECT_EQ(start.python.source, std::string(size, 'x'));
+    EXPECT_EQ(std::get<Code>(start.task).source, std::string(size, 'x'));
     EXPECT_EQ(::lseek(start.tables.get(), 0, SEEK_END), 5);
-    EXPECT_FALSE(start.template_file);
+    EXPECT_FALSE(start.saves_template());
   }
 }
 

@@ -6,7 +6,7 @@ namespace cordon::controller {
 namespace {
 
 void set_program_task(vmm::Start& start, const ActionRequest& request, const policy::Policy& policy) {
-  start.program = {request.argv, action_environment(policy, "")};
+  start.task = vmm::Program{request.argv, action_environment(policy, "")};
 }
 
 }  // namespace

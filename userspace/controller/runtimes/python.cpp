@@ -14,9 +14,10 @@ WarmUp warm_up_python(const policy::Policy& policy) {
 }
 
 void set_python_task(vmm::Start& start, const ActionRequest& request, const policy::Policy& policy) {
-  start.python = {request.code, request.filename, request.argv,
-                  broker::screen_settings(policy, request.screen)};
-  if (start.python.argv.empty()) start.python.argv = {request.filename.empty() ? "-c" : request.filename};
+  vmm::Code code{request.code, request.filename, request.argv,
+                 broker::screen_settings(policy, request.screen)};
+  if (code.argv.empty()) code.argv = {request.filename.empty() ? "-c" : request.filename};
+  start.task = std::move(code);
 }
 
 }  // namespace

@@ -118,7 +118,7 @@ void place_start_files() {
     if (mount.guest != "/input" && mount.guest != "/output") make_folders(mount.guest);
   }
   for (const ProvidedFile& file : std::exchange(cell.start.files, {})) provide(file);
-  if (!cell.start.template_file) return;
+  if (!cell.start.saves_template()) return;
   for (const auto& [name, content] :
        {std::pair("_cordon.abi3.so", guest_extension()), std::pair("guest.zip", guest_python()),
         std::pair("libc_shortcuts.so", libc_shortcuts())}) {
@@ -135,8 +135,8 @@ void synthesise(Thread& thread, const std::string& path) {
     synthesise_process(thread, folder, path);
   } else if (is_within(path, "/dev")) {
     if (!read_link(AT_FDCWD, "dev/stderr")) synthesise_devices();
-  } else if (path == kActionScript) {
-    put_file(path, cell.start.python.source);
+  } else if (const auto* code = std::get_if<Code>(&cell.start.task); code && path == kActionScript) {
+    put_file(path, code->source);
   }
   for (const Report& report : system_reports()) {
     if (!is_within(report.path, path)) continue;

@@ -106,7 +106,7 @@ class Lookup {
   }
 
   static void note_dependency(const Location& location) {
-    if (!cell.start.template_file || location.is_private || is_within(location.real, "/dev")) return;
+    if (!cell.start.saves_template() || location.is_private || is_within(location.real, "/dev")) return;
     const ProcessLock lock;
     process.dependencies.insert(location.real);
   }

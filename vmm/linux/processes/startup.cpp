@@ -55,7 +55,7 @@ Result<Executable> search_path(Thread& thread, const Program& program) {
 
 // Takes the page faults of starting and ending now, while no caller is waiting.
 void rehearse_start(const std::vector<Root>& likely_roots) {
-  Start likely{.roots = likely_roots, .python = {.source = std::string(kPage, ' ')}};
+  Start likely{.roots = likely_roots, .task = Code{.source = std::string(kPage, ' ')}};
   Decoder::decode<Start>(Encoder::encode(likely).bytes);
   cell.ledger->exit_reported = false;
 }
@@ -73,7 +73,8 @@ void run_program() {
   process.memory.reset();
   run_first_thread({CpuState::initial(0, 0)}, [](Thread& thread) {
     begin_action(thread);
-    const Program& program = cell.start.program;
+    const auto* saving = std::get_if<TemplateProgram>(&cell.start.task);
+    const Program& program = saving ? saving->program : std::get<Program>(cell.start.task);
     start_executable(thread, expect(search_path(thread, program), "run " + program.argv.at(0)));
     cell.running = true;
   });

@@ -25,9 +25,9 @@ std::uint64_t fold(std::uint64_t checksum, const void* bytes, std::size_t size) 
   return XXH3_64bits_withSeed(bytes, size, checksum);
 }
 
-void write_at(const Fd& file, std::string_view bytes, off_t offset) {
-  check(::lseek(file.get(), offset, SEEK_SET), "write the template");
-  write_all(file.get(), bytes, "the template");
+void write_at(int file, std::string_view bytes, off_t offset) {
+  check(::lseek(file, offset, SEEK_SET), "write the template");
+  write_all(file, bytes, "the template");
 }
 
 // Copies out what the regions have in a chunk, and returns how much of that is both writable and not blank.
@@ -61,7 +61,7 @@ std::uint64_t save_chunks(TemplateImage& image) {
   for (const GuestAddress chunk : candidates) {
     const std::optional<std::uint64_t> writable = read_chunk(chunk, image.regions, bytes);
     if (!writable) continue;
-    write_at(cell.start.template_file, bytes, chunk_offset(image.chunks.size()));
+    write_at(cell.start.template_file(), bytes, chunk_offset(image.chunks.size()));
     checksum = fold(checksum, bytes.data(), bytes.size());
     image.chunks.push_back({chunk, *writable >= kCopiedFrom});
   }
@@ -110,7 +110,7 @@ Outcome save_template(Thread& thread) {
   const std::string encoded = Encoder::encode(image).bytes;
   const TemplateHeader header{fold(checksum, encoded.data(), encoded.size()), encoded.size()};
   if (sizeof header + encoded.size() > kHugePage) return Errno{E2BIG};
-  write_at(cell.start.template_file,
+  write_at(cell.start.template_file(),
            std::string(reinterpret_cast<const char*>(&header), sizeof header) + encoded, 0);
   cell.send(TemplateSaved{{process.dependencies.begin(), process.dependencies.end()}});
   ::_exit(0);
