@@ -8,6 +8,7 @@
 #include <future>
 #include <mutex>
 
+#include "userspace/audit/entry.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/egress/host_table.hpp"
 #include "userspace/egress/service.hpp"
