@@ -96,13 +96,17 @@ class EgressSession : public testing::Test {
   struct FakeResolver {
     std::mutex mutex;
     Names asked;
+    std::promise<void> entered;
     std::promise<void> release;
   };
 
   // a.test is the listener the first time, and a loopback address that no rule allows ever after.
   Settings settings() const {
     return {.resolver = [fake = resolver](const std::string& name) -> Names {
-      if (name == "slow.test") fake->release.get_future().wait();
+      if (name == "slow.test") {
+        fake->entered.set_value();
+        fake->release.get_future().wait();
+      }
       const std::lock_guard lock(fake->mutex);
       fake->asked.push_back(name);
       if (name != "a.test") return {};
@@ -182,6 +186,7 @@ TEST_F(EgressSession, ADeadResolverHoldsUpOnlyItsOwnConnection) {
   const auto stuck = open("[[network.allow]]\nhost = 'slow.test'\nports = [1]"), other = open();
   const Fd waiting = begin_connect(*stuck, "slow.test", 1);
   EXPECT_EQ(outcome(begin_connect(*other, "a.test", server.port)), 0);
+  resolver->entered.get_future().wait();
   stuck->finish();
   EXPECT_EQ(outcome(waiting), ECANCELED);
   resolver->release.set_value();
