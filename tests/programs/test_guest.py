@@ -68,6 +68,15 @@ print(json.dumps({
     }
 
 
+def test_proc_tells_the_time_that_the_process_has_used(run):
+    result = run("""
+import time
+while time.process_time() < 0.2: pass
+print(sum(map(int, open("/proc/self/stat").read().split()[13:15])) / 100, time.process_time())""")
+    reported, used = map(float, result["stdout"].split())
+    assert 0.15 < reported <= used
+
+
 @pytest.mark.rig
 def test_a_crash_is_its_signal_and_keeps_the_output(serve):
     server = serve()

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/processes/session.hpp"
 
@@ -81,12 +82,20 @@ std::string process_status() {
       peak_resident_bytes() >> 10, process.thread_ids().size());
 }
 
+// User time, then system time.
+std::string clock_ticks(int whose) {
+  rusage usage{};
+  host_call(SYS_getrusage, whose, &usage);
+  const auto ticks = [](timeval time) { return time.tv_sec * 100 + time.tv_usec / 10'000; };
+  return fmt::format("{} {}", ticks(usage.ru_utime), ticks(usage.ru_stime));
+}
+
 std::string process_statistics() {
   constexpr int kFieldsAfterResident = 28;
-  return fmt::format("{} ({}) R {} {} {} 0 -1 0 0 0 0 0 0 0 0 0 20 0 {} 0 0 {} {} {}\n", ::getpid(),
-                     program_name(), ::getppid(), ::getpgid(0), *session_of(0), process.thread_ids().size(),
-                     mapped_bytes(), peak_resident_bytes() / kPage,
-                     fmt::join(std::vector<int>(kFieldsAfterResident), " "));
+  return fmt::format("{} ({}) R {} {} {} 0 -1 0 0 0 0 0 {} {} 20 0 {} 0 0 {} {} {}\n", ::getpid(),
+                     program_name(), ::getppid(), ::getpgid(0), *session_of(0), clock_ticks(RUSAGE_SELF),
+                     clock_ticks(RUSAGE_CHILDREN), process.thread_ids().size(), mapped_bytes(),
+                     peak_resident_bytes() / kPage, fmt::join(std::vector<int>(kFieldsAfterResident), " "));
 }
 
 }  // namespace
