@@ -48,7 +48,7 @@ set(cordon_enforcing_sources ${CMAKE_CURRENT_SOURCE_DIR}/linux/access/guard.cpp 
     CACHE INTERNAL "")
 file(GLOB_RECURSE cell_sources CONFIGURE_DEPENDS cell/*.cpp jail/*.cpp kvm/*.cpp linux/*.cpp x86/*.cpp)
 list(REMOVE_ITEM cell_sources ${cordon_enforcing_sources})
-add_library(cordon_cell_core STATIC ${cell_sources} x86/host_call_entry.S)
+add_library(cordon_cell_core STATIC ${cell_sources} x86/guest_access.S x86/host_call_entry.S)
 set_source_files_properties(cell/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(cordon_cell_core PUBLIC cordon_channel cordon_view fmt::fmt-header-only seccomp)
 cordon_embed(cordon_cell_core stub ${CMAKE_CURRENT_BINARY_DIR}/stub.bin)

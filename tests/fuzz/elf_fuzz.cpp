@@ -11,7 +11,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   cordon::Fd file = cordon::sealed_memory_file("program", {reinterpret_cast<const char*>(data), size});
   Result<ElfFile> headers = read_elf(file.get());
   if (!headers) return 0;
-  load_executable({.program = {std::move(file), std::move(*headers)}, .invocation = {{"program"}}});
+  load_executable(process, {.program = {std::move(file), std::move(*headers)}, .invocation = {{"program"}}})
+      .ignore_error();
   for (const Region& region : process.memory.regions()) {
     if (region.start < kHugePage || region.end <= region.start || region.end > GuestMemory::kSize)
       std::abort();

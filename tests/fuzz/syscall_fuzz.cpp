@@ -60,10 +60,11 @@ void fuzz_calls(Thread& thread, FuzzedDataProvider& input) {
   process.limits = Process().limits;
   process.state = {};
   for (int fd = 0; fd < kGuestDescriptors; ++fd)
-    process.state.descriptors.put(GuestFd{fd}, make_file(cordon::Fd(::fcntl(STDERR_FILENO, F_DUPFD, 500))),
-                                  false);
-  process.memory.mmap(kScratch, kPage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
-                      0);
+    process.state.descriptors
+        .put(GuestFd{fd}, make_file(cordon::Fd(::fcntl(STDERR_FILENO, F_DUPFD, 500))), false)
+        .ignore_error();
+  process.memory.mmap(kScratch, kPage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0)
+      .ignore_error();
   const std::string content = input.ConsumeRandomLengthString(kPage);
   GuestMemory::write(kScratch, content.data(), content.size());
 
@@ -75,7 +76,7 @@ void fuzz_calls(Thread& thread, FuzzedDataProvider& input) {
     if (kLeftOut.contains(number) || (number == SYS_mremap && arguments[1] > kHugePage)) continue;
     Shares shares{};
     cell.shares = &shares;
-    dispatch(thread, number, arguments);
+    dispatch(thread, number, arguments).ignore_error();
   }
   GuestAddress previous_end = kHugePage;
   for (const Region& region : process.memory.regions()) {
@@ -106,7 +107,7 @@ extern "C" long __wrap_cordon_host_call(long number, const unsigned long* argume
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   [[maybe_unused]] static const bool prepared = (prepare_guest_window(), prepare_dispatch(), true);
-  Thread thread;
+  Thread thread(process);
   FuzzedDataProvider input(data, size);
   fuzz_calls(thread, input);
   return 0;

@@ -1,4 +1,4 @@
-// The framing of one guest thread's requests (vmm::Lane). The bytes are untrusted.
+// The framing of one guest thread's requests (vmm::BrokerStream). The bytes are untrusted.
 #pragma once
 
 #include <array>

@@ -71,7 +71,7 @@ class Session {
   Session& operator=(const Session&) = delete;
   ~Session();  // like finish(), but makes no callback
 
-  // Serves the stream of a vmm::Lane.
+  // Serves the stream of a vmm::BrokerStream.
   void adopt(Fd socket);
   // Call when the guest has ended, before the action's last record: closes the streams, cancels the calls in
   // flight and reports each to on_call. No callback follows.

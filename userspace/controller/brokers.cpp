@@ -31,7 +31,7 @@ Brokers::Brokers(Services& services, const Caller& caller, const ActionRequest& 
     : services_(services), caller_(caller), request_(request), policy_(std::move(policy)), ledger_(ledger) {}
 
 void Brokers::adopt(vmm::CellMessage message) {
-  if (auto* calls = std::get_if<vmm::Lane>(&message)) return tools().adopt(std::move(calls->stream));
+  if (auto* calls = std::get_if<vmm::BrokerStream>(&message)) return tools().adopt(std::move(calls->stream));
   if (auto* names = std::get_if<vmm::NameService>(&message)) return egress().adopt(std::move(*names));
   if (auto* connect = std::get_if<vmm::Connect>(&message)) egress().adopt(std::move(*connect));
 }

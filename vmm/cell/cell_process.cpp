@@ -19,7 +19,8 @@ Fd connect_standard_stream(int number) {
   int ends[2];
   check(::pipe2(ends, O_CLOEXEC), "create a pipe");
   const int guest_end = number == STDIN_FILENO ? 0 : 1;
-  process.state.descriptors.put(GuestFd{number}, make_file(Fd(ends[guest_end])), false);
+  expect(process.state.descriptors.put(GuestFd{number}, make_file(Fd(ends[guest_end])), false),
+         "give the guest a standard stream");
   if (number == STDOUT_FILENO) cell.standard_output = duplicate(ends[guest_end]);
   if (number == STDERR_FILENO) cell.standard_error = duplicate(ends[guest_end]);
   return Fd(ends[1 - guest_end]);

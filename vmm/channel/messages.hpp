@@ -147,7 +147,7 @@ struct Unsupported {
 
 // A stream for one guest thread's requests to the broker, one at a time. A request and its reply are each a
 // 32-bit length in host order and then that many bytes.
-struct Lane {
+struct BrokerStream {
   Fd stream;
   CORDON_FIELDS(stream)
 };
@@ -184,7 +184,7 @@ struct Exited {
   CORDON_FIELDS(code, signal)
 };
 
-using CellMessage = std::variant<Jailed, Ready, Failed, Access, Line, Unsupported, Lane, NameService, Connect,
-                                 TemplateSaved, Exited>;
+using CellMessage = std::variant<Jailed, Ready, Failed, Access, Line, Unsupported, BrokerStream, NameService,
+                                 Connect, TemplateSaved, Exited>;
 
 }  // namespace cordon::vmm

@@ -3,34 +3,9 @@
 #include <sys/mman.h>
 
 #include "base/error.hpp"
+#include "vmm/x86/registers.hpp"
 
-// A fault between `begin` and `failed` resumes at `failed`.
-asm(R"(
-        .pushsection .text
-cordon_access_begin:
-cordon_copy_bytes:
-        mov %rdx, %rcx
-        rep movsb
-        mov $1, %eax
-        ret
-cordon_zero_bytes:
-        mov %rsi, %rcx
-        xor %eax, %eax
-        rep stosb
-        mov $1, %eax
-        ret
-cordon_exchange_word:
-        mov (%rsi), %rax
-        xchg %rax, (%rdi)
-        mov %rax, (%rsi)
-        mov $1, %eax
-        ret
-cordon_access_failed:
-        xor %eax, %eax
-        ret
-        .popsection
-)");
-
+// In x86/guest_access.S.
 extern "C" {
 bool cordon_copy_bytes(void* to, const void* from, std::size_t size);
 bool cordon_zero_bytes(void* to, std::size_t size);
@@ -77,11 +52,7 @@ bool GuestMemory::exchange(GuestAddress word, std::uint64_t& value) {
 }
 
 bool GuestMemory::recover(ucontext_t& context) {
-  greg_t& instruction = context.uc_mcontext.gregs[REG_RIP];
-  const auto failed = reinterpret_cast<greg_t>(cordon_access_failed);
-  if (instruction < reinterpret_cast<greg_t>(cordon_access_begin) || instruction >= failed) return false;
-  instruction = failed;
-  return true;
+  return divert(context, cordon_access_begin, cordon_access_failed, cordon_access_failed);
 }
 
 }  // namespace cordon::vmm

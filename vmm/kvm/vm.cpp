@@ -3,18 +3,12 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
-#include <array>
-
-#include "base/embedded.hpp"
 #include "base/error.hpp"
 #include "vmm/guest/abi.h"
-#include "vmm/x86/processor.hpp"
 #include "vmm/x86/vcpu.hpp"
 
 namespace cordon::vmm {
 namespace {
-
-CORDON_EMBEDDED(stub)
 
 // Slot 0 holds the page tables, and slot 1 those of a search for a fault.
 constexpr unsigned kSearchSlot = 1, kFirstMemorySlot = 2, kMaxSlots = 2048;
@@ -31,27 +25,6 @@ Vm::Vm(const Kvm& kvm, GuestAddress system_area)
   fd_ = Fd(check(TEMP_FAILURE_RETRY(::ioctl(kvm.fd(), KVM_CREATE_VM, 0)), "create a VM"));
   if (!set_slot(0, tables_.root(), tables_.memory(), tables_.size()) || !expose(system_area))
     throw_errno("give a VM memory");
-}
-
-void Vm::fill_system_area(GuestAddress system_area) {
-  constexpr std::uint64_t kFlatCode = 0x00af9b000000ffff, kFlatData = 0x00cf93000000ffff, kRing3 = 3ULL << 45;
-  const std::uint64_t gdt[] = {0, 0, kFlatCode, kFlatData, 0, kFlatData | kRing3, kFlatCode | kRing3};
-
-  // Each gate switches to the first interrupt stack, so an exception never writes to the program's own.
-  constexpr std::uint64_t kInterruptGate = 0x8e01ULL << 32;
-  std::array<std::uint64_t[2], CORDON_VECTOR_COUNT> idt{};
-  for (unsigned vector = 0; vector < idt.size(); ++vector) {
-    const GuestAddress entry =
-        system_area + CORDON_STUB + CORDON_STUB_VECTORS + vector * CORDON_STUB_VECTOR_SIZE;
-    idt[vector][0] = (entry & 0xffff) | x86::kKernelCode << 16 | kInterruptGate | (entry >> 16) << 48 |
-                     (vector == x86::kBreakpoint ? kRing3 : 0);
-    idt[vector][1] = entry >> 32;
-  }
-
-  const GuestAddress tables = system_area + CORDON_DESCRIPTOR_TABLES;
-  GuestMemory::write(system_area + CORDON_STUB, stub().data(), stub().size());
-  GuestMemory::write(tables + x86::kGdt, gdt, sizeof gdt);
-  GuestMemory::write(tables + x86::kIdt, idt.data(), sizeof idt);
 }
 
 bool Vm::expose(GuestAddress address) {
@@ -91,13 +64,13 @@ VcpuExit Vm::find_bad_access(Vcpu& vcpu) {
   if (!set_slot(kSearchSlot, tables.root(), tables.memory(), tables.size())) return exit;
   vcpu.use_page_tables(tables.root());
 
-  const std::uint64_t own_trap_flag = vcpu.registers().rflags & x86::kTrapFlag;
+  const bool steps_anyway = vcpu.registers().single_steps();
   for (int pages = 0; pages < kMostPagesTouched; ++pages) {
-    vcpu.registers().rflags |= x86::kTrapFlag;
+    vcpu.registers().set_single_step(true);
     exit = vcpu.run();
-    if (exit.kind != VcpuExit::kException || exit.vector != x86::kPageFault) break;
+    if (!exit.is_page_fault()) break;
     const GuestAddress page = round_down(exit.address, kPage);
-    const bool writes = exit.error_code & x86::kFaultOnWrite;
+    const bool writes = exit.is_write();
     if (::madvise(GuestMemory::for_kernel(page, kPage), kPage,
                   writes ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) < 0) {
       exit.kind = errno == EFAULT ? VcpuExit::kUnbackedAccess : VcpuExit::kBadAccess;
@@ -106,8 +79,8 @@ VcpuExit Vm::find_bad_access(Vcpu& vcpu) {
     if (!show(page, writes)) break;
   }
   // Another thread has made the access good in the meantime.
-  if (exit.kind == VcpuExit::kException && exit.vector == x86::kDebug) exit = {VcpuExit::kInterrupted};
-  vcpu.registers().rflags = (vcpu.registers().rflags & ~x86::kTrapFlag) | own_trap_flag;
+  if (exit.is_single_step()) exit = {VcpuExit::kInterrupted};
+  vcpu.registers().set_single_step(steps_anyway);
   vcpu.use_page_tables(kPageTableRoot);
   set_slot(kSearchSlot, tables.root(), tables.memory(), 0);
   return exit;

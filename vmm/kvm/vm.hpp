@@ -24,9 +24,6 @@ class Vm {
   Vm(const Kvm& kvm, GuestAddress system_area);
   ~Vm() = delete;
 
-  // Writes the stub and the descriptor tables into a newly mapped system area.
-  static void fill_system_area(GuestAddress system_area);
-
   // Makes the slot around `address` visible to the guest. False if it cannot be.
   bool expose(GuestAddress address);
 

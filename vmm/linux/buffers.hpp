@@ -6,6 +6,7 @@
 
 namespace cordon::vmm {
 
+// The guest's struct iovec.
 struct GuestBuffer {
   GuestBytes start;
   std::uint64_t size;

@@ -16,6 +16,7 @@ namespace cordon::vmm {
 
 enum class GuestFd : int { kWorkingDirectory = AT_FDCWD };
 
+// An address in the guest's memory, where each access may fail.
 template <typename T>
 struct GuestPtr {
   GuestAddress address = 0;

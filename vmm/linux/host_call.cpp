@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <climits>
 
+#include "vmm/x86/registers.hpp"
+
 extern "C" {
 long cordon_host_call(long number, const unsigned long* arguments, const void* cancel);
 extern const char cordon_host_call_begin[], cordon_host_call_end[], cordon_host_call_cancelled[];
@@ -22,11 +24,7 @@ Outcome make_host_call(long number, const Arguments& arguments, const std::atomi
 }
 
 void cancel_blocking_call(ucontext_t& context) {
-  greg_t& instruction = context.uc_mcontext.gregs[REG_RIP];
-  if (instruction >= reinterpret_cast<greg_t>(cordon_host_call_begin) &&
-      instruction < reinterpret_cast<greg_t>(cordon_host_call_end)) {
-    instruction = reinterpret_cast<greg_t>(cordon_host_call_cancelled);
-  }
+  divert(context, cordon_host_call_begin, cordon_host_call_end, cordon_host_call_cancelled);
 }
 
 Result<std::string> read_link(int folder, const std::string& name) {
@@ -38,10 +36,10 @@ void close_all_except(std::vector<int> kept) {
   std::ranges::sort(kept);
   int first = 0;
   for (const int fd : kept) {
-    if (fd > first) host_call(SYS_close_range, first, fd - 1, 0);
+    if (fd > first) expect(host_call(SYS_close_range, first, fd - 1, 0), "close descriptors");
     first = std::max(first, fd + 1);
   }
-  host_call(SYS_close_range, first, ~0U, 0);
+  expect(host_call(SYS_close_range, first, ~0U, 0), "close descriptors");
 }
 
 }  // namespace cordon::vmm

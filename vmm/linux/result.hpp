@@ -3,10 +3,14 @@
 
 #include <cerrno>
 #include <optional>
+#include <string>
 #include <utility>
+
+#include "base/error.hpp"
 
 namespace cordon::vmm {
 
+// A failure, of any Result.
 struct Errno {
   int value;
 };
@@ -14,8 +18,9 @@ struct Errno {
 // Never reaches the guest: the call did nothing, and runs again once signals are dealt with.
 inline constexpr int kRestart = 513;
 
+// A value or an errno.
 template <typename T>
-class Result {
+class [[nodiscard]] Result {
  public:
   Result(T value) : value_(std::move(value)) {}
   Result(Errno error) : error_(error.value) {}
@@ -23,9 +28,12 @@ class Result {
   explicit operator bool() const { return value_.has_value(); }
   // 0 on success.
   int error() const { return error_; }
+  // For a call that cannot fail, or whose failure changes nothing.
+  void ignore_error() const {}
   T& operator*() { return *value_; }
   const T& operator*() const { return *value_; }
   T* operator->() { return &*value_; }
+  const T* operator->() const { return &*value_; }
 
  private:
   std::optional<T> value_;
@@ -34,6 +42,14 @@ class Result {
 
 // What a system call returns.
 using Outcome = Result<long>;
+
+// For a step that the cell cannot go on without. Throws Error.
+template <typename T>
+T expect(Result<T> result, const std::string& attempt) {
+  if (result) return std::move(*result);
+  errno = result.error();
+  throw_errno(attempt);
+}
 
 // The value of a Result, or an early return of its errno.
 #define TRY(...)                             \

@@ -75,13 +75,12 @@ void prepare_dispatch() {
 }
 
 Outcome dispatch(Thread& thread, std::uint64_t number, const Arguments& arguments) {
-  if (number != SYS_execve) thread.refused_program.clear();
   const Syscall* call = find_call(number);
   if (!call) {
     report_unsupported(number);
     return Errno{ENOSYS};
   }
-  if (thread.pending_child &&
+  if (thread.pending_child() &&
       std::ranges::find(kCallsWithoutProcess, number) == std::end(kCallsWithoutProcess)) {
     if (TRY(fork_process(thread, ChildMemory::kCopy)) != 0) return 0;
   }

@@ -1,5 +1,5 @@
 // The one table of system calls. Dispatch, the seccomp allowlist and the manual's page all come from it. Each
-// file in calls/ holds one section, beside its handlers.
+// *_calls.cpp holds one section, beside its handlers.
 #pragma once
 
 #include <span>
@@ -18,6 +18,7 @@ enum class Support {
   kDeclined,   // fails, in a way that programs expect and cope with
 };
 
+// A row of the table.
 struct Syscall {
   unsigned number;
   const char* name;
@@ -26,6 +27,7 @@ struct Syscall {
   const char* limits = "";
 };
 
+// The rows under one heading of the manual.
 struct SyscallSection {
   const char* title;
   std::span<const Syscall> (*rows)();
@@ -49,6 +51,8 @@ std::span<const Syscall> hypercalls();
 std::span<const SyscallSection> syscall_sections();
 std::string syscall_manual();
 SeccompProgram cell_filter();
+
+Outcome sys_arch_prctl(Thread& thread, int request, GuestAddress address);  // in x86/
 
 // The requests that reach the host's ioctl for a guest.
 std::span<const unsigned> forwarded_ioctls();

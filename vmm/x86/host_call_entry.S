@@ -23,4 +23,10 @@ cordon_host_call_cancelled:
         mov $-513, %rax /* kRestart */
         ret
 
+/* libc's sigaction hides two signals that the guest's libc needs, so the cell brings its own way back. */
+        .globl cordon_signal_return
+cordon_signal_return:
+        mov $15, %rax /* rt_sigreturn */
+        syscall
+
         .section .note.GNU-stack, "", @progbits

@@ -2,13 +2,13 @@
 
 #include <ucontext.h>
 
-#include "vmm/linux/cell.hpp"
-#include "vmm/linux/processes/thread.hpp"
+#include "vmm/linux/guest_types.hpp"
 #include "vmm/x86/processor.hpp"
 
 namespace cordon::vmm {
 namespace {
 
+// The kernel's struct ucontext.
 struct SignalContext {
   std::uint64_t flags;
   std::uint64_t link;
@@ -20,6 +20,7 @@ struct SignalContext {
 };
 static_assert(offsetof(SignalContext, mask) == offsetof(ucontext_t, uc_sigmask));
 
+// What a handler finds at its stack pointer.
 struct SignalFrame {
   GuestAddress return_address;
   SignalContext context;
@@ -38,10 +39,40 @@ constexpr std::size_t kVectorBytes = 2688;
 
 }  // namespace
 
-bool push_signal_frame(Thread& thread, const siginfo_t& info, const SignalAction& action,
+siginfo_t describe_fault(const VcpuExit& exit, const Registers& registers, bool is_mapped) {
+  const GuestAddress instruction = registers.rip;
+  const auto fault = [](int signal, int code, GuestAddress address) {
+    siginfo_t info{.si_signo = signal, .si_code = code};
+    info.si_addr = reinterpret_cast<void*>(address);
+    return info;
+  };
+  if (exit.kind == VcpuExit::kUnbackedAccess) return fault(SIGBUS, BUS_ADRERR, exit.address);
+  switch (exit.kind == VcpuExit::kBadAccess ? x86::kPageFault : exit.vector) {
+    case x86::kDivideError:
+      return fault(SIGFPE, FPE_INTDIV, instruction);
+    case x86::kFloatingPoint:
+    case x86::kSimdError:
+      return fault(SIGFPE, FPE_FLTINV, instruction);
+    case x86::kDebug:
+      return fault(SIGTRAP, TRAP_TRACE, instruction);
+    case x86::kBreakpoint:
+      return fault(SIGTRAP, SI_KERNEL, 0);
+    case x86::kInvalidOpcode:
+      return fault(SIGILL, ILL_ILLOPN, instruction);
+    case x86::kStackFault:
+    case x86::kAlignmentCheck:
+      return fault(SIGBUS, SI_KERNEL, 0);
+    case x86::kPageFault:
+      return fault(SIGSEGV, is_mapped ? SEGV_ACCERR : SEGV_MAPERR, exit.address);
+    default:
+      return fault(SIGSEGV, SI_KERNEL, 0);
+  }
+}
+
+bool push_signal_frame(Vcpu& vcpu, ThreadSignals& signals, const siginfo_t& info, const SignalAction& action,
                        const VcpuExit& cause) {
-  kvm_regs& registers = thread.vcpu().registers();
-  const AlternateStack& alternate = thread.signals.stack;
+  kvm_regs& registers = vcpu.registers();
+  const AlternateStack& alternate = signals.stack;
   const bool switches = (action.flags & SA_ONSTACK) && alternate.flags_at(registers.rsp) == 0;
   const GuestAddress top = switches ? alternate.start + alternate.size : registers.rsp - x86::kRedZone;
   const GuestPtr<VectorState> vectors{round_down(top - kVectorBytes, 64)};
@@ -60,8 +91,8 @@ bool push_signal_frame(Thread& thread, const siginfo_t& info, const SignalAction
   context.registers[REG_TRAPNO] = cause.vector;
   context.registers[REG_CR2] = cause.address;
   context.vectors = vectors;
-  context.mask = std::exchange(thread.mask_to_restore, {}).value_or(thread.signals.mask);
-  const VectorState vector_state = thread.vcpu().save_vectors();
+  context.mask = std::exchange(signals.mask_to_restore, {}).value_or(signals.mask);
+  const VectorState vector_state = vcpu.save_vectors();
   if (!GuestMemory::write(vectors.address, vector_state.data(), kVectorBytes) || !place.write(frame))
     return false;
 
@@ -75,17 +106,17 @@ bool push_signal_frame(Thread& thread, const siginfo_t& info, const SignalAction
   return true;
 }
 
-bool pop_signal_frame(Thread& thread) {
-  kvm_regs& registers = thread.vcpu().registers();
+bool pop_signal_frame(Vcpu& vcpu, ThreadSignals& signals) {
+  kvm_regs& registers = vcpu.registers();
   Result<SignalContext> context = GuestPtr<SignalContext>{registers.rsp}.read();
   if (!context) return false;
   for (std::size_t i = 0; i < std::size(kSavedRegisters); ++i)
     registers.*kSavedRegisters[i] = context->registers[i];
-  thread.signals.mask = context->mask & ~(signal_bit(SIGKILL) | signal_bit(SIGSTOP));
+  signals.mask = context->mask & ~(signal_bit(SIGKILL) | signal_bit(SIGSTOP));
   if (!context->vectors) return true;
   VectorState vectors{};
   return GuestMemory::read(context->vectors.address, vectors.data(), kVectorBytes) &&
-         thread.vcpu().load_vectors(vectors);
+         vcpu.load_vectors(vectors);
 }
 
 }  // namespace cordon::vmm

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 
+#include "base/embedded.hpp"
 #include "base/error.hpp"
 #include "vmm/guest/abi.h"
 #include "vmm/x86/processor.hpp"
@@ -22,6 +23,9 @@ struct [[gnu::packed]] TaskState {
   std::uint8_t refused_ports[8];
 };
 
+CORDON_EMBEDDED(stub)
+
+// What the processor pushes for an exception.
 struct ExceptionFrame {
   std::uint64_t error_code, rip, cs, rflags, rsp, ss;
 };
@@ -58,7 +62,7 @@ std::uint32_t share_host_counter(int vcpu) {
 }  // namespace
 
 CpuState CpuState::initial(GuestAddress entry, GuestAddress stack) {
-  CpuState state{.registers = {.rsp = stack, .rip = entry}};
+  CpuState state{.registers = {{.rsp = stack, .rip = entry}}};
   constexpr std::uint16_t kX87Control = 0x37f;
   constexpr std::uint32_t kSseControl = 0x1f80;
   constexpr std::size_t kSseControlOffset = 24, kPresentPartsOffset = 512;
@@ -99,6 +103,27 @@ Vcpu::Vcpu(const Vm& vm, unsigned index)
   if (kvm.steady_counter()) counter_khz_ = share_host_counter(fd_.get());
 }
 
+void Vcpu::fill_system_area(GuestAddress system_area) {
+  constexpr std::uint64_t kFlatCode = 0x00af9b000000ffff, kFlatData = 0x00cf93000000ffff, kRing3 = 3ULL << 45;
+  const std::uint64_t gdt[] = {0, 0, kFlatCode, kFlatData, 0, kFlatData | kRing3, kFlatCode | kRing3};
+
+  // Each gate switches to the first interrupt stack, so an exception never writes to the program's own.
+  constexpr std::uint64_t kInterruptGate = 0x8e01ULL << 32;
+  std::array<std::uint64_t[2], CORDON_VECTOR_COUNT> idt{};
+  for (unsigned vector = 0; vector < idt.size(); ++vector) {
+    const GuestAddress entry =
+        system_area + CORDON_STUB + CORDON_STUB_VECTORS + vector * CORDON_STUB_VECTOR_SIZE;
+    idt[vector][0] = (entry & 0xffff) | x86::kKernelCode << 16 | kInterruptGate | (entry >> 16) << 48 |
+                     (vector == x86::kBreakpoint ? kRing3 : 0);
+    idt[vector][1] = entry >> 32;
+  }
+
+  const GuestAddress tables = system_area + CORDON_DESCRIPTOR_TABLES;
+  GuestMemory::write(system_area + CORDON_STUB, stub().data(), stub().size());
+  GuestMemory::write(tables + x86::kGdt, gdt, sizeof gdt);
+  GuestMemory::write(tables + x86::kIdt, idt.data(), sizeof idt);
+}
+
 VcpuExit Vcpu::run() {
   kvm_regs& live = shared_->s.regs.regs;
   live = registers_;
@@ -120,7 +145,7 @@ VcpuExit Vcpu::run() {
     error = ::ioctl(fd_.get(), KVM_RUN, 0) < 0 ? errno : 0;
     interrupted = error == EINTR || error == EAGAIN;
   } while (interrupted && is_answering(live.rip));
-  registers_ = live;
+  registers_ = {live};
   if (interrupted) return leave_stub_after_interruption();
   if (error == EFAULT) return is_answering(registers_.rip) ? rewind_answer() : VcpuExit{VcpuExit::kBadAccess};
   if (error || shared_->exit_reason != KVM_EXIT_IO || registers_.rip - stub_ >= kPage)

@@ -3,23 +3,32 @@
 #include <array>
 
 #include "vmm/kvm/vm.hpp"
+#include "vmm/x86/registers.hpp"
 
 namespace cordon::vmm {
 
 // The floating-point and vector registers, in the layout of the XSAVE instruction.
 using VectorState = std::array<std::uint8_t, sizeof(kvm_xsave)>;
 
+// All of a thread that is in the processor.
 struct CpuState {
   // As a new program finds the processor.
   static CpuState initial(GuestAddress entry, GuestAddress stack);
+  void set_thread_pointer(GuestAddress address) { fs_base = address; }
 
-  kvm_regs registers{};
+  Registers registers{};
   std::uint64_t fs_base = 0;
   std::uint64_t gs_base = 0;
   VectorState vectors{};
 };
 
+// Why a vCPU stopped running the program.
 struct VcpuExit {
+  bool is_page_fault() const { return kind == kException && vector == x86::kPageFault; }
+  bool is_missing_page() const { return is_page_fault() && !(error_code & x86::kFaultOnPresent); }
+  bool is_write() const { return error_code & x86::kFaultOnWrite; }
+  bool is_single_step() const { return kind == kException && vector == x86::kDebug; }
+
   enum Kind {
     kSyscall,      // the registers stand just after the instruction
     kInterrupted,  // by a host signal
@@ -40,12 +49,15 @@ class Vcpu {
   Vcpu(const Vm& vm, unsigned index);
   ~Vcpu() = delete;
 
+  // Writes the stub and the descriptor tables into a newly mapped system area.
+  static void fill_system_area(GuestAddress system_area);
+
   VcpuExit run();
 
   // While set, run() returns at once. Safe in a signal handler.
   void set_interrupt(bool pending) { static_cast<volatile kvm_run*>(shared_)->immediate_exit = pending; }
 
-  kvm_regs& registers() { return registers_; }
+  Registers& registers() { return registers_; }
   CpuState save() const;
   void load(const CpuState& state);
   VectorState save_vectors() const;
@@ -70,7 +82,7 @@ class Vcpu {
   const GuestAddress block_;
   Fd fd_;
   kvm_run* shared_ = nullptr;
-  kvm_regs registers_{};
+  Registers registers_{};
   bool in_ring0_ = false;
   std::uint32_t counter_khz_ = 0;
 };

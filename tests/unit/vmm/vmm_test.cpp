@@ -43,8 +43,8 @@ int fate_of(long number, const Arguments& arguments) {
     ::prctl(PR_SET_DUMPABLE, 0);
     ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
     load_seccomp(filter);
-    make_host_call(number, arguments, needs_attention);
-    host_call(SYS_exit_group, 0);
+    make_host_call(number, arguments, needs_attention).ignore_error();
+    host_call(SYS_exit_group, 0).ignore_error();
   }
   int status = 0;
   ::waitpid(child, &status, 0);
@@ -84,7 +84,7 @@ TEST(AddressSpace, NewMemoryIsZeroAndOldMemoryIsKept) {
     for (std::uint64_t offset = from; offset < mapping.size; offset += 16 * kPage) {
       const GuestBytes byte{mapping.start + offset};
       ASSERT_EQ(*byte.read(), expected);
-      byte.write(mapping.mark);
+      ASSERT_TRUE(byte.write(mapping.mark));
     }
   };
   std::vector<Mapping> live;

@@ -15,7 +15,7 @@ namespace {
 constexpr unsigned kForwardedIoctls[] = {FIONBIO, FIONREAD};
 
 void before_replacing(Thread& thread, GuestFd fd) {
-  if (!thread.pending_child) process.output.before_replacing(fd);
+  if (!thread.pending_child()) thread.process().output.before_replacing(fd);
 }
 
 // epoll tells duplicates apart by number, so each needs a host descriptor of its own.
@@ -36,7 +36,8 @@ Outcome sys_close_range(Thread& thread, unsigned first, unsigned last, unsigned 
   if (first > last || (flags & ~CLOSE_RANGE_CLOEXEC)) return Errno{EINVAL};
   for (const GuestFd fd : thread.state().descriptors.numbers()) {
     if (static_cast<unsigned>(fd) < first || static_cast<unsigned>(fd) > last) continue;
-    flags ? thread.state().descriptors.set_close_on_exec(fd, true) : sys_close(thread, fd);
+    // Another thread may have closed it since.
+    (flags ? thread.state().descriptors.set_close_on_exec(fd, true) : sys_close(thread, fd)).ignore_error();
   }
   return 0;
 }
@@ -63,7 +64,7 @@ Outcome sys_fcntl(Thread& thread, GuestFd fd, int command, unsigned long argumen
   switch (command) {
     case F_DUPFD:
     case F_DUPFD_CLOEXEC:
-      if (static_cast<unsigned>(argument) >= process.limit(RLIMIT_NOFILE)) return Errno{EINVAL};
+      if (static_cast<unsigned>(argument) >= thread.process().limit(RLIMIT_NOFILE)) return Errno{EINVAL};
       return descriptors.add(TRY(duplicate_file(thread, fd)), command == F_DUPFD_CLOEXEC, argument);
     case F_GETFD:
       return TRY(descriptors.closes_on_exec(fd)) ? FD_CLOEXEC : 0;

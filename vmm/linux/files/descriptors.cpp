@@ -33,7 +33,7 @@ Outcome DescriptorTable::add_pair(Fd first, Fd second, bool close_on_exec, Guest
   const int both[] = {static_cast<int>(one), other ? static_cast<int>(*other) : -1};
   const Outcome told = other ? numbers.write(both, 2) : other;
   if (told) return 0;
-  for (const int number : both) close(GuestFd{number});
+  for (const int number : both) close(GuestFd{number}).ignore_error();
   return told;
 }
 

@@ -18,6 +18,7 @@ struct FileTraits {
   int mount = -1;        // which of Start::mounts it was reached through
 };
 
+// Owns a host descriptor that the guest has a number for.
 struct OpenFile {
   int fd() const { return host.get(); }
 

@@ -81,7 +81,7 @@ Outcome install(Thread& thread, const FileRef& file, int flags, bool writes) {
   file->may_read_ahead = S_ISREG(status.st_mode);
   file->traits.metered = writes && S_ISREG(status.st_mode);
   const long fd = TRY(thread.state().descriptors.add(file, flags & O_CLOEXEC));
-  process.answers.after_open(static_cast<GuestFd>(fd), file, status);
+  thread.process().answers.after_open(static_cast<GuestFd>(fd), file, status);
   return fd;
 }
 

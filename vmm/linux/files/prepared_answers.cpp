@@ -11,6 +11,7 @@ namespace {
 // For a larger read, the extra copy costs more than the exit.
 constexpr std::size_t kLargestReadServed = 64 << 10;
 
+// A write here fails only if the guest has unmapped its own system area.
 template <typename T>
 GuestPtr<T> answers_field(std::size_t offset) {
   return {process.memory.zones().system_area + CORDON_ANSWERS + offset};
@@ -124,17 +125,17 @@ void PreparedAnswers::withdraw() {
   ended_file_ = offer.file.get();
   ended_taken_ = offer.applied;
   if ((state & CORDON_ANSWERS_CLOSED) && (offer.terms.kinds & CORDON_ANSWER_CLOSE))
-    process.state.descriptors.close(GuestFd{offer.terms.fd});
+    process.state.descriptors.close(GuestFd{offer.terms.fd}).ignore_error();
 }
 
 void PreparedAnswers::after_getpid(pid_t id) {
   const ProcessLock lock;
-  if (pauses_ == 0) known_process_id().write(id);
+  if (pauses_ == 0) known_process_id().write(id).ignore_error();
 }
 
 void PreparedAnswers::before_cloning() {
   withdraw();
-  known_process_id().write(0);
+  known_process_id().write(0).ignore_error();
 }
 
 void PreparedAnswers::tell_untouched_signals(const SignalActions& actions) {
@@ -142,13 +143,13 @@ void PreparedAnswers::tell_untouched_signals(const SignalActions& actions) {
   for (int signal = 1; signal < kKickSignal; ++signal) {
     if (actions[signal].handler == 0) untouched |= signal_bit(signal);
   }
-  untouched_signals().write(untouched);
+  untouched_signals().write(untouched).ignore_error();
 }
 
 void PreparedAnswers::touch_signal(int signal) {
   const ProcessLock lock;
   if (const Result<SignalSet> untouched = untouched_signals().read())
-    untouched_signals().write(*untouched & ~signal_bit(signal));
+    untouched_signals().write(*untouched & ~signal_bit(signal)).ignore_error();
 }
 
 void PreparedAnswers::before_exec() {
@@ -167,7 +168,7 @@ bool PreparedAnswers::may_offer(GuestFd fd, const FileRef& file) const {
 void PreparedAnswers::publish(GuestFd fd, const FileRef& file, cordon_offer terms) {
   terms.fd = static_cast<int>(fd);
   offer_ = {file, terms, Thread::current()};
-  answers_field<cordon_offer>(offsetof(cordon_answers, offer)).write(terms);
+  answers_field<cordon_offer>(offsetof(cordon_answers, offer)).write(terms).ignore_error();
   std::uint64_t state = std::uint64_t{++offers_made_} << 32;
   GuestMemory::exchange(shared_state().address, state);
 }
@@ -179,9 +180,10 @@ void PreparedAnswers::apply(Offer& offer, std::uint64_t state) {
   if (offer.is_socket()) {
     // A Unix socket cannot skip bytes, so they are read once more, over themselves.
     host_call(SYS_recvfrom, offer.file->fd(), offered_bytes(from), taken - from, MSG_DONTWAIT, nullptr,
-              nullptr);
+              nullptr)
+        .ignore_error();
   } else {
-    host_call(SYS_lseek, offer.file->fd(), taken - from, SEEK_CUR);
+    host_call(SYS_lseek, offer.file->fd(), taken - from, SEEK_CUR).ignore_error();
   }
 }
 

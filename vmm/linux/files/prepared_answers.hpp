@@ -14,6 +14,7 @@
 
 namespace cordon::vmm {
 
+// Owns the one offer that a process has standing.
 class PreparedAnswers {
  public:
   // While one exists, no offer is made.

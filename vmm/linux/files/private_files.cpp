@@ -75,14 +75,14 @@ void synthesise_process(Thread& thread, const std::string& folder, const std::st
     return path == folder || is_within(path, folder + name);
   };
   make_folders(folder + "/fd");
-  if (wanted("/exe")) put_link(folder + "/exe", process.program.path);
+  if (wanted("/exe")) put_link(folder + "/exe", thread.process().program.path);
   if (wanted("/cwd")) put_link(folder + "/cwd", working_directory(thread));
   for (const Report& report : process_reports()) {
     if (wanted(report.path)) put_file(folder + report.path, report.write());
   }
   if (wanted("/task")) {
     empty_folder(folder + "/task");
-    for (const pid_t id : process.thread_ids()) make_folders(folder + "/task/" + std::to_string(id));
+    for (const pid_t id : thread.process().thread_ids()) make_folders(folder + "/task/" + std::to_string(id));
   }
   const std::string links = folder + "/fd/";
   if (path.starts_with(links)) {

@@ -24,7 +24,7 @@ Outcome write_buffers(const OpenFile& file, std::vector<iovec> buffers, std::int
 Outcome sys_read(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t size) {
   const FileRef file = TRY(thread.file(fd));
   const long count = TRY(blocking_host_call(SYS_read, file->fd(), bytes.for_kernel(size), size));
-  process.answers.after_read(fd, file, size, count);
+  thread.process().answers.after_read(fd, file, size, count);
   return count;
 }
 
@@ -33,7 +33,7 @@ Outcome sys_write(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t size
   const long count = TRY(meter_write(*file, kFilePosition, size, [&](std::uint64_t room) {
     return blocking_host_call(SYS_write, file->fd(), bytes.for_kernel(size), room);
   }));
-  process.answers.after_write(fd, file);
+  thread.process().answers.after_write(fd, file);
   return count;
 }
 

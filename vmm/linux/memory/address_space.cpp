@@ -30,9 +30,11 @@ GuestAddress randomise(GuestAddress base) {
 
 void* host_range(GuestAddress start, GuestAddress end) { return GuestMemory::for_kernel(start, end - start); }
 
+// Pages that stayed would come back with their old content, where the guest expects zeroes.
 void discard(GuestAddress start, GuestAddress end) {
-  host_call(SYS_mmap, host_range(start, end), end - start, PROT_NONE,
-            MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  expect(host_call(SYS_mmap, host_range(start, end), end - start, PROT_NONE,
+                   MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0),
+         "unmap guest memory");
 }
 
 // The size in whole pages, if the window could hold that much.
@@ -149,7 +151,7 @@ Outcome AddressSpace::mremap(GuestAddress address, std::uint64_t size, std::uint
     if (target % kPage || target < kHugePage || !GuestMemory::contains(target, new_size))
       return Errno{EINVAL};
   } else if (new_size <= size) {
-    if (new_size < size) munmap(address + new_size, size - new_size);
+    if (new_size < size) TRY(munmap(address + new_size, size - new_size));
     return address;
   } else if (is_free(address + size, new_size - size)) {
     if (old.pooled) {
@@ -183,7 +185,7 @@ GuestAddress AddressSpace::brk(GuestAddress end) {
   const ProcessLock lock;
   if (end < zones_.break_start || end >= GuestMemory::kSize) return zones_.break_end;
   const GuestAddress mapped = round_up(zones_.break_end, kPage), wanted = round_up(end, kPage);
-  if (wanted < mapped) munmap(wanted, mapped - wanted);
+  if (wanted < mapped && !munmap(wanted, mapped - wanted)) return zones_.break_end;
   if (wanted > mapped) {
     const std::uint64_t growth = wanted - mapped;
     if (!is_free(mapped, growth) || !may_grow(growth) || !map_pooled(mapped, growth)) return zones_.break_end;
@@ -270,7 +272,7 @@ Outcome AddressSpace::map_pooled(GuestAddress start, std::uint64_t size) {
   const GuestAddress first = std::max(gap_start, round_down(start, kHugePage));
   const GuestAddress last = std::min(gap_end, round_up(start + size, kHugePage));
   TRY(host_call(SYS_mprotect, host_range(first, last), last - first, kReadWrite));
-  host_call(SYS_madvise, host_range(first, last), last - first, MADV_HUGEPAGE);
+  host_call(SYS_madvise, host_range(first, last), last - first, MADV_HUGEPAGE).ignore_error();
   record({start, start + size, kReadWrite, true});
   return start;
 }
@@ -298,7 +300,7 @@ Outcome AddressSpace::move_pooled(GuestAddress address, std::uint64_t size, std:
   for (std::uint64_t done = 0; done < size; done += kStep) {
     const std::uint64_t step = std::min(kStep, size - done);
     GuestMemory::copy(target + done, address + done, step);
-    munmap(address + done, step);
+    TRY(munmap(address + done, step));
   }
   return target;
 }

@@ -9,6 +9,7 @@
 
 namespace cordon::vmm {
 
+// Mapped pages with one protection.
 struct Region {
   GuestAddress start = 0;
   GuestAddress end = 0;

@@ -30,6 +30,7 @@ Outcome clear_set_id_bits(const OpenFile& file) {
 
 Outcome sys_mmap(Thread& thread, GuestAddress address, std::uint64_t size, int protection, int flags,
                  GuestFd fd, off_t offset) {
+  Process& process = thread.process();
   const FileRef file = flags & MAP_ANONYMOUS ? nullptr : TRY(thread.file(fd));
   if ((flags & MAP_SHARED) && (!file || file->traits.is_private || (protection & PROT_WRITE)))
     process.answers.note_shared_memory();
@@ -46,44 +47,44 @@ Outcome sys_mmap(Thread& thread, GuestAddress address, std::uint64_t size, int p
   return process.memory.mmap(address, size, protection, flags, file ? file->fd() : -1, offset);
 }
 
-Outcome sys_munmap(Thread&, GuestAddress address, std::uint64_t size) {
-  return process.memory.munmap(address, size);
+Outcome sys_munmap(Thread& thread, GuestAddress address, std::uint64_t size) {
+  return thread.process().memory.munmap(address, size);
 }
 
-Outcome sys_mprotect(Thread&, GuestAddress address, std::uint64_t size, int protection) {
-  return process.memory.mprotect(address, size, protection);
+Outcome sys_mprotect(Thread& thread, GuestAddress address, std::uint64_t size, int protection) {
+  return thread.process().memory.mprotect(address, size, protection);
 }
 
-Outcome sys_mremap(Thread&, GuestAddress address, std::uint64_t size, std::uint64_t new_size, int flags,
-                   GuestAddress target) {
-  return process.memory.mremap(address, size, new_size, flags, target);
+Outcome sys_mremap(Thread& thread, GuestAddress address, std::uint64_t size, std::uint64_t new_size,
+                   int flags, GuestAddress target) {
+  return thread.process().memory.mremap(address, size, new_size, flags, target);
 }
 
-Outcome sys_brk(Thread&, GuestAddress end) { return process.memory.brk(end); }
+Outcome sys_brk(Thread& thread, GuestAddress end) { return thread.process().memory.brk(end); }
 
 // The window is all mapped as far as the host knows, so it cannot be left to notice a hole.
-Result<void*> mapped_range(GuestAddress address, std::uint64_t size) {
+Result<void*> mapped_range(Thread& thread, GuestAddress address, std::uint64_t size) {
   if (address % kPage) return Errno{EINVAL};
-  if (!process.memory.is_mapped(address, size)) return Errno{ENOMEM};
+  if (!thread.process().memory.is_mapped(address, size)) return Errno{ENOMEM};
   return GuestMemory::for_kernel(address, size);
 }
 
-Outcome sys_madvise(Thread&, GuestAddress address, std::uint64_t size, int advice) {
+Outcome sys_madvise(Thread& thread, GuestAddress address, std::uint64_t size, int advice) {
   // MADV_WIPEONFORK is missing on purpose: a library that trusted it would not notice being cloned from a
   // template.
   constexpr int kAdvice[] = {MADV_NORMAL, MADV_RANDOM,   MADV_SEQUENTIAL, MADV_WILLNEED, MADV_DONTNEED,
                              MADV_FREE,   MADV_HUGEPAGE, MADV_NOHUGEPAGE, MADV_DONTDUMP, MADV_DODUMP};
   if (std::ranges::find(kAdvice, advice) == std::end(kAdvice) || address + size < address)
     return Errno{EINVAL};
-  return host_call(SYS_madvise, TRY(mapped_range(address, size)), size, advice);
+  return host_call(SYS_madvise, TRY(mapped_range(thread, address, size)), size, advice);
 }
 
-Outcome sys_msync(Thread&, GuestAddress address, std::uint64_t size, int flags) {
-  return host_call(SYS_msync, TRY(mapped_range(address, size)), size, flags);
+Outcome sys_msync(Thread& thread, GuestAddress address, std::uint64_t size, int flags) {
+  return host_call(SYS_msync, TRY(mapped_range(thread, address, size)), size, flags);
 }
 
-Outcome sys_mincore(Thread&, GuestAddress address, std::uint64_t size, GuestBytes pages) {
-  return host_call(SYS_mincore, TRY(mapped_range(address, size)), size,
+Outcome sys_mincore(Thread& thread, GuestAddress address, std::uint64_t size, GuestBytes pages) {
+  return host_call(SYS_mincore, TRY(mapped_range(thread, address, size)), size,
                    pages.for_kernel(round_up(size, kPage) / kPage));
 }
 

@@ -10,6 +10,7 @@
 
 namespace cordon::vmm {
 
+// What loading needs of the headers.
 struct ElfFile {
   bool position_independent = false;
   std::uint64_t entry = 0;

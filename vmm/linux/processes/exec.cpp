@@ -13,10 +13,10 @@ std::string last_name(const std::string& path) { return path.substr(path.rfind('
 
 // A search of PATH tries one name in each folder in turn, and should leave one violation.
 bool repeats_refusal(const Thread& thread, const Location& location) {
-  if (thread.refused_program.empty()) return false;
-  return location.real == thread.refused_program ||
+  if (thread.refused_program().empty()) return false;
+  return location.real == thread.refused_program() ||
          (location.kind == Location::kMissing &&
-          last_name(location.real) == last_name(thread.refused_program));
+          last_name(location.real) == last_name(thread.refused_program()));
 }
 
 // Common libraries try these commands as they start, and do without them.
@@ -47,7 +47,7 @@ Result<Fd> open_program(Thread& thread, const Location& location, cordon_operati
     return 0;
   });
   // An open that was interrupted has not been reported, and comes back here.
-  if (!decision.allowed() && opened.error() != kRestart) thread.refused_program = location.real;
+  if (!decision.allowed() && opened.error() != kRestart) thread.note_refused_program(location.real);
   TRY(opened);
   struct stat status {};
   TRY(host_call(SYS_fstat, file.get(), &status));
@@ -90,7 +90,7 @@ Result<Executable> find_executable(Thread& thread, GuestFd folder, const std::st
   std::string next = path;
   for (int depth = 0; depth < kMaxScriptDepth; ++depth) {
     const Location location = TRY(resolve(thread, folder, next, CORDON_OP_EXEC, follow));
-    if (thread.pending_child && is_harmless_probe(location, invocation.argv)) return Errno{ENOENT};
+    if (thread.pending_child() && is_harmless_probe(location, invocation.argv)) return Errno{ENOENT};
     Fd file = TRY(open_program(thread, location, CORDON_OP_EXEC));
     std::vector<std::string> words = TRY(read_script_line(file));
     if (words.empty()) {
@@ -113,6 +113,7 @@ Result<Executable> find_executable(Thread& thread, GuestFd folder, const std::st
 }
 
 void start_executable(Thread& thread, const Executable& executable) {
+  Process& process = thread.process();
   process.answers.before_exec();
   process.state.descriptors.close_for_exec();
   for (int signal = 1; signal < kKickSignal; ++signal) {
@@ -121,13 +122,13 @@ void start_executable(Thread& thread, const Executable& executable) {
     action = {.handler = had_handler ? 0 : action.handler};
     if (had_handler) mirror_action(signal, action);
   }
-  for (const int timer : std::exchange(process.timers, {})) host_call(SYS_timer_delete, timer);
+  for (const int timer : std::exchange(process.timers, {})) host_call(SYS_timer_delete, timer).ignore_error();
   process.output.detach();
   process.line_reporter = 0;
-  thread.signals.stack = {};
-  thread.id_to_clear = {};
+  thread.signals().stack = {};
+  thread.clear_id_at_exit({});
 
-  const Result<CpuState> cpu = load_executable(executable);
+  const Result<CpuState> cpu = load_executable(process, executable);
   if (!cpu) die_of_signal(SIGSEGV);
   PreparedAnswers::tell_untouched_signals(process.state.actions);
   if (!thread.has_vcpu()) thread.move_to(*process.acquire_vcpu());

@@ -7,11 +7,13 @@
 
 namespace cordon::vmm {
 
+// An open ELF file, with headers that have been checked.
 struct ElfImage {
   Fd file;
   ElfFile headers;
 };
 
+// All that an execve needs past its point of no return.
 struct Executable {
   std::string requested;  // the path as the caller gave it
   std::string path;       // of the ELF program, past any #! lines
@@ -25,7 +27,7 @@ Result<Executable> find_executable(Thread& thread, GuestFd folder, const std::st
                                    Program invocation);
 
 // Replaces the guest's memory with the program's, and returns the state to start it in.
-Result<CpuState> load_executable(const Executable& executable);
+Result<CpuState> load_executable(Process& process, const Executable& executable);
 
 // Makes the calling thread, which is the only one left, run the program. A failure kills the process.
 void start_executable(Thread& thread, const Executable& executable);

@@ -11,8 +11,9 @@ namespace cordon::vmm {
 namespace {
 
 void set_window_inherited(bool inherited) {
-  host_call(SYS_madvise, GuestMemory::for_kernel(0, GuestMemory::kSize), GuestMemory::kSize,
-            inherited ? MADV_DOFORK : MADV_DONTFORK);
+  expect(host_call(SYS_madvise, GuestMemory::for_kernel(0, GuestMemory::kSize), GuestMemory::kSize,
+                   inherited ? MADV_DOFORK : MADV_DONTFORK),
+         "choose what a child inherits");
 }
 
 // The parent goes on only once the child is in its session or group, as it would after a real vfork.
@@ -34,7 +35,7 @@ class GroupChange {
   void await() {
     working_.reset();
     char nothing = 0;
-    if (done_) host_call(SYS_read, done_.get(), &nothing, 1);
+    if (done_) host_call(SYS_read, done_.get(), &nothing, 1).ignore_error();
   }
 
  private:
@@ -43,6 +44,7 @@ class GroupChange {
 };
 
 Outcome fork_host_process(Thread& thread, ChildMemory memory, std::vector<int> kept) {
+  Process& process = thread.process();
   std::atomic<pid_t>* place = TRY(cell.ledger->admit_task());
   cell.ledger->has_forked = true;
   const std::optional<CpuState> cpu =
@@ -51,11 +53,10 @@ Outcome fork_host_process(Thread& thread, ChildMemory memory, std::vector<int> k
   const ProcessLock lock;
   process.answers.before_cloning();
   thread.state().descriptors.share_with_child(!cpu);
-  GroupChange group_change(thread.pending_child.get());
+  GroupChange group_change(thread.pending_child());
   if (!cpu) set_window_inherited(false);
   // Until the child has a vCPU, not even a kick may reach its handler.
-  const SignalSet everything = ~SignalSet{0};
-  host_call(SYS_rt_sigprocmask, SIG_SETMASK, &everything, nullptr, sizeof everything);
+  block_host_signals(~SignalSet{0});
   const pid_t child = ::fork();
   if (child != 0) {
     const Outcome outcome = child < 0 ? Outcome(Errno{errno}) : child;
@@ -83,12 +84,10 @@ Outcome fork_host_process(Thread& thread, ChildMemory memory, std::vector<int> k
 
 Outcome fork_process(Thread& thread, ChildMemory memory, std::vector<int> kept) {
   const Outcome child = fork_host_process(thread, memory, std::move(kept));
-  if (thread.pending_child) {
-    kvm_regs& registers = thread.vcpu().registers();
-    registers = thread.pending_child->parent_registers;
-    registers.rax = child ? *child : -child.error();
-    thread.signals = thread.pending_child->parent_signals;
-    thread.pending_child.reset();
+  if (const auto pending = thread.swap_pending_child(nullptr)) {
+    thread.vcpu().registers() = pending->parent_registers;
+    thread.vcpu().registers().set_result(child ? *child : -child.error());
+    thread.signals() = pending->parent_signals;
     thread.keep_registers();
     needs_attention = true;
   }
@@ -99,11 +98,11 @@ Outcome begin_vfork(Thread& thread, GuestAddress stack) {
   block_host_signals();
   if (needs_attention) return Errno{kRestart};
   const ProcessLock lock;
-  kvm_regs& registers = thread.vcpu().registers();
-  process.answers.before_cloning();
-  thread.pending_child.reset(new PendingChild{
-      .state = process.state, .parent_registers = registers, .parent_signals = thread.signals});
-  if (stack) registers.rsp = stack;
+  Registers& registers = thread.vcpu().registers();
+  thread.process().answers.before_cloning();
+  thread.swap_pending_child(std::unique_ptr<PendingChild>(new PendingChild{
+      .state = thread.process().state, .parent_registers = registers, .parent_signals = thread.signals()}));
+  if (stack) registers.set_stack(stack);
   return 0;
 }
 

@@ -28,7 +28,7 @@ Outcome sys_sysinfo(Thread&, GuestPtr<struct sysinfo> information) {
   return information.write(answer);
 }
 
-Outcome sys_prlimit64(Thread&, pid_t pid, unsigned resource, GuestPtr<rlimit> wanted,
+Outcome sys_prlimit64(Thread& thread, pid_t pid, unsigned resource, GuestPtr<rlimit> wanted,
                       GuestPtr<rlimit> previous) {
   const std::optional<rlimit> next = wanted ? std::optional(TRY(wanted.read())) : std::nullopt;
   if (resource >= RLIM_NLIMITS || (next && next->rlim_cur > next->rlim_max)) return Errno{EINVAL};
@@ -37,11 +37,11 @@ Outcome sys_prlimit64(Thread&, pid_t pid, unsigned resource, GuestPtr<rlimit> wa
     return host_call(SYS_prlimit64, 0, resource, next ? &*next : nullptr, previous.for_kernel());
   }
   const ProcessLock lock;
-  const rlimit old = process.limits[resource];
+  const rlimit old = thread.process().limits[resource];
   const bool enforced = resource == RLIMIT_NOFILE || resource == RLIMIT_AS;
   if (next && (next->rlim_max > old.rlim_max || (!enforced && next->rlim_cur != old.rlim_cur)))
     return Errno{EPERM};
-  if (next) process.limits[resource] = *next;
+  if (next) thread.process().limits[resource] = *next;
   return previous.write_unless_null(old);
 }
 

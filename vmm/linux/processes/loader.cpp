@@ -12,7 +12,7 @@ namespace {
 
 CORDON_EMBEDDED(vdso)
 
-Outcome map_segment(const Elf64_Phdr& segment, GuestAddress bias, int fd) {
+Outcome map_segment(AddressSpace& memory, const Elf64_Phdr& segment, GuestAddress bias, int fd) {
   const int protection = (segment.p_flags & PF_R ? PROT_READ : 0) |
                          (segment.p_flags & PF_W ? PROT_WRITE : 0) | (segment.p_flags & PF_X ? PROT_EXEC : 0);
   const GuestAddress start = round_down(bias + segment.p_vaddr, kPage);
@@ -20,13 +20,12 @@ Outcome map_segment(const Elf64_Phdr& segment, GuestAddress bias, int fd) {
   const GuestAddress file_end = segment.p_filesz ? round_up(data_end, kPage) : start;
   const GuestAddress end = round_up(bias + segment.p_vaddr + segment.p_memsz, kPage);
   if (file_end > start) {
-    TRY(process.memory.mmap(start, file_end - start, protection, MAP_PRIVATE | MAP_FIXED, fd,
-                            round_down(segment.p_offset, kPage)));
+    TRY(memory.mmap(start, file_end - start, protection, MAP_PRIVATE | MAP_FIXED, fd,
+                    round_down(segment.p_offset, kPage)));
     if (segment.p_memsz > segment.p_filesz) GuestMemory::zero(data_end, file_end - data_end);
   }
   if (end == file_end) return 0;
-  return process.memory.mmap(file_end, end - file_end, protection, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS,
-                             -1, 0);
+  return memory.mmap(file_end, end - file_end, protection, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS, -1, 0);
 }
 
 GuestAddress image_end(const ElfFile& headers) {
@@ -34,17 +33,19 @@ GuestAddress image_end(const ElfFile& headers) {
 }
 
 // Returns what was added to the file's addresses.
-Result<GuestAddress> map_image(const ElfImage& image, GuestAddress preferred) {
+Result<GuestAddress> map_image(AddressSpace& memory, const ElfImage& image, GuestAddress preferred) {
   GuestAddress bias = 0;
   if (image.headers.position_independent) {
     const GuestAddress start = round_down(image.headers.segments.front().p_vaddr, kPage);
     const std::uint64_t span = image_end(image.headers) - start;
-    bias = TRY(process.memory.mmap(preferred, span, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) - start;
+    bias = TRY(memory.mmap(preferred, span, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) - start;
   }
-  for (const Elf64_Phdr& segment : image.headers.segments) TRY(map_segment(segment, bias, image.file.get()));
+  for (const Elf64_Phdr& segment : image.headers.segments)
+    TRY(map_segment(memory, segment, bias, image.file.get()));
   return bias;
 }
 
+// Pushes a new program's arguments, environment and auxiliary vector.
 class StackWriter {
  public:
   explicit StackWriter(GuestAddress top) : top_(top) {}
@@ -69,18 +70,18 @@ class StackWriter {
 
 }  // namespace
 
-Result<CpuState> load_executable(const Executable& executable) {
+Result<CpuState> load_executable(Process& process, const Executable& executable) {
   AddressSpace& memory = process.memory;
   memory.reset();
   const GuestAddress system_area = memory.zones().system_area;
-  Vm::fill_system_area(system_area);
+  Vcpu::fill_system_area(system_area);
   GuestMemory::write(system_area + CORDON_VDSO, vdso().data(), vdso().size());
 
   const ElfFile& headers = executable.program.headers;
-  const GuestAddress bias = TRY(map_image(executable.program, AddressSpace::choose_program_base()));
+  const GuestAddress bias = TRY(map_image(memory, executable.program, AddressSpace::choose_program_base()));
   memory.set_break(bias + image_end(headers));
   const GuestAddress interpreter_bias =
-      executable.interpreter ? TRY(map_image(*executable.interpreter, 0)) : 0;
+      executable.interpreter ? TRY(map_image(memory, *executable.interpreter, 0)) : 0;
   const GuestAddress entry = executable.interpreter ? interpreter_bias + executable.interpreter->headers.entry
                                                     : bias + headers.entry;
 

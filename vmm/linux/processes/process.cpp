@@ -1,11 +1,21 @@
 #include "vmm/linux/processes/process.hpp"
 
+#include <sched.h>
+
 #include "base/error.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/host_call.hpp"
-#include "vmm/x86/processor.hpp"
 
 namespace cordon::vmm {
+
+namespace {
+
+// The kernel refuses while the user's queue of signals is full, and an order would then wait for ever.
+void kick(const Thread& thread) {
+  while (host_call(SYS_tgkill, ::getpid(), thread.id(), kKickSignal).error() == EAGAIN) ::sched_yield();
+}
+
+}  // namespace
 
 Process::Process() {
   limits.fill({RLIM_INFINITY, RLIM_INFINITY});
@@ -28,19 +38,29 @@ VcpuExit Process::explain(Vcpu& vcpu, VcpuExit exit) {
   if (exit.kind == VcpuExit::kSyscall) return exit;
   const ProcessLock lock;
   if (exit.kind == VcpuExit::kBadAccess) exit = vm_->find_bad_access(vcpu);
-  const bool first_touch = exit.kind == VcpuExit::kException && exit.vector == x86::kPageFault &&
-                           !(exit.error_code & x86::kFaultOnPresent) && memory.is_mapped(exit.address, 1);
+  const bool first_touch = exit.is_missing_page() && memory.is_mapped(exit.address, 1);
   return first_touch && vm_->expose(exit.address) ? VcpuExit{VcpuExit::kInterrupted} : exit;
 }
 
 void Process::join(Thread& thread) {
   const ProcessLock lock;
-  threads_.push_back(&thread);
+  threads_.push_back({&thread});
+}
+
+void Process::inherit_orders(Thread& thread, Thread& creator) {
+  const ProcessLock lock;
+  orders_followed(thread) = orders_followed(creator);
+  ++progress_;
+  progress_.notify_all();
+}
+
+std::uint64_t& Process::orders_followed(const Thread& thread) {
+  return std::ranges::find(threads_, &thread, &Member::thread)->orders_followed;
 }
 
 void Process::leave(Thread& thread) {
   const ProcessLock lock;
-  std::erase(threads_, &thread);
+  std::erase_if(threads_, [&](const Member& member) { return member.thread == &thread; });
   vm_->release_vcpu(thread.vcpu());
   if (threads_.empty()) ::_exit(exit_code);
   ++progress_;
@@ -51,7 +71,7 @@ std::vector<pid_t> Process::thread_ids() const {
   const ProcessLock lock;
   std::vector<pid_t> ids;
   ids.reserve(threads_.size());
-  for (const Thread* thread : threads_) ids.push_back(thread->id());
+  for (const Member& member : threads_) ids.push_back(member.thread->id());
   return ids;
 }
 
@@ -61,40 +81,35 @@ Outcome Process::order_others(Thread& self, std::function<void(Thread&)> task) {
     if (threads_.size() == 1) return 0;
     if (order_) return Errno{kRestart};
     order_ = std::move(task);
-    self.orders_followed = ++orders_given_;
-    for (const Thread* other : threads_) {
-      if (other != &self) host_call(SYS_tgkill, ::getpid(), other->id(), kKickSignal);
+    orders_followed(self) = ++orders_given_;
+    for (const Member& other : threads_) {
+      if (other.thread != &self) kick(*other.thread);
     }
   }
-  for (std::uint32_t seen = progress_; !others_have_followed(self); seen = progress_) progress_.wait(seen);
+  for (std::uint32_t seen = progress_; !all_have_followed(); seen = progress_) progress_.wait(seen);
   const ProcessLock lock;
   order_ = nullptr;
   return 0;
 }
 
-bool Process::others_have_followed(const Thread& self) const {
+bool Process::all_have_followed() const {
   const ProcessLock lock;
-  return std::ranges::all_of(
-      threads_, [&](const Thread* other) { return other->orders_followed == self.orders_followed; });
+  return std::ranges::all_of(threads_,
+                             [&](const Member& member) { return member.orders_followed == orders_given_; });
 }
 
 void Process::follow_order(Thread& thread) {
   const ProcessLock lock;
-  if (thread.orders_followed == orders_given_) return;
+  if (orders_followed(thread) == orders_given_) return;
   order_(thread);
   // A thread that was told to finish has followed only once it has left.
   if (thread.finished()) return;
-  thread.orders_followed = orders_given_;
+  orders_followed(thread) = orders_given_;
   ++progress_;
   progress_.notify_all();
 }
 
-Outcome Process::end_others(Thread& self) {
-  return order_others(self, [](Thread& other) {
-    other.id_to_clear = {};
-    other.finish();
-  });
-}
+Outcome Process::end_others(Thread& self) { return order_others(self, &Thread::abandon); }
 
 Outcome Process::exit(Thread& self, int code) {
   if (::getpid() != kFirstGuestPid) ::_exit(code);
@@ -108,15 +123,12 @@ Outcome Process::exit(Thread& self, int code) {
 }
 
 void Process::become_child(Thread& thread, std::vector<int> kept) {
-  if (thread.pending_child) {
+  if (const auto pending = thread.swap_pending_child(nullptr)) {
     // The parent's table goes, and the descriptors that only it held close with it.
-    state = std::move(thread.pending_child->state);
-    thread.pending_child.reset();
+    state = std::move(pending->state);
     mirror_actions(state.actions);
   }
   descriptor_links.reset();
-  thread.lane.reset();
-  thread.awaits_reply = false;
   std::ranges::copy(cell.descriptors(), std::back_inserter(kept));
   state.descriptors.take_over(kept);
   if (FileRef& folder = state.working_directory) {
@@ -126,9 +138,8 @@ void Process::become_child(Thread& thread, std::vector<int> kept) {
   close_all_except(std::move(kept));
 
   vm_ = nullptr;
-  threads_ = {&thread};
+  threads_ = {{&thread, orders_given_}};
   order_ = nullptr;
-  thread.orders_followed = orders_given_;
   timers.clear();
   clock.after_fork();
   output.after_fork();

@@ -12,6 +12,7 @@
 
 namespace cordon::vmm {
 
+// What /proc shows of the program.
 struct ProgramIdentity {
   std::string path;
   std::string command_line;  // each argument ends in a zero byte
@@ -30,6 +31,8 @@ class Process {
   VcpuExit explain(Vcpu& vcpu, VcpuExit exit);
 
   void join(Thread& thread);
+  // A new thread owes an order only if its creator does.
+  void inherit_orders(Thread& thread, Thread& creator);
   // The process ends with its last thread.
   void leave(Thread& thread);
   std::vector<pid_t> thread_ids() const;
@@ -62,15 +65,23 @@ class Process {
   int exit_code = 0;                   // for when the last thread exits by itself
 
  private:
-  bool others_have_followed(const Thread& self) const;
+  // A live thread, and how far it has come with the orders.
+  struct Member {
+    Thread* thread;
+    std::uint64_t orders_followed = 0;
+  };
+
+  std::uint64_t& orders_followed(const Thread& thread);
+  bool all_have_followed() const;
 
   Vm* vm_ = nullptr;
-  std::vector<Thread*> threads_;
+  std::vector<Member> threads_;
   std::function<void(Thread&)> order_;
   std::uint64_t orders_given_ = 0;
   std::atomic<std::uint32_t> progress_ = 0;
 };
 
+// For code that has no thread at hand. The rest goes through Thread::process.
 inline Process process;
 
 }  // namespace cordon::vmm

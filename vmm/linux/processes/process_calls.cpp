@@ -1,5 +1,4 @@
 // Starting, replacing, ending and waiting for threads and processes.
-#include <asm/prctl.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -18,16 +17,16 @@ constexpr unsigned kIdFlags = CLONE_PARENT_SETTID | CLONE_CHILD_SETTID | CLONE_C
 
 Outcome clone_thread(Thread& thread, unsigned flags, GuestAddress stack, GuestPtr<pid_t> parent_id,
                      GuestPtr<pid_t> child_id, std::uint64_t tls) {
-  ThreadImage image{thread.vcpu().save(), {thread.signals.mask}};
-  image.cpu.registers.rax = 0;
-  if (stack) image.cpu.registers.rsp = stack;
-  if (flags & CLONE_SETTLS) image.cpu.fs_base = tls;
+  ThreadImage image{thread.vcpu().save(), {thread.signals().mask}};
+  image.cpu.registers.set_result(0);
+  if (stack) image.cpu.registers.set_stack(stack);
+  if (flags & CLONE_SETTLS) image.cpu.set_thread_pointer(tls);
   if (flags & CLONE_CHILD_CLEARTID) image.id_to_clear = child_id;
-  if (image.cpu.fs_base >= GuestMemory::kSize) return Errno{EPERM};
+  if ((flags & CLONE_SETTLS) && tls >= GuestMemory::kSize) return Errno{EPERM};
   std::vector<GuestPtr<pid_t>> id_places;
   if (flags & CLONE_PARENT_SETTID) id_places.push_back(parent_id);
   if (flags & CLONE_CHILD_SETTID) id_places.push_back(child_id);
-  return Thread::spawn(image, std::move(id_places));
+  return thread.spawn(image, std::move(id_places));
 }
 
 Outcome sys_clone(Thread& thread, unsigned flags, GuestAddress stack, GuestPtr<pid_t> parent_id,
@@ -39,13 +38,14 @@ Outcome sys_clone(Thread& thread, unsigned flags, GuestAddress stack, GuestPtr<p
   if ((flags & ~kIdFlags) != SIGCHLD) return Errno{EINVAL};
 
   const long child = TRY(fork_process(thread, ChildMemory::kCopy));
+  // Linux too goes on if it cannot store an id.
   if (child != 0) {
-    if (flags & CLONE_PARENT_SETTID) parent_id.write(child);
+    if (flags & CLONE_PARENT_SETTID) parent_id.write(child).ignore_error();
     return child;
   }
-  if (flags & CLONE_CHILD_SETTID) child_id.write(thread.id());
-  thread.id_to_clear = flags & CLONE_CHILD_CLEARTID ? child_id : GuestPtr<pid_t>();
-  if (stack) thread.vcpu().registers().rsp = stack;
+  if (flags & CLONE_CHILD_SETTID) child_id.write(thread.id()).ignore_error();
+  thread.clear_id_at_exit(flags & CLONE_CHILD_CLEARTID ? child_id : GuestPtr<pid_t>());
+  if (stack) thread.vcpu().registers().set_stack(stack);
   return 0;
 }
 
@@ -81,12 +81,12 @@ Outcome sys_execveat(Thread& thread, GuestFd folder, GuestBytes name, GuestPtr<G
   const Executable executable = TRY(find_executable(
       thread, folder, path, follow_unless(flags & AT_SYMLINK_NOFOLLOW), std::move(invocation)));
 
-  if (thread.pending_child) {
+  if (thread.pending_child()) {
     std::vector<int> files{executable.program.file.get()};
     if (executable.interpreter) files.push_back(executable.interpreter->file.get());
     if (TRY(fork_process(thread, ChildMemory::kNone, std::move(files))) != 0) return 0;
   } else {
-    TRY(process.end_others(thread));
+    TRY(thread.process().end_others(thread));
   }
   start_executable(thread, executable);
   thread.keep_registers();
@@ -99,13 +99,13 @@ Outcome sys_execve(Thread& thread, GuestBytes path, GuestPtr<GuestBytes> argumen
 }
 
 Outcome sys_exit_group(Thread& thread, int code) {
-  if (thread.pending_child && TRY(fork_process(thread, ChildMemory::kNone)) != 0) return 0;
-  return process.exit(thread, code);
+  if (thread.pending_child() && TRY(fork_process(thread, ChildMemory::kNone)) != 0) return 0;
+  return thread.process().exit(thread, code);
 }
 
 Outcome sys_exit(Thread& thread, int code) {
-  if (thread.pending_child) return sys_exit_group(thread, code);
-  if (thread.id() == ::getpid()) process.exit_code = code;
+  if (thread.pending_child()) return sys_exit_group(thread, code);
+  if (thread.id() == ::getpid()) thread.process().exit_code = code;
   thread.finish();
   return 0;
 }
@@ -118,9 +118,9 @@ Outcome sys_waitid(Thread& thread, int kind, int id, GuestPtr<siginfo_t> info, i
                             options, usage.for_kernel());
 }
 
-Outcome sys_getpid(Thread&) {
+Outcome sys_getpid(Thread& thread) {
   const pid_t id = ::getpid();
-  process.answers.after_getpid(id);
+  thread.process().answers.after_getpid(id);
   return id;
 }
 
@@ -130,37 +130,26 @@ Outcome sys_pidfd_open(Thread& thread, pid_t pid, unsigned flags) {
 }
 
 Outcome sys_setsid(Thread& thread) {
-  if (!thread.pending_child) return start_session();
-  if (thread.pending_child->new_group) return Errno{EPERM};
-  thread.pending_child->new_session = true;
+  if (!thread.pending_child()) return start_session();
+  if (thread.pending_child()->new_group) return Errno{EPERM};
+  thread.pending_child()->new_session = true;
   return 0;
 }
 
 Outcome sys_setpgid(Thread& thread, pid_t pid, pid_t group) {
-  if (thread.pending_child && pid == 0 && group == 0 && !thread.pending_child->new_session) {
-    thread.pending_child->new_group = true;
+  if (thread.pending_child() && pid == 0 && group == 0 && !thread.pending_child()->new_session) {
+    thread.pending_child()->new_group = true;
     return 0;
   }
-  if (thread.pending_child && TRY(fork_process(thread, ChildMemory::kCopy)) != 0) return 0;
+  if (thread.pending_child() && TRY(fork_process(thread, ChildMemory::kCopy)) != 0) return 0;
   return set_process_group(pid, group);
 }
 
 Outcome sys_getsid(Thread&, pid_t pid) { return session_of(pid); }
 
 Outcome sys_set_tid_address(Thread& thread, GuestPtr<pid_t> address) {
-  thread.id_to_clear = address;
+  thread.clear_id_at_exit(address);
   return thread.id();
-}
-
-Outcome sys_arch_prctl(Thread& thread, int request, GuestAddress address) {
-  CpuState cpu = thread.vcpu().save();
-  std::uint64_t& base = request == ARCH_SET_FS || request == ARCH_GET_FS ? cpu.fs_base : cpu.gs_base;
-  if (request == ARCH_GET_FS || request == ARCH_GET_GS) return GuestPtr<std::uint64_t>{address}.write(base);
-  if (request != ARCH_SET_FS && request != ARCH_SET_GS) return Errno{EINVAL};
-  if (address >= GuestMemory::kSize) return Errno{EPERM};
-  base = address;
-  thread.vcpu().load(cpu);
-  return 0;
 }
 
 Outcome sys_prctl(Thread&, int option, unsigned long argument) {

@@ -22,7 +22,7 @@ Outcome sys_rt_sigaction(Thread& thread, int signal, GuestPtr<SignalAction> want
   if (next) {
     PreparedAnswers::touch_signal(signal);
     thread.state().actions[signal] = *next;
-    if (!thread.pending_child) mirror_action(signal, *next);
+    if (!thread.pending_child()) mirror_action(signal, *next);
   }
   return previous.write_unless_null(old);
 }
@@ -30,18 +30,18 @@ Outcome sys_rt_sigaction(Thread& thread, int signal, GuestPtr<SignalAction> want
 Outcome sys_rt_sigprocmask(Thread& thread, int how, GuestPtr<SignalSet> wanted, GuestPtr<SignalSet> previous,
                            std::size_t set_size) {
   if (set_size != sizeof(SignalSet)) return Errno{EINVAL};
-  const SignalSet old = thread.signals.mask;
+  const SignalSet old = thread.signals().mask;
   if (wanted) {
     const SignalSet set = TRY(read_signal_set(wanted, set_size));
     if (how != SIG_BLOCK && how != SIG_UNBLOCK && how != SIG_SETMASK) return Errno{EINVAL};
-    thread.signals.mask = how == SIG_BLOCK ? old | set : how == SIG_UNBLOCK ? old & ~set : set;
+    thread.signals().mask = how == SIG_BLOCK ? old | set : how == SIG_UNBLOCK ? old & ~set : set;
     mirror_mask(thread);
   }
   return previous.write_unless_null(old);
 }
 
 Outcome sys_rt_sigreturn(Thread& thread) {
-  if (!pop_signal_frame(thread)) die_of_signal(SIGSEGV);
+  if (!pop_signal_frame(thread.vcpu(), thread.signals())) die_of_signal(SIGSEGV);
   thread.keep_registers();
   mirror_mask(thread);
   return 0;
@@ -49,14 +49,14 @@ Outcome sys_rt_sigreturn(Thread& thread) {
 
 Outcome sys_sigaltstack(Thread& thread, GuestPtr<AlternateStack> wanted, GuestPtr<AlternateStack> previous) {
   constexpr std::uint64_t kSmallestStack = 2048;
-  AlternateStack old = thread.signals.stack;
-  old.flags = old.flags_at(thread.vcpu().registers().rsp);
+  AlternateStack old = thread.signals().stack;
+  old.flags = old.flags_at(thread.vcpu().registers().stack());
   if (wanted) {
     const AlternateStack next = TRY(wanted.read());
     if (old.flags == SS_ONSTACK) return Errno{EPERM};
     if (next.flags != 0 && next.flags != SS_ONSTACK && next.flags != SS_DISABLE) return Errno{EINVAL};
     if (next.flags != SS_DISABLE && next.size < kSmallestStack) return Errno{ENOMEM};
-    thread.signals.stack = next.flags == SS_DISABLE ? AlternateStack() : next;
+    thread.signals().stack = next.flags == SS_DISABLE ? AlternateStack() : next;
   }
   return previous.write_unless_null(old);
 }

@@ -2,17 +2,9 @@
 
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/process.hpp"
-#include "vmm/x86/processor.hpp"
 #include "vmm/x86/signal_frame.hpp"
 
-// libc's sigaction hides two signals that the guest's libc needs, so the cell brings its own way back.
-asm(R"(
-        .pushsection .text
-cordon_signal_return:
-        mov $15, %rax
-        syscall
-        .popsection
-)");
+// In x86/host_call_entry.S.
 extern "C" const char cordon_signal_return[];
 
 namespace cordon::vmm {
@@ -22,8 +14,9 @@ namespace {
 constexpr SignalSet kAlwaysCaught = signal_bit(SIGSEGV) | signal_bit(SIGBUS) | signal_bit(kKickSignal);
 constexpr std::uint64_t kHasRestorer = 0x04000000;
 
+// It fails for SIGKILL and SIGSTOP, which no guest can change either.
 void set_host_action(int signal, const SignalAction& action) {
-  host_call(SYS_rt_sigaction, signal, &action, nullptr, sizeof(SignalSet));
+  host_call(SYS_rt_sigaction, signal, &action, nullptr, sizeof(SignalSet)).ignore_error();
 }
 
 void on_host_signal(int signal, siginfo_t* info, void* raw_context) {
@@ -35,7 +28,7 @@ void on_host_signal(int signal, siginfo_t* info, void* raw_context) {
   Thread* thread = Thread::current();
   if (!thread) return;
   if (signal != kKickSignal) {
-    thread->caught[signal == SIGSEGV ? 1 : signal == SIGBUS ? 2 : 0] = *info;
+    thread->catch_signal(*info);
     // The rest stay queued in the kernel until this one is delivered.
     const SignalSet others = ~kAlwaysCaught;
     std::memcpy(&context.uc_sigmask, &others, sizeof others);
@@ -51,56 +44,12 @@ SignalAction action_of(Thread& thread, int signal) {
 }
 
 void run_handler(Thread& thread, const siginfo_t& info, const SignalAction& action, const VcpuExit& cause) {
-  if (!push_signal_frame(thread, info, action, cause)) die_of_signal(SIGSEGV);
-  thread.signals.mask |= action.mask | (action.flags & SA_NODEFER ? 0 : signal_bit(info.si_signo));
+  if (!push_signal_frame(thread.vcpu(), thread.signals(), info, action, cause)) die_of_signal(SIGSEGV);
+  thread.signals().mask |= action.mask | (action.flags & SA_NODEFER ? 0 : signal_bit(info.si_signo));
   if (action.flags & SA_RESETHAND) {
     const ProcessLock lock;
     thread.state().actions[info.si_signo].handler = 0;
     mirror_action(info.si_signo, thread.state().actions[info.si_signo]);
-  }
-}
-
-void deliver(Thread& thread, const siginfo_t& info) {
-  const int signal = info.si_signo;
-  const SignalAction action = action_of(thread, signal);
-  if (kAlwaysCaught & signal_bit(signal)) {
-    if (action.handler == 0) die_of_signal(signal);
-    if (action.has_handler()) run_handler(thread, info, action, {});
-  } else if (action.has_handler() && !(thread.signals.mask & signal_bit(signal)) && !thread.pending_child) {
-    run_handler(thread, info, action, {});
-  } else {
-    // The guest changed its mind after the signal was caught, so the kernel gets it back.
-    host_call(SYS_rt_tgsigqueueinfo, ::getpid(), ::gettid(), signal, &info);
-  }
-}
-
-siginfo_t describe_fault(const VcpuExit& exit, GuestAddress instruction) {
-  const auto fault = [](int signal, int code, GuestAddress address) {
-    siginfo_t info{.si_signo = signal, .si_code = code};
-    info.si_addr = reinterpret_cast<void*>(address);
-    return info;
-  };
-  if (exit.kind == VcpuExit::kUnbackedAccess) return fault(SIGBUS, BUS_ADRERR, exit.address);
-  switch (exit.kind == VcpuExit::kBadAccess ? x86::kPageFault : exit.vector) {
-    case x86::kDivideError:
-      return fault(SIGFPE, FPE_INTDIV, instruction);
-    case x86::kFloatingPoint:
-    case x86::kSimdError:
-      return fault(SIGFPE, FPE_FLTINV, instruction);
-    case x86::kDebug:
-      return fault(SIGTRAP, TRAP_TRACE, instruction);
-    case x86::kBreakpoint:
-      return fault(SIGTRAP, SI_KERNEL, 0);
-    case x86::kInvalidOpcode:
-      return fault(SIGILL, ILL_ILLOPN, instruction);
-    case x86::kStackFault:
-    case x86::kAlignmentCheck:
-      return fault(SIGBUS, SI_KERNEL, 0);
-    case x86::kPageFault:
-      return fault(SIGSEGV, process.memory.is_mapped(exit.address, 1) ? SEGV_ACCERR : SEGV_MAPERR,
-                   exit.address);
-    default:
-      return fault(SIGSEGV, SI_KERNEL, 0);
   }
 }
 
@@ -125,29 +74,37 @@ void mirror_actions(const SignalActions& actions) {
 
 SignalSet host_mask(SignalSet mask) { return mask & ~kAlwaysCaught; }
 
-void block_host_signals() {
-  const SignalSet mask = host_mask(~SignalSet{0});
-  host_call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof mask);
+void block_host_signals(SignalSet mask) {
+  host_call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof mask).ignore_error();
 }
 
 void mirror_mask(Thread& thread) {
-  if (thread.pending_child) return;
-  const SignalSet mask = host_mask(thread.signals.mask);
-  blocking_host_call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof mask);
+  if (thread.pending_child()) return;
+  const SignalSet mask = host_mask(thread.signals().mask);
+  blocking_host_call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof mask).ignore_error();
 }
 
-void deliver_caught_signals(Thread& thread) {
-  for (siginfo_t& slot : thread.caught) {
-    if (slot.si_signo != 0) deliver(thread, std::exchange(slot, {}));
+void deliver_signal(Thread& thread, const siginfo_t& info) {
+  const int signal = info.si_signo;
+  const SignalAction action = action_of(thread, signal);
+  if (kAlwaysCaught & signal_bit(signal)) {
+    if (action.handler == 0) die_of_signal(signal);
+    if (action.has_handler()) run_handler(thread, info, action, {});
+  } else if (action.has_handler() && !(thread.signals().mask & signal_bit(signal)) &&
+             !thread.pending_child()) {
+    run_handler(thread, info, action, {});
+  } else {
+    // The guest changed its mind after the signal was caught, so the kernel gets it back. With its queue
+    // full, it drops this as it would any other.
+    host_call(SYS_rt_tgsigqueueinfo, ::getpid(), ::gettid(), signal, &info).ignore_error();
   }
-  if (thread.mask_to_restore) thread.signals.mask = *std::exchange(thread.mask_to_restore, {});
-  mirror_mask(thread);
 }
 
 void deliver_fault(Thread& thread, const VcpuExit& exit) {
-  const siginfo_t info = describe_fault(exit, thread.vcpu().registers().rip);
+  const siginfo_t info =
+      describe_fault(exit, thread.vcpu().registers(), thread.process().memory.is_mapped(exit.address, 1));
   const SignalAction action = action_of(thread, info.si_signo);
-  if (!action.has_handler() || (thread.signals.mask & signal_bit(info.si_signo)))
+  if (!action.has_handler() || (thread.signals().mask & signal_bit(info.si_signo)))
     die_of_signal(info.si_signo);
   run_handler(thread, info, action, exit);
   mirror_mask(thread);
@@ -155,9 +112,8 @@ void deliver_fault(Thread& thread, const VcpuExit& exit) {
 
 void die_of_signal(int signal) {
   set_host_action(signal, {});
-  const SignalSet only = signal_bit(signal);
-  host_call(SYS_rt_sigprocmask, SIG_UNBLOCK, &only, nullptr, sizeof only);
-  host_call(SYS_tgkill, ::getpid(), ::gettid(), signal);
+  block_host_signals(~signal_bit(signal));
+  host_call(SYS_tgkill, ::getpid(), ::gettid(), signal).ignore_error();
   ::_exit(128 + signal);
 }
 

@@ -34,6 +34,7 @@ struct SignalAction {
 
 using SignalActions = std::array<SignalAction, kKickSignal + 1>;
 
+// The kernel's stack_t.
 struct AlternateStack {
   bool contains(GuestAddress address) const { return address > start && address - start <= size; }
   int flags_at(GuestAddress address) const {
@@ -45,21 +46,23 @@ struct AlternateStack {
   std::uint64_t size = 0;
 };
 
+// What a guest thread has asked for.
 struct ThreadSignals {
   SignalSet mask = 0;
   AlternateStack stack;
+  std::optional<SignalSet> mask_to_restore;  // after a call has waited under a mask of its own
 };
 
 // Makes the host treat a signal, or all of them, as the guest has asked.
 void mirror_action(int signal, const SignalAction& action);
 void mirror_actions(const SignalActions& actions);
-void block_host_signals();
 // What the host blocks for a guest's mask.
 SignalSet host_mask(SignalSet mask);
+void block_host_signals(SignalSet mask = host_mask(~SignalSet{0}));
 // Does nothing while a caught signal waits: delivering it mirrors the mask again.
 void mirror_mask(Thread& thread);
 
-void deliver_caught_signals(Thread& thread);
+void deliver_signal(Thread& thread, const siginfo_t& info);
 // Delivers the signal for a fault of the guest's own, which ends the process unless a handler can take it.
 void deliver_fault(Thread& thread, const VcpuExit& exit);
 [[noreturn]] void die_of_signal(int signal);

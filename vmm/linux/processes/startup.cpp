@@ -15,13 +15,6 @@ namespace {
 
 const TemplateImage* cloned_from = nullptr;
 
-template <typename T>
-T expect(Result<T> result, const std::string& attempt) {
-  errno = result.error();
-  if (!result) throw_errno(attempt);
-  return std::move(*result);
-}
-
 void reopen(Thread& thread, const TemplateDescriptor& saved) {
   const std::string attempt_text = "open " + saved.path + " again for a preloaded module";
   const Location location = expect(
@@ -30,9 +23,9 @@ void reopen(Thread& thread, const TemplateDescriptor& saved) {
                  [&]() -> Outcome {
                    Fd file = TRY(location.open(O_RDONLY));
                    TRY(host_call(SYS_lseek, file.get(), saved.position, SEEK_SET));
-                   return process.state.descriptors.put(GuestFd{saved.number},
-                                                        make_file(std::move(file), location.traits()),
-                                                        saved.close_on_exec);
+                   return thread.process().state.descriptors.put(
+                       GuestFd{saved.number}, make_file(std::move(file), location.traits()),
+                       saved.close_on_exec);
                  }),
          attempt_text);
 }
@@ -62,7 +55,7 @@ void rehearse_start(const std::vector<Root>& likely_roots) {
 
 [[noreturn]] void run_first_thread(const ThreadImage& image, const std::function<void(Thread&)>& prepare) {
   mirror_actions(process.state.actions);
-  Thread::run_here(*process.acquire_vcpu(), image, prepare);
+  Thread::run_here(process, *process.acquire_vcpu(), image, prepare);
   // The host's main thread outlives the guest's, since /proc/self needs it.
   while (true) ::pause();
 }
@@ -82,7 +75,7 @@ void run_program() {
 
 void run_clone(const TemplateImage& image, Fd template_file, bool rehearse) {
   cloned_from = &image;
-  clone_template(image, template_file);
+  clone_template(process, image, template_file);
   template_file.reset();
   pollfd start{cell.channel.get(), POLLIN, 0};
   // Preparing further would only hold up an action that is waiting already.
@@ -90,11 +83,11 @@ void run_clone(const TemplateImage& image, Fd template_file, bool rehearse) {
   rehearse = rehearse && ::ppoll(&start, 1, &no_wait, nullptr) == 0;
   if (rehearse) cell.landlock.prepare(cell.private_root.get(), image.roots);
   run_first_thread(image.threads.at(0), [&](Thread& thread) {
-    thread.vcpu().registers().rax = rehearse;
+    thread.vcpu().registers().set_result(rehearse);
     // libc keeps each thread's id where the kernel clears it at exit.
-    thread.id_to_clear.write(thread.id());
+    image.threads[0].id_to_clear.write(thread.id()).ignore_error();
     for (const ThreadImage& other : image.threads | std::views::drop(1)) {
-      expect(Thread::spawn(other, {other.id_to_clear}), "start a thread of a preloaded module");
+      expect(thread.spawn(other, {other.id_to_clear}), "start a thread of a preloaded module");
     }
   });
 }
@@ -105,7 +98,7 @@ void begin_action(Thread& thread) {
   cell.await_start();
   if (!cell.start.kernel_enforces) {
     cell.landlock.bind_thread();
-    expect(process.order_others(thread, [](Thread&) { cell.landlock.bind_thread(); }),
+    expect(thread.process().order_others(thread, [](Thread&) { cell.landlock.bind_thread(); }),
            "confine every thread");
     bound_relay(cell.start.roots);
   }

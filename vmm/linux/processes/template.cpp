@@ -12,6 +12,7 @@
 namespace cordon::vmm {
 namespace {
 
+// The start of a template's file. The encoded TemplateImage follows it.
 struct TemplateHeader {
   std::uint64_t checksum;  // of each chunk and then the encoded image, each seeded with the last
   std::uint64_t image_size;
@@ -93,11 +94,11 @@ void open_up(GuestAddress start, std::uint64_t size, int protection) {
 }  // namespace
 
 Outcome save_template(Thread& thread) {
+  Process& process = thread.process();
   TemplateImage image{.threads = {thread.image()}, .descriptors = TRY(save_descriptors(thread))};
   TRY(process.order_others(thread, [&](Thread& other) {
     image.threads.push_back(other.image());
-    other.id_to_clear = {};
-    other.finish();
+    other.abandon();
   }));
   process.answers.before_cloning();
   image.zones = process.memory.zones();
@@ -151,7 +152,7 @@ TemplateImage load_template(const Fd& file) {
   return image;
 }
 
-void clone_template(const TemplateImage& image, const Fd& file) {
+void clone_template(Process& process, const TemplateImage& image, const Fd& file) {
   for (std::size_t index = 0; const TemplateChunk& chunk : image.chunks) {
     void* host = GuestMemory::for_kernel(chunk.address, kHugePage);
     if (chunk.copied && ::pread(file.get(), host, kHugePage, chunk_offset(index)) != kHugePage)

@@ -22,6 +22,7 @@ struct TemplateDescriptor {
   CORDON_FIELDS(number, path, position, close_on_exec)
 };
 
+// All of a template but its memory's content.
 struct TemplateImage {
   AddressSpace::Zones zones;
   std::vector<Region> regions;
@@ -42,6 +43,6 @@ TemplateImage load_template(const Fd& file);
 
 // In a new cell: takes the process's state from the template, and its own copy of the memory that it will
 // write.
-void clone_template(const TemplateImage& image, const Fd& file);
+void clone_template(Process& process, const TemplateImage& image, const Fd& file);
 
 }  // namespace cordon::vmm

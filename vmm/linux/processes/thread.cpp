@@ -9,7 +9,6 @@
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/syscall_table.hpp"
-#include "vmm/x86/processor.hpp"
 #include "vmm/x86/signal_frame.hpp"
 
 namespace cordon::vmm {
@@ -21,12 +20,14 @@ thread_local Thread* current_thread = nullptr;
 
 Thread* Thread::current() { return current_thread; }
 
-ProcessState& Thread::state() { return pending_child ? pending_child->state : process.state; }
+ProcessState& Thread::state() { return pending_child_ ? pending_child_->state : process_.state; }
 
-void Thread::run_here(Vcpu& vcpu, const ThreadImage& image, const std::function<void(Thread&)>& prepare) {
-  Thread thread(vcpu);
-  thread.signals = image.signals;
-  thread.id_to_clear = image.id_to_clear;
+void Thread::run_here(Process& process, Vcpu& vcpu, const ThreadImage& image,
+                      const std::function<void(Thread&)>& prepare) {
+  Thread thread(process);
+  thread.vcpu_ = &vcpu;
+  thread.signals_ = image.signals;
+  thread.id_to_clear_ = image.id_to_clear;
   vcpu.load(image.cpu);
   current_thread = &thread;
   process.join(thread);
@@ -36,16 +37,16 @@ void Thread::run_here(Vcpu& vcpu, const ThreadImage& image, const std::function<
 
   block_host_signals();
   current_thread = nullptr;
-  host_call(SYS_timer_delete, thread.tick_timer_);
+  host_call(SYS_timer_delete, thread.tick_timer_).ignore_error();
   process.leave(thread);
-  if (thread.id_to_clear && thread.id_to_clear.write(0)) {
-    host_call(SYS_futex, thread.id_to_clear.for_kernel(), FUTEX_WAKE, 1);
+  if (thread.id_to_clear_ && thread.id_to_clear_.write(0)) {
+    host_call(SYS_futex, thread.id_to_clear_.for_kernel(), FUTEX_WAKE, 1).ignore_error();
   }
 }
 
 Outcome Thread::spawn(const ThreadImage& image, std::vector<GuestPtr<pid_t>> id_places) try {
   std::atomic<pid_t>* place = TRY(cell.ledger->admit_task());
-  Vcpu* vcpu = process.acquire_vcpu();
+  Vcpu* vcpu = process_.acquire_vcpu();
   if (!vcpu) {
     *place = 0;
     return Errno{EAGAIN};
@@ -53,11 +54,11 @@ Outcome Thread::spawn(const ThreadImage& image, std::vector<GuestPtr<pid_t>> id_
   std::promise<pid_t> started;
   std::future<pid_t> id = started.get_future();
   block_host_signals();
-  std::thread([=, orders = current()->orders_followed, started = std::move(started)]() mutable {
-    run_here(*vcpu, image, [&](Thread& thread) {
-      thread.orders_followed = orders;
+  std::thread([=, this, started = std::move(started)]() mutable {
+    run_here(process_, *vcpu, image, [&](Thread& thread) {
+      process_.inherit_orders(thread, *this);
       *place = thread.id();
-      for (const GuestPtr<pid_t> id_place : id_places) id_place.write(thread.id());
+      for (const GuestPtr<pid_t> id_place : id_places) id_place.write(thread.id()).ignore_error();
       started.set_value(thread.id());
     });
   }).detach();
@@ -65,7 +66,7 @@ Outcome Thread::spawn(const ThreadImage& image, std::vector<GuestPtr<pid_t>> id_
   // The cell's libc takes a signal for itself along with its first thread.
   constexpr int kSetIdSignal = 33;
   const ProcessLock lock;
-  mirror_action(kSetIdSignal, process.state.actions[kSetIdSignal]);
+  mirror_action(kSetIdSignal, process_.state.actions[kSetIdSignal]);
   needs_attention = true;
   return new_id;
 } catch (const std::exception&) {
@@ -94,7 +95,8 @@ void Thread::move_to(Vcpu& vcpu) {
 void Thread::leave_vcpu() {
   vcpu_ = nullptr;
   id_ = ::gettid();
-  caught = {};
+  caught_ = {};
+  broker_ = {};
   line_wanted_ = false;
   needs_attention = true;
 }
@@ -104,13 +106,17 @@ void Thread::run() {
   while (true) {
     // First, since signals and orders can arrive during a long wait.
     cell.shares->throttle.wait_for_turn();
-    attend();
+    // An order may end the thread, and a signal changes the registers that it enters with.
+    handle_interruptions();
     if (finished_) return;
-    process.clock.refresh(process.memory.zones().system_area, vcpu_->counter_khz());
-    process.answers.before_entry();
-    const VcpuExit exit = process.explain(*vcpu_, vcpu_->run());
-    process.answers.after_exit();
-    process.output.drain();
+    // These two come last before entry, so that the guest finds no stale clock and no other thread's offer.
+    process_.clock.refresh(process_.memory.zones().system_area, vcpu_->counter_khz());
+    process_.answers.before_entry();
+    const VcpuExit exit = process_.explain(*vcpu_, vcpu_->run());
+    // What the guest read, closed and printed without an exit came before this call or fault, and so must
+    // reach the host before it.
+    process_.answers.after_exit();
+    process_.output.drain();
     switch (exit.kind) {
       case VcpuExit::kSyscall:
         make_syscall();
@@ -129,39 +135,50 @@ void Thread::run() {
   }
 }
 
-void Thread::attend() {
+void Thread::handle_interruptions() {
   while (needs_attention && !finished_) {
+    // Both are cleared before the work, so that a signal during it brings another round.
     vcpu_->set_interrupt(false);
     needs_attention = false;
-    process.follow_order(*this);
-    if (!finished_) deliver_caught_signals(*this);
+    process_.follow_order(*this);
+    if (finished_) return;
+    for (siginfo_t& slot : caught_) {
+      if (slot.si_signo != 0) deliver_signal(*this, std::exchange(slot, {}));
+    }
+    // Unless a handler's frame has taken it, to restore when the handler returns.
+    signals_.mask = std::exchange(signals_.mask_to_restore, {}).value_or(signals_.mask);
+    mirror_mask(*this);
   }
+}
+
+void Thread::catch_signal(const siginfo_t& info) {
+  caught_[info.si_signo == SIGSEGV ? 1 : info.si_signo == SIGBUS ? 2 : 0] = info;
 }
 
 bool Thread::has_caught_signal() const {
-  return std::ranges::any_of(caught, [](const siginfo_t& info) { return info.si_signo != 0; });
+  return std::ranges::any_of(caught_, [](const siginfo_t& info) { return info.si_signo != 0; });
 }
 
 void Thread::make_syscall() {
-  const kvm_regs entry = vcpu_->registers();
-  const Outcome outcome =
-      dispatch(*this, entry.rax, {entry.rdi, entry.rsi, entry.rdx, entry.r10, entry.r8, entry.r9});
+  const std::uint64_t number = vcpu_->registers().syscall_number();
+  if (number != SYS_execve) refused_program_.clear();
+  const Outcome outcome = dispatch(*this, number, vcpu_->registers().syscall_arguments());
   if (!std::exchange(keep_registers_, false)) {
     // A kick is no reason for the guest to see EINTR.
     if (outcome.error() == kRestart || (outcome.error() == EINTR && !has_caught_signal())) {
-      vcpu_->registers().rip -= x86::kSyscallLength;
+      vcpu_->registers().restart_syscall();
     } else {
-      vcpu_->registers().rax = outcome ? *outcome : -outcome.error();
+      vcpu_->registers().set_result(outcome ? *outcome : -outcome.error());
     }
   }
-  if (line_wanted_ && !pending_child) report_line();
+  if (line_wanted_ && !pending_child_) report_line();
 }
 
 void Thread::report_line() {
   line_wanted_ = false;
-  if (!process.line_reporter) return;
-  const GuestAddress way_back = process.memory.zones().system_area + CORDON_STUB + CORDON_STUB_SIGRETURN;
-  push_signal_frame(*this, {}, {.handler = process.line_reporter, .restorer = way_back}, {});
+  if (!process_.line_reporter) return;
+  const GuestAddress way_back = process_.memory.zones().system_area + CORDON_STUB + CORDON_STUB_SIGRETURN;
+  push_signal_frame(*vcpu_, signals_, {}, {.handler = process_.line_reporter, .restorer = way_back}, {});
 }
 
 }  // namespace cordon::vmm

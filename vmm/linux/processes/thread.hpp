@@ -3,12 +3,15 @@
 #include <functional>
 #include <memory>
 
+#include "vmm/linux/broker_client.hpp"
 #include "vmm/linux/files/descriptors.hpp"
 #include "vmm/linux/files/prepared_answers.hpp"
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/signals.hpp"
 
 namespace cordon::vmm {
+
+class Process;
 
 // What a new process gets a copy of.
 struct ProcessState {
@@ -23,7 +26,7 @@ struct PendingChild {
   ProcessState state;
   bool new_session = false;
   bool new_group = false;
-  kvm_regs parent_registers{};
+  Registers parent_registers{};
   ThreadSignals parent_signals;
   PreparedAnswers::Pause pause;  // an offer names a descriptor of the parent's
 };
@@ -39,15 +42,17 @@ struct ThreadImage {
 class Thread {
  public:
   // One with no vCPU, which can make only the calls that need none.
-  Thread() = default;
+  explicit Thread(Process& process) : process_(process) {}
 
   // Null on a host thread that runs no guest.
   static Thread* current();
   // Runs a guest thread on the calling host thread until it exits. `prepare` goes first.
-  static void run_here(Vcpu& vcpu, const ThreadImage& image, const std::function<void(Thread&)>& prepare);
-  // Starts one on a new host thread, and returns its id, which it has by then stored at `id_places`.
-  static Outcome spawn(const ThreadImage& image, std::vector<GuestPtr<pid_t>> id_places);
+  static void run_here(Process& process, Vcpu& vcpu, const ThreadImage& image,
+                       const std::function<void(Thread&)>& prepare);
+  // Starts a sibling on a new host thread, and returns its id, which it has by then stored at `id_places`.
+  Outcome spawn(const ThreadImage& image, std::vector<GuestPtr<pid_t>> id_places);
 
+  Process& process() { return process_; }
   Vcpu& vcpu() { return *vcpu_; }
   pid_t id() const { return id_; }
   ProcessState& state();
@@ -56,8 +61,29 @@ class Thread {
   Outcome adopt(const Outcome& opened, bool close_on_exec) {
     return state().descriptors.add(make_file(TRY(own(opened))), close_on_exec);
   }
-  ThreadImage image() { return {vcpu_->save(), signals, id_to_clear}; }
+  ThreadImage image() { return {vcpu_->save(), signals_, id_to_clear_}; }
+  BrokerClient& broker() { return broker_; }
 
+  ThreadSignals& signals() { return signals_; }
+  // For the host's handler: keeps a signal until the run loop can deliver it.
+  void catch_signal(const siginfo_t& info);
+
+  // Null unless the thread is running the child of a vfork.
+  PendingChild* pending_child() { return pending_child_.get(); }
+  std::unique_ptr<PendingChild> swap_pending_child(std::unique_ptr<PendingChild> child) {
+    return std::exchange(pending_child_, std::move(child));
+  }
+
+  // Empty unless the last call was a refused execve.
+  const std::string& refused_program() const { return refused_program_; }
+  void note_refused_program(const std::string& path) { refused_program_ = path; }
+
+  void clear_id_at_exit(GuestPtr<pid_t> place) { id_to_clear_ = place; }
+  // Ends it with no word to the guest, whose memory is about to be replaced or saved.
+  void abandon() {
+    id_to_clear_ = {};
+    finish();
+  }
   void finish() { finished_ = true; }
   bool finished() const { return finished_; }
   // For a handler that has set the registers itself.
@@ -69,28 +95,23 @@ class Thread {
   void move_to(Vcpu& vcpu);
   bool has_vcpu() const { return vcpu_ != nullptr; }
 
-  ThreadSignals signals;
-  std::optional<SignalSet> mask_to_restore;  // while a call waits under a mask of its own
-  std::array<siginfo_t, 3> caught{};         // by the host's handler, and not yet delivered
-  GuestPtr<pid_t> id_to_clear;
-  std::unique_ptr<PendingChild> pending_child;
-  std::uint64_t orders_followed = 0;
-  std::string refused_program;  // if the last call was a refused execve
-  Fd lane;
-  bool awaits_reply = false;  // its request is sent, so a restarted hypercall only waits
-  std::string reply;          // to the last hypercall, if it did not fit the guest's buffer
-
  private:
-  explicit Thread(Vcpu& vcpu) : vcpu_(&vcpu) {}
   void start_tick();
   void run();
-  void attend();
+  void handle_interruptions();
   void make_syscall();
   void report_line();
   bool has_caught_signal() const;
 
+  Process& process_;
   Vcpu* vcpu_ = nullptr;
   pid_t id_ = ::gettid();
+  ThreadSignals signals_;
+  std::array<siginfo_t, 3> caught_{};  // any one signal, and the two that the host never blocks
+  GuestPtr<pid_t> id_to_clear_;
+  std::unique_ptr<PendingChild> pending_child_;
+  std::string refused_program_;
+  BrokerClient broker_;
   int tick_timer_ = -1;
   bool finished_ = false;
   bool keep_registers_ = false;

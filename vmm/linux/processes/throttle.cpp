@@ -11,12 +11,12 @@
 namespace cordon::vmm {
 
 void Throttle::resume() {
-  if (paused_.exchange(0)) host_call(SYS_futex, &paused_, FUTEX_WAKE, INT_MAX);
+  if (paused_.exchange(0)) host_call(SYS_futex, &paused_, FUTEX_WAKE, INT_MAX).ignore_error();
 }
 
 void Throttle::wait() {
   if (const std::uint32_t milli_cpus = milli_cpus_) pay_for_processor_time(milli_cpus);
-  while (paused_) host_call(SYS_futex, &paused_, FUTEX_WAIT, 1, nullptr);
+  while (paused_) host_call(SYS_futex, &paused_, FUTEX_WAIT, 1, nullptr).ignore_error();
 }
 
 void Throttle::pay_for_processor_time(std::uint32_t milli_cpus) {

@@ -33,7 +33,7 @@ Outcome sys_futex(Thread&, GuestPtr<int> word, int operation, unsigned value, un
 Outcome poll_list(Thread& thread, GuestPtr<pollfd> list, unsigned count, void* timeout,
                   GuestPtr<SignalSet> mask, std::size_t mask_size) {
   constexpr int kNeverOpen = INT_MAX;
-  if (count > process.limit(RLIMIT_NOFILE)) return Errno{EINVAL};
+  if (count > thread.process().limit(RLIMIT_NOFILE)) return Errno{EINVAL};
   std::vector<pollfd> requests = TRY(list.read(count)), translated = requests;
   std::vector<FileRef> held;
   for (pollfd& request : translated) {
@@ -127,7 +127,7 @@ Outcome sys_select(Thread& thread, int count, DescriptorSet readers, DescriptorS
                 given.tv_usec % 1'000'000 * 1000};
   const Outcome outcome =
       select_files(thread, count, {readers, writers, urgent}, timeout ? &left : nullptr, {});
-  timeout.write_unless_null({left.tv_sec, left.tv_nsec / 1000});
+  timeout.write_unless_null({left.tv_sec, left.tv_nsec / 1000}).ignore_error();  // as Linux does
   return outcome;
 }
 

@@ -16,7 +16,8 @@ Outcome wait_under_mask(Thread& thread, GuestPtr<SignalSet> mask, std::size_t si
   if (!mask) return wait(nullptr);
   const SignalSet temporary = TRY(read_signal_set(mask, size)), for_host = host_mask(temporary);
   const Outcome outcome = wait(&for_host);
-  if (outcome.error() == EINTR) thread.mask_to_restore = std::exchange(thread.signals.mask, temporary);
+  if (outcome.error() == EINTR)
+    thread.signals().mask_to_restore = std::exchange(thread.signals().mask, temporary);
   needs_attention = true;
   return outcome;
 }

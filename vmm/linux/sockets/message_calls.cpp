@@ -88,15 +88,15 @@ Outcome sys_recvfrom(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t s
   const long count = TRY(blocking_host_call(SYS_recvfrom, socket->fd(), bytes.for_kernel(size), size, flags,
                                             peer.get(), &peer.size));
   if (name) TRY(peer.write(name, name_size));
-  if (!(flags & MSG_PEEK)) process.answers.after_read(fd, socket, size, count);
+  if (!(flags & MSG_PEEK)) thread.process().answers.after_read(fd, socket, size, count);
   return count;
 }
 
 FileRef received_file(Fd host) {
   struct stat status {};
-  host_call(SYS_fstat, host.get(), &status);
-  return make_file(std::move(host),
-                   {.is_private = status.st_dev == cell.private_device, .metered = S_ISREG(status.st_mode)});
+  const bool is_known = static_cast<bool>(host_call(SYS_fstat, host.get(), &status));
+  return make_file(std::move(host), {.is_private = status.st_dev == cell.private_device,
+                                     .metered = !is_known || S_ISREG(status.st_mode)});
 }
 
 Outcome sys_recvmsg(Thread& thread, GuestFd fd, GuestPtr<GuestMessage> address, int flags) {

@@ -26,16 +26,16 @@ Outcome sys_clock_nanosleep(Thread&, clockid_t clock, int flags, GuestPtr<timesp
                             left.for_kernel());
 }
 
-Outcome sys_timer_create(Thread&, clockid_t clock, GuestPtr<sigevent> event, GuestPtr<int> id) {
+Outcome sys_timer_create(Thread& thread, clockid_t clock, GuestPtr<sigevent> event, GuestPtr<int> id) {
   TRY(cell.shares->quota.admit_queued_signal());
   int timer = 0;
   TRY(host_call(SYS_timer_create, TRY(plain_clock(clock)), event.for_kernel(), &timer));
   if (!id.write(timer)) {
-    host_call(SYS_timer_delete, timer);
+    host_call(SYS_timer_delete, timer).ignore_error();
     return Errno{EFAULT};
   }
   const ProcessLock lock;
-  process.timers.insert(timer);
+  thread.process().timers.insert(timer);
   return 0;
 }
 
@@ -44,9 +44,9 @@ template <long Number, Argument... Kinds>
 Outcome on_own_timer(Thread& thread, const Arguments& arguments) {
   const ProcessLock lock;
   const auto timer = static_cast<int>(arguments[0]);
-  if (!process.timers.contains(timer)) return Errno{EINVAL};
+  if (!thread.process().timers.contains(timer)) return Errno{EINVAL};
   const long result = TRY(forward<Number, kValue, Kinds...>(thread, arguments));
-  if (Number == SYS_timer_delete) process.timers.erase(timer);
+  if (Number == SYS_timer_delete) thread.process().timers.erase(timer);
   return result;
 }
 
