@@ -9,14 +9,12 @@ import time
 from collections.abc import Iterator
 from typing import Callable
 
-from measuring import PYTHON, Client, command, controller, median_seconds, timings
+from measuring import BUBBLEWRAP, GVISOR, PYTHON, Client, command, controller, median_seconds, timings
 
 SMALL = 'import json; print(json.dumps({"sum": sum(range(100))}))'
 PANDAS = """import pandas as pd
 frame = pd.DataFrame({"key": [n % 7 for n in range(1000)], "value": range(1000)})
 print(frame.groupby("key").value.sum().to_dict())"""
-BUBBLEWRAP = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
-GVISOR = ["runsc", "--network=none", "--ignore-cgroups", "do"]
 LIVE_ACTIONS = 500
 
 # Times each fork up to its output, and leaves its teardown out, as a ready pool does.

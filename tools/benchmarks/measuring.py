@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from typing import Any, Callable
 
 PYTHON = "/usr/bin/python3"
+BUBBLEWRAP = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
+GVISOR = ["runsc", "--network=none", "--ignore-cgroups", "do"]
 
 
 def timings(work: Callable[[], object], repeats: int, pause: float = 0.02) -> list[float]:
@@ -50,8 +52,14 @@ class Client:
         return json.loads(self.lines.readline())
 
     def run(self, code: str, **params: Any) -> str:
-        """The action's output. Every tool answers 1."""
-        self.send(id=0, method="run", params={"code": code, **params})
+        return self.output_of("run", code=code, **params)
+
+    def execute(self, argv: list[str]) -> str:
+        return self.output_of("exec", argv=argv)
+
+    def output_of(self, method: str, **params: Any) -> str:
+        """Every tool answers 1."""
+        self.send(id=0, method=method, params=params)
         while "method" in (message := self.receive()):
             self.send(id=message["id"], result=1)
         assert message.get("result", {}).get("status") == "ok", message
