@@ -21,7 +21,7 @@ struct ScratchLog {
 };
 
 void require_inert(const std::string& text) {
-  if (inert(text) != text) std::abort();
+  if (printable(text) != text) std::abort();
 }
 
 }  // namespace

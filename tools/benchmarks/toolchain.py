@@ -70,7 +70,9 @@ class Project:
         def turn() -> float:
             with contextlib.ExitStack() as stack:
                 pool = stack.enter_context(concurrent.futures.ThreadPoolExecutor())
-                scratches = [stack.enter_context(tempfile.TemporaryDirectory(dir=self.root)) for _ in starters]
+                scratches = [
+                    stack.enter_context(tempfile.TemporaryDirectory(dir=self.root)) for _ in starters
+                ]
                 scripts = [f"cd {self.root}; export SCRATCH={at} PATH={PATH}; {work}" for at in scratches]
 
                 def start(starter: Callable[[list[str]], object], script: str) -> None:
@@ -99,10 +101,16 @@ def run(cordon: pathlib.Path) -> Iterator[tuple[str, str]]:
         bubblewrap = under(*BUBBLEWRAP, "--bind", root, root, "--tmpfs", "/tmp")
         with controller(cordon, project.policy) as client:
             for label, work in WORK.items():
-                peer, ours = project.best_seconds(work, bubblewrap), project.best_seconds(work, client.execute)
+                peer, ours = (
+                    project.best_seconds(work, bubblewrap),
+                    project.best_seconds(work, client.execute),
+                )
                 gvisor = project.best_seconds(work, under(*GVISOR), repeats=1)
                 ratios.append(ours / peer)
-                yield label, f"{ours / peer:.1f}x bubblewrap's {peer * 1e3:.0f} ms; gVisor {gvisor / peer:.1f}x"
+                yield (
+                    label,
+                    f"{ours / peer:.1f}x bubblewrap's {peer * 1e3:.0f} ms; gVisor {gvisor / peer:.1f}x",
+                )
         yield "geometric mean", f"{statistics.geometric_mean(ratios):.1f}x bubblewrap's time"
 
         usual = two_at_once(cordon, project)

@@ -137,7 +137,7 @@ void SocketConnection::start(const std::string& id, WireRequest wire, std::size_
 
 controller::ActionEvents SocketConnection::events_for(const std::string& id, bool stream) {
   controller::ActionEvents events;
-  events.finished = [weak = weak_from_this(), id](controller::Result result) {
+  events.finished = [weak = weak_from_this(), id](controller::ActionResult result) {
     if (const auto self = weak.lock()) self->send_result(id, std::move(result));
   };
   events.refused = [weak = weak_from_this(), id](const controller::Refusal& refusal) {
@@ -156,7 +156,7 @@ controller::ActionEvents SocketConnection::events_for(const std::string& id, boo
   return events;
 }
 
-void SocketConnection::send_result(const std::string& id, controller::Result result) {
+void SocketConnection::send_result(const std::string& id, controller::ActionResult result) {
   const std::size_t bytes = content_bytes(result);
   worker_.process(
       bytes,

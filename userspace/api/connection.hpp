@@ -42,7 +42,7 @@ class SocketConnection : public std::enable_shared_from_this<SocketConnection> {
 
   void start(const std::string& id, WireRequest wire, std::size_t bytes);
   controller::ActionEvents events_for(const std::string& id, bool stream);
-  void send_result(const std::string& id, controller::Result result);
+  void send_result(const std::string& id, controller::ActionResult result);
   void settle(const std::string& id, std::string message);
   bool cancel(const std::string& label_name, const std::string& label);
   Json list() const;

@@ -24,7 +24,7 @@ constexpr std::chrono::minutes kRetryPause{
     1};  // after a failed reload, whose cause may lie in no watched file
 constexpr std::chrono::seconds kLongestGoodbye{5};  // for clients to take their last answers
 
-void say(const std::string& text) { std::fprintf(stderr, "cordon: %s\n", inert(text).c_str()); }
+void say(const std::string& text) { std::fprintf(stderr, "cordon: %s\n", printable(text).c_str()); }
 
 Config configure(const ServeOptions& options) {
   Config config = read_config(options.config);
@@ -103,7 +103,7 @@ class Daemon {
     if (!config_.http.listen.empty()) http_.emplace(io_, controller_, config_.http);
     poll_files();
     notify_supervisor("READY=1");
-    std::printf("cordon: listening on %s\n", inert(config_.socket.path).c_str());
+    std::printf("cordon: listening on %s\n", printable(config_.socket.path).c_str());
     std::fflush(stdout);
     if (std::exchange(reload_waits_, false)) reload();
   }

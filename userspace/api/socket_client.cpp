@@ -90,7 +90,7 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
 
   void finish(Run& run, RpcResponse response) {
     if (!runs_.erase(run.request_id)) return;
-    controller::Result result;
+    controller::ActionResult result;
     try {
       if (!response.error) parse_result(response).get_to(result);
     } catch (const std::exception& error) {

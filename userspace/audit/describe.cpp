@@ -27,10 +27,10 @@ void add_words(std::string& text, const Record& record,
 }  // namespace
 
 std::string one_word(std::string_view text) {
-  if (std::string shown = inert(text); is_bare_word(shown)) return shown;
+  if (std::string shown = printable(text); is_bare_word(shown)) return shown;
   std::string quoted = "\"";
   for (const char c : text) c == '"' || c == '\\' ? quoted.append({'\\', c}) : quoted.append({c});
-  return inert(quoted + '"');
+  return printable(quoted + '"');
 }
 
 std::string describe(const Record& record) {

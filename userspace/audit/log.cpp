@@ -158,7 +158,8 @@ class Log::Writer {
     std::unique_lock guard(mutex);
     for (auto pause = kShortestPause; has_backlog_.wait(guard, stop, [this] { return !backlog_.empty(); });) {
       if (stop.stop_requested() && stalled_) {
-        fmt::print(stderr, "cordon: {} audit records are lost: {}\n", backlog_.size(), inert(lock_is_held()));
+        fmt::print(stderr, "cordon: {} audit records are lost: {}\n", backlog_.size(),
+                   printable(lock_is_held()));
         return;
       }
       const std::list<Waiting> done = take_turn();
@@ -193,7 +194,8 @@ class Log::Writer {
           done.splice(done.end(), backlog_, record);
         }
       }
-      if (!backlog_.empty()) fmt::print(stderr, "cordon: waiting for the audit log: {}\n", inert(failure));
+      if (!backlog_.empty())
+        fmt::print(stderr, "cordon: waiting for the audit log: {}\n", printable(failure));
     }
     for (const Waiting& record : done) backlog_bytes_ -= record.bytes;
     return done;

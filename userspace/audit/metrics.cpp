@@ -10,8 +10,8 @@ namespace cordon::audit {
 
 std::string label(std::string_view name, std::string_view value) {
   std::string text = std::string(name) + "=";
-  // Once inert, a value needs only the two escapes that JSON and Prometheus share.
-  append_json_string(text, inert(value));
+  // Once printable, a value needs only the two escapes that JSON and Prometheus share.
+  append_json_string(text, printable(value));
   return text;
 }
 

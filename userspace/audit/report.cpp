@@ -24,7 +24,7 @@ using std::chrono::sys_seconds;
 // Every text from the log reaches the page through here.
 std::string html(std::string_view text) {
   std::string escaped;
-  for (const char c : inert(shorten(text, 1000)))
+  for (const char c : printable(shorten(text, 1000)))
     escaped += std::string_view("<>&\"'").find(c) == std::string::npos ? std::string(1, c)
                                                                        : fmt::format("&#{};", int{c});
   return escaped;

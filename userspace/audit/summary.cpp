@@ -123,7 +123,7 @@ std::string Summary::text(std::size_t limit) const {
                                  tools.total(), gaps);
   for (const Table& table : tables(limit)) {
     if (!table.rows.empty()) text += fmt::format("\n{}\n", table.title);
-    for (const auto& [name, count] : table.rows) text += fmt::format("{:>10}  {}\n", count, inert(name));
+    for (const auto& [name, count] : table.rows) text += fmt::format("{:>10}  {}\n", count, printable(name));
   }
   return text;
 }

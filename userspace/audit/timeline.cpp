@@ -40,7 +40,7 @@ std::string Timeline::text(std::string_view source) const {
   for (const Step& step : steps) {
     text += fmt::format("{:>+10.3f} ms  {}\n", milliseconds_to(step), step.text);
     if (const std::string_view line = source_line(source, step.line); !line.empty())
-      text += fmt::format("{:>19} | {}\n", step.line, inert(shorten(line, 400)));
+      text += fmt::format("{:>19} | {}\n", step.line, printable(shorten(line, 400)));
   }
   if (status.empty()) text += "no end is recorded: the action is running, or its controller was killed\n";
   return text;
@@ -49,7 +49,7 @@ std::string Timeline::text(std::string_view source) const {
 std::string listing(std::string_view title, std::string_view text) {
   std::string lines = fmt::format("\n{}{}\n", title, text.empty() ? " (not available)" : ":");
   for (std::size_t number = 1; !text.empty(); ++number)
-    lines += fmt::format("{:>6} | {}\n", number, inert(take_line(text)));
+    lines += fmt::format("{:>6} | {}\n", number, printable(take_line(text)));
   return lines;
 }
 

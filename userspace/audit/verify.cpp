@@ -133,7 +133,7 @@ Head parse_anchor(std::string_view text) {
   const auto [end, error] = std::from_chars(text.begin(), text.end(), head.seq);
   const std::string_view rest(end, text.end());
   if (error != std::errc() || !rest.starts_with(':') || !is_sha256(rest.substr(1)))
-    throw Error("\"" + inert(text) +
+    throw Error("\"" + printable(text) +
                 "\" is not an anchor; write SEQ:SHA256, as `cordon audit verify` prints it");
   head.sha256 = rest.substr(1);
   return head;

@@ -14,16 +14,16 @@ constexpr std::size_t kShownArgumentBytes = 600;
 constexpr std::size_t kShownArguments = 30;
 
 std::string shown_to_person(const std::string& text) {
-  if (text.size() <= kShownArgumentBytes) return inert(text);
-  return fmt::format("{} [{} bytes in all]", inert(shorten(text, kShownArgumentBytes)), text.size());
+  if (text.size() <= kShownArgumentBytes) return printable(text);
+  return fmt::format("{} [{} bytes in all]", printable(shorten(text, kShownArgumentBytes)), text.size());
 }
 
 }  // namespace
 
 std::string approval_question(const ToolCall& call, const std::string& rule) {
-  std::string question = "The program wants to call " + inert(call.tool);
+  std::string question = "The program wants to call " + printable(call.tool);
   if (call.line != 0) question += fmt::format(" at line {}", call.line);
-  question += ", which needs approval (" + inert(rule) + ").";
+  question += ", which needs approval (" + printable(rule) + ").";
   const Json arguments = parse_json(call.arguments, "the argument object", kTrustedJson);
   std::size_t count = 0;
   for (const auto& [name, value] : arguments.items()) {

@@ -12,7 +12,7 @@ constexpr const char* kNoSuchTool = "there is no such tool; list_tools() shows t
 
 }  // namespace
 
-Call::Call(IoContext& io, const SessionOptions& options, CallRecord record, Ended ended)
+Call::Call(IoContext& io, const ToolAccessOptions& options, CallRecord record, Ended ended)
     : options_(options), record_(std::move(record)), ended_(std::move(ended)), deadline_(io) {}
 
 const Tool* Call::find_tool() const {

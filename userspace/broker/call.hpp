@@ -7,7 +7,7 @@
 #include <string>
 
 #include "userspace/broker/arguments.hpp"
-#include "userspace/broker/session.hpp"
+#include "userspace/broker/tool_access.hpp"
 
 namespace cordon::broker {
 
@@ -31,7 +31,7 @@ class Call : public std::enable_shared_from_this<Call> {
   using Ended = std::function<void(CallRecord, CallReply)>;
 
   // `record` has seq, tool, line, after_call and arguments_bytes. `options` must live until the call ends.
-  Call(IoContext& io, const SessionOptions& options, CallRecord record, Ended ended);
+  Call(IoContext& io, const ToolAccessOptions& options, CallRecord record, Ended ended);
 
   // `ended` runs once, perhaps before these return.
   void start(std::string arguments);
@@ -47,7 +47,7 @@ class Call : public std::enable_shared_from_this<Call> {
   void refuse(const std::string& reason);
   void end(const char* status, CallReply reply);
 
-  const SessionOptions& options_;
+  const ToolAccessOptions& options_;
   CallRecord record_;
   Ended ended_;
   Cancel abandon_;  // of the step in progress

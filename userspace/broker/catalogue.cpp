@@ -24,7 +24,7 @@ int relevance(const Tool& tool, const std::vector<std::string>& words) {
 
 }  // namespace
 
-std::string search_tools(const SessionOptions& options, std::string_view query) {
+std::string search_tools(const ToolAccessOptions& options, std::string_view query) {
   if (!options.tools) return "[]";
   std::vector<std::string> words;
   boost::split(words, query, boost::is_any_of(" \t\n,*"));

@@ -4,12 +4,12 @@
 
 namespace cordon::broker {
 
-SessionOptions session_options(std::shared_ptr<const policy::Policy> policy, bool force_screen) {
-  SessionOptions options{.max_calls = policy->limits().tool_calls,
-                         .max_value_bytes = policy->limits().tool_call_size,
-                         .call_timeout = policy->limits().tool_call_timeout,
-                         .record_arguments = policy->recording().tool_arguments,
-                         .screen_rule = policy->screen().rule};
+ToolAccessOptions access_options(std::shared_ptr<const policy::Policy> policy, bool force_screen) {
+  ToolAccessOptions options{.max_calls = policy->limits().tool_calls,
+                            .max_value_bytes = policy->limits().tool_call_size,
+                            .call_timeout = policy->limits().tool_call_timeout,
+                            .record_arguments = policy->recording().tool_arguments,
+                            .screen_rule = policy->screen().rule};
   if (policy->screen().mode == policy::Screen::Mode::kBlock) {
     options.screen = ScreenMode::kBlock;
   } else if (force_screen) {

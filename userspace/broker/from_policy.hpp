@@ -4,13 +4,13 @@
 #include <memory>
 #include <string>
 
-#include "userspace/broker/session.hpp"
+#include "userspace/broker/tool_access.hpp"
 #include "userspace/policy/policy.hpp"
 
 namespace cordon::broker {
 
 // Leaves the tools, the approver and the callbacks to the caller.
-SessionOptions session_options(std::shared_ptr<const policy::Policy> policy, bool force_screen);
+ToolAccessOptions access_options(std::shared_ptr<const policy::Policy> policy, bool force_screen);
 
 // For vmm::Code::screen; empty when the screen is off.
 std::string screen_settings(const policy::Policy& policy, bool force_screen);

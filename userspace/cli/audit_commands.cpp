@@ -57,7 +57,7 @@ Time parse_moment(const std::string& text) {
 int report_omissions(const audit::Omissions& omissions) {
   if (omissions.count == 0) return 0;
   fmt::print(stderr, "cordon: left out {} of the texts that were asked for: {}\n", omissions.count,
-             inert(omissions.first_error));
+             printable(omissions.first_error));
   return 1;
 }
 
@@ -81,7 +81,7 @@ class Scan {
   // As JSON, the line stands as in the log, unless someone has put bytes there that a terminal would act on.
   std::string line() {
     if (!arguments_.json) return audit::describe_with_ids(record()) + '\n';
-    return (arguments_.include_code ? dump_json(json()) : inert(search.line())) + '\n';
+    return (arguments_.include_code ? dump_json(json()) : printable(search.line())) + '\n';
   }
 
   // Returns the exit status.
@@ -207,7 +207,7 @@ int audit_verify(const audit::Store& store, const AuditArguments& arguments) {
     print_text(dump_json(json) + '\n');
   } else if (damage) {
     const std::string where =
-        damage->line > 0 ? fmt::format("{}:{}: ", inert(damage->file), damage->line) : "";
+        damage->line > 0 ? fmt::format("{}:{}: ", printable(damage->file), damage->line) : "";
     print_text(fmt::format("damaged: {}{}\n", where, damage->message));
   } else {
     print_text(fmt::format("ok: {} records, {} recorded gaps\n", chain.records, chain.gaps));

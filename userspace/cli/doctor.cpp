@@ -26,7 +26,7 @@
 namespace cordon::cli {
 namespace {
 
-using controller::Result;
+using controller::ActionResult;
 using controller::Status;
 
 void require(bool holds, const std::string& otherwise) {
@@ -97,7 +97,7 @@ class Trials {
   }
 
   std::string guest() {
-    const Result result = run("print(6 * 7)");
+    const ActionResult result = run("print(6 * 7)");
     require(result.out == "42\n", "Python failed in a guest: " + result.errors + result.reason);
     return fmt::format("Python ran in a new VM, under {}", fmt::join(result.enforcers, ", "));
   }
@@ -132,7 +132,7 @@ class Trials {
     check(::bind(listener.get(), reinterpret_cast<sockaddr*>(&address), size), "bind a loopback port");
     check(::listen(listener.get(), 1), "listen on a loopback port");
     check(::getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size), "find the port");
-    const Result result = run(
+    const ActionResult result = run(
         fmt::format("import socket; socket.socket().connect(('127.0.0.1', {}))", ntohs(address.sin_port)));
     require(!Fd(::accept(listener.get(), nullptr, nullptr)),
             "an action reached a port that no policy grants");
@@ -142,14 +142,15 @@ class Trials {
   std::string limits() {
     require(run("while True: pass", {}, 0.1).status == Status::kTimeout,
             "a spinning action did not time out");
-    const Result result = run("import time; kept = b'x' * (256 << 20); time.sleep(30)");
+    const ActionResult result = run("import time; kept = b'x' * (256 << 20); time.sleep(30)");
     require(result.status == Status::kMemory,
             "an action was not ended at its memory limit: " + result.reason);
     return "one action ended at its timeout, and one at its memory limit";
   }
 
  private:
-  static std::string expect_refusal(const Result& result, std::string_view kind, const std::string& attempt) {
+  static std::string expect_refusal(const ActionResult& result, std::string_view kind,
+                                    const std::string& attempt) {
     require(result.errors.find("PermissionError") != std::string::npos, attempt + " was not refused");
     require(result.violations.size() == 1 && result.violations[0].kind == kind,
             attempt + " was not reported");
@@ -157,14 +158,15 @@ class Trials {
   }
 
   // If `when_alive` is given, it runs at the action's first output, and the action is then cancelled.
-  Result run(const std::string& code, const std::function<void()>& when_alive = {}, double timeout = 60) {
+  ActionResult run(const std::string& code, const std::function<void()>& when_alive = {},
+                   double timeout = 60) {
     if (!controller_)
       controller_.emplace(
           io_, controller::Settings{.use = controller::Use::kOneAction, .audit_log = folder_ + "/log"});
-    std::promise<Result> outcome;
+    std::promise<ActionResult> outcome;
     std::shared_ptr<controller::RunningAction> action;
     controller::ActionEvents events;
-    events.finished = [&](Result result) {
+    events.finished = [&](ActionResult result) {
       outcome.set_value(std::move(result));
       io_.stop();
     };
@@ -207,7 +209,7 @@ class Findings {
     }
     healthy_ = healthy_ && status != "fail";
     checks_.push_back({{"layer", layer}, {"status", status}, {"detail", detail}});
-    if (!json_) fmt::print("{:4}  {:14}  {}\n", status, layer, inert(detail));
+    if (!json_) fmt::print("{:4}  {:14}  {}\n", status, layer, printable(detail));
     return status == "ok";
   }
 

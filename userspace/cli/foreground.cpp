@@ -66,8 +66,8 @@ struct Foreground {
 
 }  // namespace
 
-controller::Result run_to_end(const ActionOptions& options, controller::ActionRequest request,
-                              std::function<void(controller::Stream, std::string_view)> output) {
+controller::ActionResult run_to_end(const ActionOptions& options, controller::ActionRequest request,
+                                    std::function<void(controller::Stream, std::string_view)> output) {
   static Foreground& job = *new Foreground;
   if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) job.signals.add(SIGHUP);  // unless under nohup
   job.runner = make_runner(job.io, options, Use::kOneAction);
@@ -81,11 +81,11 @@ controller::Result run_to_end(const ActionOptions& options, controller::ActionRe
     request.approver = make_terminal_approver(job.io);
   }
 
-  controller::Result result;
+  controller::ActionResult result;
   std::optional<std::string> failure;
   int output_error = 0;
   controller::ActionEvents events;
-  events.finished = [&](controller::Result finished) {
+  events.finished = [&](controller::ActionResult finished) {
     result = std::move(finished);
     job.io.stop();
   };
@@ -125,7 +125,7 @@ controller::Result run_to_end(const ActionOptions& options, controller::ActionRe
   return result;
 }
 
-void note_lost_output(controller::Result& result, int error) {
+void note_lost_output(controller::ActionResult& result, int error) {
   if (error == EPIPE) std::_Exit(controller::kExitSignalBase + SIGPIPE);
   result.reason = std::string("cannot write the action's output: ") + std::strerror(error);
   result.exit_code = std::max(result.exit_code, 1);
@@ -142,9 +142,9 @@ void pass_output_on(controller::Stream stream, std::string_view bytes) {
   }
 }
 
-void print_notices(const controller::Result& result) {
+void print_notices(const controller::ActionResult& result) {
   const auto notice = [](const std::string& text) {
-    std::fprintf(stderr, "cordon: %s\n", inert(text).c_str());
+    std::fprintf(stderr, "cordon: %s\n", printable(text).c_str());
   };
   for (const Violation& violation : result.violations) {
     std::string text = fmt::format("violation: {} {} {} (rule {}, by {}", violation.kind, violation.operation,

@@ -28,7 +28,7 @@ void reserve_standard_descriptors() {
 int report_failure(const std::string& message) {
   std::istringstream lines(message);
   for (std::string line; std::getline(lines, line);)
-    std::fprintf(stderr, "cordon: %s\n", inert(line).c_str());
+    std::fprintf(stderr, "cordon: %s\n", printable(line).c_str());
   return controller::kExitRefused;
 }
 

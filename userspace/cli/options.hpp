@@ -51,16 +51,16 @@ std::unique_ptr<controller::Runner> make_runner(boost::asio::io_context& io, con
 
 // Runs one action to its end, passing on stdin and cancelling it on SIGINT or SIGTERM. With `output`, streams
 // to it. Throws Error if the action is refused.
-controller::Result run_to_end(const ActionOptions& options, controller::ActionRequest request,
-                              std::function<void(controller::Stream, std::string_view)> output);
+controller::ActionResult run_to_end(const ActionOptions& options, controller::ActionRequest request,
+                                    std::function<void(controller::Stream, std::string_view)> output);
 
 // For `output` above: writes to this process's stdout or stderr. Throws Error, and leaves the cause in errno.
 void pass_output_on(controller::Stream stream, std::string_view bytes);
 
 // Ends this process as SIGPIPE would, or makes `result` a failure. `error` is an errno.
-void note_lost_output(controller::Result& result, int error);
+void note_lost_output(controller::ActionResult& result, int error);
 
 // Lists on stderr the violations, the unsupported calls and why Cordon ended the action.
-void print_notices(const controller::Result& result);
+void print_notices(const controller::ActionResult& result);
 
 }  // namespace cordon::cli

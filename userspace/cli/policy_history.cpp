@@ -127,7 +127,7 @@ std::map<LoggedOperation, Occurrences> read_operations(const PolicyOptions& opti
   });
   if (paths.count > 0)
     fmt::print(stderr, "cordon: skipped {} requests whose paths cannot be read: {}\n", paths.count,
-               inert(paths.first_error));
+               printable(paths.first_error));
   if (damaged)
     fmt::print(stderr, "cordon: skipped {} lines that are not records; see `cordon audit verify`\n", damaged);
   return operations;
@@ -164,9 +164,9 @@ struct ReplayList {
   void print() const {
     for (const auto& [key, seen] : entries) {
       const auto& [question, was, now, rule] = key;
-      fmt::print("{}\n",
-                 inert(fmt::format("{} -> {}: {} ({}; {}x, last in action {})", verdict_text(was),
-                                   verdict_text(now), question.text(), rule, seen.count, seen.last_action)));
+      fmt::print("{}\n", printable(fmt::format("{} -> {}: {} ({}; {}x, last in action {})", verdict_text(was),
+                                               verdict_text(now), question.text(), rule, seen.count,
+                                               seen.last_action)));
     }
   }
 
@@ -186,17 +186,17 @@ int learn_policy(const PolicyOptions& options) {
     if (operation.verdict != Verdict::kDeny) continue;
     // Without the policy that was in force, the log is all there is to say that a rule forbade it.
     if (operation.rule != policy::kDefaultDeny) {
-      notes.insert(inert("Not granted: " + question.text() + ": " + operation.rule + " forbade it"));
+      notes.insert(printable("Not granted: " + question.text() + ": " + operation.rule + " forbade it"));
     } else if (!operation.objection.empty()) {
-      notes.insert(inert("Not granted: " + question.text() + ": " + operation.objection));
+      notes.insert(printable("Not granted: " + question.text() + ": " + operation.objection));
     } else if (operation.name == "stat") {
       examined.insert(question.target);
     } else {
       refused.insert(question);
     }
     if (!seen.after_tool.empty()) {
-      notes.insert(
-          inert("Check " + question.text() + ": it came after a result from the tool " + seen.after_tool));
+      notes.insert(printable("Check " + question.text() + ": it came after a result from the tool " +
+                             seen.after_tool));
     }
   }
   // A folder on the way to a grant may be examined without a rule of its own.

@@ -22,7 +22,7 @@ namespace {
 using policy::Explainer;
 using policy::Explanation;
 
-void print_policy_line(const std::string& line) { fmt::print("{}\n", inert(line)); }
+void print_policy_line(const std::string& line) { fmt::print("{}\n", printable(line)); }
 
 // A review reads only the files that it names. An installed copy of a ceiling would hide what an edit
 // removes.
@@ -154,7 +154,7 @@ int explain_policy(const PolicyOptions& options) {
   const Explainer explainer(policy::load(options.sources), grants);
   const Explanation answer = explainer.explain(question);
   if (const auto problem = unmet_demand(explainer.compiled(), explainer.rules())) {
-    fmt::print(stderr, "cordon: no action would run: {}\n", inert(*problem));
+    fmt::print(stderr, "cordon: no action would run: {}\n", printable(*problem));
   }
   if (options.json) {
     fmt::print("{}\n", dump_json(explanation_json(explainer, question, answer)));

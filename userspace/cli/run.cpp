@@ -34,7 +34,7 @@ std::vector<std::string> command_line(const CLI::App& command, const std::string
 
 int run_and_report(const ActionOptions& options, controller::ActionRequest request) {
   if (!options.json) request.file_content = false;
-  controller::Result result =
+  controller::ActionResult result =
       run_to_end(options, std::move(request), options.json ? nullptr : pass_output_on);
   if (options.json) {
     std::string line;

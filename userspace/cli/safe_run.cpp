@@ -23,14 +23,14 @@ struct SafeRunArguments {
   std::optional<std::string> file;
 };
 
-std::string blocked_report(const controller::Result& result) {
+std::string blocked_report(const controller::ActionResult& result) {
   std::string report = "[BLOCKED] Code execution blocked due to safety concerns:\n";
   std::set<std::pair<std::string, std::string>> listed;
   for (const Violation& finding : result.violations) {
     if (finding.kind != "screen" || !listed.emplace(finding.operation, finding.target).second) continue;
     std::string category = finding.operation;
     category[0] = static_cast<char>(std::toupper(category[0]));
-    report += inert(fmt::format("  - {}: {} ({})", category, finding.target, finding.reason)) + "\n";
+    report += printable(fmt::format("  - {}: {} ({})", category, finding.target, finding.reason)) + "\n";
   }
   return report + "\nIf this code is safe, ask the user for permission to run directly.\n";
 }
@@ -50,11 +50,11 @@ int run_screened(const SafeRunArguments& arguments) {
   const auto announce = [&] {
     if (!std::exchange(announced, true)) pass_output_on(controller::Stream::kOut, "[EXECUTED]\n");
   };
-  controller::Result result = run_to_end(arguments.options, std::move(request),
-                                         [&](controller::Stream stream, std::string_view bytes) {
-                                           announce();
-                                           pass_output_on(stream, bytes);
-                                         });
+  controller::ActionResult result = run_to_end(arguments.options, std::move(request),
+                                               [&](controller::Stream stream, std::string_view bytes) {
+                                                 announce();
+                                                 pass_output_on(stream, bytes);
+                                               });
   if (result.status == controller::Status::kBlocked) {
     pass_output_on(controller::Stream::kOut, blocked_report(result));
     return kSafeRunBlocked;
@@ -69,7 +69,7 @@ int run_screened(const SafeRunArguments& arguments) {
 }  // namespace
 
 int report_safe_run_failure(const std::string& message) {
-  fmt::print(stderr, "[ERROR] {}\n", inert(message));
+  fmt::print(stderr, "[ERROR] {}\n", printable(message));
   return 2;
 }
 

@@ -30,7 +30,7 @@ int list_actions(const ManageOptions& options) {
   for (const Json& action : answer.at("actions")) {
     const auto text = [&](const char* key) {
       const std::string value = action.at(key);
-      return value.empty() ? "-" : inert(value);
+      return value.empty() ? "-" : printable(value);
     };
     fmt::print(kRow, text("action_id"), text("state"),
                fmt::format("{:.1f}s", action.at("age_s").get<double>()), action.at("uid").get<unsigned>(),
@@ -44,7 +44,7 @@ int kill_action(const ManageOptions& options) {
   const bool killed = answer.at("killed");
   if (options.json) fmt::print("{}\n", dump_json(answer));
   if (!killed)
-    fmt::print(stderr, "cordon: you have no action {}; see `cordon ps`\n", inert(options.action_id));
+    fmt::print(stderr, "cordon: you have no action {}; see `cordon ps`\n", printable(options.action_id));
   return killed ? 0 : 1;
 }
 

@@ -40,7 +40,7 @@ struct SinkArguments {
     if (sinks.empty()) throw Error(config + " has no [[sinks]]");
     for (const std::string& name : names)
       if (std::ranges::count(sinks, name, &audit::SinkConfig::name) == 0)
-        throw Error(config + " has no sink named " + inert(name));
+        throw Error(config + " has no sink named " + printable(name));
     if (!names.empty())
       std::erase_if(sinks, [this](const auto& sink) { return std::ranges::count(names, sink.name) == 0; });
   }
@@ -68,7 +68,7 @@ int for_each_sink(const SinkArguments& arguments,
     ok = ok && outcome.ok;
     all.push_back({{"name", sink.name}, {"ok", outcome.ok}});
     all.back().update(outcome.json);
-    if (!arguments.json) print_text(fmt::format("{}: {}\n", sink.name, inert(outcome.text)));
+    if (!arguments.json) print_text(fmt::format("{}: {}\n", sink.name, printable(outcome.text)));
   }
   if (arguments.json) print_text(dump_json({{"sinks", std::move(all)}}) + '\n');
   flush_stdout();

@@ -8,7 +8,7 @@ std::string Diagnostic::text() const {
   std::string text = file;
   if (line) text += ":" + std::to_string(line) + ":" + std::to_string(column);
   if (!text.empty()) text += ": ";
-  return inert(text + message + (suggestion.empty() ? "" : "; " + suggestion));
+  return printable(text + message + (suggestion.empty() ? "" : "; " + suggestion));
 }
 
 }  // namespace cordon

@@ -34,7 +34,7 @@ CurlHeaders curl_headers(const HttpHeaders& headers) {
   for (const auto& [name, value] : headers) {
     const std::string line = value.empty() ? name + ";" : name + ": " + value;
     if (line.find_first_of(std::string_view("\r\n\0", 3)) != std::string::npos)
-      throw Error("the HTTP header " + inert(name) + " holds a line break or a NUL");
+      throw Error("the HTTP header " + printable(name) + " holds a line break or a NUL");
     LIBCURL(slist_append)(list.get(), line.c_str());
   }
   return list;
@@ -163,7 +163,7 @@ HttpResponse HttpClient::send(const HttpCall& call) {
                   ": it must be a readable file of PEM certificates");
     // The URL is left out because it may hold a credential.
     throw Error("the HTTP request failed: " +
-                inert(detail[0] != '\0' ? detail.data() : LIBCURL(easy_strerror)(code)));
+                printable(detail[0] != '\0' ? detail.data() : LIBCURL(easy_strerror)(code)));
   }
   transfer.read_head();
   return std::move(transfer.response);

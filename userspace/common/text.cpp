@@ -120,7 +120,7 @@ std::string unescape_name(std::string_view text) {
   return out;
 }
 
-std::string inert(std::string_view bytes) {
+std::string printable(std::string_view bytes) {
   std::string out;
   while (copy_run(out, bytes, kUnprintable)) {
     const Character character = take_character(bytes);

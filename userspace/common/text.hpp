@@ -22,7 +22,7 @@ std::string unescape_name(std::string_view text);
 // Any bytes as one line that a terminal only displays. Controls, invalid UTF-8, line separators and
 // characters that are invisible or reorder text become \n, \xNN or \u{NNNN}. Applying it twice changes
 // nothing.
-std::string inert(std::string_view bytes);
+std::string printable(std::string_view bytes);
 
 // At most `limit` bytes, cut between characters and ending in "..." if anything was cut.
 std::string shorten(std::string_view bytes, std::size_t limit);

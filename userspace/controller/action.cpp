@@ -77,7 +77,7 @@ void Action::on_message(vmm::CellMessage message) {
 
 void Action::note_unsupported(const std::string& name) {
   std::vector<std::string>& names = result_.unsupported;
-  std::string shown = inert(shorten(name, 64));
+  std::string shown = printable(shorten(name, 64));
   if (names.size() < kMostUnsupported && std::ranges::find(names, shown) == names.end())
     names.push_back(std::move(shown));
 }

@@ -11,7 +11,7 @@
 
 namespace cordon::controller {
 
-// The job that a caller asked for. It owns the request, the brokers' sessions, the records and the result.
+// The job that a caller asked for. It owns the request, its use of the brokers, the records and the result.
 class Action final : public Job, public std::enable_shared_from_this<Action> {
  public:
   struct Hooks {
@@ -59,7 +59,7 @@ class Action final : public Job, public std::enable_shared_from_this<Action> {
   Plan plan_;
   std::weak_ptr<Pool> pool_;  // still to be asked for a cell in place of this one
   std::uint64_t output_bytes_ = 0;
-  Result result_;
+  ActionResult result_;
   InputFeed input_;
   std::optional<Brokers> brokers_;
   Alarm next_step_;

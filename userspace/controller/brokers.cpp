@@ -36,9 +36,9 @@ void Brokers::adopt(vmm::CellMessage message) {
   if (auto* connect = std::get_if<vmm::Connect>(&message)) egress().adopt(std::move(*connect));
 }
 
-broker::Session& Brokers::tools() {
+broker::ToolAccess& Brokers::tools() {
   if (tools_) return *tools_;
-  broker::SessionOptions options = broker::session_options(policy_, request_.screen);
+  broker::ToolAccessOptions options = broker::access_options(policy_, request_.screen);
   if (!request_.runtime->takes_code) options.screen = broker::ScreenMode::kOff;
   options.checker = &services_.worker_for({caller_});
   options.tools = request_.tools;
@@ -48,7 +48,7 @@ broker::Session& Brokers::tools() {
   return tools_.emplace(services_.io, std::move(options));
 }
 
-egress::Session& Brokers::egress() {
+egress::NetworkAccess& Brokers::egress() {
   if (egress_) return *egress_;
   egress::Observer observer;
   observer.violation = [this](Violation violation) {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <optional>
 
-#include "userspace/broker/session.hpp"
+#include "userspace/broker/tool_access.hpp"
 #include "userspace/controller/runner.hpp"
 #include "userspace/controller/services.hpp"
 #include "userspace/controller/violation_ledger.hpp"
@@ -11,7 +11,7 @@
 
 namespace cordon::controller {
 
-// One action's sessions with the tool broker and the egress broker. Each opens when the guest first needs it.
+// One action's use of the tool broker and the egress broker. Each opens when the guest first needs it.
 class Brokers {
  public:
   Brokers(Services& services, const Caller& caller, const ActionRequest& request,
@@ -29,16 +29,16 @@ class Brokers {
   policy::Usage usage() const;
 
  private:
-  broker::Session& tools();
-  egress::Session& egress();
+  broker::ToolAccess& tools();
+  egress::NetworkAccess& egress();
 
   Services& services_;
   const Caller& caller_;
   const ActionRequest& request_;
   std::shared_ptr<const policy::Policy> policy_;
   ViolationLedger& ledger_;
-  std::optional<broker::Session> tools_;
-  std::unique_ptr<egress::Session> egress_;
+  std::optional<broker::ToolAccess> tools_;
+  std::unique_ptr<egress::NetworkAccess> egress_;
 };
 
 }  // namespace cordon::controller

@@ -86,7 +86,7 @@ std::shared_ptr<Pool> Reloader::open_standing_pool(const Profiles& loaded, std::
 void Reloader::start_trial(Profiles loaded) {
   Attempt& attempt = *attempt_;
   require_enforcers(loaded);
-  const egress::Service checks_its_settings(services_.io, attempt.settings.network);
+  const egress::Broker checks_its_settings(services_.io, attempt.settings.network);
   services_.protected_paths = with_paths(services_.protected_paths, attempt.settings.secret_files);
   attempt.standing = open_standing_pool(loaded, attempt.settings.ready_cells);
   const auto unproven = profiles_.has(*loaded.fallback().policy) ? nullptr : attempt.standing;

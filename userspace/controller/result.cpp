@@ -16,7 +16,7 @@ constexpr std::array<std::string_view, 6> kStatusNames = {"ok",     "error",   "
 
 Status parse_status(const std::string& name) {
   const auto found = std::ranges::find(kStatusNames, name);
-  if (found == kStatusNames.end()) throw Error("the result has the unknown status " + inert(name));
+  if (found == kStatusNames.end()) throw Error("the result has the unknown status " + printable(name));
   return static_cast<Status>(found - kStatusNames.begin());
 }
 
@@ -84,7 +84,7 @@ std::string get_output(const Json& json, const std::string& name) {
 
 std::string_view status_name(Status status) { return kStatusNames.at(static_cast<std::size_t>(status)); }
 
-void append_json(std::string& out, const Result& result) {
+void append_json(std::string& out, const ActionResult& result) {
   constexpr std::size_t kUsualFrame = 512;
   out.reserve(out.size() + kUsualFrame + content_bytes(result));
   ObjectText object(out);
@@ -109,7 +109,7 @@ void append_json(std::string& out, const Result& result) {
   object.end();
 }
 
-std::size_t content_bytes(const Result& result) {
+std::size_t content_bytes(const ActionResult& result) {
   constexpr std::size_t kUsualEntry = 128;
   std::size_t bytes = result.out.size() + result.errors.size() + kUsualEntry * result.tool_calls.size();
   for (const Violation& violation : result.violations) bytes += kUsualEntry + violation.target.size();
@@ -118,13 +118,13 @@ std::size_t content_bytes(const Result& result) {
   return bytes;
 }
 
-void to_json(Json& json, const Result& result) {
+void to_json(Json& json, const ActionResult& result) {
   std::string text;
   append_json(text, result);
   json = parse_json(text, "the result", {.bytes = text.size()});
 }
 
-void from_json(const Json& json, Result& result) {
+void from_json(const Json& json, ActionResult& result) {
   json.at("action_id").get_to(result.action_id);
   json.at("tool_call_id").get_to(result.tool_call_id);
   result.status = parse_status(json.at("status"));

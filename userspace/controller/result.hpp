@@ -31,7 +31,7 @@ struct ResultFile {
   std::optional<std::string> content;  // any bytes
 };
 
-struct Result {
+struct ActionResult {
   std::string action_id;
   std::string tool_call_id;
   Status status = Status::kError;
@@ -56,11 +56,11 @@ std::string_view status_name(Status status);
 
 // Appends the result as JSON on one line. It builds no tree, which would take a small action longer to
 // answer.
-void append_json(std::string& out, const Result& result);
+void append_json(std::string& out, const ActionResult& result);
 // Roughly how much text that comes to.
-std::size_t content_bytes(const Result& result);
+std::size_t content_bytes(const ActionResult& result);
 
-void to_json(Json& json, const Result& result);
-void from_json(const Json& json, Result& result);
+void to_json(Json& json, const ActionResult& result);
+void from_json(const Json& json, ActionResult& result);
 
 }  // namespace cordon::controller

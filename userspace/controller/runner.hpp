@@ -57,7 +57,7 @@ enum class Stream { kOut, kError };
 // Called on the io_context's thread, and never from inside Runner::start. The last call is to exactly one
 // of `finished` and `refused`.
 struct ActionEvents {
-  std::function<void(Result)> finished;
+  std::function<void(ActionResult)> finished;
   std::function<void(Refusal)> refused;
   // Optional. Output that is streamed here is left out of the result.
   std::function<void(Stream, std::string_view)> output;

@@ -57,7 +57,7 @@ std::vector<std::string> action_environment(const policy::Policy& policy, const 
   const std::size_t slash = program.rfind('/');
   std::vector<std::string> environment =
       vmm::guest_environment(slash == std::string::npos ? "" : program.substr(0, slash));
-  for (std::string& variable : egress::Service::environment(policy))
+  for (std::string& variable : egress::Broker::environment(policy))
     environment.push_back(std::move(variable));
   return environment;
 }

@@ -8,7 +8,7 @@
 #include "userspace/controller/origin.hpp"
 #include "userspace/controller/settings.hpp"
 #include "userspace/controller/template_cache.hpp"
-#include "userspace/egress/service.hpp"
+#include "userspace/egress/broker.hpp"
 #include "vmm/host/cgroups.hpp"
 #include "vmm/host/spawner.hpp"
 
@@ -30,7 +30,7 @@ struct Services {
   const vmm::Cgroups& cgroups = vmm::delegated_cgroups();  // before `enforcement` starts a process
   Enforcement enforcement;
   audit::Log log;
-  egress::Service egress;
+  egress::Broker egress;
   TemplateCache templates;
   std::vector<std::string> protected_paths;  // no action may reach these
   Worker housekeeper;

@@ -35,7 +35,7 @@ class TemplateBuild final : public Job {
   std::string output_tail_;
   std::shared_ptr<Pool> empty_cells_;
   std::shared_ptr<const Confinement> confinement_;
-  std::unique_ptr<egress::Session> names_;  // it may look up users, but gets no connection
+  std::unique_ptr<egress::NetworkAccess> names_;  // it may look up users, but gets no connection
   Alarm report_;
 };
 

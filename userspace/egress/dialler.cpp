@@ -119,11 +119,11 @@ Dialler::Dialler(const Settings& settings)
   for (const auto& [name, addresses] : settings.hosts) {
     std::string why;
     const auto host = policy::HostName::parse(name, &why);
-    if (!host) throw Error(fmt::format("network.hosts: \"{}\" is not a host name: {}", inert(name), why));
+    if (!host) throw Error(fmt::format("network.hosts: \"{}\" is not a host name: {}", printable(name), why));
     auto& parsed = hosts_[host->text()];
     for (const std::string& text : addresses) {
       const auto address = policy::Address::parse(text);
-      if (!address) throw Error(fmt::format("network.hosts: \"{}\" is not an address", inert(text)));
+      if (!address) throw Error(fmt::format("network.hosts: \"{}\" is not an address", printable(text)));
       parsed.push_back(*address);
     }
   }

@@ -215,7 +215,7 @@ class Transaction {
   void answer(unsigned status, const char* reason, const char* outcome, const std::string& message) {
     entry_.reset();
     connection_.upstream.reset();
-    const std::string body = inert(message) + '\n';
+    const std::string body = printable(message) + '\n';
     guest_.write(serialise({.status = status,
                             .reason = reason,
                             .headers = {{kBrokerHeader, outcome},

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "base/fd.hpp"
-#include "userspace/egress/service.hpp"
+#include "userspace/egress/broker.hpp"
 
 namespace cordon::egress {
 

@@ -51,7 +51,7 @@ Jailed build_jail(Blueprint& blueprint, std::uint64_t disk_limit) {
   jailed.input = connect_standard_stream(STDIN_FILENO);
   jailed.output = connect_standard_stream(STDOUT_FILENO);
   jailed.errors = connect_standard_stream(STDERR_FILENO);
-  cell.ledger = Ledger::create();
+  cell.usage = CellUsage::create();
   process.output.create();
   load_seccomp(std::move(blueprint.seccomp));
   return jailed;
@@ -81,7 +81,7 @@ void stop_on_request() {
     ::kill(-1, SIGKILL);
   } while (::wait(nullptr) > 0 || errno == EINTR);
   process.output.drain();
-  if (!cell.ledger->exit_reported) {
+  if (!cell.usage->exit_reported) {
     cell.send(WIFEXITED(status) ? Exited{.code = WEXITSTATUS(status)} : Exited{.signal = WTERMSIG(status)});
   }
   ::_exit(0);
@@ -94,7 +94,7 @@ void stop_on_request() {
     throw;
   } catch (const std::exception& error) {
     if (!cell.running) {
-      if (cell.ledger) cell.ledger->exit_reported = true;
+      if (cell.usage) cell.usage->exit_reported = true;
       std::set_terminate([] { ::_exit(1); });
       cell.send(Failed{error.what()});
       ::_exit(1);

@@ -6,7 +6,7 @@
 #include "vmm/channel/messages.hpp"
 #include "vmm/jail/landlock.hpp"
 #include "vmm/kvm/kvm.hpp"
-#include "vmm/linux/ledger.hpp"
+#include "vmm/linux/cell_usage.hpp"
 #include "vmm/linux/processes/shares.hpp"
 
 namespace cordon::vmm {
@@ -29,7 +29,7 @@ struct Cell {
   Fd private_root;
   dev_t private_device = 0;
   Fd standard_output, standard_error;  // for the output ring
-  Ledger* ledger = nullptr;
+  CellUsage* usage = nullptr;
   Shares* shares = nullptr;
   Landlock landlock;
 

@@ -12,7 +12,7 @@
 #include "userspace/broker/approval.hpp"
 #include "userspace/broker/arguments.hpp"
 #include "userspace/broker/output_files.hpp"
-#include "userspace/broker/session.hpp"
+#include "userspace/broker/tool_access.hpp"
 #include "userspace/common/sha256.hpp"
 
 namespace cordon::broker {
@@ -34,18 +34,18 @@ struct FakeTools : ToolSource {
   int cancelled = 0;
 };
 
-class BrokerSession : public testing::Test {
+class ToolBroker : public testing::Test {
  protected:
-  void open(SessionOptions options = {}) {
+  void open(ToolAccessOptions options = {}) {
     options.tools = tools_;
     options.decide = [](std::string_view, bool) { return ToolVerdict{ToolVerdict::kAllow}; };
-    session_.emplace(io_, std::move(options));
+    access_.emplace(io_, std::move(options));
   }
 
   Fd stream() {
     std::array<int, 2> ends{};
     EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()), 0);
-    session_->adopt(Fd(ends[0]));
+    access_->adopt(Fd(ends[0]));
     return Fd(ends[1]);
   }
 
@@ -73,31 +73,31 @@ class BrokerSession : public testing::Test {
 
   boost::asio::io_context io_;
   std::shared_ptr<FakeTools> tools_ = std::make_shared<FakeTools>();
-  std::optional<Session> session_;
+  std::optional<ToolAccess> access_;
 };
 
-TEST_F(BrokerSession, TakesARequestOneByteAtATime) {
+TEST_F(ToolBroker, TakesARequestOneByteAtATime) {
   open();
   const Fd guest = stream();
   std::string reply;
   for (const char byte : frame("call\n3\necho\n{\"a\":1}")) reply += send(guest, {&byte, 1});
   EXPECT_EQ(reply, "V{\"a\":1}");
-  EXPECT_EQ(session_->calls().at(0).line, 3U);
+  EXPECT_EQ(access_->calls().at(0).line, 3U);
 }
 
-TEST_F(BrokerSession, AResultCountsAsDeliveredOnlyOnceTheGuestHasFetchedIt) {
+TEST_F(ToolBroker, AResultCountsAsDeliveredOnlyOnceTheGuestHasFetchedIt) {
   open();
   const Fd blocked = stream();
   const Fd guest = stream();
   EXPECT_EQ(ask(blocked, "call\n1\nwait\n{}"), "");
   EXPECT_EQ(ask(guest, "start\n9\n4\n1\nwait\n{}"), "P");
   tools_->waiting.at(1)({true, "7"});
-  EXPECT_EQ(session_->last_delivered(), std::nullopt);
+  EXPECT_EQ(access_->last_delivered(), std::nullopt);
   EXPECT_EQ(ask(guest, "next\n9\n"), "4\nV7");
-  EXPECT_EQ(session_->last_delivered(), (CallReference{2, "wait"}));
+  EXPECT_EQ(access_->last_delivered(), (CallReference{2, "wait"}));
 }
 
-TEST_F(BrokerSession, ALaneThatClosesOrTalksOutOfTurnCancelsItsCall) {
+TEST_F(ToolBroker, ALaneThatClosesOrTalksOutOfTurnCancelsItsCall) {
   open();
   Fd leaving = stream();
   const Fd rude = stream();
@@ -107,11 +107,11 @@ TEST_F(BrokerSession, ALaneThatClosesOrTalksOutOfTurnCancelsItsCall) {
   EXPECT_EQ(ask(rude, "list\n"), "closed");
   EXPECT_EQ(tools_->cancelled, 2);
   tools_->waiting.at(0)({true, "1"});
-  ASSERT_EQ(session_->calls().size(), 2U);
-  EXPECT_EQ(session_->calls()[0].status, "cancelled");
+  ASSERT_EQ(access_->calls().size(), 2U);
+  EXPECT_EQ(access_->calls()[0].status, "cancelled");
 }
 
-TEST_F(BrokerSession, OversizedArgumentsFailTheirCallAndLeaveTheLaneUsable) {
+TEST_F(ToolBroker, OversizedArgumentsFailTheirCallAndLeaveTheLaneUsable) {
   open({.max_value_bytes = 100});
   const Fd guest = stream();
   EXPECT_EQ(ask(guest, "call\n1\necho\n" + std::string(3'000'000, ' ')),
@@ -119,14 +119,14 @@ TEST_F(BrokerSession, OversizedArgumentsFailTheirCallAndLeaveTheLaneUsable) {
   EXPECT_EQ(ask(guest, "call\n1\necho\n{}"), "V{}");
 }
 
-TEST_F(BrokerSession, OnlyTheFirstRequestCanBeTheScreensReport) {
+TEST_F(ToolBroker, OnlyTheFirstRequestCanBeTheScreensReport) {
   open({.screen = ScreenMode::kBlock});
   EXPECT_EQ(ask(stream(), "screen\n[]"), "Vtrue");
   EXPECT_EQ(ask(stream(), "screen\n[[\"import\",\"os\",\"\",1]]").at(0), 'E');
-  EXPECT_FALSE(session_->blocked());
+  EXPECT_FALSE(access_->blocked());
 }
 
-TEST_F(BrokerSession, EveryCallOfARandomGuestIsRecordedOnce) {
+TEST_F(ToolBroker, EveryCallOfARandomGuestIsRecordedOnce) {
   const std::vector<std::string> requests = {"call\n1\necho\n{}",
                                              "call\n1\nwait\n{}",
                                              "start\n1\n1\n1\nwait\n{}",
@@ -147,9 +147,9 @@ TEST_F(BrokerSession, EveryCallOfARandomGuestIsRecordedOnce) {
       if (random() % 4 == 0 && !tools_->waiting.empty())
         tools_->waiting[random() % tools_->waiting.size()]({true, "1"});
     }
-    session_->finish();
-    ASSERT_EQ(session_->calls().size(), reported) << seed;
-    for (std::size_t i = 0; i < reported; ++i) ASSERT_EQ(session_->calls()[i].seq, i + 1) << seed;
+    access_->finish();
+    ASSERT_EQ(access_->calls().size(), reported) << seed;
+    for (std::size_t i = 0; i < reported; ++i) ASSERT_EQ(access_->calls()[i].seq, i + 1) << seed;
   }
 }
 

@@ -64,7 +64,7 @@ TEST(Json, ReadsAndWritesWhatTheLibraryDoes) {
     }
     ASSERT_EQ(parse_json(text).dump(), expected.dump()) << text;
     ASSERT_EQ(Json::parse(dump_json(expected)).dump(), expected.dump()) << text;
-    ASSERT_EQ(inert(dump_json(expected)), dump_json(expected));
+    ASSERT_EQ(printable(dump_json(expected)), dump_json(expected));
   }
   EXPECT_GT(refused, 1000);
   EXPECT_EQ(dump_json("\xff|\xe2\x82|\x80"), "\"\ufffd|\ufffd|\ufffd\"");

@@ -13,8 +13,8 @@ namespace cordon {
 namespace {
 
 TEST(Text, InertEscapesWhatATerminalWouldActOn) {
-  EXPECT_EQ(inert("a\n\x1b[2J\xff\u009b\u2028 é\\"), R"(a\n\x1b[2J\xff\u{009b}\u{2028} é\)");
-  EXPECT_EQ(inert("\xc0\xaf\xed\xa0\x80\U000e0041"), R"(\xc0\xaf\xed\xa0\x80\u{e0041})");
+  EXPECT_EQ(printable("a\n\x1b[2J\xff\u009b\u2028 é\\"), R"(a\n\x1b[2J\xff\u{009b}\u{2028} é\)");
+  EXPECT_EQ(printable("\xc0\xaf\xed\xa0\x80\U000e0041"), R"(\xc0\xaf\xed\xa0\x80\u{e0041})");
   EXPECT_EQ(shorten("aéééé", 7), "aé...");
 }
 
@@ -26,8 +26,8 @@ TEST(Text, AnyBytesSurviveEachEncoding) {
       bytes += random() % 8 == 0 ? "\U000e0041" : std::string(1, static_cast<char>(random()));
     append_json_string(json, bytes);
     ASSERT_EQ(parse_json(json), escape_invalid_utf8(bytes));
-    ASSERT_EQ(inert(json), json);
-    ASSERT_EQ(inert(inert(bytes)), inert(bytes));
+    ASSERT_EQ(printable(json), json);
+    ASSERT_EQ(printable(printable(bytes)), printable(bytes));
     ASSERT_EQ(base64_decode(base64_encode(bytes)), bytes);
   }
   for (const char* text : {"a", "a===", "ab=c", "a?cd"}) EXPECT_THROW(base64_decode(text), Error) << text;

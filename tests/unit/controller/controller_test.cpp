@@ -161,9 +161,9 @@ TEST(Template, ExpiresAfterAnHour) {
 }
 
 TEST(ResultJson, CarriesAnyBytes) {
-  const Result sent{
+  const ActionResult sent{
       .status = Status::kMemory, .out = "\xff\xfe", .files = {{"/output/a", 1, "text/plain", "\x80"}}};
-  const auto received = parse_json(dump_json(sent)).get<Result>();
+  const auto received = parse_json(dump_json(sent)).get<ActionResult>();
   EXPECT_EQ(received.status, Status::kMemory);
   EXPECT_EQ(received.out, sent.out);
   EXPECT_EQ(received.files.at(0).content, "\x80");
@@ -177,11 +177,11 @@ TEST(ResultJson, AnotherParserReadsBackEveryField) {
     return bytes;
   };
   for (int i = 0; i < 500; ++i) {
-    Result sent{.exit_code = -i,
-                .signal = i % 2,
-                .out = some_bytes(),
-                .errors = some_bytes(),
-                .duration_ms = i / 8.0};
+    ActionResult sent{.exit_code = -i,
+                      .signal = i % 2,
+                      .out = some_bytes(),
+                      .errors = some_bytes(),
+                      .duration_ms = i / 8.0};
     for (unsigned count = random() % 3; count > 0; --count) {
       sent.unsupported.emplace_back("a\"b");
       sent.tool_calls.push_back({count, "tool\n", "ok"});
@@ -190,7 +190,7 @@ TEST(ResultJson, AnotherParserReadsBackEveryField) {
     }
     std::string text;
     append_json(text, sent);
-    const auto received = Json::parse(text).get<Result>();
+    const auto received = Json::parse(text).get<ActionResult>();
     EXPECT_EQ(
         std::tie(received.exit_code, received.signal, received.out, received.errors, received.duration_ms),
         std::tie(sent.exit_code, sent.signal, sent.out, sent.errors, sent.duration_ms));

@@ -25,7 +25,7 @@ HttpResponse refusal_response(const controller::Refusal& refusal) {
                                           : error_response(500, "set_up", refusal.message);
 }
 
-void send_result(const RemoteClient& client, controller::Result result,
+void send_result(const RemoteClient& client, controller::ActionResult result,
                  const std::shared_ptr<HttpReply>& reply) {
   const std::size_t bytes = content_bytes(result);
   auto write = [result = std::move(result)] {
@@ -43,8 +43,8 @@ void start_action(const std::shared_ptr<RemoteClient>& client, controller::Actio
         error_response(403, "forbidden", "these credentials are for the profile " + client->profile()));
   const auto running = client->start(
       std::move(action),
-      {.finished = [client,
-                    reply](controller::Result result) { send_result(*client, std::move(result), reply); },
+      {.finished = [client, reply](
+                       controller::ActionResult result) { send_result(*client, std::move(result), reply); },
        .refused = [reply](const controller::Refusal& refusal) { reply->send(refusal_response(refusal)); }});
   reply->on_disconnect([running] { running->cancel(); });
 }

@@ -98,7 +98,7 @@ void Client::hear_initialize(const Answer& answer) {
   if (is_legacy_version(version)) return become_ready(false, version);
   if (probe_succeeded_) return become_ready(true, std::string(kModernVersion));
   if (probe_id_ != 0 && !server_.url.empty()) return;  // the slow probe may yet succeed
-  lose(answer.failure.value_or("it speaks the unknown revision \"" + inert(shorten(version, 40)) + "\""));
+  lose(answer.failure.value_or("it speaks the unknown revision \"" + printable(shorten(version, 40)) + "\""));
 }
 
 void Client::become_ready(bool modern, std::string version) {

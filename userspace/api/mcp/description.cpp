@@ -37,8 +37,8 @@ std::string signature_line(const broker::Tool& tool, bool asks) {
   const std::string_view description = tool.description;
   const std::string_view summary =
       description.substr(0, std::min(description.find('\n'), description.find(". ")));
-  return inert(fmt::format("- {}({}){} {}", tool.name, parameters, asks ? " [needs approval]" : "",
-                           shorten(summary, kSummaryBytes))) +
+  return printable(fmt::format("- {}({}){} {}", tool.name, parameters, asks ? " [needs approval]" : "",
+                               shorten(summary, kSummaryBytes))) +
          "\n";
 }
 

@@ -96,7 +96,7 @@ PostReply post_message(HttpClient& client, HttpCall call, const std::function<vo
     reply.problem = error.what();
   }
   if (reply.status >= 300)
-    reply.problem = "HTTP status " + std::to_string(reply.status) + " " + inert(shorten(body, 200));
+    reply.problem = "HTTP status " + std::to_string(reply.status) + " " + printable(shorten(body, 200));
   return reply;
 }
 

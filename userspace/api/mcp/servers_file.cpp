@@ -79,7 +79,7 @@ void read_server_key(ServerEntry& entry, const std::string& key, const Json& val
 
 ServerEntry read_server(const std::string& name, const Json& settings) {
   // With a dot, the tools of one server could pass for another's in the policy.
-  if (name.empty() || name.find('.') != std::string::npos || inert(name) != name)
+  if (name.empty() || name.find('.') != std::string::npos || printable(name) != name)
     throw Error("a server's name must be printable, with no dot");
   if (settings.contains("command") == settings.contains("url"))
     throw Error(R"(give either "command" or "url")");
@@ -102,7 +102,7 @@ std::vector<ServerEntry> read_servers_file(const std::string& path) {
     try {
       entries.push_back(read_server(name, settings));
     } catch (const Error& error) {
-      throw Error(path + ": " + inert("server \"" + name + "\": " + error.what()));
+      throw Error(path + ": " + printable("server \"" + name + "\": " + error.what()));
     }
   }
   return entries;

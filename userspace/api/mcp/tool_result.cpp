@@ -39,14 +39,14 @@ std::string violation_line(const Violation& violation) {
                                  violation.rule);
   if (violation.line) line += fmt::format(", line {}", *violation.line);
   if (violation.after_call) line += ", after the result of " + violation.after_call->tool;
-  return inert(line + ")" + (violation.reason.empty() ? "" : ": " + violation.reason)) + "\n";
+  return printable(line + ")" + (violation.reason.empty() ? "" : ": " + violation.reason)) + "\n";
 }
 
-bool was_refused(const controller::Result& result, const Violation& violation) {
+bool was_refused(const controller::ActionResult& result, const Violation& violation) {
   return !violation.trial && (violation.kind != "screen" || result.status == controller::Status::kBlocked);
 }
 
-std::string narrate(const controller::Result& result, const std::string& refusals) {
+std::string narrate(const controller::ActionResult& result, const std::string& refusals) {
   std::string text = escape_invalid_utf8(result.out);
   const auto section = [&](std::string_view heading, std::string_view body) {
     if (!text.empty() && !text.ends_with('\n')) text += '\n';
@@ -60,7 +60,7 @@ std::string narrate(const controller::Result& result, const std::string& refusal
   if (!refusals.empty()) section("refused by the policy", refusals + std::string(kRefusalAdvice));
   if (!result.files.empty()) section("files", "");
   for (const controller::ResultFile& file : result.files)
-    text += fmt::format("- {} ({} bytes, {})\n", inert(file.path), file.size, file.media_type);
+    text += fmt::format("- {} ({} bytes, {})\n", printable(file.path), file.size, file.media_type);
   if (result.files_truncated) section("a limit left out some files or their content", "");
   return text.empty() ? "[the program printed nothing]" : text;
 }
@@ -83,7 +83,7 @@ bool is_viewable(const controller::ResultFile& file, std::string_view bytes) {
 }
 
 // Takes the content out of the result's files.
-Json attachments(controller::Result& result) {
+Json attachments(controller::ActionResult& result) {
   Json blocks = Json::array();
   std::size_t room = kAttachedBytes;
   std::size_t text_room = kShownTextBytes;
@@ -117,7 +117,7 @@ std::size_t keep_first(std::vector<Item>& items, std::size_t count) {
 
 }  // namespace
 
-Json tool_result(controller::Result result) {
+Json tool_result(controller::ActionResult result) {
   result.truncated |= drop_middle(result.out);
   result.truncated |= drop_middle(result.errors);
   result.files_truncated |= keep_first(result.files, kShownFiles) != 0;

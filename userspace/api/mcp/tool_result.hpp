@@ -10,7 +10,7 @@ namespace cordon::mcp {
 
 // Some hosts show the model only the text and some only structuredContent, so each holds everything. With an
 // image, which those hosts would drop, structuredContent is left out.
-Json tool_result(controller::Result result);
+Json tool_result(controller::ActionResult result);
 
 Json tool_failure(const std::string& message);
 

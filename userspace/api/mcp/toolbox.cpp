@@ -19,7 +19,8 @@ constexpr std::size_t kMaxListBytes = 64 << 20;
 constexpr int kMaxCallRounds = 10;
 
 void warn_of_server(const std::string& server, const std::string& problem) {
-  std::fprintf(stderr, "cordon: MCP server %s: %s\n", server.c_str(), inert(shorten(problem, 500)).c_str());
+  std::fprintf(stderr, "cordon: MCP server %s: %s\n", server.c_str(),
+               printable(shorten(problem, 500)).c_str());
 }
 
 // The value is structuredContent if there is one, else the text if all content is text, else the blocks.
@@ -68,7 +69,7 @@ void add_listed_tool(Remote& remote, const Json& tool) {
   RemoteTool entry{{remote.name() + "." + name, text_member(tool, "description"), schema_text("inputSchema"),
                     schema_text("outputSchema")}};
   try {
-    if (name.empty() || inert(name) != name) throw Error("its name is not printable");
+    if (name.empty() || printable(name) != name) throw Error("its name is not printable");
     if (remote.client->is_modern() && !remote.client->server().url.empty())
       entry.header_arguments = find_header_arguments(member(tool, "inputSchema"));
   } catch (const Error& error) {
@@ -192,7 +193,7 @@ std::vector<std::string> Toolbox::problems() const {
   for (const Remote& remote : state_->remotes)
     if (remote.listed.pages == 0)
       lines.push_back(remote.name() + ": " +
-                      inert(shorten(remote.problem.value_or("it has not listed its tools yet"), 200)));
+                      printable(shorten(remote.problem.value_or("it has not listed its tools yet"), 200)));
   return lines;
 }
 

@@ -12,7 +12,7 @@ namespace {
 
 // `separator` is | in the header and = in the extension.
 void append_cef_escaped(std::string& out, std::string_view text, char separator) {
-  for (const char c : inert(text)) {
+  for (const char c : printable(text)) {
     if (c == '\\' || c == separator) out += '\\';
     out += c;
   }

@@ -7,7 +7,7 @@ namespace {
 
 // Text is always quoted, since some spreadsheets split at semicolons.
 void append_csv_text(std::string& out, std::string_view value) {
-  const std::string text = inert(value);
+  const std::string text = printable(value);
   const std::size_t first = text.find_first_not_of(' ');
   out += '"';
   // A spreadsheet would run it as a formula.

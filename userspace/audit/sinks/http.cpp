@@ -88,7 +88,7 @@ class HttpTransport : public Transport {
   // Some receivers repeat the credential that they refuse.
   std::string quote(int status, std::string text) const {
     if (!token_.empty()) boost::replace_all(text, token_, "[token]");
-    return fmt::format("HTTP {}: {}", status, inert(shorten(text, 200)));
+    return fmt::format("HTTP {}: {}", status, printable(shorten(text, 200)));
   }
 
   static Receipt hold(std::span<const Event> events, std::string error) {

@@ -53,7 +53,7 @@ void Sink::run(const std::stop_token& stop) {
 
 bool Sink::wait_out(const std::string& error, std::chrono::milliseconds pause) {
   if (error != status_.state.error)
-    std::fprintf(stderr, "cordon: sink %s: %s\n", name().c_str(), inert(error).c_str());
+    std::fprintf(stderr, "cordon: sink %s: %s\n", name().c_str(), printable(error).c_str());
   {
     const std::lock_guard guard(mutex_);
     status_.state.error = error;

@@ -82,7 +82,7 @@ class Learner {
             : current_.explain(question);
     if (now.verdict != Verdict::kDeny) return;
     if (now.rule != kDefaultDeny) throw Error(now.rule + " forbids it");
-    if (!is_utf8(question.target) || inert(question.target) != question.target) {
+    if (!is_utf8(question.target) || printable(question.target) != question.target) {
       throw Error("its name has characters that cannot be reviewed");
     }
     if (is_path) return add_path(question);
@@ -139,7 +139,7 @@ LearnedPolicy learn(const Explainer& current, const std::vector<Question>& refus
     try {
       learner.add(question);
     } catch (const Error& error) {
-      learned.skipped.push_back(inert(question.text() + ": " + error.what()));
+      learned.skipped.push_back(printable(question.text() + ": " + error.what()));
     }
   }
   learned.toml = learner.toml();

@@ -13,7 +13,7 @@ namespace {
 using LockedFile = DiskAccount::LockedFile;
 constexpr std::uint64_t kNameCost = DiskAccount::kNameCost;
 
-DiskAccount& disk() { return cell.ledger->disk; }
+DiskAccount& disk() { return cell.usage->disk; }
 
 // Room set aside while a call runs. What is not kept goes back.
 class Reservation {

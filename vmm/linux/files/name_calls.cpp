@@ -157,7 +157,7 @@ Outcome sys_linkat(Thread& thread, GuestFd from_folder, GuestBytes from_path, Gu
     const PinnedName source = from.descriptor ? PinnedName{from.descriptor->fd()} : TRY(from.pinned());
     TRY(make_path_call({SYS_linkat, TRY(to.pinned()), source}));
     // A file that was made without a name is watched as a deleted one, until it is seen to have one.
-    if (from.descriptor) cell.ledger->disk.collect_deleted();
+    if (from.descriptor) cell.usage->disk.collect_deleted();
     return 0;
   });
 }

@@ -45,8 +45,8 @@ class GroupChange {
 
 Outcome fork_host_process(Thread& thread, ChildMemory memory, std::vector<int> kept) {
   Process& process = thread.process();
-  std::atomic<pid_t>* place = TRY(cell.ledger->admit_task());
-  cell.ledger->has_forked = true;
+  std::atomic<pid_t>* place = TRY(cell.usage->admit_task());
+  cell.usage->has_forked = true;
   const std::optional<CpuState> cpu =
       memory == ChildMemory::kCopy ? std::optional(thread.vcpu().save()) : std::nullopt;
 

@@ -116,8 +116,8 @@ Outcome Process::exit(Thread& self, int code) {
   TRY(end_others(self));
   output.drain();
   // With no other process to wait for, the result need not wait for this one's teardown either.
-  if (cell.ledger->has_forked) ::_exit(code);
-  cell.ledger->exit_reported = true;
+  if (cell.usage->has_forked) ::_exit(code);
+  cell.usage->exit_reported = true;
   cell.send(Exited{.code = code & 0xff});
   while (true) ::pause();
 }

@@ -50,7 +50,7 @@ Result<Executable> search_path(Thread& thread, const Program& program) {
 void rehearse_start(const std::vector<Root>& likely_roots) {
   Start likely{.roots = likely_roots, .task = Code{.source = std::string(kPage, ' ')}};
   Decoder::decode<Start>(Encoder::encode(likely).bytes);
-  cell.ledger->exit_reported = false;
+  cell.usage->exit_reported = false;
 }
 
 [[noreturn]] void run_first_thread(const ThreadImage& image, const std::function<void(Thread&)>& prepare) {

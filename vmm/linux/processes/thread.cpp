@@ -45,7 +45,7 @@ void Thread::run_here(Process& process, Vcpu& vcpu, const ThreadImage& image,
 }
 
 Outcome Thread::spawn(const ThreadImage& image, std::vector<GuestPtr<pid_t>> id_places) try {
-  std::atomic<pid_t>* place = TRY(cell.ledger->admit_task());
+  std::atomic<pid_t>* place = TRY(cell.usage->admit_task());
   Vcpu* vcpu = process_.acquire_vcpu();
   if (!vcpu) {
     *place = 0;

@@ -43,7 +43,7 @@ struct CallRecord {
 
 enum class ScreenMode { kOff, kWarn, kBlock };
 
-struct SessionOptions {
+struct ToolAccessOptions {
   std::shared_ptr<ToolSource> tools;   // may be null
   std::shared_ptr<Approver> approver;  // null: the answer is no
   // `supplied` says whether `tools` has that name.
@@ -57,19 +57,19 @@ struct SessionOptions {
   ScreenMode screen = ScreenMode::kOff;
   std::string screen_rule = "screen";
   // Refused calls and the screen's findings (kind "screen"; operation import, builtin, method or syntax).
-  // They come with `line` and `after_call` set. Neither callback may destroy the session.
+  // They come with `line` and `after_call` set. Neither callback may destroy the ToolAccess.
   std::function<void(Violation)> on_violation;
   std::function<void(const CallRecord&)> on_call;
 };
 
 // Owns the action's request streams, its calls in flight and the replies that it has not fetched. It does no
 // work and makes no system call until the first adopt().
-class Session {
+class ToolAccess {
  public:
-  Session(IoContext& io, SessionOptions options);
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
-  ~Session();  // like finish(), but makes no callback
+  ToolAccess(IoContext& io, ToolAccessOptions options);
+  ToolAccess(const ToolAccess&) = delete;
+  ToolAccess& operator=(const ToolAccess&) = delete;
+  ~ToolAccess();  // like finish(), but makes no callback
 
   // Serves the stream of a vmm::BrokerStream.
   void adopt(Fd socket);

@@ -13,9 +13,9 @@ namespace cordon::vmm {
 
 // What the whole action has used, in memory that its processes share and its guests cannot see. Any of those
 // processes may be killed at any moment, so none waits for another without a limit.
-class Ledger {
+class CellUsage {
  public:
-  static Ledger* create();
+  static CellUsage* create();
 
   // A place for one more thread or process, in which to store its id. EAGAIN at the limit.
   Result<std::atomic<pid_t>*> admit_task();

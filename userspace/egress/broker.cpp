@@ -1,4 +1,4 @@
-#include "userspace/egress/service.hpp"
+#include "userspace/egress/broker.hpp"
 
 #include <fmt/core.h>
 
@@ -45,7 +45,7 @@ bool is_unix_stream(const Fd& fd) {
   return option(SO_DOMAIN) == AF_UNIX && option(SO_TYPE) == SOCK_STREAM;
 }
 
-// What every session shares.
+// What every action shares.
 struct Shared {
   asio::io_context& io;
   std::shared_ptr<Network> network;
@@ -58,10 +58,10 @@ struct Shared {
   }
 };
 
-class ActionSession final : public Session {
+class ActionAccess final : public NetworkAccess {
  public:
-  ActionSession(Shared& shared, std::shared_ptr<const policy::Policy> policy, uid_t uid, gid_t gid,
-                Observer observer)
+  ActionAccess(Shared& shared, std::shared_ptr<const policy::Policy> policy, uid_t uid, gid_t gid,
+               Observer observer)
       : shared_(shared),
         network_(shared.network),
         policy_(std::move(policy)),
@@ -69,7 +69,7 @@ class ActionSession final : public Session {
         directory_{uid, gid, [this](std::string_view name) { return address_of(name); },
                    [this](std::uint32_t address) { return name_of(address); }} {}
 
-  ~ActionSession() override { end(); }
+  ~ActionAccess() override { end(); }
 
   void adopt(vmm::NameService request) override {
     if (!alive_ || look_ups_.size() >= kMaxLookUps || !is_unix_stream(request.stream)) return;
@@ -127,7 +127,7 @@ class ActionSession final : public Session {
     std::string request;
   };
 
-  // The handler does nothing once the session has ended.
+  // The handler does nothing once the action has ended.
   template <typename Handler>
   auto while_alive(Handler handler) {
     return [alive = std::weak_ptr(alive_), handler](auto&&...) {
@@ -249,24 +249,24 @@ class ActionSession final : public Session {
 
 }  // namespace
 
-struct Service::State {
+struct Broker::State {
   Shared shared;
 };
 
-Service::Service(asio::io_context& controller, const Settings& settings)
+Broker::Broker(asio::io_context& controller, const Settings& settings)
     : state_(new State{{controller, std::make_shared<Network>(settings)}}) {}
 
-Service::~Service() = default;
+Broker::~Broker() = default;
 
-void Service::reconfigure(const Settings& settings) {
+void Broker::reconfigure(const Settings& settings) {
   state_->shared.network = std::make_shared<Network>(settings);
 }
 
-std::vector<std::string> Service::environment(const policy::Policy& policy) {
+std::vector<std::string> Broker::environment(const policy::Policy& policy) {
   return guest_environment(policy);
 }
 
-std::vector<vmm::ProvidedFile> Service::files(const policy::Policy& policy) {
+std::vector<vmm::ProvidedFile> Broker::files(const policy::Policy& policy) {
   if (!policy.has_host_rules()) return {};
   Shared& shared = state_->shared;
   const std::string own = inspects_any_host(policy) ? shared.authority()->certificate_pem() : "";
@@ -275,9 +275,9 @@ std::vector<vmm::ProvidedFile> Service::files(const policy::Policy& policy) {
                                                          : shared.network->trust.bundle(own));
 }
 
-std::unique_ptr<Session> Service::open(std::shared_ptr<const policy::Policy> policy, uid_t uid, gid_t gid,
-                                       Observer observer) {
-  return std::make_unique<ActionSession>(state_->shared, std::move(policy), uid, gid, std::move(observer));
+std::unique_ptr<NetworkAccess> Broker::open(std::shared_ptr<const policy::Policy> policy, uid_t uid,
+                                            gid_t gid, Observer observer) {
+  return std::make_unique<ActionAccess>(state_->shared, std::move(policy), uid, gid, std::move(observer));
 }
 
 }  // namespace cordon::egress

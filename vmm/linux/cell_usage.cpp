@@ -1,4 +1,4 @@
-#include "vmm/linux/ledger.hpp"
+#include "vmm/linux/cell_usage.hpp"
 
 #include <signal.h>
 #include <sys/mman.h>
@@ -8,15 +8,16 @@
 
 namespace cordon::vmm {
 
-Ledger* Ledger::create() {
-  void* zeroes = ::mmap(nullptr, sizeof(Ledger), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (zeroes == MAP_FAILED) throw_errno("allocate an action's ledger");
-  auto* ledger = static_cast<Ledger*>(zeroes);
-  ledger->disk.open();
-  return ledger;
+CellUsage* CellUsage::create() {
+  void* zeroes =
+      ::mmap(nullptr, sizeof(CellUsage), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (zeroes == MAP_FAILED) throw_errno("allocate an action's usage");
+  auto* usage = static_cast<CellUsage*>(zeroes);
+  usage->disk.open();
+  return usage;
 }
 
-Result<std::atomic<pid_t>*> Ledger::admit_task() {
+Result<std::atomic<pid_t>*> CellUsage::admit_task() {
   // The first thread has no place. Threads of a template start before the limit is known.
   const std::size_t limit = cell.started ? std::max(cell.start.process_limit, 1U) - 1 : tasks_.size();
   const std::size_t places = std::min(limit, tasks_.size());

@@ -8,7 +8,7 @@
 //   screen  findings                              whether the code may run
 //
 // A reply is a ReplyKind and then JSON or a message. A guest process picks its own ADDRESS and NUMBERs.
-#include "userspace/broker/session.hpp"
+#include "userspace/broker/tool_access.hpp"
 
 #include <fmt/core.h>
 
@@ -55,9 +55,9 @@ std::string tag(ReplyKind kind) { return {static_cast<char>(kind)}; }
 
 }  // namespace
 
-class Session::State {
+class ToolAccess::State {
  public:
-  State(IoContext& io, SessionOptions options) : io_(io), options_(std::move(options)) {
+  State(IoContext& io, ToolAccessOptions options) : io_(io), options_(std::move(options)) {
     options_.max_value_bytes = std::min(options_.max_value_bytes, kLargestValue);
   }
 
@@ -154,7 +154,7 @@ class Session::State {
   void begin_call(RequestStream& stream, GuestRequest& request, std::string_view rest,
                   std::optional<Ticket> ticket) {
     CallRecord record{.line = take_number(rest), .after_call = last_delivered};
-    record.tool = inert(take_field(rest));
+    record.tool = printable(take_field(rest));
     if (begun_ == options_.max_calls) return refuse_past_limit(stream, record);
     const std::size_t head_bytes = request.bytes.size() - rest.size();
     const std::uint64_t size = record.arguments_bytes = request.size - head_bytes;
@@ -252,7 +252,7 @@ class Session::State {
   }
 
   IoContext& io_;
-  SessionOptions options_;
+  ToolAccessOptions options_;
   std::optional<Budget> budget_;
   std::vector<std::shared_ptr<RequestStream>> streams_;
   std::map<std::uint64_t, Running> running_;           // by seq; the only lasting owner of each Call
@@ -263,14 +263,14 @@ class Session::State {
   bool finished_ = false;
 };
 
-Session::Session(IoContext& io, SessionOptions options)
+ToolAccess::ToolAccess(IoContext& io, ToolAccessOptions options)
     : state_(std::make_unique<State>(io, std::move(options))) {}
-Session::~Session() { state_->finish(false); }
+ToolAccess::~ToolAccess() { state_->finish(false); }
 
-void Session::adopt(Fd socket) { state_->adopt(std::move(socket)); }
-void Session::finish() { state_->finish(true); }
-const std::vector<CallRecord>& Session::calls() const { return state_->calls; }
-const std::optional<CallReference>& Session::last_delivered() const { return state_->last_delivered; }
-bool Session::blocked() const { return state_->blocked; }
+void ToolAccess::adopt(Fd socket) { state_->adopt(std::move(socket)); }
+void ToolAccess::finish() { state_->finish(true); }
+const std::vector<CallRecord>& ToolAccess::calls() const { return state_->calls; }
+const std::optional<CallReference>& ToolAccess::last_delivered() const { return state_->last_delivered; }
+bool ToolAccess::blocked() const { return state_->blocked; }
 
 }  // namespace cordon::broker

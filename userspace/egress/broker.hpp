@@ -28,16 +28,16 @@ class Policy;
 
 namespace cordon::egress {
 
-// Where an action's events go. The controller adds the action's ids. Neither may destroy the session.
+// Where an action's events go. The controller adds the action's ids. Neither may destroy the NetworkAccess.
 struct Observer {
   std::function<void(Violation)> violation;
   std::function<void(const audit::Entry&)> record;
 };
 
-// One action's use of the broker. It must not outlive its Service.
-class Session {
+// One action's use of the broker. It must not outlive its Broker.
+class NetworkAccess {
  public:
-  virtual ~Session() = default;
+  virtual ~NetworkAccess() = default;
   virtual void adopt(vmm::NameService request) = 0;
   virtual void adopt(vmm::Connect request) = 0;
   // Ends every connection and reports whatever is outstanding before it returns. Nothing is reported later.
@@ -45,13 +45,14 @@ class Session {
 };
 
 // Starts no thread and makes no key until an action needs one.
-class Service {
+class Broker {
  public:
   // Throws Error on a bad setting.
-  Service(boost::asio::io_context& controller, const Settings& settings);
-  ~Service();
+  Broker(boost::asio::io_context& controller, const Settings& settings);
+  ~Broker();
 
-  // Applies to sessions opened from now on. Throws Error, and changes nothing, on a bad setting.
+  // Applies to actions that open their access from now on. Throws Error, and changes nothing, on a bad
+  // setting.
   void reconfigure(const Settings& settings);
 
   // For the guest's environment, as NAME=value. Empty for a policy without host rules.
@@ -60,8 +61,8 @@ class Service {
   std::vector<vmm::ProvidedFile> files(const policy::Policy& policy);
 
   // `uid` and `gid` are the ids that the guest sees as its own.
-  std::unique_ptr<Session> open(std::shared_ptr<const policy::Policy> policy, uid_t uid, gid_t gid,
-                                Observer observer);
+  std::unique_ptr<NetworkAccess> open(std::shared_ptr<const policy::Policy> policy, uid_t uid, gid_t gid,
+                                      Observer observer);
 
  private:
   struct State;

@@ -10,8 +10,8 @@
 
 #include "userspace/audit/entry.hpp"
 #include "userspace/common/json.hpp"
+#include "userspace/egress/broker.hpp"
 #include "userspace/egress/host_table.hpp"
-#include "userspace/egress/service.hpp"
 #include "userspace/policy/policy.hpp"
 
 namespace cordon::egress {
@@ -34,10 +34,10 @@ struct Listener {
   Fd take() const { return Fd(accept(fd.get(), nullptr, nullptr)); }
 };
 
-class EgressSession : public testing::Test {
+class EgressBroker : public testing::Test {
  protected:
   // Allows a.test and the loopback address at the listener's port.
-  std::unique_ptr<Session> open(const std::string& more = "") {
+  std::unique_ptr<NetworkAccess> open(const std::string& more = "") {
     const auto policy = policy::load_text(
         {fmt::format("version = 1\n[[network.allow]]\ncidr = '127.0.0.1/32'\nports = [{0}]\n"
                      "[[network.allow]]\nhost = 'a.test'\nports = [{0}]\n{1}",
@@ -68,7 +68,7 @@ class EgressSession : public testing::Test {
   }
 
   // By gethostbyname's request; 0 if the name is not found.
-  std::uint32_t look_up(Session& session, const std::string& name) {
+  std::uint32_t look_up(NetworkAccess& session, const std::string& name) {
     auto [guest, cell] = stream();
     session.adopt(vmm::NameService{std::move(cell)});
     const std::uint32_t header[] = {2, 4, static_cast<std::uint32_t>(name.size() + 1)};
@@ -80,7 +80,7 @@ class EgressSession : public testing::Test {
     return ntohl(address);
   }
 
-  Fd begin_connect(Session& session, const std::string& name, std::uint16_t port) {
+  Fd begin_connect(NetworkAccess& session, const std::string& name, std::uint16_t port) {
     auto [guest, cell] = stream();
     session.adopt(vmm::Connect{std::move(cell), look_up(session, name), port});
     return std::move(guest);
@@ -119,10 +119,10 @@ class EgressSession : public testing::Test {
   std::vector<Violation> violations;
   std::vector<Json> records;
   boost::asio::io_context io;
-  Service service{io, settings()};
+  Broker service{io, settings()};
 };
 
-TEST_F(EgressSession, ARefusedNameIsOneViolationAndNoLookUp) {
+TEST_F(EgressBroker, ARefusedNameIsOneViolationAndNoLookUp) {
   const auto session = open();
   EXPECT_EQ(outcome(begin_connect(*session, "B.test.", 443)), EACCES);
   EXPECT_EQ(outcome(begin_connect(*session, "a.test", 1)), EACCES);
@@ -139,7 +139,7 @@ TEST_F(EgressSession, ARefusedNameIsOneViolationAndNoLookUp) {
   EXPECT_EQ(asked(), Names{});
 }
 
-TEST_F(EgressSession, ARefusedRequestCausesNoLookUpAndNoConnection) {
+TEST_F(EgressBroker, ARefusedRequestCausesNoLookUpAndNoConnection) {
   const auto session = open("methods = ['GET']");
   const Fd guest = begin_connect(*session, "a.test", server.port);
   ASSERT_EQ(outcome(guest), 0);
@@ -151,7 +151,7 @@ TEST_F(EgressSession, ARefusedRequestCausesNoLookUpAndNoConnection) {
   EXPECT_FALSE(server.take());
 }
 
-TEST_F(EgressSession, EachConnectionDialsTheOneAnswerThatItChecked) {
+TEST_F(EgressBroker, EachConnectionDialsTheOneAnswerThatItChecked) {
   const auto session = open();
   const Fd first = begin_connect(*session, "a.test", server.port);
   EXPECT_EQ(outcome(first), 0);
@@ -165,7 +165,7 @@ TEST_F(EgressSession, EachConnectionDialsTheOneAnswerThatItChecked) {
   EXPECT_EQ(records[0]["address"], "127.0.0.1");
 }
 
-TEST_F(EgressSession, FinishingRecordsAndClosesAnOpenConnection) {
+TEST_F(EgressBroker, FinishingRecordsAndClosesAnOpenConnection) {
   const auto session = open();
   const Fd guest = begin_connect(*session, "a.test", server.port);
   ASSERT_EQ(outcome(guest), 0);
@@ -182,7 +182,7 @@ TEST_F(EgressSession, FinishingRecordsAndClosesAnOpenConnection) {
   EXPECT_EQ(records.size(), 1);
 }
 
-TEST_F(EgressSession, ADeadResolverHoldsUpOnlyItsOwnConnection) {
+TEST_F(EgressBroker, ADeadResolverHoldsUpOnlyItsOwnConnection) {
   const auto stuck = open("[[network.allow]]\nhost = 'slow.test'\nports = [1]"), other = open();
   const Fd waiting = begin_connect(*stuck, "slow.test", 1);
   EXPECT_EQ(outcome(begin_connect(*other, "a.test", server.port)), 0);
@@ -192,7 +192,7 @@ TEST_F(EgressSession, ADeadResolverHoldsUpOnlyItsOwnConnection) {
   resolver->release.set_value();
 }
 
-TEST_F(EgressSession, ConnectionsAndNamesAreBounded) {
+TEST_F(EgressBroker, ConnectionsAndNamesAreBounded) {
   const auto session = open("methods = ['GET']");
   std::vector<Fd> guests;
   do {
@@ -207,7 +207,7 @@ TEST_F(EgressSession, ConnectionsAndNamesAreBounded) {
   EXPECT_FALSE(table.assign(name(HostTable::kMaxNames)));
 }
 
-TEST_F(EgressSession, BadSettingsNameTheKeyAndKeepThePasswordOut) {
+TEST_F(EgressBroker, BadSettingsNameTheKeyAndKeepThePasswordOut) {
   const auto message = [&](const Settings& settings) -> std::string {
     try {
       service.reconfigure(settings);
