@@ -54,7 +54,8 @@ def write_project(root: pathlib.Path) -> None:
         (root / name).write_text(text)
     # Git reads again any file that is as new as its index.
     script = """find . -type f -exec touch -d 2020-01-01 {} + && tar cf ../tree.tar src
-        git init -q && git add . && git -c user.name=bench -c user.email=bench@example.test commit -qm files"""
+        git init -q && git add .
+        git -c user.name=bench -c user.email=bench@example.test commit -qm files"""
     subprocess.run(["sh", "-ec", script], cwd=root / "tree", check=True)
 
 

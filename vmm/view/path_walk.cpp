@@ -39,7 +39,7 @@ bool PathWalk::follow(std::string_view target) {
 }
 
 void PathWalk::prepend(std::string_view path) {
-  if (path.starts_with('/')) at_ = "/";
+  if (path.starts_with('/')) at_.assign(1, '/');
   if (ahead_.empty() && path.ends_with('/')) trailing_slash_ = true;
   auto next = ahead_.begin();
   for (const std::string_view name : split_path(path)) {

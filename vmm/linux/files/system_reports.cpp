@@ -85,7 +85,7 @@ std::string process_status() {
 // User time, then system time.
 std::string clock_ticks(int whose) {
   rusage usage{};
-  host_call(SYS_getrusage, whose, &usage);
+  host_call(SYS_getrusage, whose, &usage).ignore_error();
   const auto ticks = [](timeval time) { return time.tv_sec * 100 + time.tv_usec / 10'000; };
   return fmt::format("{} {}", ticks(usage.ru_utime), ticks(usage.ru_stime));
 }
