@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 #include <seccomp.h>
 
-#include "vmm/linux/cell.hpp"
 #include "vmm/linux/processes/fork.hpp"
 #include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/unsupported.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -30,12 +30,11 @@ const Syscall* find_call(std::uint64_t number) {
   return index < hypercalls().size() ? &hypercalls()[index] : nullptr;
 }
 
-void report_unsupported(std::uint64_t number) {
-  static std::array<std::atomic_flag, kLinuxNumbers> reported;
-  if (number >= kLinuxNumbers || !cell.started || reported[number].test_and_set()) return;
+Errno missing_call(std::uint64_t number) {
+  if (number >= kLinuxNumbers) return {ENOSYS};
   const std::unique_ptr<char, void (*)(void*)> name(
       seccomp_syscall_resolve_num_arch(SCMP_ARCH_X86_64, static_cast<int>(number)), std::free);
-  cell.send(Unsupported{name ? name.get() : std::to_string(number)});
+  return unsupported(ENOSYS, name ? name.get() : std::to_string(number));
 }
 
 }  // namespace
@@ -76,10 +75,7 @@ void prepare_dispatch() {
 
 Outcome dispatch(Thread& thread, std::uint64_t number, const Arguments& arguments) {
   const Syscall* call = find_call(number);
-  if (!call) {
-    report_unsupported(number);
-    return Errno{ENOSYS};
-  }
+  if (!call) return missing_call(number);
   if (thread.pending_child() &&
       std::ranges::find(kCallsWithoutProcess, number) == std::end(kCallsWithoutProcess)) {
     if (TRY(fork_process(thread, ChildMemory::kCopy)) != 0) return 0;
