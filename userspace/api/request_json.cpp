@@ -22,6 +22,8 @@ constexpr std::pair<std::string_view, std::string ActionRequest::*> kTextParams[
     {"profile", &ActionRequest::profile},
     {"input", &ActionRequest::input},
     {"output", &ActionRequest::output},
+    {"workspace", &ActionRequest::workspace},
+    {"cwd", &ActionRequest::cwd},
     {"working_directory", &ActionRequest::working_directory},
     {"stdin", &ActionRequest::stdin_text},
 };
@@ -93,6 +95,10 @@ void take_param(WireRequest& wire, const std::string& name, Json& value) {
     action.argv = take_list(value, name);
   } else if (name == "ceilings") {
     action.ceilings = take_list(value, name);
+  } else if (name == "env") {
+    expect_param(value.is_object(), name, "an object of strings");
+    for (const auto& [key, setting] : value.items())
+      action.env[key] = take_bytes(setting, "env." + shorten(key, 64));
   } else if (name == "timeout") {
     expect_param(value.is_number(), name, "a number of seconds");
     action.timeout = value.get<double>();
@@ -142,6 +148,7 @@ Json request_params(const ActionRequest& request, bool stream) {
   for (const auto& [name, member] : kTextParams) params[std::string(name)] = bytes_param(request.*member);
   for (const std::string& argument : request.argv) params["argv"].push_back(bytes_param(argument));
   for (const std::string& ceiling : request.ceilings) params["ceilings"].push_back(bytes_param(ceiling));
+  for (const auto& [name, value] : request.env) params["env"][name] = bytes_param(value);
   if (request.timeout) params["timeout"] = *request.timeout;
   if (request.file_content) params["file_content"] = *request.file_content;
   if (request.tools)

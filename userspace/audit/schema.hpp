@@ -92,6 +92,9 @@ enum class FieldType { kText, kNumber, kFlag, kList };
   FIELD(kShortened, "shortened", kFlag)                    \
   FIELD(kProgram, "program", kText)                        \
   FIELD(kWorkingDirectory, "working_directory", kText)     \
+  FIELD(kWorkspace, "workspace", kText)                    \
+  FIELD(kCwd, "cwd", kText)                                \
+  FIELD(kEnvNames, "env_names", kList)                     \
   FIELD(kNewTarget, "new_target", kText)                   \
   FIELD(kCodeError, "code_error", kText)                   \
   FIELD(kPrivateSha256, "private_sha256", kText)           \
@@ -152,7 +155,7 @@ inline constexpr KeptFields kKeptPrivate{Field::kPrivateSha256, Field::kPrivateB
 // clang-format off
 #define CORDON_RECORD_TYPES(TYPE)                                                                          \
   TYPE(ActionStart, "action_start", (kLanguage, kEnforcers, kTimeout, kPid),                               \
-       (kProgram, kArgv, kFilename, kInput, kOutput, kWorkingDirectory))                                   \
+       (kProgram, kArgv, kFilename, kInput, kOutput, kWorkingDirectory, kWorkspace, kCwd, kEnvNames))      \
   TYPE(ActionEnd, "action_end", (kStatus, kExitCode, kDurationMs, kViolations, kToolCalls),                \
        (kTruncated, kError, kUnsupported))                                                                 \
   TYPE(Violation, "violation", (kKind, kOperation, kTarget, kRule, kEnforcer, kCount),                     \

@@ -1,6 +1,7 @@
 #include "userspace/cli/options.hpp"
 
 #include <CLI/CLI.hpp>
+#include <cstdlib>
 #include <filesystem>
 
 #include "base/error.hpp"
@@ -22,6 +23,15 @@ std::unique_ptr<controller::Runner> connect_to_socket(boost::asio::io_context& i
   if (!options.audit_log.empty())
     throw Error("--audit-log has no effect with --socket: the controller keeps the log");
   return std::make_unique<api::SocketClient>(io, options.socket);
+}
+
+// A name alone takes this process's value, which keeps a secret off the command line.
+std::pair<std::string, std::string> parse_variable(const std::string& text) {
+  if (const std::size_t equals = text.find('='); equals != std::string::npos)
+    return {text.substr(0, equals), text.substr(equals + 1)};
+  const char* value = std::getenv(text.c_str());
+  if (!value) throw Error("--env " + text + ": no such variable is set here; write NAME=VALUE");
+  return {text, value};
 }
 
 // CLI11 gives `--name=` the next word as its value, even one that sets a ceiling.
@@ -54,6 +64,13 @@ void add_action_options(CLI::App& command, ActionOptions& options) {
       ->type_name("ID");
   command.add_option("--input", options.input, "A folder to show, read-only, at /input")->type_name("DIR");
   command.add_option("--output", options.output, "A folder to show, writable, at /output")->type_name("DIR");
+  command.add_option("--workspace", options.workspace, "A folder to start in, writable under its own path")
+      ->type_name("DIR");
+  command.add_option("--cwd", options.cwd, "Where to start, as the action sees it")->type_name("DIR");
+  command.add_option("--env", options.env, "Set a variable; NAME alone passes yours on (repeatable)")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false);
+  require_values(command, {"--workspace", "--cwd", "--env"});
   command.add_option("-t,--timeout", options.timeout, "End the action after this long")->type_name("SECS");
   command.add_option("--audit-log", options.audit_log, "The audit log to write")->type_name("FILE");
   CLI::Option* socket =
@@ -79,6 +96,12 @@ controller::ActionRequest make_request(const ActionOptions& options) {
   request.timeout = options.timeout;
   request.input = absolute_folder(options.input);
   request.output = absolute_folder(options.output);
+  request.workspace = absolute_folder(options.workspace);
+  request.cwd = options.cwd;
+  for (const std::string& text : options.env) {
+    auto [name, value] = parse_variable(text);
+    request.env[name] = std::move(value);
+  }
   if (!options.socket.empty())
     for (const std::string& ceiling : options.ceilings) request.ceilings.push_back(read_file(ceiling));
   return request;

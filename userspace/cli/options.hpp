@@ -24,6 +24,9 @@ struct ActionOptions {
   std::string tool_call_id;
   std::string input;
   std::string output;
+  std::string workspace;
+  std::string cwd;
+  std::vector<std::string> env;
   std::optional<double> timeout;
   std::string audit_log;
   std::string socket;

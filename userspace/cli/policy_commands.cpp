@@ -35,9 +35,10 @@ void add_policy_commands(CLI::App& app) {
     show->add_option("FILE", options->files, "More policies");
     show->add_flag("--runtime", options->runtime, "Include the built-in grants");
 
-    add("test", "Run the cases in NAME.test.toml; exit 1 if one fails", test_policies)
-        ->add_option("FILE", options->files, "NAME.test.toml, or the policy NAME.toml")
-        ->required();
+    CLI::App* test = add("test", "Run the cases in NAME.test.toml; exit 1 if one fails", test_policies);
+    test->add_option("FILE", options->files, "NAME.test.toml, or the policy NAME.toml")->required();
+    for (CLI::App* command : {explain, test})
+      command->add_option("--workspace", options->grants.workspace, "As for run")->type_name("DIR");
 
     CLI::App* diff = add("diff", "Print the change in effective access from OLD to NEW", diff_policies);
     diff->add_option("FILE", options->files, "OLD and NEW; -p and --ceiling apply to both")

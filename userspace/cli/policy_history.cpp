@@ -77,6 +77,7 @@ std::optional<Question> logged_question(const Json& record) {
 // The folders that the request brought, which are granted under any policy.
 policy::Grants logged_grants(const Json& start) {
   policy::Grants grants{.input = logged_text(start, "input"), .output = logged_text(start, "output")};
+  grants.workspace = logged_text(start, "workspace");
   if (const std::string name = logged_text(start, "program"); !name.empty()) {
     grants.program = name.starts_with('/') ? name : policy::find_program(name);
   }

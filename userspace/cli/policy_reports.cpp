@@ -214,7 +214,7 @@ int test_policies(const PolicyOptions& options) {
   Json failures = Json::array();
   std::size_t passed = 0;
   for (const std::string& path : options.files) {
-    policy::CaseFile file = policy::read_cases(path);
+    policy::CaseFile file = policy::read_cases(path, options.grants.workspace);
     std::ranges::copy(options.sources.policies, std::back_inserter(file.sources.policies));
     std::ranges::copy(options.sources.ceilings, std::back_inserter(file.sources.ceilings));
     const Explainer explainer(load_for_review(file.sources), file.grants, policy::Purpose::kTest);

@@ -72,8 +72,12 @@ int run_python(const CLI::App& command, const RunArguments& arguments) {
 }
 
 // The action starts elsewhere and has a PATH of its own, so the program is found here, as a shell would.
-std::string locate_program(const std::string& name) {
-  if (name.find('/') != std::string::npos) return std::filesystem::absolute(name);
+// A request that says where to start, or where to search, leaves that to the controller.
+std::string locate_program(const controller::ActionRequest& request) {
+  const std::string& name = request.argv[0];
+  if (name.find('/') != std::string::npos)
+    return request.workspace.empty() && request.cwd.empty() ? std::filesystem::absolute(name).string() : name;
+  if (request.env.contains("PATH")) return name;
   const char* path = std::getenv("PATH");
   return search_path(path ? path : "", name).value_or(name);
 }
@@ -82,7 +86,7 @@ int run_program(const CLI::App& command, const RunArguments& arguments) {
   controller::ActionRequest request = make_request(arguments.options);
   request.runtime = &controller::kProgramRuntime;
   request.argv = command_line(command, "program", arguments);
-  request.argv[0] = locate_program(request.argv[0]);
+  request.argv[0] = locate_program(request);
   return run_and_report(arguments.options, std::move(request));
 }
 

@@ -4,6 +4,7 @@
 
 #include "userspace/common/ids.hpp"
 #include "userspace/common/text.hpp"
+#include "userspace/controller/environment.hpp"
 
 namespace cordon::controller {
 namespace {
@@ -61,6 +62,7 @@ void Action::on_start(LiveCell& cell) {
   vmm::Start start = plan_.confinement->start_message();
   start.files = services_.egress.files(*plan_.policy);
   if (!plan_.working_directory.empty()) start.working_directory = plan_.working_directory;
+  start.cwd = request_.cwd;
   request_.runtime->set_task(start, request_, *plan_.policy);
   // The cell wakes and confines itself while the record is written, and runs nothing unless it is.
   cell.start(plan_.confinement, std::move(start),
@@ -149,6 +151,9 @@ audit::Entry Action::start_entry() const {
       .set(kFilename, request_.filename)
       .set(kInput, request_.input)
       .set(kOutput, request_.output)
+      .set(kWorkspace, request_.workspace)
+      .set(kCwd, request_.cwd)
+      .set(kEnvNames, variable_names(request_))
       .set(kWorkingDirectory, request_.working_directory);
   if (!request_.runtime->takes_code) entry.set(kProgram, request_.argv.at(0));
   return entry;

@@ -25,15 +25,23 @@ const char* find_fault(const Origin& origin, const ActionRequest& request) {
                                    &request.traceparent, &request.profile}) {
     if (label->size() > kLongestLabel) return "an id or name is longer than the limit of 1024 bytes";
   }
-  std::string names = request.filename + request.input + request.output + request.working_directory;
+  const std::string host_paths =
+      request.input + request.output + request.workspace + request.working_directory;
+  std::string names = request.filename + host_paths + request.cwd;
+  for (const auto& [name, value] : request.env) {
+    if (name.empty() || name.find('=') != std::string::npos)
+      return "the name of an environment variable is empty or holds =";
+    if (names.size() <= kLongestArguments) names.append(name).append(value, 0, kLongestArguments) += ' ';
+  }
   for (const std::string& argument : request.argv) {
     if (names.size() <= kLongestArguments) names.append(argument, 0, kLongestArguments) += ' ';
   }
-  if (names.size() > kLongestArguments) return "the arguments are larger than the limit of 1 MiB";
-  if (names.find('\0') != std::string::npos) return "a path or argument holds a NUL character";
+  if (names.size() > kLongestArguments)
+    return "the arguments and environment are larger than the limit of 1 MiB";
+  if (names.find('\0') != std::string::npos)
+    return "a path, argument or environment variable holds a NUL character";
 
-  if (!origin.principal.empty() && !(request.input + request.output + request.working_directory).empty())
-    return "a remote caller cannot name host paths";
+  if (!origin.principal.empty() && !host_paths.empty()) return "a remote caller cannot name host paths";
   if (origin.caller.uid != Caller::self().uid && Caller::self().uid != 0)
     return "this controller runs only its own user's actions; a shared one must run as root";
   return nullptr;

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 
+#include "userspace/common/search_path.hpp"
 #include "userspace/policy/interpreter.hpp"
 
 namespace cordon::controller {
@@ -21,9 +23,11 @@ std::chrono::milliseconds timeout_for(const Origin& origin, const policy::Policy
   return origin.owns_policy ? policy.bounded_timeout(wanted) : std::min(wanted, policy.limits().timeout);
 }
 
-// The host path of a program, as the guest would find it.
-std::string find_program(const Caller& caller, const std::string& name) {
+// The host path of a program, as a guest would find it that starts in `start`.
+std::string find_program(const Caller& caller, std::string name, const std::filesystem::path& start,
+                         const std::optional<std::string>& folders) {
   const CallerRights rights(caller);
+  if (name.find('/') != std::string::npos) name = start / name;
   if (name.starts_with('/')) {
     // A missing path may be the guest's name for a mounted file, which the compiler resolves.
     if (::faccessat(AT_FDCWD, name.c_str(), R_OK | X_OK, AT_EACCESS) != 0 && errno != ENOENT)
@@ -31,7 +35,8 @@ std::string find_program(const Caller& caller, const std::string& name) {
     return name;
   }
   if (name.find('/') != std::string::npos) throw Error("cannot run " + name + ": the path must be absolute");
-  if (std::string found = policy::find_program(name); !found.empty()) return found;
+  std::string found = folders ? search_path(*folders, name, start).value_or("") : policy::find_program(name);
+  if (!found.empty()) return found;
   throw Error("cannot run " + name + ": no such program in PATH");
 }
 
@@ -47,6 +52,7 @@ void require_granted(const policy::Compiled& compiled, const policy::Grants& gra
   };
   require(grants.input, CORDON_OP_LIST, "read");
   require(grants.output, CORDON_OP_WRITE, "write");
+  require(grants.workspace, CORDON_OP_WRITE, "write");
   for (const std::string& folder : grants.readable) require(folder, CORDON_OP_LIST, "read");
 }
 
@@ -59,9 +65,11 @@ void Planner::plan(const Origin& origin, const Profile& profile, const ActionReq
             .runtime = request.runtime,
             .owner = request.ceilings.empty() ? Pools::Owner::kProfile : Pools::Owner::kRequest,
             .timeout = request.timeout,
-            .named = {.input = request.input, .output = request.output},
+            .named = {.input = request.input, .output = request.output, .workspace = request.workspace},
+            .cwd = request.cwd,
             .done = std::move(done)});
   if (!request.working_directory.empty()) draft->named.readable = {request.working_directory};
+  if (request.env.contains("PATH")) draft->search_path = request.env.at("PATH");
   if (!request.runtime->takes_code) draft->named.program = request.argv.at(0);
 
   auto narrow = [policy = profile.policy, ceilings = request.ceilings]() mutable {
@@ -95,12 +103,17 @@ void Planner::resolve(Draft& draft) {
     draft.grants.output = output.path;
     plan.output = std::make_shared<OutputFolder>(caller, std::move(output.fd), OutputFolder::Kind::kHost);
   }
+  if (!named.workspace.empty())
+    plan.working_directory = draft.grants.workspace =
+        open_folder_as(caller, named.workspace, "workspace").path;
   if (!named.readable.empty()) {
     plan.working_directory = open_folder_as(caller, named.readable.front(), "working").path;
     draft.grants.readable = {plan.working_directory};
   }
-  if (!draft.runtime->takes_code && draft.may_grant)
-    draft.grants.program = find_program(caller, named.program);
+  if (draft.runtime->takes_code || !draft.may_grant) return;
+  std::filesystem::path start = plan.working_directory;
+  if (!draft.cwd.empty()) start = (start.empty() ? "/output" : start) / draft.cwd;
+  draft.grants.program = find_program(caller, named.program, start, draft.search_path);
 }
 
 void Planner::check_grants(const DraftPointer& draft) {

@@ -30,6 +30,8 @@ class Planner {
     Pools::Owner owner = Pools::Owner::kProfile;
     std::optional<double> timeout;
     policy::Grants named;  // as the request spells them
+    std::string cwd;
+    std::optional<std::string> search_path;  // the request's own PATH
     Done done;
     policy::Grants grants;
     Plan plan;

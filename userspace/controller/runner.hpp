@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -33,8 +34,13 @@ struct ActionRequest {
   std::optional<double> timeout;      // seconds
   std::string input;                  // absolute host folders, or empty
   std::string output;
+  std::string workspace;
   std::string working_directory;  // a host folder to start in and to read; empty for /output
   bool screen = false;            // screen the code and block on findings, whatever the policy's mode
+
+  std::string
+      cwd;  // where to start, as the guest sees it; a relative path starts where the action otherwise would
+  std::map<std::string, std::string> env;  // added to the guest's environment; the values are never logged
 
   std::shared_ptr<broker::ToolSource> tools;   // may be null
   std::shared_ptr<broker::Approver> approver;  // null: the answer is no

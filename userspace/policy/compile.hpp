@@ -15,6 +15,7 @@ namespace cordon::policy {
 struct Grants {
   std::string input;
   std::string output;
+  std::string workspace;              // writable under its host name, and the value of ${workspace}
   std::vector<std::string> readable;  // folders that keep their host names
   // May be executed, with the interpreter on its #! line. A path, which may lie under /input or /output.
   std::string program;

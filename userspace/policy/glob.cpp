@@ -105,7 +105,10 @@ Glob Glob::parse(std::string_view text) {
   if (text.size() > CORDON_MAX_PATH) throw Error("it is longer than 4095 bytes");
   if (text.front() == ' ' || text.back() == ' ') throw Error("it starts or ends with a space");
   if (text.front() == '~' || text.front() == '$' || text.find("/$") != text.npos) {
-    throw Error("~ and variables are not expanded; write the full path, or /home/*/ for every home folder");
+    throw Error(
+        "~ and variables are not expanded, but for ${workspace} at the start of a file or exec rule; write "
+        "the "
+        "full path, or /home/*/ for every home folder");
   }
   if (text.front() != '/' && text != "**" && !text.starts_with("**/")) {
     throw Error("it is relative; start it with /, or with **/ to match in any folder");
@@ -120,6 +123,11 @@ Glob Glob::parse(std::string_view text) {
     }
   }
   return glob;
+}
+
+Glob Glob::parse_rule(std::string_view text) {
+  if (!is_within(text, kWorkspaceVariable)) return parse(text);
+  return {parse("/" + std::string(text.substr(kWorkspaceVariable.size()))).names, kWorkspaceVariable};
 }
 
 Glob Glob::literal(std::string_view path) { return Glob().under(path); }
@@ -174,6 +182,7 @@ std::string Glob::example() const {
 std::string Glob::text() const {
   std::string text;
   for (const Wildcard& name : names) text.append("/").append(name.text());
+  if (!variable.empty()) return std::string(variable) + text;
   return starts_anywhere() ? text.substr(1) : text.empty() ? "/" : text;
 }
 

@@ -22,12 +22,20 @@ struct Wildcard {
   auto operator<=>(const Wildcard&) const = default;
 };
 
+// What a rule's path may start with. Each request gives it a value, which is a path and never a pattern.
+inline constexpr std::string_view kWorkspaceVariable = "${workspace}";
+
 // A pattern over absolute paths, one Wildcard a name. One with no pieces is **: any number of names, or none.
 struct Glob {
   std::vector<Wildcard> names;
+  // If not empty, the names lie beneath its value, and nothing can be matched until under() has supplied
+  // that.
+  std::string_view variable = {};
 
   // Throws Error.
   static Glob parse(std::string_view text);
+  // As parse, and it may start with a variable.
+  static Glob parse_rule(std::string_view text);
   // Matches `path` alone, whatever characters it has.
   static Glob literal(std::string_view path);
 

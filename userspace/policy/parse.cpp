@@ -168,16 +168,16 @@ Located<NetworkRule> read_network_rule(TableReader& table, bool allows, bool gra
 
 void read_access(TableReader& top, Layer& layer) {
   top.table("files", [&](TableReader& files) {
-    layer.read = files.strings("read", Glob::parse);
-    layer.write = files.strings("write", Glob::parse);
-    layer.deny = files.strings("deny", Glob::parse);
-    layer.deny_write = files.strings("deny_write", Glob::parse);
+    layer.read = files.strings("read", Glob::parse_rule);
+    layer.write = files.strings("write", Glob::parse_rule);
+    layer.deny = files.strings("deny", Glob::parse_rule);
+    layer.deny_write = files.strings("deny_write", Glob::parse_rule);
     if (layer.role == Role::kRuntime) layer.absent = files.strings("absent", Glob::parse);
   });
   layer.mounts.at = top.tables("mounts", [&](TableReader& mount) { read_mount(mount, layer); });
   top.table("exec", [&](TableReader& exec) {
-    layer.exec_allow = exec.strings("allow", Glob::parse);
-    layer.exec_deny = exec.strings("deny", Glob::parse);
+    layer.exec_allow = exec.strings("allow", Glob::parse_rule);
+    layer.exec_deny = exec.strings("deny", Glob::parse_rule);
   });
   top.table("network", [&](TableReader& network) {
     layer.network_allow.at = network.tables("allow", [&](TableReader& rule) {

@@ -23,14 +23,16 @@ class Gatherer {
   Gatherer(const Policy& policy, const Grants& grants, Purpose purpose)
       : policy_(policy), grants_(grants), purpose_(purpose) {}
 
-  // The writable trees come first, since they say which links to trust. Rules are read through the mounts,
-  // and a secret is checked against every deny rule.
+  // Variables and the writable trees come first, since they say which links to trust. Rules are read through
+  // the mounts, and a secret is checked against every deny rule.
   PathRules gather() {
+    if (!grants_.workspace.empty()) workspace_ = resolver_.resolve(grants_.workspace).path;
     find_writable_trees();
     add_request_folders();
     for (const auto& layer : policy_.layers()) add_mounts(*layer);
     for (const auto& [guest, host] : mounts_)
       rules_.mounts.push_back({host, guest, writable_mounts_.contains(guest)});
+    add_workspace();
     add_runtime();
     add_program();
     for (const auto& layer : policy_.layers()) add_layer(*layer);
@@ -40,15 +42,29 @@ class Gatherer {
   }
 
  private:
+  // A list's rules with their variables filled in. One whose variable has no value is about no file.
+  LocatedList<Glob> expanded(const LocatedList<Glob>& list) const {
+    LocatedList<Glob> rules;
+    for (const auto& [glob, at] : list) {
+      if (glob.variable.empty()) {
+        rules.push_back({glob, at});
+      } else if (!workspace_.empty()) {
+        rules.push_back({glob.under(workspace_), at});
+      }
+    }
+    return rules;
+  }
+
   // Everything that an action under this policy might write, whatever the ceilings say.
   void find_writable_trees() {
     const auto add = [&](const Glob& glob) {
       writable_.emplace(resolver_.resolve(glob.prefix()).path, glob.after_prefix());
     };
     if (!grants_.output.empty()) writable_.emplace(resolver_.resolve(grants_.output).path, Glob());
+    if (!workspace_.empty()) writable_.emplace(workspace_, Glob());
     for (const auto& layer : policy_.layers()) {
       if (layer->bounds()) continue;
-      for (const auto& rule : layer->write) add(rule.value);
+      for (const auto& rule : expanded(layer->write)) add(rule.value);
       for (const auto& [mount, at] : layer->mounts) {
         if (mount.writable) add(Glob::literal(mount.host));
       }
@@ -104,6 +120,13 @@ class Gatherer {
     const Glob glob = rule.glob.after_prefix().under(resolved.path);
     rules_.host.push_back(with_glob(rule, glob));
     if (written != resolved.path) rules_.host.push_back(rule);
+    // So would replacing a file that stands where the rule expects a folder, as .git does in a linked work
+    // tree.
+    if (rule.access == Access::kWrite && resolved.error == ENOTDIR) {
+      std::string file = resolved.path;
+      while (file != "/" && !is_file(file)) file = parent_of(file);
+      if (file != "/") rules_.host.push_back(with_glob(rule, Glob::literal(file)));
+    }
     // Removing a link on the way would leave its target open to later actions.
     for (const std::string& link : resolved.links) {
       rules_.host.push_back(
@@ -163,6 +186,32 @@ class Gatherer {
       writable_mounts_.insert("/output");
     }
     for (const std::string& folder : grants_.readable) add("folder", folder, Access::kRead);
+  }
+
+  void add_workspace() {
+    if (workspace_.empty()) return;
+    const std::string what = "--workspace " + grants_.workspace;
+    const PathRule rule{Glob::literal(workspace_), Effect::kGrant, Access::kWrite, "--workspace"};
+    const int mount = vmm::mount_at(rules_.mounts, workspace_);
+    if (mount >= 0 ? rules_.mounts[mount].host != rules_.mounts[mount].guest : vmm::is_always_own(workspace_))
+      throw Error("cannot use " + what + ": an action sees another folder under that name");
+    // The controller has checked the caller's rights to the folder of this very name.
+    if (purpose_ == Purpose::kRun && workspace_ != grants_.workspace)
+      throw Error("cannot use " + what + ": it moved while the action was being set up");
+    if (purpose_ == Purpose::kCompare) return add_any_workspace(rule);
+    if (purpose_ != Purpose::kTest) return void(add_demand(what, grants_.workspace, rule, true));
+    add_permission(rule);
+    rules_.demands.push_back({what, workspace_, rule.access});
+  }
+
+  void add_any_workspace(const PathRule& grant) {
+    add_permission(grant);
+    for (const auto& layer : policy_.layers()) {
+      for (const Access access : kAccesses) {
+        if (layer->bounds() && !bound_of(*layer, access).empty())
+          add_permission({grant.glob, Effect::kBound, access, grant.name, layer.get()});
+      }
+    }
   }
 
   void add_mounts(const Layer& layer) {
@@ -249,16 +298,21 @@ class Gatherer {
       return PathRule{item.value, effect, access, layer.rule(item.at), &layer, item.at};
     };
     const Effect permits = layer.bounds() ? Effect::kBound : Effect::kGrant;
-    for (const auto& item : layer.read) add_permission(rule_for(item, permits, Access::kRead));
-    for (const auto& item : layer.write) add_permission(rule_for(item, permits, Access::kWrite));
-    for (const auto& item : layer.exec_allow) {
+    for (const auto& item : expanded(layer.read)) add_permission(rule_for(item, permits, Access::kRead));
+    for (const auto& item : expanded(layer.write)) add_permission(rule_for(item, permits, Access::kWrite));
+    for (const auto& item : expanded(layer.exec_allow)) {
       rules_.private_files.push_back(rule_for(item, permits, Access::kExec));
-      for (const PathRule& rule : through_mounts(rules_.private_files.back())) add_permission(rule);
+      for (const PathRule& rule : through_mounts(rules_.private_files.back())) {
+        // Running includes reading, so this would show the action all that the host keeps in its /tmp.
+        const bool means_private_tmp =
+            !layer.bounds() && rule.glob == item.value && rule.glob.prefix() == "/tmp";
+        if (!means_private_tmp || workspace_ == "/tmp") add_permission(rule);
+      }
     }
     for (const auto& [list, access] :
          {std::pair(&layer.deny, Access::kRead), std::pair(&layer.deny_write, Access::kWrite),
           std::pair(&layer.exec_deny, Access::kExec)}) {
-      for (const auto& item : *list) {
+      for (const auto& item : expanded(*list)) {
         const PathRule denial = rule_for(item, Effect::kDeny, access);
         for (const PathRule& rule : through_mounts(denial)) add_denial(rule);
         if (access == Access::kExec || item.value.starts_anywhere() || vmm::is_scratch(item.value.prefix())) {
@@ -304,6 +358,7 @@ class Gatherer {
   const Grants& grants_;
   Purpose purpose_;
   LinkResolver resolver_;
+  std::string workspace_;  // resolved; empty if the request has none
   std::optional<MountTable> mount_table_;
   std::multimap<std::string, Glob> writable_;  // a folder, and the pattern beneath it
   std::map<std::string, std::string> mounts_;  // by guest name

@@ -60,6 +60,9 @@ enum class Purpose {
   kCompare,  // as kInspect, and the policy's own files get no rule, since two policies differ in those
 };
 
+// With Purpose::kCompare, a workspace that stands for any one that the ceilings admit.
+inline constexpr const char* kAnyWorkspace = "/${workspace}";
+
 // Throws Error.
 PathRules gather_path_rules(const Policy& policy, const Grants& grants, Purpose purpose);
 

@@ -59,10 +59,11 @@ struct TemplateProgram {
 // For a cell cloned from a template: the code that its interpreter is to run.
 struct Code {
   std::string source;
-  std::string filename;           // for tracebacks; empty for code that came from no file
-  std::vector<std::string> argv;  // sys.argv
-  std::string screen;             // the screen's settings as JSON; empty when it is off
-  CORDON_FIELDS(source, filename, argv, screen)
+  std::string filename;                  // for tracebacks; empty for code that came from no file
+  std::vector<std::string> argv;         // sys.argv
+  std::string screen;                    // the screen's settings as JSON; empty when it is off
+  std::vector<std::string> environment;  // NAME=VALUE, over the template's own
+  CORDON_FIELDS(source, filename, argv, screen, environment)
 };
 
 using Task = std::variant<Program, TemplateProgram, Code>;
@@ -75,6 +76,7 @@ struct Start {
   std::vector<Mount> mounts;
   std::vector<ProvidedFile> files;
   std::string working_directory = "/output";
+  std::string cwd;                 // if given, the guest goes on to this folder, as chdir would
   std::uint64_t memory_limit = 0;  // shown to the guest; the controller enforces it
   std::uint64_t disk_limit = 0;
   std::uint32_t process_limit = 0;
@@ -86,8 +88,8 @@ struct Start {
     return saving ? saving->file.get() : -1;
   }
   bool saves_template() const { return std::holds_alternative<TemplateProgram>(task); }
-  CORDON_FIELDS(tables, kernel_enforces, roots, mounts, files, working_directory, memory_limit, disk_limit,
-                process_limit, task)
+  CORDON_FIELDS(tables, kernel_enforces, roots, mounts, files, working_directory, cwd, memory_limit,
+                disk_limit, process_limit, task)
 };
 
 // The controller's second and last: the action is on record, and may run. The cell confines itself meanwhile.

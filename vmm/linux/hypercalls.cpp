@@ -38,8 +38,10 @@ Outcome next_action(Thread& thread, GuestBytes buffer, std::size_t capacity) {
   if (cell.started) return Errno{EPERM};
   begin_action(thread);
   const Code& code = std::get<Code>(cell.start.task);
-  std::string reply = std::to_string(code.argv.size()) + '\0' + code.filename + '\0' +
-                      script_path(thread, code.filename) + '\0' + code.screen + '\0';
+  std::string reply = std::to_string(code.environment.size()) + '\0';
+  for (const std::string& variable : code.environment) reply += variable + '\0';
+  reply += std::to_string(code.argv.size()) + '\0' + code.filename + '\0' +
+           script_path(thread, code.filename) + '\0' + code.screen + '\0';
   for (const std::string& argument : code.argv) reply += argument + '\0';
   thread.broker().set_reply(std::move(reply += code.source));
   return fetch_reply(thread, buffer, capacity);

@@ -52,6 +52,8 @@ bool is_scratch(std::string_view path) {
 
 bool is_always_private(std::string_view path) { return is_scratch(path) && !is_within(path, "/tmp"); }
 
+bool is_always_own(std::string_view path) { return is_always_private(path) || is_synthetic(path); }
+
 Place private_place(std::string path) {
   const bool writable = is_scratch(path) || is_within(path, kMemoryFolder);
   const bool is_anchor = std::ranges::find(kScratchFolders, path) != std::end(kScratchFolders);

@@ -36,6 +36,8 @@ inline constexpr const char* kMemoryFolder = "/memfd";
 bool is_scratch(std::string_view path);
 // The same, leaving out /tmp, where the host's files can show through.
 bool is_always_private(std::string_view path);
+// Whether the host's file at a path is out of an action's sight, whatever is granted.
+bool is_always_own(std::string_view path);
 Place private_place(std::string path);
 
 // The index of the innermost mount that holds a guest path, or -1.

@@ -70,6 +70,8 @@ Json describe_execute_code(const ServerOptions& options) {
   if (options.base.timeout)
     text += fmt::format("On this server a run may take {:g} s at most.\n", *options.base.timeout);
   if (!options.base.input.empty()) text += "The user's files are in /input, read-only.\n";
+  if (!options.base.workspace.empty())
+    text += "${workspace} is " + printable(options.base.workspace) + ". What you write there lasts.\n";
   text += options.toolbox ? catalogue_text(options) : "There are no tools to call.\n";
   if (options.toolbox)
     for (const std::string& problem : options.toolbox->problems())

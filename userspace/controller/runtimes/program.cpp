@@ -1,4 +1,5 @@
 // Any Linux program, loaded into an empty guest.
+#include "userspace/controller/environment.hpp"
 #include "userspace/controller/runner.hpp"
 #include "userspace/controller/services.hpp"
 
@@ -6,7 +7,7 @@ namespace cordon::controller {
 namespace {
 
 void set_program_task(vmm::Start& start, const ActionRequest& request, const policy::Policy& policy) {
-  start.task = vmm::Program{request.argv, action_environment(policy, "")};
+  start.task = vmm::Program{request.argv, with_request_variables(action_environment(policy, ""), request)};
 }
 
 }  // namespace

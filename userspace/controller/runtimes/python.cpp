@@ -1,5 +1,6 @@
 // Python code, run by a clone of a warm interpreter.
 #include "userspace/broker/from_policy.hpp"
+#include "userspace/controller/environment.hpp"
 #include "userspace/controller/runner.hpp"
 #include "userspace/controller/services.hpp"
 
@@ -17,6 +18,7 @@ void set_python_task(vmm::Start& start, const ActionRequest& request, const poli
   vmm::Code code{request.code, request.filename, request.argv,
                  broker::screen_settings(policy, request.screen)};
   if (code.argv.empty()) code.argv = {request.filename.empty() ? "-c" : request.filename};
+  code.environment = with_request_variables({}, request);
   start.task = std::move(code);
 }
 

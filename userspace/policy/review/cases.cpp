@@ -18,9 +18,20 @@ void require_plain_path(std::string_view path) {
     throw Error("a case is one path, not a pattern; put a real name in place of *");
 }
 
+std::string case_path(std::string_view path, const std::string& folder, const std::string& workspace) {
+  if (!is_within(path, kWorkspaceVariable)) {
+    require_plain_path(path);
+    return absolute_from(folder, path);
+  }
+  if (workspace.empty()) throw Error("there is no workspace; set `workspace` at the top of this file");
+  const std::string rest = "." + std::string(path.substr(kWorkspaceVariable.size()));
+  require_plain_path(rest);
+  return absolute_from(workspace, rest);
+}
+
 }  // namespace
 
-CaseFile read_cases(std::string path) {
+CaseFile read_cases(std::string path, const std::string& workspace) {
   if (!path.ends_with(kCasesSuffix))
     path = std::filesystem::path(path).replace_extension().string().append(kCasesSuffix);
   CaseFile file{path};
@@ -37,6 +48,8 @@ CaseFile read_cases(std::string path) {
       file.sources.policies = {path.substr(0, path.size() - kCasesSuffix.size()) + ".toml"};
     if (const auto input = top.string("input", beside)) file.grants.input = input->value;
     if (const auto output = top.string("output", beside)) file.grants.output = output->value;
+    if (const auto own = top.string("workspace", beside)) file.grants.workspace = own->value;
+    if (!workspace.empty()) file.grants.workspace = workspace;
     for (const Verdict expected : {Verdict::kAllow, Verdict::kAsk, Verdict::kDeny}) {
       top.table(kVerdictNames[static_cast<int>(expected)], [&](TableReader& table) {
         for (std::size_t i = 0; i < kKindNames.size(); ++i) {
@@ -44,8 +57,8 @@ CaseFile read_cases(std::string path) {
           const auto question_about = [&](std::string_view target) {
             const bool is_path =
                 kind < Kind::kExec || (kind == Kind::kExec && target.find('/') != target.npos);
-            if (is_path) require_plain_path(target);
-            return Question{kind, is_path ? absolute_from(folder, target) : std::string(target)};
+            return Question{kind,
+                            is_path ? case_path(target, folder, file.grants.workspace) : std::string(target)};
           };
           for (const auto& [question, at] : table.strings(kKindNames[i], question_about))
             file.cases.push_back({question, expected, at});

@@ -24,7 +24,7 @@ struct CaseFile {
   std::vector<Case> cases;
 };
 
-// `path` is the cases' file or the policy's. Throws Error.
-CaseFile read_cases(std::string path);
+// `path` is the cases' file or the policy's. A `workspace` takes the place of the file's own. Throws Error.
+CaseFile read_cases(std::string path, const std::string& workspace = {});
 
 }  // namespace cordon::policy

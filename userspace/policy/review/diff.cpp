@@ -22,11 +22,23 @@ NetworkRules network_rules_of(const Policy& one, const Policy& other) {
   return rules;
 }
 
+bool names_workspace(const Policy& policy) {
+  for (const auto& layer : policy.layers()) {
+    for (const auto* list : {&layer->read, &layer->write, &layer->deny, &layer->deny_write,
+                             &layer->exec_allow, &layer->exec_deny}) {
+      if (std::ranges::any_of(*list, [](const auto& rule) { return !rule.value.variable.empty(); }))
+        return true;
+    }
+  }
+  return false;
+}
+
 // Owns both policies in compiled form, and the changes found so far.
 class Comparison {
  public:
-  Comparison(const std::shared_ptr<const Policy>& before, const std::shared_ptr<const Policy>& after)
-      : before_(before, {}, Purpose::kCompare), after_(after, {}, Purpose::kCompare) {}
+  Comparison(const std::shared_ptr<const Policy>& before, const std::shared_ptr<const Policy>& after,
+             const Grants& grants)
+      : before_(before, grants, Purpose::kCompare), after_(after, grants, Purpose::kCompare) {}
 
   std::vector<Change> run() {
     compare_paths(false);
@@ -37,7 +49,7 @@ class Comparison {
       if (peer.host) compare_host(*peer.host, peer, rules);
     }
     compare_mount_bounds();
-    compare_ceiling_secrets();
+    compare_ceiling_admissions();
     compare_tools();
     compare_settings();
     std::ranges::stable_sort(changes_, std::greater(), &Change::widens);
@@ -67,7 +79,7 @@ class Comparison {
         decide_path(after_.compiled(), path, access, is_private).allowed) {
       return;
     }
-    const Question example{static_cast<Kind>(access), path};
+    const Question example{static_cast<Kind>(access), is_within(path, kAnyWorkspace) ? path.substr(1) : path};
     const Explanation was = before_.explain_resolved(path, access, is_private);
     const Explanation now = after_.explain_resolved(path, access, is_private);
     // A rule applies to private files as to the host's, which needs saying only once.
@@ -188,27 +200,32 @@ class Comparison {
     return {};
   }
 
-  // A ceiling that names a secret lets policies send that file, though it denies it.
-  void compare_ceiling_secrets() {
+  // A ceiling that names a secret lets policies send that file, though it denies it. One that allows
+  // ${workspace} admits whichever folder a caller names.
+  void compare_ceiling_admissions() {
     const auto named_by = [](const Policy& policy) {
       std::map<std::string, std::string> rules;
       for (const auto& layer : policy.layers()) {
+        if (layer->role != Role::kCeiling) continue;
         for (const auto& [rule, at] : layer->network_allow) {
-          if (layer->role == Role::kCeiling && rule.secret)
-            rules.try_emplace(rule.secret->file, layer->rule(at));
+          if (rule.secret) rules.try_emplace("secret " + rule.secret->file, layer->rule(at));
+        }
+        for (const Access access : kAccesses) {
+          for (const auto& [glob, at] : bound_of(*layer, access)) {
+            if (!glob.variable.empty())
+              rules.try_emplace(Question{static_cast<Kind>(access), glob.text()}.text(), layer->rule(at));
+          }
         }
       }
       return rules;
     };
     const auto was = named_by(before_.policy());
     const auto now = named_by(after_.policy());
-    for (const auto& [file, rule] : now) {
-      if (!was.contains(file))
-        changes_.push_back({true, "setting", "secret " + file, "not named", "named", "", rule});
+    for (const auto& [what, rule] : now) {
+      if (!was.contains(what)) changes_.push_back({true, "setting", what, "not named", "named", "", rule});
     }
-    for (const auto& [file, rule] : was) {
-      if (!now.contains(file))
-        changes_.push_back({false, "setting", "secret " + file, "named", "not named", rule, ""});
+    for (const auto& [what, rule] : was) {
+      if (!now.contains(what)) changes_.push_back({false, "setting", what, "named", "not named", rule, ""});
     }
   }
 
@@ -273,7 +290,8 @@ class Comparison {
 
 std::vector<Change> diff(const std::shared_ptr<const Policy>& before,
                          const std::shared_ptr<const Policy>& after) {
-  return Comparison(before, after).run();
+  const bool needs_workspace = names_workspace(*before) || names_workspace(*after);
+  return Comparison(before, after, {.workspace = needs_workspace ? kAnyWorkspace : ""}).run();
 }
 
 std::shared_ptr<const Policy> with_widest_policy(const Policy& ceilings, const Policy& others) {

@@ -94,13 +94,14 @@ class Linter {
   void check_unreachable_paths(const Layer& layer) {
     for (const auto* list : {&layer.deny, &layer.deny_write, &layer.exec_deny}) {
       for (const auto& [glob, at] : *list) {
-        if (holds_variable(glob.text()))
+        if (holds_variable(glob.under("/").text()))
           warn(layer, at, glob.text() + " is taken literally: variables are not expanded",
                "write * for any name");
       }
     }
     for (const auto* list : {&layer.read, &layer.write}) {
       for (const auto& [glob, at] : *list) {
+        if (!glob.variable.empty()) continue;
         if (glob.starts_with("input") || glob.starts_with("output")) {
           warn(layer, at, glob.text() + " never matches a mounted file: read and write rules take host paths",
                "name the host folder");

@@ -63,7 +63,8 @@ void Replayer::use_grants(const Grants& grants) {
   const bool output_changes_rules =
       !grants.output.empty() &&
       (std::ranges::any_of(pinned_paths_, is_in_output) || !without_request_.rules().warnings.empty());
-  only_adds_folders_ = grants.program.empty() && !has_guest_rules_ && !output_changes_rules;
+  only_adds_folders_ =
+      grants.program.empty() && grants.workspace.empty() && !has_guest_rules_ && !output_changes_rules;
 }
 
 std::optional<Explanation> Replayer::decide(const LoggedOperation& operation) {

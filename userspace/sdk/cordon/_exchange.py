@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import os
-from collections.abc import Awaitable, Iterable, Iterator
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from typing import Any, Callable, NamedTuple, TypedDict, Union
 
 from ._controller import Path
@@ -31,6 +31,11 @@ class RunOptions(TypedDict, total=False):
     timeout: float
     input: Path
     output: Path
+    workspace: Path
+    """Writable under its own path. The action starts there."""
+    cwd: Path
+    """Where to start, as the action sees it."""
+    env: Mapping[str, str]
     stdin: str
     profile: str
     tool_call_id: str
@@ -89,8 +94,12 @@ class Exchange:
             raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
         self._tools = {**tools, **tools_by_name(params.pop("tools", ()))}
         self._approve: Approve | None = params.pop("approve", approve)
-        for folder in params.keys() & {"input", "output"}:
+        for folder in params.keys() & {"input", "output", "workspace"}:
             params[folder] = os.path.abspath(params[folder])
+        if "cwd" in params:
+            params["cwd"] = os.fspath(params["cwd"])
+        if "env" in params:
+            params["env"] = dict(params["env"])
         if self._tools:
             params["tools"] = [self._describe(tool) for tool in self._tools.values()]
         if self._approve:

@@ -10,6 +10,7 @@ import linecache
 import os
 import signal
 import sys
+import time
 import traceback
 from types import ModuleType, TracebackType
 
@@ -109,9 +110,26 @@ def outcome(source: bytes, filename: str, path: str, settings: str) -> int:
     return 0
 
 
+def take_environment(fields: bytes) -> bytes:
+    """Sets the variables that `fields` start with, and gives the rest."""
+    count, rest = fields.split(b"\0", 1)
+    *variables, rest = rest.split(b"\0", int(count))
+    for variable in variables:
+        name, _, value = os.fsdecode(variable).partition("=")
+        os.environ[name] = value
+        # The interpreter read these as the template started.
+        if name == "PYTHONPATH" and value:
+            sys.path[1:1] = [os.path.abspath(folder) for folder in value.split(":")]
+        elif name == "TZ":
+            time.tzset()
+        elif name == "TMPDIR" and "tempfile" in sys.modules:
+            sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
+    return rest
+
+
 def run(fields: bytes) -> int:
     """Runs the action that the cell has described. The result is for shut_down."""
-    count, name, path, settings, rest = fields.split(b"\0", 4)
+    count, name, path, settings, rest = take_environment(fields).split(b"\0", 4)
     *arguments, source = rest.split(b"\0", int(count))
     filename = os.fsdecode(name) or "<action>"
     if name == path:

@@ -30,6 +30,16 @@ void reopen(Thread& thread, const TemplateDescriptor& saved) {
          attempt_text);
 }
 
+Outcome start_in(Thread& thread, const std::string& path) {
+  const Location folder =
+      TRY(resolve(thread, GuestFd::kWorkingDirectory, path, CORDON_OP_STAT, Follow::kAlways));
+  return attempt(unseen_by_hooks(decide_file(CORDON_OP_STAT, folder)), [&]() -> Outcome {
+    TRY(folder.open(O_PATH | O_DIRECTORY));
+    cell.start.working_directory = folder.guest;
+    return 0;
+  });
+}
+
 Result<Executable> search_path(Thread& thread, const Program& program) {
   const std::string& name = program.argv.at(0);
   const auto find = [&](const std::string& path) {
@@ -104,6 +114,7 @@ void begin_action(Thread& thread) {
   }
   if (!await_message<Release>(cell.channel.get())) ::_exit(0);
   cell.started = true;
+  if (!cell.start.cwd.empty()) expect(start_in(thread, cell.start.cwd), "start in " + cell.start.cwd);
   if (!cloned_from) return;
   for (const TemplateDescriptor& saved : cloned_from->descriptors) reopen(thread, saved);
   cell.running = true;
