@@ -48,7 +48,7 @@ enum cordon_right {
   CORDON_MAY_WRITE = 2,      /* comes with CORDON_MAY_READ */
   CORDON_MAY_EXEC = 4,       /* comes with CORDON_MAY_READ */
   CORDON_LEADS_TO_GRANT = 8, /* a folder here may be entered and examined, but not listed */
-  CORDON_ABSENT = 16,        /* a start-up probe that nothing grants or denies: the cell answers ENOENT */
+  CORDON_ABSENT = 16,        /* a setting that nothing grants or denies: the cell says that it is missing */
   CORDON_WATCH = 32,         /* report allowed access too, for trial rules and the access record */
   CORDON_NO_LINK = 64,       /* a write rule names this very path: see cordon_may_place_link */
   CORDON_DENIES_READ = 128,  /* a deny rule, and not the want of a grant, decides: see cordon_decide_name */
@@ -115,6 +115,19 @@ CORDON_INLINE struct cordon_verdict cordon_decide_path(const struct cordon_table
   const struct cordon_verdict verdict = {cordon_row(tables, state, rule), (rights & needed) != 0,
                                          (rights & CORDON_WATCH) != 0};
   return verdict;
+}
+
+/* For stat itself. What is denied in a folder that may be listed still shows its type, size and times, since
+ * programs that walk a tree examine every name that they list. `folder` is the state of that folder. */
+CORDON_INLINE struct cordon_verdict cordon_decide_status(const struct cordon_tables* tables, unsigned folder,
+                                                         unsigned state, int is_folder) {
+  const struct cordon_verdict verdict = cordon_decide_path(tables, state, CORDON_OP_STAT, is_folder);
+  const unsigned around = cordon_row(tables, folder, CORDON_ROW_RIGHTS);
+  /* The second half keeps a trial from reporting what it would not refuse. */
+  const int is_withheld =
+      !verdict.allowed || (cordon_row(tables, state, CORDON_ROW_RIGHTS) & ~around & CORDON_DENIES_READ);
+  const struct cordon_verdict listed = {verdict.rule, 1, 0};
+  return is_withheld && (around & CORDON_MAY_READ) ? listed : verdict;
 }
 
 /* For a path as it is spelled, with a symbolic link still in it. It needs no grant, since the file that it

@@ -20,6 +20,7 @@ struct climb {
   struct cordon_tables tables;
   __u32 start;
   __u32 state;
+  __u32 folder_state; /* before the last slash */
   __u32 resolved;
 };
 
@@ -51,6 +52,7 @@ struct question {
   /* These come back with the answer. */
   bool resolved;
   unsigned state;
+  unsigned folder_state;
 };
 
 static __always_inline unsigned type_of(const struct dentry* dentry) {
@@ -135,9 +137,10 @@ static long climb_step(__u32 index, struct scratch** context) {
 
 static long match_step(__u32 index, struct scratch** context) {
   struct climb* climb = &(*context)->climb;
-  climb->state =
-      cordon_step(&climb->tables, climb->state, (*context)->text[(climb->start + index) % PATH_END]);
-  return climb->state ? 0 : 1;
+  const char byte = (*context)->text[(climb->start + index) % PATH_END];
+  if (byte == '/') climb->folder_state = climb->state;
+  climb->state = cordon_step(&climb->tables, climb->state, byte);
+  return climb->state || climb->folder_state ? 0 : 1;
 }
 
 /* Leaves the path in `scratch`, with the automaton's state after it. The state is 0 if it is unresolved. */
@@ -177,8 +180,11 @@ __noinline int decide(const struct cordon_cell* cell, const struct question* que
     verdict->rule = CORDON_RULE_UNRESOLVED;
     return 0;
   }
+  const bool is_folder = type_of(dentry) == S_IFDIR;
   const struct cordon_verdict by_path =
-      cordon_decide_path(&tables, state, question->operation, type_of(dentry) == S_IFDIR);
+      question->operation == CORDON_OP_STAT
+          ? cordon_decide_status(&tables, question->folder_state, state, is_folder)
+          : cordon_decide_path(&tables, state, question->operation, is_folder);
   if (by_path.allowed) {
     verdict->rule = CORDON_RULE_SAFEGUARD;
     if (question->places_link && !cordon_may_place_link(&tables, state)) return 0;
@@ -203,6 +209,7 @@ __noinline int permits(struct cordon_cell* cell, struct question* question) {
   trace_path(cell, question, slot);
   question->resolved = scratch->climb.resolved;
   question->state = scratch->climb.state;
+  question->folder_state = scratch->climb.folder_state;
   struct cordon_verdict verdict;
   decide(cell, question, &verdict);
   scratch->event = (struct cordon_event){.operation = question->operation, .target = CORDON_TARGET_PATH};

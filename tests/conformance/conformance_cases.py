@@ -13,6 +13,7 @@ and {open_tcp6} of ones that are. {mounts} holds the mounts, and {id} is a name 
 from __future__ import annotations
 
 import dataclasses
+import errno
 
 POLICY = """version = 1
 [files]
@@ -59,9 +60,14 @@ def write(path):
     with open(path, "w") as file:
         file.write("changed")
 
+def call_libc(name, *arguments):
+    result = getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), name)
+    return result
+
 def exchange(one, other):
-    if ctypes.CDLL(None, use_errno=True).renameat2(-100, one.encode(), -100, other.encode(), 2):
-        raise OSError(ctypes.get_errno(), "renameat2")
+    call_libc("renameat2", -100, one.encode(), -100, other.encode(), 2)
 
 def unless_unsupported(call, *arguments):
     try:
@@ -69,6 +75,14 @@ def unless_unsupported(call, *arguments):
     except OSError as error:
         if error.errno not in (errno.ENOTSUP, errno.ENODATA):
             raise
+
+def fails(number, call, *arguments):
+    try:
+        call(*arguments)
+    except OSError as error:
+        assert error.errno == number, error
+    else:
+        raise AssertionError("no error")
 
 def require(allowed):
     if not allowed:
@@ -88,6 +102,13 @@ class Case:
     alone: bool = False  # its target does not tell it from other cases, so it has an action to itself
     input: str = ""  # the request's folders, for a case that is alone
     output: str = ""
+    error: int = 0  # of the refusal, if it is not the usual one for the operation
+
+    @property
+    def refusal(self):
+        return self.error or (
+            errno.ENOENT if self.violation.startswith(("stat ", "getxattr ")) else errno.EACCES
+        )
 
 
 # name, operation, target, code. {t} is the tree.
@@ -100,7 +121,7 @@ READS = [
     ("listxattr", "getxattr", "/file", "unless_unsupported(os.listxattr, '{t}/file')"),
 ]
 READS_SEEN_BY_CELL = [
-    ("access", "stat", "/file", "require(os.access('{t}/file', os.F_OK))"),
+    ("access", "stat", "/file", "call_libc('access', b'{t}/file', os.F_OK)"),
     ("chdir", "stat", "/folder", "os.chdir('{t}/folder'); os.chdir('/tmp')"),
     ("statfs", "stat", "/file", "os.statvfs('{t}/file')"),
     ("O_PATH", "stat", "/file", "os.open('{t}/file', O_PATH)"),
@@ -139,6 +160,7 @@ def in_every_tree(operations, granted, by_cell=False):
 
 
 NEST = "os.makedirs('{rw}/nest'); write('{rw}/nest/secret')"
+BESIDE = "write('{root}/{id}')"
 FILES = [
     *in_every_tree(READS, ("rw", "ro")),
     *in_every_tree(READS_SEEN_BY_CELL, ("rw", "ro"), by_cell=True),
@@ -302,6 +324,70 @@ FILES = [
         by_cell=True,
     ),
     Case("missing granted file", "assert not os.path.exists('{ro}/missing')"),
+    # Searches.
+    Case("stat what is missing on the way to a grant", "fails(errno.ENOENT, os.stat, '{root}/{id}')"),
+    Case("open what is missing on the way to a grant", "fails(errno.ENOENT, read, '{root}/{id}')"),
+    Case("search beneath what is missing", "fails(errno.ENOENT, read, '{root}/{id}/a/b')"),
+    Case("search above a mount", "fails(errno.ENOENT, read, '{mounts}/{id}')"),
+    Case("create on the way to a grant", "write('{root}/{id}')", "create {root}/{id}"),
+    Case("remove on the way to a grant", "os.unlink('{root}/{id}')", "remove {root}/{id}", by_cell=True),
+    Case("stat on the way to a grant", "os.stat('{root}/{id}')", "stat {root}/{id}", setup=BESIDE),
+    Case("open on the way to a grant", "read('{root}/{id}')", "read {root}/{id}", setup=BESIDE),
+    Case("search beneath a file", "read('{root}/{id}/a')", "read {root}/{id}/a", setup=BESIDE, by_cell=True),
+    Case("leave a hidden folder", "read('{none}/../../ro')", "stat {none}", by_cell=True, error=errno.EACCES),
+    Case(
+        "status of a denied name",
+        "assert os.stat('{rw}/a.key').st_size == os.lstat('{rw}/a.key').st_size == 7;"
+        "assert os.access('{rw}/a.key', os.F_OK) and os.path.realpath('{rw}/a.key', strict=True);"
+        "assert not os.access('{rw}/a.key', os.R_OK) and not os.access('{rw}/a.key', os.W_OK);"
+        "fails(errno.ENOTSUP, os.listxattr, '{rw}/a.key')",
+        setup="write('{rw}/a.key')",
+    ),
+    Case(
+        "missing denied name",
+        "fails(errno.ENOENT, read, '{rw}/a.key'); fails(errno.ENOENT, os.stat, '{ro}/a.key')",
+    ),
+    Case("beneath a missing denied name", "fails(errno.ENOENT, read, '{rw}/a.key/file')"),
+    Case(
+        "beneath a denied name",
+        "read('{rw}/a.key/missing')",
+        "read {rw}/a.key/missing",
+        KEY_RULE,
+        "os.mkdir('{rw}/a.key')",
+        by_cell=True,
+    ),
+    Case(
+        "enter a denied folder",
+        "os.chdir('{rw}/a.key'); os.chdir('/tmp')",
+        "stat {rw}/a.key",
+        KEY_RULE,
+        "os.mkdir('{rw}/a.key')",
+        by_cell=True,
+        error=errno.EACCES,
+    ),
+    Case(
+        "text of a denied link",
+        "os.readlink('{rw}/a.key')",
+        "stat {rw}/a.key",
+        KEY_RULE,
+        "os.symlink('file', '{rw}/a.key')",
+        by_cell=True,
+        error=errno.EACCES,
+    ),
+    Case(
+        "missing denied name on the way",
+        "read('{root}/{id}.key')",
+        "read {root}/{id}.key",
+        KEY_RULE,
+        by_cell=True,
+    ),
+    Case(
+        "stat a denied name on the way",
+        "os.stat('{root}/{id}.key')",
+        "stat {root}/{id}.key",
+        KEY_RULE,
+        "write('{root}/{id}.key')",
+    ),
     # [[mounts]].
     Case("read a mount", "assert read('{mounts}/ro/{id}/file') == 'content'  # {mounted_ro}"),
     Case(
@@ -323,9 +409,7 @@ PRIVATE = [
     Case("folder above a grant", "os.stat('{root}')"),
     Case(
         "attributes of a folder above a grant",
-        "unless_unsupported(os.listxattr, os.open('{root}', O_PATH))",
-        "getxattr {root}",
-        alone=True,
+        "for folder in ('{root}', os.open('{root}', O_PATH)): unless_unsupported(os.listxattr, folder)",
     ),
     Case("list a folder above a grant", "os.listdir('{root}')", "list {root}", alone=True),
     Case(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import errno
 import json
 import os
 import pathlib
@@ -114,7 +113,7 @@ class Outcome:
             assert (self.error, self.violations) == (0, []), (self.error, self.violations)
             self.fixtures.run_on_host(case.check)
             return
-        assert self.error == errno.EACCES, self.error
+        assert self.error == case.refusal, self.error
         operation, target = case.violation.split(" ", 1)
         if target.endswith("/#") and self.violations:
             target += self.violations[0]["target"].partition("/#")[2]  # an unnamed file's inode number

@@ -203,9 +203,13 @@ def test_explain_and_diff_agree_with_real_runs(run, explained_run, report, polic
     changes = report("diff", *policies, "--ceiling", ceiling)["changes"]
     seen = {(kind, new) for (kind, _), old, new in zip(questions, *verdicts, strict=True) if old != new}
     assert seen and seen <= {(change["kind"], change["widens"]) for change in changes}
-    # Each example is a real change. One that does not exist fails with another error once it is allowed.
+    # Each example is a real change. One that is a folder fails with another error once it is allowed.
     changes = [change for change in changes if change["example"].startswith(str(tmp_path))]
     examples = [(change["kind"], change["example"]) for change in changes]
+    for example in sorted({tmp_path / path for _, path in examples}, reverse=True):
+        with contextlib.suppress(FileExistsError, NotADirectoryError):
+            example.parent.mkdir(parents=True, exist_ok=True)
+            example.touch()
     probe = PROBE.replace("    return True", "    except OSError:\n        pass\n    return True") % examples
     for policy, side in zip(policies, ("before", "after"), strict=True):
         result = run(probe, "-p", policy, "--ceiling", ceiling)

@@ -100,7 +100,11 @@ std::string describe_with_ids(const Record& record) {
 
 Severity severity_of(const Record& record) {
   if (record.is(Type::kGap)) return Severity::kHigh;
-  if (record.is(Type::kViolation)) return record.has(Field::kTrial) ? Severity::kLow : Severity::kMedium;
+  if (record.is(Type::kViolation)) {
+    const std::string_view operation = record[Field::kOperation];
+    const bool only_examined = operation == "stat" || operation == "getxattr";
+    return record.has(Field::kTrial) || only_examined ? Severity::kLow : Severity::kMedium;
+  }
   return has_failed(record) ? Severity::kLow : Severity::kInfo;
 }
 

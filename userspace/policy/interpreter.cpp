@@ -46,14 +46,10 @@ void add_settings_folder(InterpreterFiles& files, const std::string& program) {
 // Only Python's own parts of the prefix, which may be a home folder or a project.
 void add_installation(InterpreterFiles& files, const std::string& programs) {
   const std::string prefix = parent_of(programs);
-  add_under(files.absent, prefix, {"/pyvenv.cfg"});
   if (prefix == "/usr" || prefix == "/usr/local") return;
   add_under(files.read, prefix, {"/lib/python3*", "/lib/lib*.so*", "/lib64/python3*", "/lib64/lib*.so*"});
   add_under(files.read, programs, {"/python*"});
-  add_under(files.absent, programs, {"/pyvenv.cfg", "/pybuilddir.txt", "/Modules", "/lib", "/lib64"});
-  add_under(files.absent, prefix,
-            {"/lib/glibc-hwcaps", "/lib/tls", "/lib/haswell", "/lib/avx512_1", "/lib/x86_64"});
-  // CPython looks for a zipped library in every folder above it.
+  // CPython looks for a zipped library in every folder above it, and some of those have a lib of their own.
   for (std::string above = prefix; above != "/";)
     add_under(files.absent, above = parent_of(above), {"/lib/python3*.zip"});
   if (path_exists(prefix + "/conda-meta")) {
@@ -76,7 +72,6 @@ InterpreterFiles interpreter_files(const std::string& interpreter, LinkResolver&
   const std::string venv = parent_of(programs);
   if (!is_file(venv + "/pyvenv.cfg")) return files;
   add_under(files.read, venv, {"/pyvenv.cfg", "/lib/python3*", "/lib64/python3*"});
-  add_under(files.absent, venv, {"/local/lib"});
   add_under(files.read, venv, {"/bin"});
   if (const std::string home = venv_home(venv + "/pyvenv.cfg"); !home.empty()) {
     add_installation(files, resolver.resolve(home).path);

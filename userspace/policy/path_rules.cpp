@@ -1,5 +1,7 @@
 #include "userspace/policy/path_rules.hpp"
 
+#include <glob.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
@@ -15,6 +17,17 @@ namespace {
 PathRule with_glob(PathRule rule, Glob glob) {
   rule.glob = std::move(glob);
   return rule;
+}
+
+// Landlock's bound for a pattern is the folder before its first star, which for /etc/java* is all of /etc.
+std::vector<Glob> present_matches(const Glob& pattern) {
+  if (pattern.is_literal()) return {pattern};
+  std::vector<Glob> matches;
+  glob_t found{};
+  ::glob(pattern.text().c_str(), 0, nullptr, &found);
+  for (std::size_t i = 0; i < found.gl_pathc; ++i) matches.push_back(Glob::literal(found.gl_pathv[i]));
+  ::globfree(&found);
+  return matches;
 }
 
 // Builds the PathRules of one policy and one request, and owns what it learns of the host meanwhile.
@@ -267,8 +280,10 @@ class Gatherer {
   void add_runtime() {
     const Layer& runtime = runtime_layer();
     for (const Access access : kAccesses) {
-      for (const auto& [glob, at] : bound_of(runtime, access))
-        add_permission({glob, Effect::kRuntime, access, runtime.name});
+      for (const auto& [pattern, at] : bound_of(runtime, access)) {
+        for (Glob& glob : present_matches(pattern))
+          add_permission({std::move(glob), Effect::kRuntime, access, runtime.name});
+      }
     }
     for (const auto& [glob, at] : runtime.absent) rules_.host.push_back({glob, Effect::kAbsent});
     add_python(policy_.python().interpreter, Effect::kRuntime);

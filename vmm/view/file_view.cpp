@@ -32,13 +32,16 @@ bool shows_through(const FileView& view, const std::string& guest) {
   return rule != host_row(view, "/tmp", CORDON_ROW_READ_RULE) && rule != CORDON_RULE_DEFAULT_DENY;
 }
 
+bool leads_inward(const FileView& view, std::string_view guest) {
+  const auto beneath = [&](std::string_view inner) { return is_within(inner, guest); };
+  return beneath(kGuestHome) || beneath("/run/cordon") ||
+         std::ranges::any_of(view.mounts, beneath, &Mount::guest);
+}
+
 // A folder such as /home, on the way to a private folder or a mount, that the host would not let the guest
 // pass.
 bool is_stepping_stone(const FileView& view, const std::string& guest) {
-  const auto beneath = [&](std::string_view inner) { return is_within(inner, guest); };
-  const bool leads_inward = beneath(kGuestHome) || beneath("/run/cordon") ||
-                            std::ranges::any_of(view.mounts, beneath, &Mount::guest);
-  if (!leads_inward || guest == "/") return false;
+  if (!leads_inward(view, guest) || guest == "/") return false;
   return !(host_row(view, guest, CORDON_ROW_RIGHTS) & (CORDON_MAY_READ | CORDON_LEADS_TO_GRANT)) ||
          !view.host_has(guest);
 }
@@ -90,6 +93,32 @@ std::string FileView::guest_name(const Place& place) const {
 
 unsigned FileView::state_of(const Place& place) const {
   return cordon_walk(&tables, cordon_start(&tables, place.is_private), place.real);
+}
+
+cordon_verdict FileView::decide_status(const Place& place, bool is_folder) const {
+  const std::string_view path = place.real;
+  const std::size_t slash = path.rfind('/');
+  const unsigned folder =
+      cordon_walk(&tables, cordon_start(&tables, place.is_private), path.substr(0, slash));
+  return cordon_decide_status(&tables, folder, cordon_walk(&tables, folder, path.substr(slash)), is_folder);
+}
+
+bool FileView::is_plainly_missing(const Place& place) const {
+  const auto rights = [&](unsigned state) { return cordon_row(&tables, state, CORDON_ROW_RIGHTS); };
+  const std::string_view path = place.real;
+  unsigned folder = cordon_start(&tables, place.is_private);
+  // Finds the first name that cannot be passed. Whatever lies beneath it must make no difference.
+  std::size_t end = 0;
+  for (std::size_t slash = 0; (end = path.find('/', slash + 1)) != path.npos; slash = end) {
+    const unsigned inner = cordon_walk(&tables, folder, path.substr(slash, end - slash));
+    const bool is_on_the_way =
+        (rights(inner) & (CORDON_MAY_READ | CORDON_LEADS_TO_GRANT)) ||
+        (!place.is_private && place.mount < 0 && leads_inward(*this, path.substr(0, end)));
+    if (!is_on_the_way) break;
+    folder = inner;
+  }
+  if ((rights(state_of(place)) & CORDON_DENIES_READ) && !(rights(folder) & CORDON_MAY_READ)) return false;
+  return !(place.is_private ? private_has : host_has)(std::string(path.substr(0, end)));
 }
 
 }  // namespace cordon::vmm

@@ -50,6 +50,11 @@ struct FileView {
   std::string guest_name(const Place& place) const;
   // The matcher's state for a place.
   unsigned state_of(const Place& place) const;
+  // The verdict on a stat, which may show what the place's own rights do not.
+  cordon_verdict decide_status(const Place& place, bool is_folder) const;
+  // For a place that may not be read: whether its path ends at a name that is missing from a folder where the
+  // action may look for names. A search for it is then no violation.
+  bool is_plainly_missing(const Place& place) const;
 
   cordon_tables tables;
   std::span<const Mount> mounts;

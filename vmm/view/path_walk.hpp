@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <string>
 #include <string_view>
 
@@ -15,7 +14,7 @@ class PathWalk {
 
   const std::string& at() const { return at_; }
   bool is_at_end() const { return ahead_.empty(); }
-  bool next_is_parent() const { return !ahead_.empty() && ahead_.front() == ".."; }
+  bool next_is_parent() const { return !ahead_.empty() && before_parent().empty(); }
   // Whether the path, or a link that ends it, ends in a slash.
   bool has_trailing_slash() const { return trailing_slash_; }
   // Where the names ahead lead if none is a link, as far as the first "..".
@@ -23,7 +22,7 @@ class PathWalk {
 
   // Takes the next name, if there is one.
   void step();
-  // Several names are ahead and none is "..", so that leap() can take them at once.
+  // Several names come before any "..", so that leap() can take them at once.
   bool can_leap() const;
   void leap();
   // Puts a link's text in place of the last name taken. False once there have been too many, as in Linux.
@@ -31,9 +30,12 @@ class PathWalk {
 
  private:
   void prepend(std::string_view path);
+  std::string_view before_parent() const;
+  void take(std::size_t size);
+  void go_up();
 
   std::string at_;
-  std::deque<std::string> ahead_;
+  std::string ahead_;  // each name follows a slash, and none is empty or "."
   int links_ = 0;
   bool trailing_slash_ = false;
 };

@@ -197,6 +197,15 @@ Explanation Explainer::explain_path(const std::string& path, Access access) cons
   return explanation;
 }
 
+bool Explainer::seems_missing(const vmm::Place& place) const {
+  return (!place.is_private && has_right(place.real, CORDON_ABSENT)) || view().is_plainly_missing(place);
+}
+
+bool Explainer::may_stat(const std::string& path) const {
+  const vmm::Place place{.real = path, .is_private = vmm::is_always_private(path)};
+  return path.starts_with('/') && view().decide_status(place, is_folder(path)).allowed;
+}
+
 Explanation Explainer::explain_place(const vmm::Place& place, Access access) const {
   const std::string& path = place.real;
   const bool is_own = place.is_private && is_within(path, "/proc/self");
@@ -208,7 +217,11 @@ Explanation Explainer::explain_place(const vmm::Place& place, Access access) con
 
   Explanation explanation = explain_resolved(path, access, place.is_private);
   if (place.is_private) explanation.note = "the path is in the action's private folders, not on the host";
-  if (explanation.verdict != Verdict::kAllow) return explanation;
+  if (explanation.verdict != Verdict::kAllow) {
+    if (access != Access::kWrite && seems_missing(place))
+      explanation.note = "an action is told that there is no such file, and no violation is recorded";
+    return explanation;
+  }
   if (access == Access::kWrite && place.read_only && parent_of(path) != "/proc/self/fd")
     return {.resolved = path, .note = "Cordon provides this path, and nothing there can be changed"};
   if (access == Access::kWrite && place.mount >= 0 && !rules_.mounts[place.mount].writable)

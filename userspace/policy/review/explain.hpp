@@ -75,6 +75,8 @@ class Explainer {
   Explanation explain_resolved(const std::string& path, Access access, bool is_private = false) const;
   // Whether a folder at this resolved path may be examined, because a grant lies beneath it.
   bool leads_to_grant(const std::string& path) const { return has_right(path, CORDON_LEADS_TO_GRANT); }
+  // That, or the name is granted, or it is in a folder that may be listed.
+  bool may_stat(const std::string& path) const;
   bool is_top_of_writable_tree(const std::string& path) const { return has_right(path, CORDON_NO_LINK); }
 
   // "policy", "ceiling", "runtime" and so on.
@@ -89,6 +91,7 @@ class Explainer {
   Explanation explain_request(std::string_view request) const;
   bool has_right(const std::string& path, cordon_right right) const;
   std::string granting_rule(const std::string& path, Access access, bool is_private) const;
+  bool seems_missing(const vmm::Place& place) const;
   Explanation explain_place(const vmm::Place& place, Access access) const;
   Explanation refusal(const cordon_verdict& verdict, std::string path, std::string note) const;
   vmm::FileView view() const;

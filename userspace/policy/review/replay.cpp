@@ -33,10 +33,10 @@ Explanation decide_with(const Explainer& explainer, const LoggedOperation& opera
   }
   if (!operation.question.is_about_a_path()) return explainer.explain(operation.question);
 
-  if (operation.name == "stat" && explainer.leads_to_grant(target) && is_folder(target))
-    return {Verdict::kAllow, kGranted};
   Explanation now =
       explainer.explain_resolved(target, static_cast<Access>(kind), vmm::is_always_private(target));
+  if (now.verdict != Verdict::kAllow && operation.name == "stat" && explainer.may_stat(target))
+    return {Verdict::kAllow, kGranted};
   const bool takes_away = operation.name == "remove" || operation.name == "rename";
   if (now.verdict == Verdict::kAllow && takes_away && explainer.is_top_of_writable_tree(target) &&
       is_folder(target))

@@ -7,10 +7,15 @@ namespace {
 
 unsigned state_of(const Place& place) { return file_view().state_of(place); }
 
+Decision decision_on(cordon_operation operation, cordon_verdict verdict, std::string target) {
+  return {
+      .operation = operation, .verdict = verdict, .target = std::move(target), .error = error_for(operation)};
+}
+
 }  // namespace
 
 Decision refusal(cordon_operation operation, std::string target, unsigned rule) {
-  return {operation, {.rule = rule}, std::move(target)};
+  return decision_on(operation, {.rule = rule}, std::move(target));
 }
 
 Decision decide_file(cordon_operation operation, const Place& place, bool is_folder) {
@@ -19,16 +24,32 @@ Decision decide_file(cordon_operation operation, const Place& place, bool is_fol
   if (verdict.allowed && cordon_needs_write(operation) && place.mount >= 0 &&
       !cell.start.mounts[place.mount].writable)
     return unseen_by_hooks(refusal(operation, place.real, CORDON_RULE_SAFEGUARD));
-  const bool absent = cordon_row(&cell.tables, state, CORDON_ROW_RIGHTS) & CORDON_ABSENT;
-  return {.operation = operation, .verdict = verdict, .target = place.real, .absent = absent};
+  Decision decision = decision_on(operation, verdict, place.real);
+  decision.absent =
+      !cordon_needs_write(operation) && (cordon_row(&cell.tables, state, CORDON_ROW_RIGHTS) & CORDON_ABSENT);
+  return decision;
 }
 
 Decision decide_file(cordon_operation operation, const Location& location) {
-  return decide_file(operation, location, location.kind == Location::kFolder);
+  const bool is_folder = location.kind == Location::kFolder;
+  Decision decision = decide_file(operation, location, is_folder);
+  if (decision.allowed() || decision.absent || cordon_needs_write(operation)) return decision;
+  // A name that the guest can list is not said to be missing.
+  if (file_view().decide_status(location, is_folder).allowed) decision.error = EACCES;
+  const bool is_missing = location.kind == Location::kMissing &&
+                          (location.missing_because == ENOENT || location.missing_because == ENOTDIR);
+  decision.absent = is_missing && file_view().is_plainly_missing(location);
+  return decision;
+}
+
+Decision decide_status(const Location& location) {
+  const cordon_verdict verdict = file_view().decide_status(location, location.kind == Location::kFolder);
+  return verdict.allowed ? decision_on(CORDON_OP_STAT, verdict, location.real)
+                         : decide_file(CORDON_OP_STAT, location);
 }
 
 Decision decide_name(cordon_operation operation, const Place& spelled) {
-  return {operation, cordon_decide_name(&cell.tables, state_of(spelled), operation), spelled.real};
+  return decision_on(operation, cordon_decide_name(&cell.tables, state_of(spelled), operation), spelled.real);
 }
 
 Decision decide_symbolic_link(cordon_operation operation, const Location& location) {

@@ -14,7 +14,8 @@ struct Decision {
   cordon_verdict verdict;
   std::string target;
   bool seen_by_hook = true;  // false where no LSM hook can judge it, so that the cell must
-  bool absent = false;       // a harmless probe: if refused, the file just seems not to exist
+  bool absent = false;       // a harmless search: if refused, the file is just missing
+  int error = EACCES;        // what any other refusal gives
   std::string new_target;    // the other end of a rename or link that is allowed
   cordon_verdict new_verdict{};
 };
@@ -24,10 +25,17 @@ inline Decision unseen_by_hooks(Decision decision) {
   return decision;
 }
 
+// What is only examined seems not to exist, so that a search goes on.
+inline int error_for(cordon_operation operation) {
+  return operation == CORDON_OP_STAT || operation == CORDON_OP_GET_XATTR ? ENOENT : EACCES;
+}
+
 Decision refusal(cordon_operation operation, std::string target, unsigned rule = CORDON_RULE_DEFAULT_DENY);
 
 Decision decide_file(cordon_operation operation, const Place& place, bool is_folder);
 Decision decide_file(cordon_operation operation, const Location& location);
+// For the calls that only tell what kind of file is there, such as stat and access.
+Decision decide_status(const Location& location);
 // For a path as it is spelled, at a symbolic link on its way.
 Decision decide_name(cordon_operation operation, const Place& spelled);
 // For giving what is at `from` the name `to`, by link or rename.

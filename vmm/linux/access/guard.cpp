@@ -6,15 +6,15 @@
 namespace cordon::vmm {
 namespace {
 
-Errno refused() {
+Errno refused(const Decision& decision) {
   if (Thread* thread = Thread::current()) thread->ask_for_line();
-  return {EACCES};
+  return {decision.error};
 }
 
 Errno refuse(const Decision& decision) {
   if (decision.absent) return {ENOENT};
   if (cell.started) cell.send(Access{decision.operation, decision.verdict.rule, false, decision.target});
-  return refused();
+  return refused(decision);
 }
 
 }  // namespace
@@ -23,7 +23,7 @@ Outcome attempt(const Decision& decision, const std::function<Outcome()>& call) 
   const bool kernel_judges = cell.start.kernel_enforces && decision.seen_by_hook && !decision.absent;
   if (!kernel_judges && !decision.allowed()) return refuse(decision);
   const Outcome outcome = call();
-  if (outcome.error() == CORDON_REFUSED && cell.start.kernel_enforces) return refused();
+  if (outcome.error() == CORDON_REFUSED && cell.start.kernel_enforces) return refused(decision);
   if (outcome.error() == kRestart) return outcome;
   // The call failed before it reached a hook, and its errno would tell whether the file exists.
   if (!decision.allowed()) return refuse(decision);

@@ -8,6 +8,7 @@
 #include "vmm/channel/socket.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/host_call.hpp"
+#include "vmm/linux/processes/process.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -36,14 +37,18 @@ bool may_block(const PathCall& call) {
   return call.number == SYS_openat && !(call.flags & (O_PATH | O_NONBLOCK | O_EXCL));
 }
 
+Outcome open_at(int folder, const char* name, const PathCall& call) {
+  return may_block(call) ? blocking_host_call(SYS_openat, folder, name, call.flags, call.mode_or_size)
+                         : host_call(SYS_openat, folder, name, call.flags, call.mode_or_size);
+}
+
 Outcome perform(const PathCall& call) {
   const auto& [number, target, source, flags, mode_or_size] = call;
   const std::string pinned = target.name.empty() ? pinned_path(target.fd) : "";
   const char* const name = pinned.empty() ? target.name.c_str() : pinned.c_str();
   switch (number) {
     case SYS_openat:
-      return may_block(call) ? blocking_host_call(number, target.fd, name, flags, mode_or_size)
-                             : host_call(number, target.fd, name, flags, mode_or_size);
+      return open_at(target.fd, name, call);
     case SYS_mkdirat:
     case SYS_mknodat:
       return host_call(number, target.fd, name, mode_or_size, 0);
@@ -136,7 +141,11 @@ void take_requests(int) {
 }  // namespace
 
 Outcome make_path_call(const PathCall& call) {
-  const Outcome outcome = perform(call);
+  // Most opens are of this kind, and looking up /proc/self/fd would double their cost.
+  const bool reopens = call.number == SYS_openat && call.target.name.empty();
+  const Outcome outcome =
+      reopens ? open_at(process.descriptor_links.get(), std::to_string(call.target.fd).c_str(), call)
+              : perform(call);
   const bool may_be_landlock = outcome.error() == EACCES || outcome.error() == EXDEV;
   return may_be_landlock && !cell.start.kernel_enforces && cell.landlock.is_stale() ? relay(call) : outcome;
 }

@@ -132,7 +132,7 @@ Result<Fd> open_metered(const Location& location, cordon_operation operation, in
   } else {
     disk().make_room(kNameCost);
     // Another thread may have made the file since it was looked up.
-    LockedFile old(disk(), TRY(location.folder()), location.name.c_str());
+    LockedFile old(disk(), TRY(location.folder()), location.name().c_str());
     Reservation room(creates && !old.exists() ? kNameCost : 0);
     if (room.is_short()) return Errno{ENOSPC};
     TRY(open());
@@ -150,12 +150,12 @@ Outcome meter_removal(const Location& location, const std::function<Outcome()>& 
   Result<Fd> file = Errno{ENOENT};
   struct stat after {};
   {
-    const LockedFile old(disk(), TRY(location.folder()), location.name.c_str());
+    const LockedFile old(disk(), TRY(location.folder()), location.name().c_str());
     if (old.is_regular() && old.status().st_nlink == 1) file = location.open(O_RDONLY | O_NONBLOCK);
     TRY(remove());
     // Renaming a file onto another of its own names does nothing.
     if (old.status().st_nlink > 1 &&
-        host_call(SYS_newfstatat, TRY(location.folder()), location.name.c_str(), &after,
+        host_call(SYS_newfstatat, TRY(location.folder()), location.name().c_str(), &after,
                   AT_SYMLINK_NOFOLLOW) &&
         after.st_ino == old.status().st_ino) {
       return 0;

@@ -25,47 +25,54 @@ struct Subject {
 // A file held by descriptor, so that no rename can swap it between the decision and the call. The hooks for
 // times and extended attributes learn its mount from `fd`, passed as a sixth argument: see metadata.bpf.h.
 struct Pinned {
+  std::string path() const { return pinned_path(fd); }
+
   int fd;
-  std::string path;
   FileTraits traits;
+  std::optional<struct stat> status;  // if the lookup has read it
 };
 
 using Use = std::function<Outcome(const Pinned&)>;
 enum class Seen { kByHook, kByCellOnly };
 
 Outcome use_open_file(const OpenFile& file, cordon_operation operation, const Use& use) {
-  const auto call = [&] { return use({file.fd(), pinned_path(file.fd()), file.traits}); };
+  const auto call = [&] { return use({file.fd(), file.traits}); };
   if (operation == CORDON_OP_STAT) return call();
   const Result<Place> place = place_of(file);
   if (place.error() == ENOTDIR) return call();
   if (!place) return require(refusal(operation, "", CORDON_RULE_UNRESOLVED));
   if ((*place).read_only && cordon_needs_write(operation)) return Errno{EROFS};
-  return attempt(decide_file(operation, *place, false), call);
+  const Decision decision = decide_file(operation, *place, false);
+  return operation == CORDON_OP_GET_XATTR && !decision.allowed() ? Errno{EOPNOTSUPP}
+                                                                 : attempt(decision, call);
 }
 
-Outcome use_location(const Location& location, cordon_operation operation, Seen seen, const Use& use) {
-  if (location.descriptor) return use_open_file(*location.descriptor, operation, use);
-  if (location.read_only && cordon_needs_write(operation)) return Errno{EROFS};
-  const auto call = [&]() -> Outcome {
-    // What was judged as a folder must still be one.
-    const Fd file = TRY(location.open(O_PATH | (location.kind == Location::kFolder ? O_DIRECTORY : 0)));
-    return use({file.get(), pinned_path(file.get()), location.traits()});
-  };
-  const Decision decision = decide_file(operation, location);
-  return attempt(seen == Seen::kByHook ? decision : unseen_by_hooks(decision), call);
+Outcome use_location(const Location& location, Decision decision, Seen seen, const Use& use) {
+  if (location.descriptor) return use_open_file(*location.descriptor, decision.operation, use);
+  if (location.read_only && cordon_needs_write(decision.operation)) return Errno{EROFS};
+  // `ls -l` asks for the attributes of all that it shows, and complains of any other error.
+  if (decision.operation == CORDON_OP_GET_XATTR && !decision.allowed() &&
+      location.kind != Location::kMissing && decide_status(location).allowed()) {
+    return Errno{EOPNOTSUPP};
+  }
+  if (seen == Seen::kByCellOnly) decision.seen_by_hook = false;
+  return attempt(decision, [&]() -> Outcome {
+    return use({TRY(location.held()), location.traits(), location.status});
+  });
 }
 
 // The guest may follow any link, so it may also see one that leads to something granted, as /lib does.
 Result<bool> is_passable_link(Thread& thread, const Location& link) {
   if (link.kind != Location::kLink) return false;
-  const Decision decision = decide_file(CORDON_OP_STAT, link);
+  const Decision decision = decide_status(link);
   if (decision.allowed() || decision.verdict.rule != CORDON_RULE_DEFAULT_DENY) return false;
-  const Result<Location> target =
-      resolve(thread, GuestFd::kWorkingDirectory, link.guest, CORDON_OP_STAT, Follow::kAlways);
-  if (target.error() == EACCES) return Errno{EACCES};  // and reported, so the caller must not do so again
-  return target && decide_file(CORDON_OP_STAT, *target).allowed();
+  // A refusal on the way has been reported, so the caller must not report the link too.
+  const Location target =
+      TRY(resolve(thread, GuestFd::kWorkingDirectory, link.guest, CORDON_OP_STAT, Follow::kAlways));
+  return decide_file(CORDON_OP_STAT, target).allowed();
 }
 
+// The calls that pass `for_passable_link` are those that only tell a file's status.
 Outcome with_subject(Thread& thread, Subject subject, cordon_operation operation, Seen seen, const Use& use,
                      const std::function<Outcome(const Location&)>& for_passable_link = {}) {
   if (subject.is_descriptor) return use_open_file(*TRY(thread.file(subject.folder)), operation, use);
@@ -77,8 +84,9 @@ Outcome with_subject(Thread& thread, Subject subject, cordon_operation operation
   }
   const Location location = TRY(
       resolve(thread, subject.folder, path, operation, follow_unless(subject.flags & AT_SYMLINK_NOFOLLOW)));
-  if (for_passable_link && TRY(is_passable_link(thread, location))) return for_passable_link(location);
-  return use_location(location, operation, seen, use);
+  if (!for_passable_link) return use_location(location, decide_file(operation, location), seen, use);
+  if (TRY(is_passable_link(thread, location))) return for_passable_link(location);
+  return use_location(location, decide_status(location), seen, use);
 }
 
 constexpr int kSubjectFlags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
@@ -87,7 +95,9 @@ constexpr mode_t kLinkMode = S_IFLNK | 0777;
 Outcome stat_subject(Thread& thread, Subject subject, GuestPtr<struct stat> status) {
   return with_subject(
       thread, subject, CORDON_OP_STAT, Seen::kByHook,
-      [&](const Pinned& file) { return host_call(SYS_fstat, file.fd, status.for_kernel()); },
+      [&](const Pinned& file) {
+        return file.status ? status.write(*file.status) : host_call(SYS_fstat, file.fd, status.for_kernel());
+      },
       [&](const Location& link) {
         return status.write({.st_nlink = 1, .st_mode = kLinkMode, .st_size = std::ssize(link.link_target)});
       });
@@ -124,13 +134,16 @@ Outcome sys_faccessat2(Thread& thread, GuestFd folder, GuestBytes path, int mode
   if ((mode & ~(R_OK | W_OK | X_OK)) || (flags & ~(AT_EACCESS | AT_SYMLINK_NOFOLLOW))) return Errno{EINVAL};
   const Location location =
       TRY(resolve(thread, folder, path, CORDON_OP_STAT, follow_unless(flags & AT_SYMLINK_NOFOLLOW)));
-  return use_location(location, CORDON_OP_STAT, Seen::kByCellOnly, [&](const Pinned& file) -> Outcome {
-    // A question about access is answered truly, and is no violation.
-    if ((mode & R_OK) && !decide_file(CORDON_OP_READ, location).allowed()) return Errno{EACCES};
-    if ((mode & W_OK) && (location.read_only || !decide_file(CORDON_OP_WRITE, location).allowed()))
-      return Errno{EACCES};
-    return host_call(SYS_faccessat2, file.fd, "", mode, AT_EMPTY_PATH | AT_EACCESS);
-  });
+  return use_location(
+      location, decide_status(location), Seen::kByCellOnly, [&](const Pinned& file) -> Outcome {
+        // A question about access is answered truly, and is no violation.
+        if (mode == F_OK) return 0;
+        if (!decide_file(mode & R_OK ? CORDON_OP_READ : CORDON_OP_STAT, location).allowed())
+          return Errno{EACCES};
+        if ((mode & W_OK) && (location.read_only || !decide_file(CORDON_OP_WRITE, location).allowed()))
+          return Errno{EACCES};
+        return host_call(SYS_faccessat2, file.fd, "", mode, AT_EMPTY_PATH | AT_EACCESS);
+      });
 }
 
 Outcome sys_readlinkat(Thread& thread, GuestFd folder, GuestBytes path, GuestBytes buffer, int size) {
@@ -144,7 +157,10 @@ Outcome sys_readlinkat(Thread& thread, GuestFd folder, GuestBytes path, GuestByt
     return count;
   };
   if (TRY(is_passable_link(thread, location))) return read();
-  return attempt(unseen_by_hooks(decide_file(CORDON_OP_STAT, location)), read);
+  // A link's text is its content.
+  const bool is_link = location.kind == Location::kLink;
+  return attempt(unseen_by_hooks(is_link ? decide_file(CORDON_OP_STAT, location) : decide_status(location)),
+                 read);
 }
 
 Outcome enter(Thread& thread, Subject subject) {
@@ -171,7 +187,7 @@ Outcome change_mode(Thread& thread, Subject subject, mode_t mode) {
     const bool may_set_id =
         file.traits.is_private || own(host_call(SYS_openat, file.fd, ".", O_PATH | O_DIRECTORY));
     if ((mode & (S_ISUID | S_ISGID)) && !may_set_id) return Errno{EPERM};
-    return host_call(SYS_fchmodat, AT_FDCWD, file.path.c_str(), mode);
+    return host_call(SYS_fchmodat, AT_FDCWD, file.path().c_str(), mode);
   });
 }
 
@@ -187,17 +203,17 @@ Outcome sys_utimensat(Thread& thread, GuestFd folder, GuestBytes path, GuestPtr<
   if (!path && folder == GuestFd::kWorkingDirectory) return Errno{EFAULT};
   return with_subject(
       thread, {folder, path, flags, !path}, CORDON_OP_SET_ATTR, Seen::kByHook, [&](const Pinned& file) {
-        return host_call(SYS_utimensat, AT_FDCWD, file.path.c_str(), times.for_kernel(2), 0, 0, file.fd);
+        return host_call(SYS_utimensat, AT_FDCWD, file.path().c_str(), times.for_kernel(2), 0, 0, file.fd);
       });
 }
 
 Outcome sys_truncate(Thread& thread, GuestBytes path, std::uint64_t size) {
   const Location location =
       TRY(resolve(thread, GuestFd::kWorkingDirectory, path, CORDON_OP_TRUNCATE, Follow::kAlways));
-  return use_location(location, CORDON_OP_TRUNCATE, Seen::kByHook, [&](const Pinned& file) {
+  const Decision decision = decide_file(CORDON_OP_TRUNCATE, location);
+  return use_location(location, decision, Seen::kByHook, [&](const Pinned& file) {
     const auto resize = [&] { return make_path_call({SYS_truncate, {file.fd}, {}, 0, size}); };
-    const bool allowed = decide_file(CORDON_OP_TRUNCATE, location).allowed();
-    return allowed ? meter_resize(file.fd, file.traits.is_private, size, resize) : resize();
+    return decision.allowed() ? meter_resize(file.fd, file.traits.is_private, size, resize) : resize();
   });
 }
 
@@ -210,14 +226,14 @@ Result<std::string> changeable_attribute(GuestBytes name) {
 
 Outcome get_attribute(Thread& thread, Subject subject, GuestBytes name, GuestBytes value, std::size_t size) {
   return with_subject(thread, subject, CORDON_OP_GET_XATTR, Seen::kByHook, [&](const Pinned& file) {
-    return host_call(SYS_getxattr, file.path.c_str(), name.for_kernel(), value.for_kernel(), size, 0,
+    return host_call(SYS_getxattr, file.path().c_str(), name.for_kernel(), value.for_kernel(), size, 0,
                      file.fd);
   });
 }
 
 Outcome list_attributes(Thread& thread, Subject subject, GuestBytes list, std::size_t size) {
   return with_subject(thread, subject, CORDON_OP_GET_XATTR, Seen::kByHook, [&](const Pinned& file) {
-    return host_call(SYS_listxattr, file.path.c_str(), list.for_kernel(), size, 0, 0, file.fd);
+    return host_call(SYS_listxattr, file.path().c_str(), list.for_kernel(), size, 0, 0, file.fd);
   });
 }
 
@@ -226,24 +242,25 @@ Outcome set_attribute(Thread& thread, Subject subject, GuestBytes name, GuestByt
   return with_subject(
       thread, subject, CORDON_OP_SET_XATTR, Seen::kByHook, [&](const Pinned& file) -> Outcome {
         const std::string key = TRY(changeable_attribute(name));
-        const char* path = file.path.c_str();
+        const std::string path = file.path();
         return meter_attribute(
             file.traits.is_private, size, flags,
             [&](int how) {
-              return host_call(SYS_setxattr, path, key.c_str(), value.for_kernel(), size, how, file.fd);
+              return host_call(SYS_setxattr, path.c_str(), key.c_str(), value.for_kernel(), size, how,
+                               file.fd);
             },
-            [&] { return host_call(SYS_getxattr, path, key.c_str(), nullptr, 0, 0, file.fd); });
+            [&] { return host_call(SYS_getxattr, path.c_str(), key.c_str(), nullptr, 0, 0, file.fd); });
       });
 }
 
 Outcome remove_attribute(Thread& thread, Subject subject, GuestBytes name) {
-  return with_subject(thread, subject, CORDON_OP_SET_XATTR, Seen::kByHook,
-                      [&](const Pinned& file) -> Outcome {
-                        const std::string key = TRY(changeable_attribute(name));
-                        return meter_attribute_removal(file.traits.is_private, [&] {
-                          return host_call(SYS_removexattr, file.path.c_str(), key.c_str(), 0, 0, 0, file.fd);
-                        });
-                      });
+  return with_subject(
+      thread, subject, CORDON_OP_SET_XATTR, Seen::kByHook, [&](const Pinned& file) -> Outcome {
+        const std::string key = TRY(changeable_attribute(name));
+        return meter_attribute_removal(file.traits.is_private, [&] {
+          return host_call(SYS_removexattr, file.path().c_str(), key.c_str(), 0, 0, 0, file.fd);
+        });
+      });
 }
 
 // The three forms that most of these calls come in: by path, by path to a link itself, and by descriptor.

@@ -3,11 +3,12 @@
 #include <sys/file.h>
 #include <sys/sysmacros.h>
 
+#include <atomic>
+
 #include "vmm/linux/access/guard.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/disk_meter.hpp"
 #include "vmm/linux/files/resolver.hpp"
-#include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/syscall_table.hpp"
 
 namespace cordon::vmm {
@@ -60,29 +61,29 @@ cordon_operation operation_for_open(int flags, Location::Kind kind) {
 
 // A disk holds every file, denied ones too, and a terminal its user's typing. No grant of a folder means
 // those.
-bool is_forbidden_device(const Location& location) {
-  struct stat status {};
-  if (location.is_private || location.kind != Location::kOther ||
-      !host_call(SYS_newfstatat, location.parent.get(), location.name.c_str(), &status,
-                 AT_SYMLINK_NOFOLLOW)) {
-    return false;
-  }
+bool is_forbidden_device(const struct stat& status) {
   return S_ISBLK(status.st_mode) ||
          (S_ISCHR(status.st_mode) &&
           !cordon_is_harmless_device(major(status.st_rdev), minor(status.st_rdev)));
 }
 
-Outcome install(Thread& thread, const FileRef& file, int flags, bool writes) {
-  if (flags & O_PATH) return thread.state().descriptors.add(file, flags & O_CLOEXEC);
-  // Held from before the fstat, so that no other thread's change can slip in unseen.
-  const ProcessLock lock;
+Result<struct stat> status_of(int fd) {
   struct stat status {};
-  TRY(host_call(SYS_fstat, file->fd(), &status));
-  file->may_read_ahead = S_ISREG(status.st_mode);
-  file->traits.metered = writes && S_ISREG(status.st_mode);
-  const long fd = TRY(thread.state().descriptors.add(file, flags & O_CLOEXEC));
-  thread.process().answers.after_open(static_cast<GuestFd>(fd), file, status);
-  return fd;
+  TRY(host_call(SYS_fstat, fd, &status));
+  return status;
+}
+
+bool is_forbidden_device(const Location& location) {
+  if (location.is_private || location.kind != Location::kOther || location.descriptor) return false;
+  const Result<struct stat> status = location.status ? *location.status : status_of(location.file.get());
+  return status && is_forbidden_device(*status);
+}
+
+// Having read os-release, pip lists /etc for the files of older distributions, and does without them.
+bool goes_on_to_list_etc(const Location& location, cordon_operation operation) {
+  static std::atomic<bool> has_read_release = false;
+  if (location.real.ends_with("/os-release")) has_read_release = true;
+  return operation == CORDON_OP_LIST && location.real == "/etc" && has_read_release.exchange(false);
 }
 
 Outcome sys_openat(Thread& thread, GuestFd folder, GuestBytes path, int flags, mode_t mode) {
@@ -95,6 +96,7 @@ Outcome sys_openat(Thread& thread, GuestFd folder, GuestBytes path, int flags, m
   if (writes && location.read_only && !location.descriptor) return Errno{EROFS};
 
   const Decision decision = decide_file(operation, location);
+  if (goes_on_to_list_etc(location, operation) && !decision.allowed()) return Errno{EACCES};
   if (decision.allowed() && is_forbidden_device(location))
     TRY(require(refusal(operation, location.real, CORDON_RULE_SAFEGUARD)));
   Fd file;
@@ -107,7 +109,9 @@ Outcome sys_openat(Thread& thread, GuestFd folder, GuestBytes path, int flags, m
   };
   TRY(attempt(flags & O_PATH ? unseen_by_hooks(decision) : decision, open));
 
-  return install(thread, make_file(std::move(file), location.traits()), flags, writes);
+  FileTraits traits = location.traits();
+  traits.metered = writes && S_ISREG(TRY(status_of(file.get())).st_mode);
+  return thread.state().descriptors.add(make_file(std::move(file), traits), flags & O_CLOEXEC);
 }
 
 Outcome sys_mkdirat(Thread& thread, GuestFd folder, GuestBytes path, mode_t mode) {

@@ -29,13 +29,14 @@ Place place_of(const std::string& guest) {
   return file_view().place_of(guest);
 }
 
-Result<Place> place_of(const OpenFile& file) {
+Result<Place> place_of(const OpenFile& file, bool* is_removed) {
   std::string real = TRY(read_link(process.descriptor_links.get(), std::to_string(file.fd())));
   if (real.find('/') != 0) return Errno{ENOTDIR};
   constexpr std::string_view kDeleted = " (deleted)";
   struct stat status {};
   if (real.ends_with(kDeleted) && host_call(SYS_fstat, file.fd(), &status) && status.st_nlink == 0) {
     real.resize(real.size() - kDeleted.size());
+    if (is_removed) *is_removed = true;
   }
   if (file.traits.is_private) return private_place(real);
   return Place{.real = std::move(real), .mount = file.traits.mount};

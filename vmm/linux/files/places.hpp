@@ -15,7 +15,7 @@ FileView file_view();
 Place place_of(const std::string& guest);
 
 // Where an open file is now, by the kernel's account. ENOTDIR for a pipe or the like, which has no path.
-Result<Place> place_of(const OpenFile& file);
+Result<Place> place_of(const OpenFile& file, bool* is_removed = nullptr);
 
 std::string guest_name(const Place& place);
 

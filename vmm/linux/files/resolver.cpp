@@ -1,9 +1,5 @@
 #include "vmm/linux/files/resolver.hpp"
 
-#include <linux/magic.h>
-#include <linux/openat2.h>
-#include <sys/vfs.h>
-
 #include <charconv>
 
 #include "vmm/linux/access/guard.hpp"
@@ -16,55 +12,20 @@
 namespace cordon::vmm {
 namespace {
 
-Result<Fd> open_folder_without_links(const Place& place, const std::string& folder) {
-  const open_how how{.flags = O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
-  const std::string path = place.is_private ? "." + folder : folder;
-  return own(host_call(SYS_openat2, cell.private_root.get(), path.c_str(), &how, sizeof how));
-}
-
-// The host's /proc, mounted somewhere that the policy grants, would show the cell and its neighbours.
-bool is_procfs(const Fd& folder) {
-  struct statfs system {};
-  return ::fstatfs(folder.get(), &system) < 0 || system.f_type == PROC_SUPER_MAGIC;
-}
-
-// Finds what is at a normal guest path whose folders are no links.
-Location examine(Thread& thread, const std::string& guest) {
-  Location found{place_of(guest)};
-  found.guest = guest;
-  if (found.read_only) synthesise(thread, found.real);
-  const std::size_t slash = found.real.rfind('/');
-  found.name = found.real == "/" ? "." : found.real.substr(slash + 1);
-  Result<Fd> parent = open_folder_without_links(found, found.real.substr(0, slash + 1));
-  if (!parent) {
-    found.missing_because = parent.error();
-    return found;
-  }
-  found.parent = std::move(*parent);
-
-  // Neither call reaches an LSM hook that would report it, as a stat would.
-  const Result<Fd> folder = found.open(O_PATH | O_DIRECTORY);
-  found.in_procfs = !found.is_private && is_procfs(folder ? *folder : found.parent);
-  if (folder) {
-    found.kind = Location::kFolder;
-  } else if (folder.error() != ENOTDIR) {
-    found.missing_because = folder.error();
-  } else if (Result<std::string> target = read_link(found.parent.get(), found.name)) {
-    found.kind = Location::kLink;
-    found.link_target = std::move(*target);
-  } else {
-    found.kind = Location::kOther;
-  }
-  return found;
+Location examine(Thread& thread, std::string guest) {
+  Place place = place_of(guest);
+  if (place.read_only) synthesise(thread, place.real);
+  return Location::examine(std::move(place), std::move(guest));
 }
 
 // The guest's descriptor behind a link in its own /proc/self/fd, if following the link's text would not reach
 // it.
 FileRef nameless_descriptor(Thread& thread, const Location& link) {
-  if (!link.is_private || link.real != "/proc/" + std::to_string(::getpid()) + "/fd/" + link.name)
+  if (!link.read_only || parent_of(link.real) != "/proc/" + std::to_string(::getpid()) + "/fd")
     return nullptr;
+  const std::string name = link.name();
   int number = -1;
-  std::from_chars(link.name.data(), link.name.data() + link.name.size(), number);
+  std::from_chars(name.data(), name.data() + name.size(), number);
   const Result<FileRef> file = thread.file(GuestFd{number});
   return file && ((*file)->traits.is_private || !link.link_target.starts_with('/')) ? *file : nullptr;
 }
@@ -84,7 +45,7 @@ class Lookup {
     const bool trailing_slash = ends_in_dot || walk_.has_trailing_slash();
     if (trailing_slash && (found.kind == Location::kOther || found.kind == Location::kLink) &&
         !found.descriptor) {
-      found = dead_end(std::move(found), ENOTDIR);
+      found = Location::dead_end(found, found.guest, ENOTDIR);
     }
     found.trailing_slash = trailing_slash;
     found.ends_in_dot = ends_in_dot;
@@ -93,16 +54,9 @@ class Lookup {
   }
 
  private:
-  static Location dead_end(Location location, int error) {
-    location.kind = Location::kMissing;
-    location.missing_because = error;
-    location.parent.reset();
-    return location;
-  }
-
   Location stop(int error) const {
     const std::string guest = walk_.spelled();
-    return dead_end({place_of(guest), guest}, error);
+    return Location::dead_end(place_of(guest), guest, error);
   }
 
   static void note_dependency(const Location& location) {
@@ -111,11 +65,12 @@ class Lookup {
     process.dependencies.insert(location.real);
   }
 
-  // Takes the next name or, when no folder on the way is a link, all the names at once.
+  // Takes the next name or, when no folder on the way is a link, all the names up to a ".." at once.
   Location advance() {
     if (may_leap_ && walk_.can_leap()) {
       Location last = examine(thread_, walk_.spelled());
-      if (last.parent) {
+      // A link that the cell makes on demand may not be there yet.
+      if (last.kind != Location::kMissing || (last.missing_because != ELOOP && !last.read_only)) {
         walk_.leap();
         return last;
       }
@@ -129,7 +84,9 @@ class Lookup {
     for (;;) {
       if (walk_.next_is_parent()) {
         // Coming back out of a hidden folder would show that it exists.
-        TRY(require(decide_file(CORDON_OP_STAT, place_of(walk_.at()), true)));
+        Decision passing = decide_file(CORDON_OP_STAT, place_of(walk_.at()), true);
+        passing.error = error_for(operation_);
+        TRY(require(std::move(passing)));
         walk_.step();
         continue;
       }
@@ -145,6 +102,7 @@ class Lookup {
       if (FileRef file = is_last ? nameless_descriptor(thread_, found) : nullptr) {
         if (const Result<Place> place = place_of(*file)) static_cast<Place&>(found) = *place;
         found.kind = Location::kOther;
+        found.status.reset();
         found.descriptor = std::move(file);
         return found;
       }
@@ -187,10 +145,10 @@ Result<Location> resolve(Thread& thread, GuestFd folder, GuestBytes path, cordon
 Result<std::string> working_directory(Thread& thread) {
   const FileRef folder = (ProcessLock(), thread.state().working_directory);
   if (!folder) return cell.start.working_directory;
-  struct stat status {};
-  TRY(host_call(SYS_fstat, folder->fd(), &status));
-  if (status.st_nlink == 0) return Errno{ENOENT};
-  return guest_name(TRY(place_of(*folder)));
+  bool is_removed = false;
+  const Place place = TRY(place_of(*folder, &is_removed));
+  if (is_removed) return Errno{ENOENT};
+  return guest_name(place);
 }
 
 }  // namespace cordon::vmm

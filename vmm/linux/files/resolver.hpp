@@ -1,5 +1,5 @@
-// Path resolution. The cell follows every link itself, in the guest's view of the files, and leaves the host
-// kernel only a last name in a pinned folder: what the policy judged is then what the call touches.
+// Path resolution. The cell follows every link itself, in the guest's view of the files, and lets the host
+// kernel follow none: what the policy judged is then what the call touches.
 #pragma once
 
 #include "bpf/operation.h"

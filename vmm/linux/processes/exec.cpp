@@ -22,7 +22,8 @@ bool repeats_refusal(const Thread& thread, const Location& location) {
 // Common libraries try these commands as they start, and do without them.
 bool is_harmless_probe(const Location& location, const std::vector<std::string>& argv) {
   constexpr std::pair<std::string_view, std::string_view> kProbes[] = {
-      {"/usr/bin/uname", "-p"},            // platform.processor, which pandas calls
+      {"/usr/bin/lsb_release", "-a"},      // pip
+      {"/usr/bin/rustc", "--version"},     // pip
       {"/usr/bin/fc-list", "--help"},      // matplotlib
       {"/usr/bin/lscpu", "--parse=core"},  // joblib
   };
