@@ -8,6 +8,7 @@ ToolAccessOptions access_options(std::shared_ptr<const policy::Policy> policy, b
   ToolAccessOptions options{.max_calls = policy->limits().tool_calls,
                             .max_value_bytes = policy->limits().tool_call_size,
                             .call_timeout = policy->limits().tool_call_timeout,
+                            .max_display_bytes = policy->limits().output,
                             .record_arguments = policy->recording().tool_arguments,
                             .screen_rule = policy->screen().rule};
   if (policy->screen().mode == policy::Screen::Mode::kBlock) {

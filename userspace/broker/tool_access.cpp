@@ -5,6 +5,7 @@
 //   next    ADDRESS                               waits for "NUMBER\n" and the outcome of a pending call
 //   cancel  ADDRESS NUMBER
 //   list    query
+//   display bundle                                adds a MIME bundle, as JSON, to the action's results
 //   screen  findings                              whether the code may run
 //
 // A reply is a ReplyKind and then JSON or a message. A guest process picks its own ADDRESS and NUMBERs.
@@ -30,6 +31,8 @@ constexpr std::size_t kMaxFieldBytes = 256;
 constexpr std::size_t kMaxHeadBytes = 1024;
 constexpr std::size_t kMaxQueryBytes = 1024;
 constexpr std::size_t kMaxReportBytes = 1 << 20;
+constexpr std::size_t kMaxBundleDepth = 64;
+constexpr std::uint64_t kBytesPerBundle = 64;     // what keeping one costs, beside its text
 constexpr std::uint64_t kLargestValue = 1 << 30;  // a frame's length has 32 bits
 constexpr std::uint64_t kValuesInFlight = 8;
 // A lone awaited call keeps its stream this long, which spares a quick tool the guest's listening thread.
@@ -49,6 +52,14 @@ std::uint32_t take_number(std::string_view& request) {
   const auto [end, error] = std::from_chars(field.begin(), field.end(), number);
   if (error != std::errc() || end != field.end()) throw Error("a field of the request is not a number");
   return number;
+}
+
+// The bundle in Cordon's own spelling, so that a result can hold it as it stands.
+std::string checked_bundle(std::string_view text) {
+  const Json bundle = parse_json(text, "a result", {.bytes = text.size(), .depth = kMaxBundleDepth});
+  if (!bundle.is_object() || !bundle.contains("text/plain") || !bundle["text/plain"].is_string())
+    throw Error("a result must be an object with the string text/plain");
+  return dump_json(bundle);
 }
 
 std::string tag(ReplyKind kind) { return {static_cast<char>(kind)}; }
@@ -84,6 +95,7 @@ class ToolAccess::State {
   }
 
   std::vector<CallRecord> calls;
+  std::vector<std::string> results;
   std::optional<CallReference> last_delivered;
   bool blocked = false;
 
@@ -122,12 +134,36 @@ class ToolAccess::State {
       if (verb == "list")
         return deliver(stream,
                        reserve({ReplyKind::kValue, search_tools(options_, rest.substr(0, kMaxQueryBytes))}));
+      if (verb == "display") return display(stream, request, rest);
       // The runner reports before any of the action's code runs, so a later report is the action's own.
       if (verb == "screen" && first && options_.screen != ScreenMode::kOff) return hear_screen(stream, rest);
       throw Error("the broker does not take this request");
     } catch (const Error& error) {
       stream.reply(tag(ReplyKind::kError), error.what());
     }
+  }
+
+  void display(RequestStream& stream, const GuestRequest& request, std::string_view text) {
+    const std::uint64_t cost = request.size + kBytesPerBundle;
+    if (cost > options_.max_display_bytes - displayed_bytes_ || request.size > request.bytes.size()) {
+      throw Error(
+          fmt::format("a result of {} bytes does not fit: an action's results may take {} bytes in all. "
+                      "Show less, or write it to a file.",
+                      request.size, options_.max_display_bytes));
+    }
+    displayed_bytes_ += cost;
+    auto check = [text = std::string(text)] { return checked_bundle(text); };
+    auto keep = [this, alive = std::weak_ptr(alive_), asker = stream.shared_from_this()](auto&& checked) {
+      if (alive.expired() || finished_) return;
+      try {
+        results.push_back(checked());
+      } catch (const Error& error) {
+        return asker->reply(tag(ReplyKind::kError), error.what());
+      }
+      asker->reply(tag(ReplyKind::kValue), "null");
+    };
+    options_.checker ? options_.checker->process(text.size(), std::move(check), std::move(keep))
+                     : keep(check);
   }
 
   void hear_screen(RequestStream& stream, std::string_view report) {
@@ -259,6 +295,8 @@ class ToolAccess::State {
   std::map<std::uint32_t, RequestStream*> listeners_;  // by address
   std::multimap<std::uint32_t, QueuedReply> unread_;
   std::uint64_t begun_ = 0;
+  std::uint64_t displayed_bytes_ = 0;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   bool heard_ = false;
   bool finished_ = false;
 };
@@ -271,6 +309,7 @@ void ToolAccess::adopt(Fd socket) { state_->adopt(std::move(socket)); }
 void ToolAccess::finish() { state_->finish(true); }
 const std::vector<CallRecord>& ToolAccess::calls() const { return state_->calls; }
 const std::optional<CallReference>& ToolAccess::last_delivered() const { return state_->last_delivered; }
+std::vector<std::string> ToolAccess::take_results() { return std::move(state_->results); }
 bool ToolAccess::blocked() const { return state_->blocked; }
 
 }  // namespace cordon::broker

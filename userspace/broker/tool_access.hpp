@@ -51,6 +51,7 @@ struct ToolAccessOptions {
   std::uint64_t max_calls = 1000;
   std::uint64_t max_value_bytes = 64 << 20;         // each call's arguments, and its result
   std::chrono::milliseconds call_timeout{120'000};  // not counting the wait for an approval
+  std::uint64_t max_display_bytes = 8 << 20;        // of all the action's notebook results
   Worker* checker = nullptr;  // checks large arguments, which would otherwise hold up the loop
   bool record_arguments = false;
   // Must be kOff unless the guest was given Code::screen.
@@ -81,6 +82,8 @@ class ToolAccess {
   const std::vector<CallRecord>& calls() const;
   // The last call whose result, or whose own error text, was sent to the guest.
   const std::optional<CallReference>& last_delivered() const;
+  // The MIME bundles that the guest has displayed, in order, each a JSON object.
+  std::vector<std::string> take_results();
   // True if the screen stopped the code. Only the report that precedes the code can make it so.
   bool blocked() const;
 

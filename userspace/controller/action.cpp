@@ -106,6 +106,10 @@ void Action::on_output(Stream stream, std::string_view bytes) {
 }
 
 void Action::abandon() {
+  if (is_collecting_) {
+    events_ = {};
+    return log_end();
+  }
   if (!has_started() || has_ended()) return;
   events_ = {};
   end(Ending::cancelled("the controller stopped"));
@@ -134,8 +138,14 @@ void Action::on_end() {
   result_.violations = ledger_.listed();
   result_.violations_omitted = ledger_.total();
   for (const Violation& violation : result_.violations) result_.violations_omitted -= violation.count;
+  if (request_.is_notebook()) result_.results = brokers_->take_results();
+  events_.finished ? collect_files() : log_end();
+}
+
+void Action::log_end() {
+  is_collecting_ = false;
   record(end_entry(), Ending::failed, [this] {
-    if (events_.finished) collect_files();
+    if (events_.finished) answer();
   });
 }
 
@@ -175,13 +185,18 @@ audit::Entry Action::end_entry() const {
 
 void Action::collect_files() {
   const OutputFolder::Size size = plan_.output->size();
-  if (size == OutputFolder::Size::kEmpty || ending().refusal) return answer();
+  if (size == OutputFolder::Size::kEmpty || ending().refusal) return log_end();
   broker::OutputLimits limits;
   if (request_.file_content.value_or(plan_.output->is_private()))
     limits.content_bytes = plan_.policy->limits().output;
+  // A private /output goes with its guest.
+  const bool is_last_chance =
+      limits.content_bytes != 0 && plan_.output->is_private() && request_.session.empty();
+  is_collecting_ = true;
   services_.worker_for(origin_).compute_if(
       size == OutputFolder::Size::kLarge, [folder = plan_.output, limits] { return folder->collect(limits); },
-      [this](auto&& collected) {
+      [this, is_last_chance, limits](auto&& collected) {
+        if (!is_collecting_) return;
         try {
           broker::OutputFiles found = collected();
           for (broker::OutputFile& file : found.files)
@@ -191,7 +206,13 @@ void Action::collect_files() {
         } catch (const std::exception&) {
           result_.files_truncated = true;
         }
-        answer();
+        if (is_last_chance && result_.files_truncated && ending().status == Status::kOk) {
+          const auto left_out = std::ranges::find(result_.files, false,
+                                                  [](const auto& file) { return file.content.has_value(); });
+          end(Ending::lost_files(left_out == result_.files.end() ? "" : left_out->path,
+                                 limits.content_bytes));
+        }
+        log_end();
       });
 }
 

@@ -47,6 +47,7 @@ class Action final : public Job, public std::enable_shared_from_this<Action> {
   audit::Entry start_entry() const;
   audit::Entry end_entry() const;
   void collect_files();
+  void log_end();
   void answer();
   void refill_pool();
   void tear_down();
@@ -59,6 +60,7 @@ class Action final : public Job, public std::enable_shared_from_this<Action> {
   Plan plan_;
   std::weak_ptr<Pool> pool_;  // still to be asked for a cell in place of this one
   std::uint64_t output_bytes_ = 0;
+  bool is_collecting_ = false;  // the cell has ended, and action_end waits for the files
   ActionResult result_;
   InputFeed input_;
   std::optional<Brokers> brokers_;

@@ -25,6 +25,9 @@ class Brokers {
   std::optional<CallReference> last_call() const { return tools_ ? tools_->last_delivered() : std::nullopt; }
   bool blocked() const { return tools_ && tools_->blocked(); }
   std::vector<ToolCallSummary> calls() const;
+  std::vector<std::string> take_results() {
+    return tools_ ? tools_->take_results() : std::vector<std::string>();
+  }
   // Only the figures for tool calls are set.
   policy::Usage usage() const;
 

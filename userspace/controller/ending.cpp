@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "userspace/common/text.hpp"
+
 namespace cordon::controller {
 namespace {
 
@@ -30,6 +32,14 @@ Ending Ending::out_of_memory(std::uint64_t limit) {
 
 Ending Ending::too_much_output(std::uint64_t limit) {
   return failed("the action passed its output limit of " + size_text(limit));
+}
+
+Ending Ending::lost_files(const std::string& path, std::uint64_t limit) {
+  const std::string cause = path.empty()
+                                ? "/output holds too many files, or too deep a tree, to return"
+                                : printable(shorten(path, 256)) +
+                                      " cannot be returned within the output limit of " + size_text(limit);
+  return failed(cause + "; write less, or use an output folder or a session");
 }
 
 }  // namespace cordon::controller

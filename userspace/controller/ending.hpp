@@ -18,6 +18,8 @@ struct Ending {
   static Ending timed_out(std::chrono::milliseconds limit);
   static Ending out_of_memory(std::uint64_t limit);
   static Ending too_much_output(std::uint64_t limit);
+  // `path` is the first file that was too large, or empty if there were too many.
+  static Ending lost_files(const std::string& path, std::uint64_t limit);
   static Ending blocked() { return {Status::kBlocked, kExitBlocked, "the screen blocked the code"}; }
   static Ending failed(std::string why) { return {Status::kError, kExitKilled, std::move(why)}; }
   static Ending cancelled(std::string why) {

@@ -58,6 +58,18 @@ class ObjectText {
 
 void append_violation(std::string& out, const Violation& violation) { out += dump_json(violation); }
 
+void append_session(std::string& out, const SessionReport& session) {
+  ObjectText object(out);
+  object.text("name", session.name);
+  object.text("id", session.id);
+  object.flag("new", session.is_new);
+  if (!session.ended.empty()) object.text("ended", session.ended);
+  if (!session.previous_ended.empty()) object.text("previous_ended", session.previous_ended);
+  object.end();
+}
+
+void append_bundle(std::string& out, const std::string& bundle) { out += bundle; }
+
 void append_call(std::string& out, const ToolCallSummary& call) {
   ObjectText object(out);
   object.number("seq", call.seq);
@@ -90,6 +102,7 @@ void append_json(std::string& out, const ActionResult& result) {
   ObjectText object(out);
   object.text("action_id", result.action_id);
   object.text("tool_call_id", result.tool_call_id);
+  if (result.session) append_session(object.key("session"), *result.session);
   object.text("status", status_name(result.status));
   object.number("exit_code", result.exit_code);
   if (result.signal) object.number("signal", result.signal);
@@ -104,6 +117,7 @@ void append_json(std::string& out, const ActionResult& result) {
   if (result.violations_omitted) object.number("violations_omitted", result.violations_omitted);
   if (!result.unsupported.empty()) object.list("unsupported", result.unsupported, ObjectText::append_text);
   object.list("tool_calls", result.tool_calls, append_call);
+  if (result.results) object.list("results", *result.results, append_bundle);
   object.list("files", result.files, append_file);
   if (result.files_truncated) object.flag("files_truncated", true);
   object.end();
@@ -113,6 +127,8 @@ std::size_t content_bytes(const ActionResult& result) {
   constexpr std::size_t kUsualEntry = 128;
   std::size_t bytes = result.out.size() + result.errors.size() + kUsualEntry * result.tool_calls.size();
   for (const Violation& violation : result.violations) bytes += kUsualEntry + violation.target.size();
+  if (result.results)
+    for (const std::string& bundle : *result.results) bytes += bundle.size();
   for (const ResultFile& file : result.files)
     bytes += kUsualEntry + file.path.size() + (file.content ? file.content->size() / 3 * 4 : 0);
   return bytes;
@@ -121,12 +137,16 @@ std::size_t content_bytes(const ActionResult& result) {
 void to_json(Json& json, const ActionResult& result) {
   std::string text;
   append_json(text, result);
-  json = parse_json(text, "the result", {.bytes = text.size()});
+  json = parse_json(text, "the result", kTrustedJson);
 }
 
 void from_json(const Json& json, ActionResult& result) {
   json.at("action_id").get_to(result.action_id);
   json.at("tool_call_id").get_to(result.tool_call_id);
+  if (const auto session = json.find("session"); session != json.end()) {
+    result.session = SessionReport{session->at("name"), session->at("id"), session->at("new"),
+                                   session->value("ended", ""), session->value("previous_ended", "")};
+  }
   result.status = parse_status(json.at("status"));
   json.at("exit_code").get_to(result.exit_code);
   result.signal = json.value("signal", 0);
@@ -142,6 +162,10 @@ void from_json(const Json& json, ActionResult& result) {
   result.unsupported = json.value("unsupported", std::vector<std::string>{});
   for (const Json& call : json.at("tool_calls"))
     result.tool_calls.push_back({call.at("seq"), call.at("tool"), call.at("status")});
+  if (json.contains("results")) {
+    result.results.emplace();
+    for (const Json& bundle : json["results"]) result.results->push_back(dump_json(bundle));
+  }
   for (const Json& file : json.at("files")) {
     result.files.push_back(
         {unescape_name(file.at("path").get<std::string>()), file.at("size"), file.at("media_type")});

@@ -31,9 +31,18 @@ struct ResultFile {
   std::optional<std::string> content;  // any bytes
 };
 
+struct SessionReport {
+  std::string name;
+  std::string id;
+  bool is_new = false;
+  std::string ended;           // why the session ended during this action, if it did
+  std::string previous_ended;  // with `is_new`: why the last session of this name ended, if that is known
+};
+
 struct ActionResult {
   std::string action_id;
   std::string tool_call_id;
+  std::optional<SessionReport> session;
   Status status = Status::kError;
   int exit_code = 0;
   int signal = 0;      // that ended the program, or 0
@@ -48,6 +57,7 @@ struct ActionResult {
   std::uint64_t violations_omitted = 0;  // refusals that are logged or counted, but not listed above
   std::vector<std::string> unsupported;  // system calls that got ENOSYS
   std::vector<ToolCallSummary> tool_calls;
+  std::optional<std::vector<std::string>> results;  // in notebook mode: MIME bundles, each a JSON object
   std::vector<ResultFile> files;
   bool files_truncated = false;  // a limit left out a file or its content
 };

@@ -23,6 +23,10 @@ struct ActionRequest {
   std::string filename;  // for tracebacks; empty for code that came from no file
   std::vector<std::string> argv;
 
+  std::string session;           // the caller's name for it; empty for a guest of the action's own
+  std::optional<bool> notebook;  // whether to fill the result's `results`; by default, in a session
+  bool moves_file = false;       // it is a put_file or get_file, whose result the caller does not see
+
   // Claimed by the caller, and logged as such.
   std::string tool_call_id;
   std::string agent;
@@ -49,6 +53,8 @@ struct ActionRequest {
 
   std::string stdin_text;
   bool stdin_open = false;  // RunningAction::send_input supplies more after `stdin_text`
+
+  bool is_notebook() const { return runtime->takes_code && notebook.value_or(!session.empty()); }
 };
 
 // Why an action did not run.

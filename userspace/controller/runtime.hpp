@@ -34,4 +34,7 @@ struct Runtime {
 extern const Runtime kPythonRuntime;
 extern const Runtime kProgramRuntime;
 
+// The runtime for code in that language. Throws Error, with the names that there are.
+const Runtime& find_language(std::string_view name);
+
 }  // namespace cordon::controller

@@ -63,7 +63,8 @@ struct Code {
   std::vector<std::string> argv;         // sys.argv
   std::string screen;                    // the screen's settings as JSON; empty when it is off
   std::vector<std::string> environment;  // NAME=VALUE, over the template's own
-  CORDON_FIELDS(source, filename, argv, screen, environment)
+  bool notebook = false;                 // run it as a notebook's cell
+  CORDON_FIELDS(source, filename, argv, screen, environment, notebook)
 };
 
 using Task = std::variant<Program, TemplateProgram, Code>;

@@ -41,7 +41,7 @@ Outcome next_action(Thread& thread, GuestBytes buffer, std::size_t capacity) {
   std::string reply = std::to_string(code.environment.size()) + '\0';
   for (const std::string& variable : code.environment) reply += variable + '\0';
   reply += std::to_string(code.argv.size()) + '\0' + code.filename + '\0' +
-           script_path(thread, code.filename) + '\0' + code.screen + '\0';
+           script_path(thread, code.filename) + '\0' + code.screen + '\0' + (code.notebook ? "1" : "") + '\0';
   for (const std::string& argument : code.argv) reply += argument + '\0';
   thread.broker().set_reply(std::move(reply += code.source));
   return fetch_reply(thread, buffer, capacity);

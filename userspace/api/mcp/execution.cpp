@@ -54,8 +54,9 @@ void Execution::start(controller::Runner& runner, controller::ActionRequest acti
   if (request_->can_elicit) action.approver = shared_from_this();
   if (!request_->progress_token.is_null()) beat_later();
   controller::ActionEvents events;
-  events.finished = [weak = weak_from_this()](controller::ActionResult result) {
-    if (const auto self = weak.lock()) self->conclude(tool_result(std::move(result)));
+  events.finished = [weak = weak_from_this(),
+                     kept = !action.output.empty()](controller::ActionResult result) {
+    if (const auto self = weak.lock()) self->conclude(tool_result(std::move(result), kept));
   };
   events.refused = [weak = weak_from_this()](const controller::Refusal& refusal) {
     if (const auto self = weak.lock())

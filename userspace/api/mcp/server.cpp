@@ -175,6 +175,7 @@ class Server::State : public std::enable_shared_from_this<State> {
 
     controller::ActionRequest action = options_.base;
     action.code = code;
+    action.notebook = action.notebook.value_or(true);
     action.tools = options_.toolbox;
     const Json& meta = member(params, "_meta");
     take_identity(action, meta, request->modern ? member(meta, kClientInfoKey) : legacy_client_);

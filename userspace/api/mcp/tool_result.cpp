@@ -2,6 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <set>
+
+#include "base/error.hpp"
+#include "userspace/api/mcp/protocol.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
 
@@ -18,6 +22,15 @@ constexpr std::size_t kShownTargetBytes = 1024;
 
 constexpr std::string_view kRefusalAdvice =
     "Retrying will not help, nor will another route to the same thing. Go on without it, or tell the user.";
+constexpr std::string_view kFilesKept = "They are still in /output.";
+constexpr std::string_view kFilesLost =
+    "They are lost: one call may return 100 files and 4 MiB. Write fewer or smaller files, or compress them.";
+constexpr std::string_view kSessionIsNew =
+    "This call started a new session. No variable, import, private file or process of an earlier call "
+    "exists.";
+constexpr std::string_view kStateIsGone =
+    "Its variables, imports, private files and processes are gone, and the next call "
+    "starts from nothing.";
 
 Json text_block(std::string text) { return {{"type", "text"}, {"text", std::move(text)}}; }
 
@@ -39,6 +52,9 @@ std::string violation_line(const Violation& violation) {
                                  violation.rule);
   if (violation.line) line += fmt::format(", line {}", *violation.line);
   if (violation.after_call) line += ", after the result of " + violation.after_call->tool;
+  if (!violation.action_id.empty())
+    line += ", by background work of the earlier call " +
+            (violation.tool_call_id.empty() ? violation.action_id : violation.tool_call_id);
   return printable(line + ")" + (violation.reason.empty() ? "" : ": " + violation.reason)) + "\n";
 }
 
@@ -46,23 +62,38 @@ bool was_refused(const controller::ActionResult& result, const Violation& violat
   return !violation.trial && (violation.kind != "screen" || result.status == controller::Status::kBlocked);
 }
 
-std::string narrate(const controller::ActionResult& result, const std::string& refusals) {
+// What the model is told beside the result's own members. Any may be empty.
+struct Remarks {
+  std::string values;    // the text of the notebook results
+  std::string refusals;  // a line for each
+  std::string files;     // what became of those that are not attached
+  std::string session;
+};
+
+std::string narrate(const controller::ActionResult& result, const Remarks& remarks) {
   std::string text = escape_invalid_utf8(result.out);
-  const auto section = [&](std::string_view heading, std::string_view body) {
+  const auto add = [&](std::string_view lines) {
     if (!text.empty() && !text.ends_with('\n')) text += '\n';
-    text.append("[").append(heading).append("]\n").append(body);
+    text += lines;
   };
+  const auto section = [&](std::string_view heading, std::string_view body) {
+    add(fmt::format("[{}]\n{}", heading, body));
+  };
+  if (!remarks.values.empty()) add(remarks.values);
   if (!result.errors.empty()) section("stderr", escape_invalid_utf8(result.errors));
   if (result.status != controller::Status::kOk)
     section(fmt::format("{}, exit code {}", controller::status_name(result.status), result.exit_code),
             result.reason);
   if (result.truncated) section("the output was cut short; print less", "");
-  if (!refusals.empty()) section("refused by the policy", refusals + std::string(kRefusalAdvice));
+  if (!remarks.refusals.empty())
+    section("refused by the policy", remarks.refusals + std::string(kRefusalAdvice));
   if (!result.files.empty()) section("files", "");
   for (const controller::ResultFile& file : result.files)
     text += fmt::format("- {} ({} bytes, {})\n", printable(file.path), file.size, file.media_type);
-  if (result.files_truncated) section("a limit left out some files or their content", "");
-  return text.empty() ? "[the program printed nothing]" : text;
+  if (result.files_truncated) section("a limit left out some files or their content", remarks.files);
+  if (text.empty()) text = "[the program printed nothing]";
+  if (!remarks.session.empty()) section("session", remarks.session);
+  return text;
 }
 
 std::string file_uri(std::string_view path) {
@@ -75,37 +106,98 @@ std::string file_uri(std::string_view path) {
 }
 
 // A model's API fails the whole conversation on an image that is not what it claims.
-bool is_viewable(const controller::ResultFile& file, std::string_view bytes) {
-  return (file.media_type == "image/png" && bytes.starts_with("\x89PNG\r\n\x1a\n")) ||
-         (file.media_type == "image/jpeg" && bytes.starts_with("\xFF\xD8\xFF")) ||
-         (file.media_type == "image/gif" && bytes.starts_with("GIF8")) ||
-         (file.media_type == "image/webp" && bytes.starts_with("RIFF"));
+bool is_viewable(std::string_view media_type, std::string_view bytes) {
+  return (media_type == "image/png" && bytes.starts_with("\x89PNG\r\n\x1a\n")) ||
+         (media_type == "image/jpeg" && bytes.starts_with("\xFF\xD8\xFF")) ||
+         (media_type == "image/gif" && bytes.starts_with("GIF8")) ||
+         (media_type == "image/webp" && bytes.starts_with("RIFF"));
+}
+
+// The content blocks that follow the text.
+class Attachments {
+ public:
+  // False if there is no room. A figure that was both saved and shown is attached once.
+  bool add(const std::string& path, const std::string& media_type, const std::string& bytes) {
+    const bool is_image = is_viewable(media_type, bytes);
+    if (is_image && !path.empty() && shown_.contains(bytes)) return true;
+    if (bytes.size() > room_) return false;
+    room_ -= bytes.size();
+    if (!is_image) {
+      blocks.push_back({{"type", "resource"}, {"resource", resource(path, media_type, bytes)}});
+      return true;
+    }
+    if (path.empty()) shown_.insert(bytes);
+    has_image = true;
+    blocks.push_back({{"type", "image"}, {"data", base64_encode(bytes)}, {"mimeType", media_type}});
+    return true;
+  }
+
+  Json blocks = Json::array();
+  bool has_image = false;
+
+ private:
+  Json resource(const std::string& path, const std::string& media_type, const std::string& bytes) {
+    Json json{{"uri", file_uri(path)}, {"mimeType", media_type}};
+    if (bytes.size() <= text_room_ && is_utf8(bytes) && bytes.find('\0') == std::string::npos) {
+      text_room_ -= bytes.size();
+      json["text"] = bytes;
+    } else {
+      json["blob"] = base64_encode(bytes);
+    }
+    return json;
+  }
+
+  std::size_t room_ = kAttachedBytes;
+  std::size_t text_room_ = kShownTextBytes;
+  std::set<std::string> shown_;
+};
+
+// False if the bundle has an image for which there is no room.
+bool attach_image(const Json& bundle, Attachments& attachments) {
+  for (const std::string media_type : {"image/png", "image/jpeg", "image/gif", "image/webp"}) {
+    std::string encoded = text_member(bundle, media_type);
+    std::erase(encoded, '\n');
+    try {
+      if (const std::string bytes = base64_decode(encoded); is_viewable(media_type, bytes))
+        return attachments.add("", media_type, bytes);
+    } catch (const Error&) {  // not an image after all, and the bundle has its text
+    }
+  }
+  return true;
+}
+
+// Takes the bundles out of the result. A model reads Markdown or plain text, and sees images.
+std::string take_values(controller::ActionResult& result, Attachments& attachments) {
+  std::string values;
+  for (const std::string& text : std::exchange(result.results, {}).value_or(std::vector<std::string>())) {
+    const Json bundle = parse_json(text, "a result", kTrustedJson);
+    const std::string& markdown = text_member(bundle, "text/markdown");
+    values += (markdown.empty() ? text_member(bundle, "text/plain") : markdown) + "\n";
+    if (!attach_image(bundle, attachments)) values += "[its image is left out: one call may return 4 MiB]\n";
+  }
+  result.truncated |= drop_middle(values);
+  return values;
 }
 
 // Takes the content out of the result's files.
-Json attachments(controller::ActionResult& result) {
-  Json blocks = Json::array();
-  std::size_t room = kAttachedBytes;
-  std::size_t text_room = kShownTextBytes;
+void attach_files(controller::ActionResult& result, Attachments& attachments) {
   for (controller::ResultFile& file : result.files) {
     const std::optional<std::string> bytes = std::exchange(file.content, {});
-    result.files_truncated |= bytes && bytes->size() > room;
-    if (!bytes || bytes->size() > room) continue;
-    room -= bytes->size();
-    if (is_viewable(file, *bytes)) {
-      blocks.push_back({{"type", "image"}, {"data", base64_encode(*bytes)}, {"mimeType", file.media_type}});
-      continue;
-    }
-    Json resource{{"uri", file_uri(file.path)}, {"mimeType", file.media_type}};
-    if (bytes->size() <= text_room && is_utf8(*bytes) && bytes->find('\0') == std::string::npos) {
-      text_room -= bytes->size();
-      resource["text"] = *bytes;
-    } else {
-      resource["blob"] = base64_encode(*bytes);
-    }
-    blocks.push_back({{"type", "resource"}, {"resource", std::move(resource)}});
+    result.files_truncated |= bytes && !attachments.add(file.path, file.media_type, *bytes);
   }
-  return blocks;
+}
+
+std::string session_remark(const controller::ActionResult& result) {
+  if (!result.session) return "";
+  const controller::SessionReport& session = *result.session;
+  std::string text;
+  if (!session.previous_ended.empty())
+    text += fmt::format("The last session ended: {}. ", session.previous_ended);
+  if (session.is_new) text += kSessionIsNew;
+  if (!session.ended.empty())
+    text +=
+        fmt::format("{}The session has ended: {}. {}", text.empty() ? "" : "\n", session.ended, kStateIsGone);
+  return text;
 }
 
 template <typename Item>
@@ -117,27 +209,33 @@ std::size_t keep_first(std::vector<Item>& items, std::size_t count) {
 
 }  // namespace
 
-Json tool_result(controller::ActionResult result) {
+Json tool_result(controller::ActionResult result, bool output_is_kept) {
   result.truncated |= drop_middle(result.out);
   result.truncated |= drop_middle(result.errors);
   result.files_truncated |= keep_first(result.files, kShownFiles) != 0;
   result.violations_omitted += keep_first(result.violations, kShownViolations);
   const std::size_t calls_omitted = keep_first(result.tool_calls, kShownCalls);
-  std::string refusals;
+  Attachments attachments;
+  Remarks remarks{.values = take_values(result, attachments), .session = session_remark(result)};
   for (Violation& violation : result.violations) {
     violation.target = shorten(violation.target, kShownTargetBytes);
-    if (was_refused(result, violation)) refusals += violation_line(violation);
+    if (was_refused(result, violation)) remarks.refusals += violation_line(violation);
   }
+  attach_files(result, attachments);
+  const bool files_last = output_is_kept || (result.session && result.session->ended.empty());
+  if (result.files_truncated) remarks.files = files_last ? kFilesKept : kFilesLost;
 
-  Json content = attachments(result);
-  const bool has_image =
-      std::any_of(content.begin(), content.end(), [](const Json& block) { return block["type"] == "image"; });
-  content.insert(content.begin(), text_block(narrate(result, refusals)));
-  Json answer{{"content", std::move(content)}, {"isError", result.status != controller::Status::kOk}};
-  if (has_image) return answer;
+  Json& content = attachments.blocks;
+  content.insert(content.begin(), text_block(narrate(result, remarks)));
+  const bool failed = result.status != controller::Status::kOk || (result.files_truncated && !files_last);
+  Json answer{{"content", std::move(content)}, {"isError", failed}};
+  if (attachments.has_image) return answer;
   Json& structured = answer["structuredContent"] = result;
+  if (!remarks.values.empty()) structured["displayed"] = remarks.values;
   if (calls_omitted != 0) structured["tool_calls_omitted"] = calls_omitted;
-  if (!refusals.empty()) structured["advice"] = kRefusalAdvice;
+  if (!remarks.refusals.empty()) structured["advice"] = kRefusalAdvice;
+  if (!remarks.files.empty()) structured["files_note"] = remarks.files;
+  if (!remarks.session.empty()) structured["session"]["note"] = remarks.session;
   return answer;
 }
 

@@ -19,6 +19,8 @@ void set_python_task(vmm::Start& start, const ActionRequest& request, const poli
                  broker::screen_settings(policy, request.screen)};
   if (code.argv.empty()) code.argv = {request.filename.empty() ? "-c" : request.filename};
   code.environment = with_request_variables({}, request);
+  if (request.moves_file) code.argv.push_back(std::to_string(policy.limits().output));
+  code.notebook = request.is_notebook();
   start.task = std::move(code);
 }
 

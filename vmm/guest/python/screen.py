@@ -8,7 +8,7 @@ import json
 import sys
 import warnings
 
-from . import tools
+from . import magics, tools
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,7 +53,9 @@ _LINES_PER_NAME = 10
 def _uses(tree: ast.AST) -> Iterator[tuple[int, int, str, str]]:
     """Every name that a list could hold, as (line, column, category, name)."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+        if isinstance(node, ast.Name) and node.id == magics.COMMAND:
+            yield node.lineno, node.col_offset, "import", "subprocess"
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
             yield node.lineno, node.col_offset, "builtin", node.id
         elif isinstance(node, ast.Attribute):
             yield node.end_lineno or node.lineno, node.end_col_offset or 0, "method", node.attr

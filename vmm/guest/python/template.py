@@ -13,7 +13,7 @@ import threading
 
 import _cordon
 
-from . import randomness, runner, shutdown, tools, web
+from . import randomness, runner, shutdown, tools, transfer, web
 
 COMMON_MODULES = (
     "base64 collections copy csv dataclasses datetime enum functools glob heapq itertools json math operator "
@@ -58,7 +58,7 @@ def print_through_ring(name: str, writer: type[io.BufferedWriter]) -> None:
 
 
 def rehearse() -> None:
-    runner.run(b"\0".join([b"0", b"1", b"", b"rehearsal", b"", b"-c", REHEARSAL]))
+    runner.run(b"\0".join([b"0", b"1", b"", b"rehearsal", b"", b"", b"-c", REHEARSAL]))
     shutdown.flush_streams()
     _cordon.flush_libc()
 
@@ -106,6 +106,7 @@ def main() -> None:
     print_through_ring("stdout", OutputWriter)
     print_through_ring("stderr", ErrorWriter)
     tools.install()
+    transfer.install()
     web.install()
     _cordon.note_libraries()
     preload(sys.argv[1:])

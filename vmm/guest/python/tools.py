@@ -156,12 +156,12 @@ def install() -> None:
     os.register_at_fork(after_in_child=_mailbox.reset)
 
 
-def compile_action(source: bytes, filename: str) -> CodeType:
-    """Compiles an action. With a top-level await, running the code gives a coroutine."""
+def compile_action(source: bytes, filename: str, tree: ast.Module | None = None) -> CodeType:
+    """Compiles an action, from its tree if there is one. A top-level await makes it a coroutine."""
     flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    program: Any = source
+    program: Any = tree or source
     if b"call_tool" in source and (b"await" in source or b"asyncio" in source):
-        program = compile(source, filename, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
+        program = tree or compile(source, filename, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
         for callee in awaited.callees(program, call_tool.__name__):
             callee.id = call_tool_async.__name__
     code: CodeType = compile(program, filename, "exec", flags, dont_inherit=True)
