@@ -1,6 +1,7 @@
 #include "userspace/api/connection.hpp"
 
 #include "userspace/api/client_tools.hpp"
+#include "userspace/api/file_transfer.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/policy/policy.hpp"
 
@@ -20,6 +21,17 @@ const std::string& required_text(const Json& params, const std::string& name) {
   if (found == params.end() || !found->is_string())
     throw Error("the parameter \"" + name + "\" must be a string");
   return found->get_ref<const std::string&>();
+}
+
+void append_put_answer(const std::string& path, std::string& out, controller::ActionResult& result) {
+  check_put(result, path);
+  out += dump_json({{"action_id", result.action_id}});
+}
+
+void append_get_answer(const std::string& path, std::string& out, controller::ActionResult& result) {
+  const FilePart part = take_part(result, path);
+  out += dump_json(
+      {{"action_id", result.action_id}, {"size", part.file_size}, {"content", base64_encode(part.content)}});
 }
 
 LineLimits for_user(LineLimits limits, const std::shared_ptr<UserLoad>& load, Worker& worker) {
@@ -59,7 +71,8 @@ void SocketConnection::close_when_idle() {
 RpcPeer::Step SocketConnection::read(RpcRequest request) {
   const std::string_view method = request.method;
   const Json& params = request.params;
-  if (method == "run" || method == "exec") return read_action(std::move(request));
+  if (method == "run" || method == "exec" || method == "put_file" || method == "get_file")
+    return read_action(std::move(request));
   if (method == "input") return read_input(request);
   if (method == "cancel") return read_cancel(request);
   if (method == "ps") return answer_with(request.id, [this] { return list(); });
@@ -87,10 +100,17 @@ RpcPeer::Step SocketConnection::read_action(RpcRequest request) {
     const RpcError error(RpcCode::kInvalidRequest, request.method + " needs an \"id\"");
     return [this, error] { peer_.respond(kNoId, error); };
   }
-  return [this, id = std::move(request.id), bytes = request.text.size(),
-          wire = parse_request(std::move(request.params), request.method == "exec")]() mutable {
-    start(id, std::move(wire), bytes);
-  };
+  WireRequest wire;
+  Encode encode = controller::append_json;
+  if (request.method.ends_with("_file")) {
+    const bool is_put = request.method == "put_file";
+    wire.action = parse_transfer(std::move(request.params), is_put);
+    encode = std::bind_front(is_put ? append_put_answer : append_get_answer, transfer_path(wire.action));
+  } else {
+    wire = parse_request(std::move(request.params), request.method == "exec");
+  }
+  return [this, id = std::move(request.id), bytes = request.text.size(), wire = std::move(wire),
+          encode = std::move(encode)]() mutable { start(id, std::move(wire), bytes, std::move(encode)); };
 }
 
 RpcPeer::Step SocketConnection::read_input(const RpcRequest& request) {
@@ -115,7 +135,7 @@ RpcPeer::Step SocketConnection::read_cancel(const RpcRequest& request) {
   return answer_with(request.id, [this, name, label] { return Json{{"cancelled", cancel(name, label)}}; });
 }
 
-void SocketConnection::start(const std::string& id, WireRequest wire, std::size_t bytes) {
+void SocketConnection::start(const std::string& id, WireRequest wire, std::size_t bytes, Encode encode) {
   if (in_flight_.contains(id))
     throw RpcError(RpcCode::kInvalidRequest, "a request with this id is still in flight");
   if (load_->request_bytes > kMostRequestBytesPerUser || worker_.is_swamped())
@@ -128,7 +148,7 @@ void SocketConnection::start(const std::string& id, WireRequest wire, std::size_
     wire.action.tools = tools;
     if (wire.has_approver) wire.action.approver = tools;
   }
-  InFlight entry{.tool_call_id = wire.action.tool_call_id, .bytes = bytes};
+  InFlight entry{.tool_call_id = wire.action.tool_call_id, .bytes = bytes, .encode = std::move(encode)};
   entry.action = controller_.start({caller_}, std::move(wire.action), events_for(id, wire.stream));
   if (tools) tools->set_action_id(entry.action->id());
   load_->request_bytes += entry.bytes;
@@ -160,9 +180,13 @@ void SocketConnection::send_result(const std::string& id, controller::ActionResu
   const std::size_t bytes = content_bytes(result);
   worker_.process(
       bytes,
-      [id, result = std::move(result)] {
+      [id, encode = in_flight_.at(id).encode, result = std::move(result)]() mutable {
         ObjectText message = begin_message(id);
-        append_json(message.begin("result"), result);
+        try {
+          encode(message.begin("result"), result);
+        } catch (const TransferError& error) {
+          return error_message(id, {RpcCode::kInvalidParams, error.what()});
+        }
         return message.finish();
       },
       [weak = weak_from_this(), id](auto&& message) {

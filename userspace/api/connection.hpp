@@ -27,10 +27,14 @@ class SocketConnection : public std::enable_shared_from_this<SocketConnection> {
   void close_when_idle();
 
  private:
+  // Appends the JSON that answers a request. It may run on the worker's thread, and may throw Error.
+  using Encode = std::function<void(std::string&, controller::ActionResult&)>;
+
   struct InFlight {
     std::shared_ptr<controller::RunningAction> action;
     std::string tool_call_id;
     std::size_t bytes = 0;
+    Encode encode;
   };
 
   // These may run on the worker's thread, so they touch no member. What they return runs on the loop.
@@ -40,7 +44,7 @@ class SocketConnection : public std::enable_shared_from_this<SocketConnection> {
   RpcPeer::Step read_cancel(const RpcRequest& request);
   RpcPeer::Step answer_with(const std::string& id, std::function<Json()> result);
 
-  void start(const std::string& id, WireRequest wire, std::size_t bytes);
+  void start(const std::string& id, WireRequest wire, std::size_t bytes, Encode encode);
   controller::ActionEvents events_for(const std::string& id, bool stream);
   void send_result(const std::string& id, controller::ActionResult result);
   void settle(const std::string& id, std::string message);

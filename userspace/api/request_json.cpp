@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "userspace/api/file_transfer.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
 
@@ -15,6 +16,7 @@ using controller::ActionRequest;
 constexpr std::pair<std::string_view, std::string ActionRequest::*> kTextParams[] = {
     {"code", &ActionRequest::code},
     {"filename", &ActionRequest::filename},
+    {"session", &ActionRequest::session},
     {"tool_call_id", &ActionRequest::tool_call_id},
     {"agent", &ActionRequest::agent},
     {"conversation_id", &ActionRequest::conversation_id},
@@ -30,11 +32,6 @@ constexpr std::pair<std::string_view, std::string ActionRequest::*> kTextParams[
 
 void expect_param(bool holds, const std::string& name, const char* kind) {
   if (!holds) throw Error("the parameter \"" + name + "\" must be " + kind);
-}
-
-// Bytes that are not UTF-8, such as a Latin-1 script or file name, travel as {"base64": "..."}.
-Json bytes_param(const std::string& bytes) {
-  return is_utf8(bytes) ? Json(bytes) : Json{{"base64", base64_encode(bytes)}};
 }
 
 std::string take_bytes(Json& value, const std::string& name) {
@@ -102,6 +99,11 @@ void take_param(WireRequest& wire, const std::string& name, Json& value) {
   } else if (name == "timeout") {
     expect_param(value.is_number(), name, "a number of seconds");
     action.timeout = value.get<double>();
+  } else if (name == "language") {
+    expect_param(action.runtime->takes_code, name, R"(left out without "code")");
+    action.runtime = &controller::find_language(take_bytes(value, name));
+  } else if (name == "notebook") {
+    action.notebook = take_flag(value, name);
   } else if (name == "screen") {
     action.screen = take_flag(value, name);
   } else if (name == "file_content") {
@@ -128,6 +130,10 @@ Json tool_params(const broker::Tool& tool) {
 
 }  // namespace
 
+Json bytes_param(const std::string& bytes) {
+  return is_utf8(bytes) ? Json(bytes) : Json{{"base64", base64_encode(bytes)}};
+}
+
 WireRequest parse_request(Json params, bool is_program) {
   const std::string required = is_program ? "argv" : "code";
   expect_param(!params[required].is_null(), required, "given");
@@ -140,6 +146,27 @@ WireRequest parse_request(Json params, bool is_program) {
   return wire;
 }
 
+ActionRequest parse_transfer(Json params, bool is_put) {
+  const auto take = [&params](const std::string& name) {
+    Json value = std::move(params[name]);
+    params.erase(name);
+    return value;
+  };
+  Json path = take("path");
+  const Json offset = take("offset");
+  expect_param(offset.is_null() || offset.is_number_unsigned(), "offset", "a whole number of bytes");
+  const auto from = offset.is_null() ? 0 : offset.get<std::uint64_t>();
+  const Json content = is_put ? take("content") : Json();
+  expect_param(!is_put || content.is_string(), "content", "base64");
+  for (const char* name : {"code", "argv", "language", "stdin", "stdin_open", "stream", "tools", "approver"})
+    expect_param(!params.contains(name), name, "left out");
+  params["code"] = "";
+  ActionRequest base = parse_request(std::move(params), false).action;
+  if (!is_put) return get_file_request(std::move(base), take_bytes(path, "path"), from);
+  return put_file_request(std::move(base), take_bytes(path, "path"), from,
+                          base64_decode(content.get_ref<const std::string&>()));
+}
+
 Json request_params(const ActionRequest& request, bool stream) {
   Json params = {{"stream", stream},
                  {"screen", request.screen},
@@ -149,6 +176,8 @@ Json request_params(const ActionRequest& request, bool stream) {
   for (const std::string& argument : request.argv) params["argv"].push_back(bytes_param(argument));
   for (const std::string& ceiling : request.ceilings) params["ceilings"].push_back(bytes_param(ceiling));
   for (const auto& [name, value] : request.env) params["env"][name] = bytes_param(value);
+  if (request.runtime->takes_code) params["language"] = request.runtime->name;
+  if (request.notebook) params["notebook"] = *request.notebook;
   if (request.timeout) params["timeout"] = *request.timeout;
   if (request.file_content) params["file_content"] = *request.file_content;
   if (request.tools)

@@ -17,6 +17,10 @@ struct WireRequest {
 
 // Throws Error, naming the parameter, for one that is unknown, missing or of the wrong type.
 WireRequest parse_request(Json params, bool is_program);
+// The same, for `put_file` and `get_file`.
+controller::ActionRequest parse_transfer(Json params, bool is_put);
 Json request_params(const controller::ActionRequest& request, bool stream);
+// Bytes that are not UTF-8, such as a Latin-1 script or file name, travel as {"base64": "..."}.
+Json bytes_param(const std::string& bytes);
 
 }  // namespace cordon::api

@@ -64,6 +64,14 @@ std::string describe(const Record& record) {
     text += "ended";
     add_words(text, record,
               {{"", kStatus}, {"exit=", kExitCode}, {"ms=", kDurationMs}, {"violations=", kViolations}});
+  } else if (type == Type::kSessionStart || type == Type::kSessionEnd) {
+    text += type == Type::kSessionStart ? "started session" : "ended session";
+    add_words(text, record,
+              {{"", kSession},
+               {"id=", kSessionId},
+               {"uid=", kUid},
+               {"principal=", kPrincipal},
+               {"actions=", kCount}});
   } else if (type == Type::kToolCall) {
     text += "called";
     add_words(text, record,

@@ -28,12 +28,16 @@ constexpr std::chrono::microseconds kShortestPause(50), kLongestPause(10'000);
 Members members_of(const ActionContext& action) {
   using enum Field;
   Members members;
-  members.add(kActionId, action.action_id);
-  members.add(kToolCallId, action.tool_call_id);
+  // A session's own records belong to no action.
+  if (!action.action_id.empty() || action.session_id.empty()) {
+    members.add(kActionId, action.action_id);
+    members.add(kToolCallId, action.tool_call_id);
+  }
   members.add(kUid, action.uid);
   members.add(kPolicySha256, action.policy_sha256);
   for (const auto& [field, text] : {std::pair{kProfile, &action.profile},
                                     {kPrincipal, &action.principal},
+                                    {kSessionId, &action.session_id},
                                     {kAgent, &action.agent},
                                     {kConversationId, &action.conversation_id},
                                     {kTraceparent, &action.traceparent}})

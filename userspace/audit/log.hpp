@@ -42,6 +42,7 @@ struct ActionContext {
   std::string agent;
   std::string conversation_id;
   std::string traceparent;
+  std::string session_id;  // Cordon's own; empty outside a session
 };
 
 // cordon/audit.jsonl under the XDG state folder.

@@ -97,6 +97,8 @@ enum class FieldType { kText, kNumber, kFlag, kList };
   FIELD(kEnvNames, "env_names", kList)                     \
   FIELD(kNewTarget, "new_target", kText)                   \
   FIELD(kCodeError, "code_error", kText)                   \
+  FIELD(kSessionId, "session_id", kText)                   \
+  FIELD(kSession, "session", kText)                        \
   FIELD(kPrivateSha256, "private_sha256", kText)           \
   FIELD(kPrivateBytes, "private_bytes", kNumber)           \
   FIELD(kPrivateOffset, "private_offset", kNumber)         \
@@ -171,7 +173,9 @@ inline constexpr KeptFields kKeptPrivate{Field::kPrivateSha256, Field::kPrivateB
   TYPE(TemplateBuild, "template_build", (kInterpreter, kPreload), (kError))                                \
   TYPE(PolicyLoad, "policy_load", (kPolicySha256, kFiles, kStatus), (kProfile, kError))                    \
   TYPE(Gap, "gap", (kReason), (kCount, kBytes, kFragmentBase64, kSink, kError))                            \
-  TYPE(Retention, "retention", (kRemovedThrough), ())
+  TYPE(Retention, "retention", (kRemovedThrough), ())                                                      \
+  TYPE(SessionStart, "session_start", (kSession, kPid), ())                                                \
+  TYPE(SessionEnd, "session_end", (kSession, kReason, kDurationMs, kCount), ())
 // clang-format on
 
 enum class Type : std::uint8_t {

@@ -64,7 +64,8 @@ bool Search::matches() const {
   if (query_.until && record_.time() >= *query_.until) return false;
   for (const auto& [field, value] : query_.equal)
     if (record_[field] != value) return false;
-  constexpr std::array kIds = {Field::kActionId, Field::kToolCallId, Field::kConversationId, Field::kId};
+  constexpr std::array kIds = {Field::kActionId, Field::kToolCallId, Field::kSessionId,
+                               Field::kConversationId, Field::kId};
   if (!query_.id.empty() && std::ranges::none_of(kIds, [this](Field id) { return record_[id] == query_.id; }))
     return false;
   return query_.target.empty() || matches_target(Field::kTarget) || matches_target(Field::kNewTarget);

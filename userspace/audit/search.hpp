@@ -15,7 +15,7 @@ namespace cordon::audit {
 struct Query {
   std::optional<Time> since;  // inclusive
   std::optional<Time> until;  // exclusive
-  std::string id;             // of an action, a tool call, a conversation or a record
+  std::string id;             // of an action, a tool call, a session, a conversation or a record
   std::string target;         // a glob in which * matches any text, slashes included
   // Also matches a path: `target` as a policy's rule would read it, if it could be one.
   std::function<bool(std::string_view)> target_as_rule;

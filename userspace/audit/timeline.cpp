@@ -11,6 +11,7 @@ void Timeline::add(const Record& record, std::uint64_t segment, std::size_t max_
   if (steps.empty()) {
     action_id = record[kActionId];
     tool_call_id = record[kToolCallId];
+    session_id = record[kSessionId];
     agent = record[kAgent];
     policy_sha256 = record[kPolicySha256];
   }
@@ -34,6 +35,7 @@ std::string Timeline::text(std::string_view source) const {
   std::string text =
       fmt::format("action     {}\ntool call  {}\nstarted    {}\npolicy     {}\n", one_word(action_id),
                   one_word(tool_call_id), format_time(steps.front().time), one_word(policy_sha256));
+  if (!session_id.empty()) text += fmt::format("session    {}\n", one_word(session_id));
   if (!code.sha256.empty())
     text += fmt::format("code       {}{}\n", one_word(code.sha256), source.empty() ? " (not available)" : "");
   text += '\n';

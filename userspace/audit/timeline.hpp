@@ -24,7 +24,7 @@ struct Timeline {
   // With the source line under each violation, where `code` has it.
   std::string text(std::string_view code) const;
 
-  std::string action_id, tool_call_id, agent, policy_sha256;
+  std::string action_id, tool_call_id, session_id, agent, policy_sha256;
   std::string status;  // empty until the action has ended
   std::uint64_t violations = 0;
   std::uint64_t omitted_steps = 0;

@@ -141,18 +141,27 @@ int audit_show(const audit::Store& store, const AuditArguments& arguments) {
   };
   std::deque<Shown> actions;
   std::map<std::string, Shown*> by_id;
+  Json session_records = Json::array();
+  std::string session_lines;
   Scan scan(store, arguments);
   while (scan.next()) {
+    if (scan.record().is(audit::Type::kSessionStart) || scan.record().is(audit::Type::kSessionEnd)) {
+      session_records.push_back(scan.json());
+      session_lines += format_time(scan.record().time()) + "  " + audit::describe(scan.record()) + '\n';
+      continue;
+    }
     if (!scan.record().has(Field::kActionId)) continue;
     Shown*& shown = by_id[std::string(scan.record()[Field::kActionId])];
     if (shown == nullptr) shown = &actions.emplace_back();
     shown->timeline.add(scan.record(), scan.segment());
     if (arguments.json) shown->records.push_back(scan.json());
   }
-  if (actions.empty()) {
-    fmt::print(stderr, "cordon: no action or tool call has the id {}\n", audit::one_word(arguments.query.id));
+  if (actions.empty() && session_lines.empty()) {
+    fmt::print(stderr, "cordon: no action, tool call or session has the id {}\n",
+               audit::one_word(arguments.query.id));
     return 1;
   }
+  if (!arguments.json && !session_lines.empty()) print_text(session_lines + '\n');
   Json all = Json::array();
   for (auto& [timeline, records] : actions) {
     const std::string code = timeline.code.read(store).text;
@@ -176,7 +185,9 @@ int audit_show(const audit::Store& store, const AuditArguments& arguments) {
     if (arguments.include_code) all.back()["code"] = code;
     if (arguments.policy) all.back()["policy"] = policy;
   }
-  if (arguments.json) print_text(dump_json({{"actions", std::move(all)}}) + '\n');
+  Json shown{{"actions", std::move(all)}};
+  if (!session_records.empty()) shown["session"] = std::move(session_records);
+  if (arguments.json) print_text(dump_json(shown) + '\n');
   return scan.finish();
 }
 
@@ -344,7 +355,7 @@ void add_query_options(CLI::App& command, audit::Query& query) {
       [&query](const std::string& value) { query.since = parse_moment(value); });
   add("--until", "TIME", "Before this time",
       [&query](const std::string& value) { query.until = parse_moment(value); });
-  add("--id", "ID", "Of an action, a tool call, a conversation or a record",
+  add("--id", "ID", "Of an action, a tool call, a session, a conversation or a record",
       [&query](const std::string& value) { query.id = escape_invalid_utf8(value); });
   add("--target", "GLOB", "In which * matches any text, slashes too; a folder covers what is in it",
       [&query](const std::string& value) {
@@ -392,7 +403,8 @@ void add_audit_commands(CLI::App& app) {
   AuditCommand show = add_audit_command(audit, "show", "Print one tool call's timeline", audit_show);
   show.with_json().with_code("Print all of the code, arguments and URL paths");
   show.app.add_flag("--include-policy", show.arguments.policy, "Print the policy that was in force");
-  show.app.add_option("id", show.arguments.query.id, "Of a tool call, an action or a conversation")
+  show.app
+      .add_option("id", show.arguments.query.id, "Of a tool call, an action, a session or a conversation")
       ->required();
 
   add_audit_command(audit, "summary", "Count actions, violations and tool calls", audit_summary)

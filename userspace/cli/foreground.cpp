@@ -151,6 +151,8 @@ void print_notices(const controller::ActionResult& result) {
                                    violation.target, violation.rule, violation.enforcer);
     if (violation.line) text += fmt::format(", line {}", *violation.line);
     if (violation.after_call) text += fmt::format(", after {}", violation.after_call->tool);
+    if (!violation.action_id.empty())
+      text += ", from " + (violation.tool_call_id.empty() ? violation.action_id : violation.tool_call_id);
     if (violation.count > 1) text += fmt::format(", {} times", violation.count);
     notice(text + ")" + (violation.reason.empty() ? "" : ": " + violation.reason));
   }
@@ -161,6 +163,10 @@ void print_notices(const controller::ActionResult& result) {
   if (result.signal)
     notice(fmt::format("the action ended with signal {} ({})", result.signal, ::strsignal(result.signal)));
   if (!result.reason.empty()) notice(result.reason);
+  if (!result.session) return;
+  if (!result.session->previous_ended.empty())
+    notice("this is a new session; the last one ended: " + result.session->previous_ended);
+  if (!result.session->ended.empty()) notice("the session has ended: " + result.session->ended);
 }
 
 }  // namespace cordon::cli

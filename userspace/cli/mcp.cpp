@@ -43,7 +43,7 @@ void add_mcp_command(CLI::App& app) {
   const auto options = std::make_shared<ActionOptions>();
   CLI::App& command = *app.add_subcommand("mcp", "Serve execute_code to an MCP host on stdin and stdout");
   add_action_options(command, *options);
-  add_servers_option(command, *options);
+  add_code_options(command, *options);
   command.remove_option(command.get_option("--json"));
   set_body(command, [options] { return serve_mcp(*options); });
 }

@@ -78,20 +78,30 @@ void add_action_options(CLI::App& command, ActionOptions& options) {
   command.add_option("--profile", options.profile, "One of that controller's profiles")
       ->type_name("NAME")
       ->needs(socket);
+  command.add_option("--session", options.session, "Keep state between actions, under this name")
+      ->type_name("NAME");
   command.add_flag("--json", options.json, "Print only the result, as JSON");
-  require_values(command, {"--input", "--output", "--timeout", "--audit-log", "--socket", "--profile"});
+  require_values(command,
+                 {"--input", "--output", "--timeout", "--audit-log", "--socket", "--profile", "--session"});
   command.get_option("--tool-call-id")->check(swallowed_option);
 }
 
-void add_servers_option(CLI::App& command, ActionOptions& options) {
+void add_code_options(CLI::App& command, ActionOptions& options) {
   command.add_option("--servers", options.servers, "Offer the tools of the servers in this mcpServers JSON")
       ->type_name("FILE");
-  require_values(command, {"--servers"});
+  command.add_option("--language", options.language, "Of the code; python by default")->type_name("NAME");
+  command.add_flag_function(
+      "--notebook,!--no-notebook", [&options](std::int64_t count) { options.notebook = count > 0; },
+      "Return a final expression's value, display() and figures; on in a session and over MCP");
+  require_values(command, {"--servers", "--language"});
 }
 
 controller::ActionRequest make_request(const ActionOptions& options) {
   controller::ActionRequest request;
   request.tool_call_id = options.tool_call_id;
+  if (!options.language.empty()) request.runtime = &controller::find_language(options.language);
+  request.session = options.session;
+  request.notebook = options.notebook;
   request.profile = options.profile;
   request.timeout = options.timeout;
   request.input = absolute_folder(options.input);
@@ -110,6 +120,9 @@ controller::ActionRequest make_request(const ActionOptions& options) {
 std::unique_ptr<controller::Runner> make_runner(boost::asio::io_context& io, const ActionOptions& options,
                                                 Use use) {
   if (!options.socket.empty()) return connect_to_socket(io, options);
+  if (use == Use::kOneAction && !options.session.empty())
+    throw Error(
+        "--session needs a controller that outlives this command; start `cordon serve`, and give --socket");
   controller::Settings settings{
       .use = use, .policies = options.policies, .ceilings = options.ceilings, .audit_log = options.audit_log};
   if (use == Use::kOneAction) return std::make_unique<controller::Controller>(io, settings);

@@ -32,6 +32,9 @@ struct ActionOptions {
   std::string socket;
   std::string profile;
   std::string servers;
+  std::string session;
+  std::string language;
+  std::optional<bool> notebook;
   bool json = false;
 };
 
@@ -41,7 +44,8 @@ void require_values(CLI::App& command, std::initializer_list<const char*> names)
 void add_policy_options(CLI::App& command, std::vector<std::string>& policies,
                         std::vector<std::string>& ceilings);
 void add_action_options(CLI::App& command, ActionOptions& options);
-void add_servers_option(CLI::App& command, ActionOptions& options);
+// For commands that take code: --servers, --language and --notebook.
+void add_code_options(CLI::App& command, ActionOptions& options);
 
 // A request with what `options` say, and no code yet.
 controller::ActionRequest make_request(const ActionOptions& options);

@@ -6,6 +6,7 @@
 #include "base/fd.hpp"
 #include "userspace/cli/command.hpp"
 #include "userspace/cli/options.hpp"
+#include "userspace/common/json.hpp"
 #include "userspace/common/search_path.hpp"
 
 namespace cordon::cli {
@@ -32,20 +33,30 @@ std::vector<std::string> command_line(const CLI::App& command, const std::string
   return words;
 }
 
+std::string json_line(const controller::ActionResult& result) {
+  std::string line;
+  controller::append_json(line, result);
+  return line += '\n';
+}
+
+std::string plain_results(const controller::ActionResult& result) {
+  std::string text;
+  if (!result.results) return text;
+  for (const std::string& bundle : *result.results)
+    text += parse_json(bundle, "a result", kTrustedJson).value("text/plain", "") + '\n';
+  return text;
+}
+
 int run_and_report(const ActionOptions& options, controller::ActionRequest request) {
   if (!options.json) request.file_content = false;
   controller::ActionResult result =
       run_to_end(options, std::move(request), options.json ? nullptr : pass_output_on);
-  if (options.json) {
-    std::string line;
-    controller::append_json(line, result);
-    try {
-      pass_output_on(controller::Stream::kOut, line += '\n');
-      return result.exit_code;
-    } catch (const Error&) {
-      // Passing this on would mean exit code 125, which says that nothing ran.
-      note_lost_output(result, errno);
-    }
+  try {
+    pass_output_on(controller::Stream::kOut, options.json ? json_line(result) : plain_results(result));
+    if (options.json) return result.exit_code;
+  } catch (const Error&) {
+    // Passing this on would mean exit code 125, which says that nothing ran.
+    note_lost_output(result, errno);
   }
   print_notices(result);
   return result.exit_code;
@@ -95,9 +106,9 @@ int run_program(const CLI::App& command, const RunArguments& arguments) {
 void add_run_commands(CLI::App& app) {
   const auto arguments = std::make_shared<RunArguments>();
 
-  CLI::App& run = *app.add_subcommand("run", "Run one Python action");
+  CLI::App& run = *app.add_subcommand("run", "Run code, which is Python unless you say otherwise");
   add_action_options(run, arguments->options);
-  add_servers_option(run, arguments->options);
+  add_code_options(run, arguments->options);
   run.add_option("-c", arguments->code, "The code to run")->type_name("CODE");
   run.add_option("file", arguments->first_word, "The file to run, or - for stdin, then its arguments")
       ->type_name("");

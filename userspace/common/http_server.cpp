@@ -110,8 +110,9 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
     error_code ignored;
     socket_.close(ignored);
     deadline_.cancel();
-    // The callback may hold the reply, and the reply holds this connection.
-    asio::post(socket_.get_executor(), [listener = listener_, callback = std::exchange(on_disconnect_, {})] {
+    // The callbacks may hold the reply, and the reply holds this connection.
+    asio::post(socket_.get_executor(), [listener = listener_, callback = std::exchange(on_disconnect_, {}),
+                                        unused = std::exchange(when_written_, {})] {
       if (callback && (listener->acceptor.is_open() || listener->closed)) callback();
     });
   }
@@ -125,6 +126,10 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void on_disconnect(std::function<void()> callback) {
     on_disconnect_ = std::move(callback);
     if (!socket_.is_open()) close();
+  }
+
+  void when_written(std::function<void()> callback) {
+    if (socket_.is_open()) when_written_ = std::move(callback);
   }
 
   void begin(int status, const HttpHeaders& headers, std::optional<std::size_t> size) {
@@ -165,7 +170,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   }
 
   void finish() {
-    on_disconnect_ = {};
+    on_disconnect_ = when_written_ = nullptr;
     state_ = State::kFinishing;
     flush();
   }
@@ -271,6 +276,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void written() {
     if (!queued_.empty()) return flush();
     if (state_ == State::kHandling) never_expire();
+    if (when_written_) return std::exchange(when_written_, {})();
     if (state_ != State::kFinishing || !socket_.is_open()) return;
     if (keep_alive_) {
       await_request();
@@ -294,7 +300,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   std::optional<http::request_parser<http::string_body>> parser_;
   HttpRequest request_;
   bool keep_alive_ = false, omit_body_ = false, chunked_ = false, writing_ = false;
-  std::function<void()> on_disconnect_;
+  std::function<void()> on_disconnect_, when_written_;
 };
 
 // Lets go of the connection when it is finished, so it cannot touch the next request's reply.
@@ -310,9 +316,9 @@ class ConnectionReply : public HttpReply {
     begun_ ? connection_->close() : connection_->respond(response);
     connection_.reset();
   }
-  void begin(int status, HttpHeaders headers) override {
+  void begin(int status, HttpHeaders headers, std::optional<std::size_t> size) override {
     if (!connection_ || begun_) return;
-    connection_->begin(status, headers, {});
+    connection_->begin(status, headers, size);
     begun_ = true;
     connection_->flush();
   }
@@ -320,6 +326,9 @@ class ConnectionReply : public HttpReply {
     if (!connection_ || chunk.empty()) return;
     connection_->add_body(chunk);
     connection_->flush();
+  }
+  void when_written(std::function<void()> callback) override {
+    if (connection_) connection_->when_written(std::move(callback));
   }
   void end() override {
     if (!connection_) return;

@@ -30,9 +30,12 @@ class HttpReply {
  public:
   virtual ~HttpReply() = default;
   virtual void send(HttpResponse response) = 0;
-  // A streamed reply: begin(), any number of write(), end().
-  virtual void begin(int status, HttpHeaders headers) = 0;
+  // A streamed reply: begin(), any number of write(), end(). With `size`, exactly so many bytes must follow.
+  virtual void begin(int status, HttpHeaders headers, std::optional<std::size_t> size) = 0;
+  void begin(int status, HttpHeaders headers) { begin(status, std::move(headers), std::nullopt); }
   virtual void write(std::string chunk) = 0;
+  // Call it right after a write(). It calls back once the connection has taken those bytes, if it ever does.
+  virtual void when_written(std::function<void()> callback) = 0;
   virtual void end() = 0;
   // Called at most once, never from within another call here, if the connection ends before send() or end().
   virtual void on_disconnect(std::function<void()> callback) = 0;

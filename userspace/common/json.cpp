@@ -62,6 +62,10 @@ void to_json(Json& json, const Violation& violation) {
     json["after_call"] = {{"seq", call->seq}, {"tool", call->tool}};
   if (!violation.reason.empty()) json["reason"] = violation.reason;
   if (violation.trial) json["trial"] = true;
+  if (!violation.action_id.empty()) {
+    json["action_id"] = violation.action_id;
+    json["tool_call_id"] = violation.tool_call_id;
+  }
 }
 
 void from_json(const Json& json, Violation& violation) {
@@ -73,7 +77,9 @@ void from_json(const Json& json, Violation& violation) {
                .count = json.at("count"),
                .reason = json.value("reason", ""),
                .trial = json.value("trial", false),
-               .new_target = unescape_name(json.value("new_target", ""))};
+               .new_target = unescape_name(json.value("new_target", "")),
+               .action_id = json.value("action_id", ""),
+               .tool_call_id = json.value("tool_call_id", "")};
   if (json.contains("target_base64")) violation.target = base64_decode(json.value("target_base64", ""));
   if (json.contains("line")) violation.line = json.at("line").get<std::uint32_t>();
   if (const auto call = json.find("after_call"); call != json.end())

@@ -27,6 +27,9 @@ struct Violation {
   bool trial = false;      // allowed, but a report-only ceiling would have refused it
   std::string new_target;  // the other end of a rename or link, of which `target` is the old name
   std::string error;       // how an allowed operation failed, such as ENOENT; empty if it did not
+  // Only in the result of a later action of the session: whose violation it is.
+  std::string action_id;
+  std::string tool_call_id;
 };
 
 }  // namespace cordon

@@ -6,7 +6,7 @@
 namespace cordon::api {
 namespace {
 
-controller::ActionRequest read_action(const HttpRequest& request) {
+controller::ActionRequest read_action(const HttpRequest& request, const std::string& session) {
   Json params = parse_json(request.body, "the request");
   if (!params.is_object()) throw Error("the request must be a JSON object");
   const bool is_program = !params.contains("code") && params.contains("argv");
@@ -15,14 +15,10 @@ controller::ActionRequest read_action(const HttpRequest& request) {
     throw Error(R"("tools", "approver", "stream" and "stdin_open" need the socket API, which can call back)");
   if (wire.action.traceparent.empty())
     wire.action.traceparent = find_header(request.headers, "traceparent").value_or("");
+  if (wire.action.session.empty()) wire.action.session = session;
+  if (!session.empty() && wire.action.session != session)
+    throw Error("the URL and the body name two sessions");
   return std::move(wire.action);
-}
-
-HttpResponse refusal_response(const controller::Refusal& refusal) {
-  using Cause = controller::Refusal::Cause;
-  if (refusal.cause == Cause::kBusy) return busy_response(refusal.message);
-  return refusal.cause == Cause::kInvalid ? error_response(400, "invalid", refusal.message)
-                                          : error_response(500, "set_up", refusal.message);
 }
 
 void send_result(const RemoteClient& client, controller::ActionResult result,
@@ -70,12 +66,19 @@ HttpResponse busy_response(std::string_view message) {
   return response;
 }
 
-void post_action(const std::shared_ptr<RemoteClient>& client, HttpRequest request,
-                 const std::shared_ptr<HttpReply>& reply) {
-  const std::size_t bytes = request.body.size();
-  client->worker().process(
-      bytes, [request = std::move(request)] { return read_action(request); },
-      [client, reply](auto&& read) {
+HttpResponse refusal_response(const controller::Refusal& refusal) {
+  using Cause = controller::Refusal::Cause;
+  if (refusal.cause == Cause::kBusy) return busy_response(refusal.message);
+  return refusal.cause == Cause::kInvalid ? error_response(400, "invalid", refusal.message)
+                                          : error_response(500, "set_up", refusal.message);
+}
+
+void post_action(HttpCall call) {
+  const std::size_t bytes = call.request.body.size();
+  call.client->worker().process(
+      bytes,
+      [request = std::move(call.request), session = call.session] { return read_action(request, session); },
+      [client = call.client, reply = call.reply](auto&& read) {
         controller::ActionRequest action;
         try {
           action = read();

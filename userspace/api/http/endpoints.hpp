@@ -1,4 +1,4 @@
-// What an authenticated client can POST to. A client that goes away cancels its action.
+// What an authenticated client can ask for. A client that goes away cancels its action.
 #pragma once
 
 #include <memory>
@@ -14,12 +14,25 @@ HttpResponse json_response(int status, const Json& body);
 // {"error": {"code": ..., "message": ...}}
 HttpResponse error_response(int status, std::string_view code, std::string_view message);
 HttpResponse busy_response(std::string_view message);
+HttpResponse refusal_response(const controller::Refusal& refusal);
 
-void post_action(const std::shared_ptr<RemoteClient>& client, HttpRequest request,
-                 const std::shared_ptr<HttpReply>& reply);
+// One authenticated request, with what its URL names.
+struct HttpCall {
+  IoContext& io;
+  std::shared_ptr<RemoteClient> client;
+  HttpRequest request;
+  std::shared_ptr<HttpReply> reply;
+  std::string session;  // under /v1/sessions/NAME
+  std::string file;     // under /v1/sessions/NAME/files
+};
 
-// MCP's Streamable HTTP, without sessions, so that any controller of a fleet can take any request.
-void post_mcp(IoContext& io, const std::shared_ptr<RemoteClient>& client, HttpRequest request,
-              const std::shared_ptr<HttpReply>& reply);
+void post_action(HttpCall call);
+
+// MCP's Streamable HTTP. It keeps no state of its own, so any controller of a fleet can take any request,
+// unless the URL names a session.
+void post_mcp(HttpCall call);
+
+void get_file(HttpCall call);
+void put_file(HttpCall call);
 
 }  // namespace cordon::api

@@ -1,7 +1,10 @@
 #include "userspace/api/http/http_api.hpp"
 
+#include <re2/re2.h>
+
 #include "base/embedded.hpp"
 #include "userspace/api/http/endpoints.hpp"
+#include "userspace/egress/percent.hpp"
 
 CORDON_EMBEDDED(openapi_json)
 
@@ -12,7 +15,45 @@ std::string_view route_of(const HttpRequest& request) {
   return std::string_view(request.target).substr(0, request.target.find('?'));
 }
 
-HttpResponse with_header(HttpResponse response, const char* name, const char* value) {
+struct Endpoint {
+  std::string_view method;
+  std::string_view route;  // in which * is a session's name, and a file's path
+  void (*serve)(HttpCall);
+};
+
+constexpr Endpoint kEndpoints[] = {
+    {"POST", "/v1/actions", post_action},
+    {"POST", "/mcp", post_mcp},
+    {"POST", "/v1/sessions/*/actions", post_action},
+    {"POST", "/v1/sessions/*/mcp", post_mcp},
+    {"GET", "/v1/sessions/*/files/*", get_file},
+    {"PUT", "/v1/sessions/*/files/*", put_file},
+};
+
+struct Route {
+  const Endpoint* endpoint = nullptr;  // null if the URL does not take the request's method
+  std::string methods;                 // that it takes; empty if there is no such URL
+  std::string session;
+  std::string file;
+};
+
+Route find_route(const HttpRequest& request) {
+  static const RE2 in_session("/v1/sessions/([^/]+)(?:(/actions|/mcp)|/files(/.+))?", RE2::Latin1);
+  std::string pattern(route_of(request)), session, last, file;
+  if (RE2::FullMatch(pattern, in_session, &session, &last, &file))
+    pattern = "/v1/sessions/*" + (file.empty() ? last : "/files/*");
+  const auto name = egress::percent_decode(session), path = egress::percent_decode(file);
+  if (!name || !path) return {};
+  Route route{.session = *name, .file = *path};
+  for (const Endpoint& endpoint : kEndpoints) {
+    if (endpoint.route != pattern) continue;
+    route.methods.append(route.methods.empty() ? "" : ", ").append(endpoint.method);
+    if (endpoint.method == request.method) route.endpoint = &endpoint;
+  }
+  return route;
+}
+
+HttpResponse with_header(HttpResponse response, const char* name, const std::string& value) {
   response.headers.emplace_back(name, value);
   return response;
 }
@@ -60,8 +101,8 @@ std::optional<HttpResponse> HttpApi::answer_from_head(const HttpRequest& request
                     : HttpResponse{200, {{"Content-Type", "text/plain"}}, "ready\n"};
   if (request.method == "GET" && route == "/v1/openapi.json")
     return HttpResponse{200, {{"Content-Type", "application/json"}}, std::string(openapi_json())};
-  if (route != "/v1/actions" && route != "/mcp")
-    return error_response(404, "not_found", "see /v1/openapi.json");
+  const Route found = find_route(request);
+  if (found.methods.empty()) return error_response(404, "not_found", "see /v1/openapi.json");
   // A browser would send its user's client certificate on any page's behalf.
   if (find_header(request.headers, "Origin"))
     return error_response(403, "forbidden", "web pages may not call Cordon");
@@ -71,8 +112,8 @@ std::optional<HttpResponse> HttpApi::answer_from_head(const HttpRequest& request
         error_response(401, "unauthenticated", "give a known bearer token or client certificate"),
         "WWW-Authenticate", "Bearer");
   }
-  if (request.method != "POST")
-    return with_header(error_response(405, "invalid", "use POST"), "Allow", "POST");
+  if (!found.endpoint)
+    return with_header(error_response(405, "invalid", "use " + found.methods), "Allow", found.methods);
   if (draining) return busy_response(kDraining);
   if (client->worker().is_swamped()) return busy_response("busy: too many large requests are in flight");
   return {};
@@ -81,9 +122,9 @@ std::optional<HttpResponse> HttpApi::answer_from_head(const HttpRequest& request
 void HttpApi::handle(HttpRequest request, const std::shared_ptr<HttpReply>& reply) {
   // A reload may have revoked the sender while its body arrived.
   if (const auto refusal = answer_from_head(request)) return reply->send(*refusal);
-  const auto client = sender(request);
-  if (route_of(request) == "/mcp") return post_mcp(io_, client, std::move(request), reply);
-  post_action(client, std::move(request), reply);
+  Route route = find_route(request);
+  route.endpoint->serve(
+      {io_, sender(request), std::move(request), reply, std::move(route.session), std::move(route.file)});
 }
 
 }  // namespace cordon::api

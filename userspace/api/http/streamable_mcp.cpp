@@ -78,11 +78,12 @@ PostedMessage read_post(const HttpRequest& request) {
   return {std::move(message)};
 }
 
-void answer_post(IoContext& io, const std::shared_ptr<RemoteClient>& client, const Json& message,
-                 const std::shared_ptr<HttpReply>& reply) {
+void answer_post(IoContext& io, const std::shared_ptr<RemoteClient>& client, const std::string& session,
+                 const Json& message, const std::shared_ptr<HttpReply>& reply) {
   const auto post = std::make_shared<McpPost>(McpPost{client, reply, !stated_version(message).is_null()});
-  const auto server = std::make_shared<mcp::Server>(
-      io, mcp::ServerOptions{.runner = client.get(), .policy = client->policy(), .shared = true});
+  mcp::ServerOptions options{.runner = client.get(), .policy = client->policy(), .shared = true};
+  options.base.session = session;
+  const auto server = std::make_shared<mcp::Server>(io, std::move(options));
   const auto cancel =
       server->receive(message, [&io, post, weak = std::weak_ptr(server)](mcp::ServerMessage answer) {
         if (answer.last) defer(io, [outlives_this_call = weak.lock()] {});
@@ -96,16 +97,15 @@ void answer_post(IoContext& io, const std::shared_ptr<RemoteClient>& client, con
 
 }  // namespace
 
-void post_mcp(IoContext& io, const std::shared_ptr<RemoteClient>& client, HttpRequest request,
-              const std::shared_ptr<HttpReply>& reply) {
-  const std::size_t bytes = request.body.size();
-  client->worker().process(
-      bytes, [request = std::move(request)] { return read_post(request); },
-      [&io, client, reply, bytes](auto&& read) {
+void post_mcp(HttpCall call) {
+  const std::size_t bytes = call.request.body.size();
+  call.client->worker().process(
+      bytes, [request = std::move(call.request)] { return read_post(request); },
+      [&io = call.io, client = call.client, reply = call.reply, session = call.session, bytes](auto&& read) {
         try {
           PostedMessage posted = read();
           if (posted.refusal) return reply->send(std::move(*posted.refusal));
-          answer_post(io, client, posted.message, reply);
+          answer_post(io, client, session, posted.message, reply);
           // Freeing a large tree takes nearly as long as building it.
           client->worker().process(
               bytes, [tree = std::move(posted.message)]() mutable { tree = nullptr; },

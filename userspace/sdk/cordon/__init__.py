@@ -1,19 +1,33 @@
 """Runs an agent's Python in a fresh KVM guest, with your functions as its tools."""
 
-from ._exchange import RunOptions
-from ._results import ApprovalRequest, CallReference, CordonError, File, Result, ToolCall, Violation
+from ._exchange import RunOptions, SessionOptions
+from ._results import (
+    ApprovalRequest,
+    CallReference,
+    CordonError,
+    File,
+    Result,
+    SessionState,
+    ToolCall,
+    Violation,
+)
 from ._sandbox import AsyncSandbox, Sandbox, run, run_async
+from ._session import AsyncSession, Session
 from ._tools import Tool, tool
 
 __all__ = [
     "ApprovalRequest",
     "AsyncSandbox",
+    "AsyncSession",
     "CallReference",
     "CordonError",
     "File",
     "Result",
     "RunOptions",
     "Sandbox",
+    "Session",
+    "SessionOptions",
+    "SessionState",
     "Tool",
     "ToolCall",
     "Violation",

@@ -1,4 +1,4 @@
-"""One action's messages on the socket API, apart from how they are sent and received."""
+"""One request's messages on the socket API, apart from how they are sent and received."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, Callable, NamedTuple, TypedDict, Union
 
 from ._controller import Path
 from ._hints import plain_value
-from ._results import ApprovalRequest, CordonError, Result, read_result
+from ._results import ApprovalRequest, CordonError
 from ._tools import Tool
 
 Approve = Callable[[ApprovalRequest], Union[bool, Awaitable[bool]]]
@@ -23,7 +23,9 @@ _encode = json.JSONEncoder(
 ).encode
 
 
-class RunOptions(TypedDict, total=False):
+class SessionOptions(TypedDict, total=False):
+    """What a session's actions have in common."""
+
     tools: Iterable[Callable[..., Any]]
     """Offered beside the sandbox's own."""
     approve: Approve
@@ -33,15 +35,38 @@ class RunOptions(TypedDict, total=False):
     output: Path
     workspace: Path
     """Writable under its own path. The action starts there."""
-    cwd: Path
-    """Where to start, as the action sees it."""
     env: Mapping[str, str]
-    stdin: str
     profile: str
-    tool_call_id: str
     agent: str
     conversation_id: str
+
+
+class RunOptions(SessionOptions, total=False):
+    cwd: Path
+    """Where to start, as the action sees it."""
+    stdin: str
+    language: str
+    notebook: bool
+    """Fills `results`. By default it is on in a session."""
+    session: str
+    tool_call_id: str
     traceparent: str
+
+
+def check_options(options: Mapping[str, object], kind: type, function: str) -> None:
+    if unknown := options.keys() - kind.__annotations__.keys():
+        raise TypeError(f"{function}() got an unexpected keyword argument {min(unknown)!r}")
+
+
+def as_params(options: Mapping[str, Any]) -> dict[str, Any]:
+    params = {name: value for name, value in options.items() if value is not None}
+    for folder in params.keys() & {"input", "output", "workspace"}:
+        params[folder] = os.path.abspath(params[folder])
+    if "cwd" in params:
+        params["cwd"] = os.fspath(params["cwd"])
+    if "env" in params:
+        params["env"] = dict(params["env"])
+    return params
 
 
 def tools_by_name(functions: Iterable[Callable[..., Any]]) -> dict[str, Tool[Any]]:
@@ -86,26 +111,15 @@ class Abandoned(NamedTuple):
 
 class Exchange:
     def __init__(
-        self, code: str, tools: dict[str, Tool[Any]], approve: Approve | None, options: RunOptions
+        self, method: str, params: dict[str, Any], tools: dict[str, Tool[Any]], approve: Approve | None
     ) -> None:
-        params: dict[str, Any] = {"code": code, **{k: v for k, v in options.items() if v is not None}}
-        unknown = options.keys() - RunOptions.__annotations__.keys()
-        if unknown:
-            raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
-        self._tools = {**tools, **tools_by_name(params.pop("tools", ()))}
-        self._approve: Approve | None = params.pop("approve", approve)
-        for folder in params.keys() & {"input", "output", "workspace"}:
-            params[folder] = os.path.abspath(params[folder])
-        if "cwd" in params:
-            params["cwd"] = os.fspath(params["cwd"])
-        if "env" in params:
-            params["env"] = dict(params["env"])
-        if self._tools:
-            params["tools"] = [self._describe(tool) for tool in self._tools.values()]
-        if self._approve:
+        self._tools, self._approve = tools, approve
+        if tools:
+            params["tools"] = [self._describe(tool) for tool in tools.values()]
+        if approve:
             params["approver"] = True
-        self.request = _line(id=_RUN_ID, method="run", params=params)
-        self.result: Result | None = None
+        self.request = _line(id=_RUN_ID, method=method, params=params)
+        self.result: dict[str, Any] | None = None
         self._partial: list[bytes] = []
 
     @staticmethod
@@ -114,7 +128,7 @@ class Exchange:
         return {**described, "output_schema": tool.output_schema} if tool.output_schema else described
 
     def receive(self, data: bytes) -> Iterator[Job | Abandoned]:
-        """Takes bytes from the controller. Sets `result` once the action has ended."""
+        """Takes bytes from the controller. Sets `result` once the answer has come."""
         if not data:
             raise CordonError("the controller closed the connection")
         *ends, rest = data.split(b"\n")
@@ -126,7 +140,7 @@ class Exchange:
                 if message["id"] in (_RUN_ID, None):
                     raise CordonError(message["error"]["message"], message["error"]["code"])
             elif "result" in message:
-                self.result = read_result(message["result"])
+                self.result = message["result"]
             elif message["method"] == "cancel_call":
                 yield Abandoned(message["params"]["id"])
             elif "id" in message:

@@ -40,6 +40,9 @@ class Violation:
     after_call: CallReference | None
     reason: str
     trial: bool
+    action_id: str | None = None
+    """With `tool_call_id`, set only if the violation is by background work of a session's earlier action."""
+    tool_call_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,16 @@ class ApprovalRequest:
 
 
 @dataclass(frozen=True)
+class SessionState:
+    name: str
+    id: str
+    new: bool
+    """This action started the session, so nothing is left of any earlier one."""
+    ended: str | None = None
+    """Why the session ended during this action, if it did."""
+
+
+@dataclass(frozen=True)
 class Result:
     action_id: str
     tool_call_id: str | None
@@ -76,10 +89,18 @@ class Result:
     files: list[File]
     raw: dict[str, Any] = field(repr=False)
     """The controller's JSON, which has further fields."""
+    results: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    """In notebook mode, a MIME bundle for each thing displayed, and last for a final expression's value."""
+    session: SessionState | None = None
 
     @property
     def ok(self) -> bool:
         return self.status == "ok"
+
+    @property
+    def text(self) -> str | None:
+        """The plain text of the last of `results`."""
+        return self.results[-1]["text/plain"] if self.results else None
 
 
 def _violation(raw: dict[str, Any]) -> Violation:
@@ -95,6 +116,8 @@ def _violation(raw: dict[str, Any]) -> Violation:
         after_call=CallReference(call["seq"], call["tool"]) if call else None,
         reason=raw.get("reason", ""),
         trial=raw.get("trial", False),
+        action_id=raw.get("action_id"),
+        tool_call_id=raw.get("tool_call_id") or None,
     )
 
 
@@ -104,6 +127,7 @@ def _file(raw: dict[str, Any]) -> File:
 
 
 def read_result(raw: dict[str, Any]) -> Result:
+    session = raw.get("session")
     return Result(
         action_id=raw["action_id"],
         tool_call_id=raw.get("tool_call_id") or None,
@@ -118,4 +142,8 @@ def read_result(raw: dict[str, Any]) -> Result:
         tool_calls=[ToolCall(one["seq"], one["tool"], one["status"]) for one in raw["tool_calls"]],
         files=[_file(one) for one in raw["files"]],
         raw=raw,
+        results=raw.get("results", []),
+        session=SessionState(session["name"], session["id"], session["new"], session.get("ended"))
+        if session
+        else None,
     )

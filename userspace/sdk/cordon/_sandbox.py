@@ -15,8 +15,18 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from . import _workers
 from ._controller import Connections, Path
-from ._exchange import Approve, Exchange, Job, RunOptions, tools_by_name
-from ._results import CordonError, Result
+from ._exchange import (
+    Approve,
+    Exchange,
+    Job,
+    RunOptions,
+    SessionOptions,
+    as_params,
+    check_options,
+    tools_by_name,
+)
+from ._results import CordonError, Result, read_result
+from ._session import AsyncSession, Session
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -53,6 +63,19 @@ class _Client:
         self._approve = approve
         self._connections = Connections(socket, binary, arguments)
 
+    def _action(self, method: str, options: RunOptions, **subject: object) -> Exchange:
+        check_options(options, RunOptions, method)
+        params = {**subject, **as_params(options)}
+        tools = {**self._tools, **tools_by_name(params.pop("tools", ()))}
+        approve = params.pop("approve", self._approve)
+        return Exchange(method, params, tools, approve)
+
+
+def _words(argv: Iterable[Path]) -> list[str]:
+    if isinstance(argv, str):
+        raise TypeError('exec() takes a list of words; for a command line, use run(..., language="bash")')
+    return [os.fspath(word) for word in argv]
+
 
 async def _wait_for(awaitable: Awaitable[Any]) -> Any:
     return await awaitable
@@ -85,7 +108,20 @@ class Sandbox(_Client):
 
     def run(self, code: str, **options: Unpack[RunOptions]) -> Result:
         """Runs `code` in a fresh guest. KeyboardInterrupt cancels it. Raises CordonError if it cannot run."""
-        exchange = Exchange(code, self._tools, self._approve, options)
+        return read_result(self._complete(self._action("run", options, code=code)))
+
+    def exec(self, argv: Iterable[Path], **options: Unpack[RunOptions]) -> Result:
+        """Runs a program, which is an absolute path or a name in the guest's PATH. Otherwise like `run`."""
+        return read_result(self._complete(self._action("exec", options, argv=_words(argv))))
+
+    def session(self, name: str | None = None, **options: Unpack[SessionOptions]) -> Session:
+        """One guest for many actions. It starts with the first; with a name, it may be running already."""
+        return Session(self, name, options)
+
+    def _call(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        return self._complete(Exchange(method, params, {}, None))
+
+    def _complete(self, exchange: Exchange) -> dict[str, Any]:
         connection = self._connections.reuse() or self._connections.open()
         sending = threading.Lock()
         busy: set[object] = set()
@@ -174,7 +210,20 @@ class AsyncSandbox(_Client):
 
     async def run(self, code: str, **options: Unpack[RunOptions]) -> Result:
         """Runs `code` in a fresh guest. Cancelling the task cancels it. Otherwise like Sandbox.run."""
-        exchange = Exchange(code, self._tools, self._approve, options)
+        return read_result(await self._complete(self._action("run", options, code=code)))
+
+    async def exec(self, argv: Iterable[Path], **options: Unpack[RunOptions]) -> Result:
+        """Like Sandbox.exec."""
+        return read_result(await self._complete(self._action("exec", options, argv=_words(argv))))
+
+    def session(self, name: str | None = None, **options: Unpack[SessionOptions]) -> AsyncSession:
+        """Like Sandbox.session."""
+        return AsyncSession(self, name, options)
+
+    async def _call(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        return await self._complete(Exchange(method, params, {}, None))
+
+    async def _complete(self, exchange: Exchange) -> dict[str, Any]:
         connection = self._connections.reuse() or await _in_thread(self._connections.open)
         connection.setblocking(False)
         loop = asyncio.get_running_loop()
