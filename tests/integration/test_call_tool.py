@@ -317,7 +317,7 @@ os.symlink("/etc", "folder"); os.symlink("/etc/passwd", "file"); os.mkfifo("pipe
 open("sparse", "w").truncate(500 << 20)
 """
     result = sandbox.run(code)
-    assert result.ok, result.stderr
+    assert "/output/sparse cannot be returned" in result.raw["reason"] and not result.stderr
     assert [(file.path, file.size, file.media_type, file.content) for file in result.files] == [
         ("/output/sparse", 500 << 20, "application/octet-stream", None),
         ("/output/sub/a.csv", 3, "text/csv", b"x,y"),
