@@ -51,12 +51,13 @@ def watching_imports() -> Iterator[None]:
         if a is None:
             unseeded[id(generator)] = generator
 
+    observers: list[tuple[object, str, Callable[..., object]]] = [
+        (random.Random, "seed", note_seed),
+        (random, "_urandom", lambda drawn, size: entropy.add(int.from_bytes(drawn, "big"))),
+        (os, "register_at_fork", lambda _, **hooks: fork_hooks.append(hooks)),
+    ]
     with contextlib.ExitStack() as stack:
-        for owner, name, observer in (
-            (random.Random, "seed", note_seed),
-            (random, "_urandom", lambda drawn, size: entropy.add(int.from_bytes(drawn, "big"))),
-            (os, "register_at_fork", lambda _, **hooks: fork_hooks.append(hooks)),
-        ):
+        for owner, name, observer in observers:
             stack.enter_context(observing(owner, name, observer))
         yield
     renewals.extend(generator.seed for generator in unseeded.values())
@@ -92,7 +93,8 @@ def plan_numpy(entropy: set[int]) -> None:
 
 def plan_multiprocessing() -> None:
     if module := sys.modules.get("multiprocessing.process"):
-        renewals.append(lambda: setattr(module.current_process(), "authkey", os.urandom(32)))
+        current_process = module.current_process
+        renewals.append(lambda: setattr(current_process(), "authkey", os.urandom(32)))
 
 
 def close_duckdb() -> None:

@@ -20,7 +20,7 @@ import _cordon
 
 # Outermost first, which is the order to close them in.
 FILE_TYPES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.BufferedReader, io.FileIO)
-WEAK_TYPES = (weakref.ref, *weakref.ProxyTypes)
+WEAK_TYPES: tuple[type, ...] = (weakref.ref, *weakref.ProxyTypes)
 # Their weak references only tidy their own tables. `weakref.finalize` runs from atexit.
 BOOKKEEPERS = ("weakref", "_weakrefset", "logging")
 # What most of a small action's objects are, and so not worth asking about.
