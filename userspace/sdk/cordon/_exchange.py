@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
+import inspect
+import itertools
 import json
 import os
 from collections.abc import Awaitable, Iterable, Iterator, Mapping
@@ -15,7 +18,7 @@ from ._tools import Tool
 
 Approve = Callable[[ApprovalRequest], Union[bool, Awaitable[bool]]]
 
-_RUN_ID = 1
+_ids = itertools.count(1)
 _TOOL_FAILED = 1
 _MAX_ERROR_CHARACTERS = 1 << 16
 _encode = json.JSONEncoder(
@@ -78,9 +81,13 @@ def tools_by_name(functions: Iterable[Callable[..., Any]]) -> dict[str, Tool[Any
     return tools
 
 
-def _line(**message: Any) -> bytes:
+def encode_message(**message: Any) -> bytes:
     """The id comes early, so that the controller can fail one call for a message that is past its limits."""
     return (_encode({"jsonrpc": "2.0", **message}) + "\n").encode()
+
+
+async def _wait_for(awaitable: Awaitable[Any]) -> Any:
+    return await awaitable
 
 
 class Job(NamedTuple):
@@ -92,7 +99,15 @@ class Job(NamedTuple):
     is_approval: bool = False
 
     def answer(self, value: Any) -> bytes:
-        return _line(id=self.id, result=value is True if self.is_approval else value)
+        return encode_message(id=self.id, result=value is True if self.is_approval else value)
+
+    def complete(self) -> bytes:
+        """Does the work on this thread, and gives the line that answers it."""
+        try:
+            value = self.work()
+            return self.answer(asyncio.run(_wait_for(value)) if inspect.isawaitable(value) else value)
+        except BaseException as error:  # even SystemExit fails that call alone
+            return self.failure(error)
 
     def failure(self, error: BaseException) -> bytes:
         message = (
@@ -100,7 +115,7 @@ class Job(NamedTuple):
             .encode(errors="backslashreplace")
             .decode()
         )
-        return _line(id=self.id, error={"code": _TOOL_FAILED, "message": message})
+        return encode_message(id=self.id, error={"code": _TOOL_FAILED, "message": message})
 
 
 class Abandoned(NamedTuple):
@@ -118,8 +133,11 @@ class Exchange:
             params["tools"] = [self._describe(tool) for tool in tools.values()]
         if approve:
             params["approver"] = True
-        self.request = _line(id=_RUN_ID, method=method, params=params)
+        self.id = next(_ids)
+        self.request = encode_message(id=self.id, method=method, params=params)
         self.result: dict[str, Any] | None = None
+        self.lasting_session: str | None = params.get("session") if tools or approve else None
+        """The session in which this action's background work may still call back after the result."""
         self._partial: list[bytes] = []
 
     @staticmethod
@@ -137,17 +155,17 @@ class Exchange:
             self._partial.clear()
             if "error" in message:
                 # Any other id is that of an unreadable answer to a call that has already ended.
-                if message["id"] in (_RUN_ID, None):
+                if message["id"] in (self.id, None):
                     raise CordonError(message["error"]["message"], message["error"]["code"])
             elif "result" in message:
                 self.result = message["result"]
             elif message["method"] == "cancel_call":
                 yield Abandoned(message["params"]["id"])
             elif "id" in message:
-                yield self._job(message["id"], message["method"], message["params"])
+                yield self.job(message["id"], message["method"], message["params"])
         self._partial.append(rest)
 
-    def _job(self, id: object, method: str, params: dict[str, Any]) -> Job:
+    def job(self, id: object, method: str, params: dict[str, Any]) -> Job:
         if method == "call_tool":
             tool = self._tools[params["name"]]
             return Job(id, functools.partial(tool.invoke, params["arguments"]), tool.function)

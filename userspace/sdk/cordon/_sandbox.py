@@ -10,7 +10,7 @@ import inspect
 import os
 import socket
 import threading
-from collections.abc import Awaitable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Callable
 
 from . import _workers
@@ -25,6 +25,7 @@ from ._exchange import (
     check_options,
     tools_by_name,
 )
+from ._lasting import Answer, LastingConnections
 from ._results import CordonError, Result, read_result
 from ._session import AsyncSession, Session
 
@@ -62,10 +63,15 @@ class _Client:
         self._tools = tools_by_name(tools)
         self._approve = approve
         self._connections = Connections(socket, binary, arguments)
+        self._lasting = LastingConnections(self._connections.open)
+
+    def _close(self) -> None:
+        self._lasting.close_all()
+        self._connections.close()
 
     def _action(self, method: str, options: RunOptions, **subject: object) -> Exchange:
         check_options(options, RunOptions, method)
-        params = {**subject, **as_params(options)}
+        params: dict[str, Any] = {**subject, **as_params(options)}
         tools = {**self._tools, **tools_by_name(params.pop("tools", ()))}
         approve = params.pop("approve", self._approve)
         return Exchange(method, params, tools, approve)
@@ -77,18 +83,10 @@ def _words(argv: Iterable[Path]) -> list[str]:
     return [os.fspath(word) for word in argv]
 
 
-async def _wait_for(awaitable: Awaitable[Any]) -> Any:
-    return await awaitable
-
-
 def _answer_in_thread(
     job: Job, connection: socket.socket, sending: threading.Lock, busy: set[object]
 ) -> None:
-    try:
-        value = job.work()
-        line = job.answer(asyncio.run(_wait_for(value)) if inspect.isawaitable(value) else value)
-    except BaseException as error:  # even SystemExit fails that call alone
-        line = job.failure(error)
+    line = job.complete()
     with sending, contextlib.suppress(OSError):
         busy.discard(job.id)
         connection.sendall(line)
@@ -104,7 +102,7 @@ class Sandbox(_Client):
         self.close()
 
     def close(self) -> None:
-        self._connections.close()
+        self._close()
 
     def run(self, code: str, **options: Unpack[RunOptions]) -> Result:
         """Runs `code` in a fresh guest. KeyboardInterrupt cancels it. Raises CordonError if it cannot run."""
@@ -122,6 +120,13 @@ class Sandbox(_Client):
         return self._complete(Exchange(method, params, {}, None))
 
     def _complete(self, exchange: Exchange) -> dict[str, Any]:
+        if exchange.lasting_session:
+            answer: Answer = concurrent.futures.Future()
+            try:
+                self._lasting.submit(exchange, answer, None)
+                return answer.result()
+            finally:
+                answer.cancel()
         connection = self._connections.reuse() or self._connections.open()
         sending = threading.Lock()
         busy: set[object] = set()
@@ -206,7 +211,7 @@ class AsyncSandbox(_Client):
         await self.close()
 
     async def close(self) -> None:
-        await _in_thread(self._connections.close)
+        await _in_thread(self._close)
 
     async def run(self, code: str, **options: Unpack[RunOptions]) -> Result:
         """Runs `code` in a fresh guest. Cancelling the task cancels it. Otherwise like Sandbox.run."""
@@ -224,9 +229,16 @@ class AsyncSandbox(_Client):
         return await self._complete(Exchange(method, params, {}, None))
 
     async def _complete(self, exchange: Exchange) -> dict[str, Any]:
+        loop = asyncio.get_running_loop()
+        if exchange.lasting_session:
+            answer: Answer = concurrent.futures.Future()
+            try:
+                await _in_thread(functools.partial(self._lasting.submit, exchange, answer, loop))
+                return await asyncio.wrap_future(answer)
+            finally:
+                answer.cancel()
         connection = self._connections.reuse() or await _in_thread(self._connections.open)
         connection.setblocking(False)
-        loop = asyncio.get_running_loop()
         answers = _AsyncAnswers(connection)
         try:
             await loop.sock_sendall(connection, exchange.request)

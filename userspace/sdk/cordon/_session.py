@@ -99,6 +99,7 @@ class Session(_Session):
             self._is_closed = True
             with contextlib.suppress(CordonError):  # a controller that is gone has no sessions
                 self._sandbox._call("close_session", {"session": self.name})
+            self._sandbox._lasting.close(self.name)
 
     def run(self, code: str, **options: Unpack[RunOptions]) -> Result:
         return self._sandbox.run(code, **self._options(options))
@@ -137,6 +138,7 @@ class AsyncSession(_Session):
             self._is_closed = True
             with contextlib.suppress(CordonError):
                 await self._sandbox._call("close_session", {"session": self.name})
+            self._sandbox._lasting.close(self.name)
 
     async def run(self, code: str, **options: Unpack[RunOptions]) -> Result:
         return await self._sandbox.run(code, **self._options(options))
