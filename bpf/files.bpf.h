@@ -18,6 +18,17 @@ static __always_inline bool permits_entry(struct cordon_cell* cell, const struct
   return permits(cell, &question);
 }
 
+/* The cell makes the guest's /proc from the `stat` files of its own tasks. Nothing else in procfs opens. */
+static __always_inline bool is_own_task_stat(const struct dentry* dentry) {
+  if (!is_in_proc(dentry)) return false;
+  char name[6] = {};
+  bpf_probe_read_kernel_str(name, sizeof name, BPF_CORE_READ(dentry, d_name.name));
+  if (name[0] != 's' || name[1] != 't' || name[2] != 'a' || name[3] != 't' || name[4]) return false;
+  const struct proc_inode* inode = CONTAINER(BPF_CORE_READ(dentry, d_inode), struct proc_inode, vfs_inode);
+  const struct task_struct* task = (void*)bpf_get_current_task();
+  return namespace_of(BPF_CORE_READ(inode, pid)) == namespace_of(BPF_CORE_READ(task, thread_pid));
+}
+
 HOOK(file_open, struct file* file) {
   const unsigned flags = BPF_CORE_READ(file, f_flags);
   struct question question = about_file(file, CORDON_OP_READ);
@@ -35,6 +46,8 @@ HOOK(file_open, struct file* file) {
     question.forbidden = flags & OPEN_FOR_EXECVE;
   } else if (type_of(dentry) == S_IFDIR) {
     question.operation = CORDON_OP_LIST;
+  } else if (is_own_task_stat(dentry)) {
+    return true;
   }
   return permits(cell, &question);
 }

@@ -10,6 +10,7 @@
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/private_files.hpp"
 #include "vmm/linux/processes/startup.hpp"
+#include "vmm/linux/terminals/console.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -41,6 +42,7 @@ Jailed build_jail(Blueprint& blueprint, std::uint64_t disk_limit) {
   cell.private_root = enter_private_file_system(blueprint.identity, disk_limit);
   check(::fstat(cell.private_root.get(), &status), "examine the private file system");
   jailed.private_device = cell.private_device = status.st_dev;
+  cell.terminal_device = mount_private_terminals(kMostTerminals);
   drop_privileges(blueprint.identity);
   die_with_parent(blueprint.spawner);
   blueprint.spawner.reset();
@@ -70,9 +72,10 @@ void stop_on_request() {
   check(::sigaction(SIGTERM, &action, nullptr), "let a cell be stopped");
 }
 
-[[noreturn]] void supervise(pid_t first, Fd relayed_calls) {
+[[noreturn]] void supervise(pid_t first, Fd relayed_calls, Fd init_requests) {
   process.state = {};
   serve_relay(std::move(relayed_calls));
+  offer_init_service(std::move(init_requests));
   int status = 0;
   while (check(TEMP_FAILURE_RETRY(::wait(&status)), "wait for the guest") != first) {
   }
@@ -81,6 +84,7 @@ void stop_on_request() {
     ::kill(-1, SIGKILL);
   } while (::wait(nullptr) > 0 || errno == EINTR);
   process.output.drain();
+  drain_console();
   if (!cell.usage->exit_reported) {
     cell.send(WIFEXITED(status) ? Exited{.code = WEXITSTATUS(status)} : Exited{.signal = WTERMSIG(status)});
   }
@@ -112,10 +116,11 @@ void run_cell(Blueprint& blueprint, SpawnRequest request) {
   cell.send(build_jail(blueprint, request.disk_limit));
 
   stop_on_request();
-  Fd relayed_calls = open_relay();
+  Fd relayed_calls = open_relay(), init_requests = open_init_service();
   if (const pid_t first = check(::fork(), "start the guest's first process"))
-    supervise(first, std::move(relayed_calls));
-  relayed_calls = Fd();
+    supervise(first, std::move(relayed_calls), std::move(init_requests));
+  relayed_calls.reset();
+  init_requests.reset();
   ::signal(SIGTERM, SIG_DFL);
   if (blueprint.image) run_clone(*blueprint.image, std::move(blueprint.template_file), blueprint.rehearse);
   run_program();

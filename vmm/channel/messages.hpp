@@ -69,6 +69,12 @@ struct Code {
 
 using Task = std::variant<Program, TemplateProgram, Code>;
 
+struct TerminalSize {
+  std::uint16_t rows = 0;
+  std::uint16_t columns = 0;
+  CORDON_FIELDS(rows, columns)
+};
+
 // The controller's first message. A guest reaches no file or address before Release follows it.
 struct Start {
   Fd tables;                     // the compiled policy (bpf/matcher.h), as a sealed file
@@ -81,6 +87,8 @@ struct Start {
   std::uint64_t memory_limit = 0;  // shown to the guest; the controller enforces it
   std::uint64_t disk_limit = 0;
   std::uint32_t process_limit = 0;
+  Fd input;               // if given, the guest's standard input in place of the pipe
+  TerminalSize terminal;  // unless it has no rows, the guest's standard streams are a terminal
   Task task;
 
   // -1 unless the task is to save a template.
@@ -90,7 +98,7 @@ struct Start {
   }
   bool saves_template() const { return std::holds_alternative<TemplateProgram>(task); }
   CORDON_FIELDS(tables, kernel_enforces, roots, mounts, files, working_directory, cwd, memory_limit,
-                disk_limit, process_limit, task)
+                disk_limit, process_limit, input, terminal, task)
 };
 
 // The controller's second and last: the action is on record, and may run. The cell confines itself meanwhile.

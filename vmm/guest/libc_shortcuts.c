@@ -48,7 +48,9 @@ pid_t getpid(void) {
 
 int isatty(int fd) {
   struct cordon_stub_registers call = {.rax = SYS_ioctl, .rdi = fd, .rsi = TCGETS};
-  if (!answers || !take_answer(answers, &call)) call.rax = cordon_syscall(SYS_ioctl, fd, TCGETS, 0, 0);
+  long settings[8];
+  if (!answers || !take_answer(answers, &call))
+    call.rax = cordon_syscall(SYS_ioctl, fd, TCGETS, (long)settings, 0);
   errno = (int)-call.rax;
   return call.rax == 0;
 }

@@ -10,6 +10,7 @@
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <string>
@@ -82,6 +83,17 @@ Fd enter_private_file_system(const Identity& identity, std::uint64_t size) {
   Fd root(check(::fsmount(context.get(), FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV), attempt));
   check(::fchdir(root.get()), attempt);
   return root;
+}
+
+dev_t mount_private_terminals(unsigned most) {
+  const char* const attempt = "create the private terminals";
+  const std::string options = "newinstance,ptmxmode=0666,mode=0620,max=" + std::to_string(most);
+  const int mounted = ::mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, options.c_str());
+  if (mounted < 0 && errno == ENOENT) return 0;
+  check(mounted, attempt);
+  struct stat status {};
+  check(::stat("/dev/pts", &status), attempt);
+  return status.st_dev;
 }
 
 void drop_privileges(const Identity& identity) {

@@ -28,6 +28,10 @@ pid_t fork_into_namespaces(int cgroup, Fd& child);
 // folder.
 Fd enter_private_file_system(const Identity& identity, std::uint64_t size);
 
+// Covers the host's /dev/pts with an empty one that holds at most `most` terminals, and returns its device. 0
+// if the host has no such folder.
+dev_t mount_private_terminals(unsigned most);
+
 // Takes on the identity, and gives up every capability for good.
 void drop_privileges(const Identity& identity);
 

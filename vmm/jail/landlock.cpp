@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/path.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -103,6 +104,10 @@ void Landlock::add(const Root& root) {
   if (anchor.file)
     allow(anchor.file.get(),
           (root.writable ? kWriting : kReading) & (anchor.is_folder ? kWriting : kOnAFile));
+  // The cell's own terminals are the only devices that it may control.
+  if (!root.writable || !is_within("/dev/pts", root.path)) return;
+  if (const Anchor terminals = anchor_of({"/dev/pts"}); terminals.file)
+    allow(terminals.file.get(), kReading | kDeviceIoctl);
 }
 
 void Landlock::allow(int fd, std::uint64_t rights) {

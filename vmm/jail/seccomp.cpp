@@ -51,7 +51,8 @@ constexpr unsigned kKvmRequests[] = {
 };
 
 constexpr unsigned kSocketFamilies[] = {AF_UNIX, AF_INET, AF_INET6};
-constexpr unsigned kProcessOptions[] = {PR_SET_NAME, PR_GET_NAME, PR_SET_PDEATHSIG, PR_GET_PDEATHSIG};
+constexpr unsigned kProcessOptions[] = {PR_SET_PDEATHSIG,       PR_GET_PDEATHSIG,  PR_SET_CHILD_SUBREAPER,
+                                        PR_GET_CHILD_SUBREAPER, PR_SET_TIMERSLACK, PR_GET_TIMERSLACK};
 constexpr unsigned kNamespaceFlags =
     CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET;
 

@@ -28,6 +28,7 @@ struct Cell {
   std::vector<Fd> held;
   Fd private_root;
   dev_t private_device = 0;
+  dev_t terminal_device = 0;           // of the cell's own /dev/pts; 0 if it has none
   Fd standard_output, standard_error;  // for the output ring
   CellUsage* usage = nullptr;
   Shares* shares = nullptr;

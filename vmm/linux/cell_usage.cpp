@@ -9,8 +9,8 @@
 namespace cordon::vmm {
 
 CellUsage* CellUsage::create() {
-  void* zeroes =
-      ::mmap(nullptr, sizeof(CellUsage), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  void* zeroes = ::mmap(nullptr, sizeof(CellUsage), PROT_READ | PROT_WRITE,
+                        MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (zeroes == MAP_FAILED) throw_errno("allocate an action's usage");
   auto* usage = static_cast<CellUsage*>(zeroes);
   usage->disk.open();
@@ -19,12 +19,12 @@ CellUsage* CellUsage::create() {
 
 Result<std::atomic<pid_t>*> CellUsage::admit_task() {
   // The first thread has no place. Threads of a template start before the limit is known.
-  const std::size_t limit = cell.started ? std::max(cell.start.process_limit, 1U) - 1 : tasks_.size();
-  const std::size_t places = std::min(limit, tasks_.size());
+  const std::size_t limit = cell.started ? std::max(cell.start.process_limit, 1U) - 1 : places_.size();
+  const std::size_t places = std::min(limit, places_.size());
   const std::size_t first = next_place_++;
   for (std::size_t i = 0; i < places; ++i) {
     // Nobody gives a place back: it is free once its task is gone.
-    std::atomic<pid_t>& place = tasks_[(first + i) % places];
+    std::atomic<pid_t>& place = places_[(first + i) % places];
     pid_t holder = place;
     if ((holder == 0 || ::kill(holder, 0) < 0) && place.compare_exchange_strong(holder, ::gettid()))
       return &place;

@@ -7,7 +7,9 @@
 #include <cstdint>
 
 #include "vmm/linux/files/disk_account.hpp"
+#include "vmm/linux/processes/task_table.hpp"
 #include "vmm/linux/result.hpp"
+#include "vmm/linux/terminals/terminal_table.hpp"
 
 namespace cordon::vmm {
 
@@ -19,14 +21,20 @@ class CellUsage {
 
   // A place for one more thread or process, in which to store its id. EAGAIN at the limit.
   Result<std::atomic<pid_t>*> admit_task();
+  // A blank record for the task that is to hold that place.
+  TaskRecord& record_for(const std::atomic<pid_t>* place) { return tasks.claim(place - places_.data() + 1); }
 
   DiskAccount disk;
   std::atomic<bool> has_forked;
   std::atomic<bool> exit_reported;
+  TerminalTable terminals;
 
  private:
   std::atomic<std::uint32_t> next_place_;
-  std::array<std::atomic<pid_t>, 32768> tasks_;
+  std::array<std::atomic<pid_t>, kMostTasks - 1> places_;
+
+ public:
+  TaskTable tasks;  // last, since it is large and mostly untouched
 };
 
 }  // namespace cordon::vmm

@@ -5,6 +5,7 @@
 
 #include "vmm/linux/processes/fork.hpp"
 #include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/terminals/terminal.hpp"
 #include "vmm/linux/unsupported.hpp"
 
 namespace cordon::vmm {
@@ -64,7 +65,9 @@ SeccompProgram cell_filter() {
       if (call.support == Support::kForwarded) forwarded.push_back(call.number);
     }
   }
-  return compile_seccomp(forwarded, forwarded_ioctls());
+  std::vector<unsigned> ioctls = terminal_ioctls();
+  std::ranges::copy(forwarded_ioctls(), std::back_inserter(ioctls));
+  return compile_seccomp(forwarded, ioctls);
 }
 
 void prepare_dispatch() {

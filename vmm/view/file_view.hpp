@@ -27,7 +27,8 @@ struct FixedLink {
 inline constexpr FixedLink kDescriptorLinks[] = {{"/dev/fd", "/proc/self/fd"},
                                                  {"/dev/stdin", "/proc/self/fd/0"},
                                                  {"/dev/stdout", "/proc/self/fd/1"},
-                                                 {"/dev/stderr", "/proc/self/fd/2"}};
+                                                 {"/dev/stderr", "/proc/self/fd/2"},
+                                                 {"/dev/ptmx", "pts/ptmx"}};
 
 // Holds the nameless files behind shared memory. No guest path leads there, so no rule on /dev/shm closes it.
 inline constexpr const char* kMemoryFolder = "/memfd";

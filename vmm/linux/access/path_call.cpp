@@ -8,6 +8,7 @@
 #include "vmm/channel/socket.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/host_call.hpp"
+#include "vmm/linux/processes/init_service.hpp"
 #include "vmm/linux/processes/process.hpp"
 
 namespace cordon::vmm {
@@ -158,7 +159,7 @@ Fd open_relay() {
 
 void serve_relay(Fd requests) {
   relay_socket = cell.held.emplace_back(std::move(requests)).get();
-  ::signal(SIGIO, take_requests);
+  handle_alone(SIGIO, take_requests);
   ::kill(1, SIGIO);  // one that came before the handler was dropped
 }
 

@@ -8,6 +8,8 @@
 #include "vmm/linux/files/private_files.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/syscall_table.hpp"
+#include "vmm/linux/terminals/terminal.hpp"
+#include "vmm/linux/unsupported.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -33,7 +35,8 @@ Outcome sys_close(Thread& thread, GuestFd fd) {
 }
 
 Outcome sys_close_range(Thread& thread, unsigned first, unsigned last, unsigned flags) {
-  if (first > last || (flags & ~CLOSE_RANGE_CLOEXEC)) return Errno{EINVAL};
+  if (first > last || (flags & ~(CLOSE_RANGE_CLOEXEC | CLOSE_RANGE_UNSHARE))) return Errno{EINVAL};
+  if (flags & CLOSE_RANGE_UNSHARE) return unsupported(EINVAL, "close_range CLOSE_RANGE_UNSHARE");
   for (const GuestFd fd : thread.state().descriptors.numbers()) {
     if (static_cast<unsigned>(fd) < first || static_cast<unsigned>(fd) > last) continue;
     // Another thread may have closed it since.
@@ -73,7 +76,7 @@ Outcome sys_fcntl(Thread& thread, GuestFd fd, int command, unsigned long argumen
     case F_GETFL:
       return TRY(host_call(SYS_fcntl, file->fd(), F_GETFL)) & ~O_NOFOLLOW;
     case F_SETFL:
-      if (argument & O_ASYNC) return Errno{EINVAL};
+      if (argument & O_ASYNC) return unsupported(EINVAL, "fcntl O_ASYNC");
       return host_call(SYS_fcntl, file->fd(), F_SETFL, argument);
     case F_GETPIPE_SZ:
     case F_SETPIPE_SZ:
@@ -86,9 +89,33 @@ Outcome sys_fcntl(Thread& thread, GuestFd fd, int command, unsigned long argumen
     case F_OFD_SETLKW:
       return blocking_host_call(SYS_fcntl, file->fd(), command,
                                 GuestPtr<struct flock>{argument}.for_kernel());
+    case F_ADD_SEALS:
+    case F_GET_SEALS:
+      return Errno{EINVAL};  // as for any file that is not Linux's own kind of memory file
+    case F_SETOWN:
+    case F_GETOWN:
+    case F_SETOWN_EX:
+    case F_GETOWN_EX:
+    case F_SETSIG:
+    case F_GETSIG:
+    case F_SETLEASE:
+    case F_GETLEASE:
+    case F_NOTIFY:
+      return unsupported(EINVAL, "fcntl", command);
     default:
       return Errno{EINVAL};
   }
+}
+
+// Requests for terminals and devices are how programs tell those from files, and copying programs try to
+// clone and map a file before they read it.
+Errno decline_ioctl(unsigned request) {
+  constexpr unsigned kCloneFile = 0x40049409, kCloneRange = 0x4020940d, kMapExtents = 0xc020660b;
+  constexpr unsigned kFileSystemTypes[] = {'f', 'X', 0x94}, kSocketType = 0x89;
+  if (request == kCloneFile || request == kCloneRange || request == kMapExtents) return {EOPNOTSUPP};
+  const bool linux_has_it = request == FIOASYNC || _IOC_TYPE(request) == kSocketType ||
+                            std::ranges::count(kFileSystemTypes, _IOC_TYPE(request));
+  return linux_has_it ? unsupported(ENOTTY, "ioctl", request) : Errno{ENOTTY};
 }
 
 Outcome sys_ioctl(Thread& thread, GuestFd fd, unsigned request, GuestPtr<int> argument) {
@@ -97,8 +124,11 @@ Outcome sys_ioctl(Thread& thread, GuestFd fd, unsigned request, GuestPtr<int> ar
     if (TRY(host_call(SYS_fcntl, file->fd(), F_GETFL)) & O_PATH) return Errno{EBADF};
     return thread.state().descriptors.set_close_on_exec(fd, request == FIOCLEX);
   }
-  if (std::ranges::find(kForwardedIoctls, request) == std::end(kForwardedIoctls)) return Errno{ENOTTY};
-  return host_call(SYS_ioctl, file->fd(), request, argument.for_kernel());
+  if (std::ranges::count(kForwardedIoctls, request))
+    return host_call(SYS_ioctl, file->fd(), request, argument.for_kernel());
+  if (const auto terminal = file->traits.is_terminal ? Terminal::at(file->fd()) : std::nullopt)
+    return control_terminal(thread, *terminal, request, argument.address);
+  return decline_ioctl(request);
 }
 
 Outcome sys_pipe2(Thread& thread, GuestPtr<int> numbers, int flags) {
@@ -134,7 +164,7 @@ Outcome sys_ftruncate(Thread& thread, GuestFd fd, std::uint64_t size) {
 Outcome sys_fallocate(Thread& thread, GuestFd fd, int mode, std::int64_t offset, std::int64_t size) {
   const FileRef file = TRY(thread.file(fd));
   if (offset < 0 || size <= 0) return Errno{EINVAL};
-  if (mode != 0) return Errno{EOPNOTSUPP};
+  if (mode != 0) return unsupported(EOPNOTSUPP, "fallocate", mode);
   const auto extend = [&] { return blocking_host_call(SYS_fallocate, file->fd(), 0, offset, size); };
   const std::uint64_t end = static_cast<std::uint64_t>(offset) + size;
   return file->traits.metered ? meter_resize(file->fd(), file->traits.is_private, end, extend, size)
@@ -148,7 +178,9 @@ constexpr Syscall kDescriptorCalls[] = {
     EMULATED(dup2),
     CHECKED(dup3),
     CHECKED(fcntl, "Flags, duplicates, locks and pipe sizes. No leases, seals or `O_ASYNC`"),
-    EMULATED(ioctl, "`FIONBIO`, `FIONREAD`, `FIOCLEX`, `FIONCLEX`. Nothing is a terminal"),
+    EMULATED(ioctl,
+             "`FIONBIO`, `FIONREAD`, `FIOCLEX`, `FIONCLEX`. On a terminal: its modes, queues, size and job "
+             "control, but no `TIOCSTI`"),
     EMULATED(pipe),
     CHECKED(pipe2),
     EMULATED(eventfd),

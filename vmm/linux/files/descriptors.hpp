@@ -16,6 +16,7 @@ struct FileTraits {
   bool is_private = false;
   bool metered = false;  // a regular file whose growth counts against the disk limit
   int mount = -1;        // which of Start::mounts it was reached through
+  bool is_terminal = false;
 };
 
 // Owns a host descriptor that the guest has a number for.

@@ -6,6 +6,7 @@
 #include "vmm/linux/files/disk_meter.hpp"
 #include "vmm/linux/files/resolver.hpp"
 #include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/processes/task_table.hpp"
 #include "vmm/linux/syscall_table.hpp"
 
 namespace cordon::vmm {
@@ -170,6 +171,7 @@ Outcome enter(Thread& thread, Subject subject) {
             make_file(TRY(own(host_call(SYS_openat, folder.fd, ".", O_PATH | O_DIRECTORY))), folder.traits);
         const ProcessLock lock;
         thread.state().working_directory = std::move(entered);
+        publish_working_directory(thread);
         return 0;
       });
 }

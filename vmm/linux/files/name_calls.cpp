@@ -9,7 +9,9 @@
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/disk_meter.hpp"
 #include "vmm/linux/files/resolver.hpp"
+#include "vmm/linux/files/standard_input.hpp"
 #include "vmm/linux/syscall_table.hpp"
+#include "vmm/linux/terminals/terminal.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -21,7 +23,7 @@ constexpr mode_t kCreationBits = 01777;
 // Linux ignores the flags that it does not know. O_TMPFILE includes O_DIRECTORY. O_ASYNC is left out,
 // because to the BPF programs it means exec.
 constexpr int kOpenFlags = O_ACCMODE | O_CREAT | O_EXCL | O_TRUNC | O_APPEND | O_NONBLOCK | O_SYNC |
-                           O_DIRECT | O_NOFOLLOW | O_NOATIME | O_CLOEXEC | O_PATH | O_TMPFILE;
+                           O_DIRECT | O_NOCTTY | O_NOFOLLOW | O_NOATIME | O_CLOEXEC | O_PATH | O_TMPFILE;
 
 // Makes a change to a name, unless it is one that the cell itself keeps.
 Outcome change_name(const Decision& decision, const Location& location,
@@ -63,7 +65,7 @@ cordon_operation operation_for_open(int flags, Location::Kind kind) {
 // those.
 bool is_forbidden_device(const struct stat& status) {
   return S_ISBLK(status.st_mode) ||
-         (S_ISCHR(status.st_mode) &&
+         (S_ISCHR(status.st_mode) && !is_own_terminal(status) &&
           !cordon_is_harmless_device(major(status.st_rdev), minor(status.st_rdev)));
 }
 
@@ -93,7 +95,13 @@ Outcome sys_openat(Thread& thread, GuestFd folder, GuestBytes path, int flags, m
                                         follow_unless(exclusive || (flags & O_NOFOLLOW))));
   const cordon_operation operation = operation_for_open(flags, location.kind);
   const bool writes = cordon_needs_write(operation);
-  if (writes && location.read_only && !location.descriptor) return Errno{EROFS};
+  if (location.read_only && !location.descriptor) {
+    // With a controlling terminal, that name leads there.
+    if (location.real == "/dev/tty" && !(flags & O_PATH)) return Errno{ENXIO};
+    if (writes) return Errno{EROFS};
+    if (location.real == kInputFile && !(flags & (O_PATH | O_DIRECTORY)))
+      return reopen_input_file(thread, flags & O_CLOEXEC);
+  }
 
   const Decision decision = decide_file(operation, location);
   if (goes_on_to_list_etc(location, operation) && !decision.allowed()) return Errno{EACCES};
@@ -111,7 +119,9 @@ Outcome sys_openat(Thread& thread, GuestFd folder, GuestBytes path, int flags, m
 
   FileTraits traits = location.traits();
   traits.metered = writes && S_ISREG(TRY(status_of(file.get())).st_mode);
-  return thread.state().descriptors.add(make_file(std::move(file), traits), flags & O_CLOEXEC);
+  const FileRef opened = make_file(std::move(file), traits);
+  if (is_within(location.real, "/dev/pts") && !(flags & O_PATH)) note_opened_terminal(thread, *opened, flags);
+  return thread.state().descriptors.add(opened, flags & O_CLOEXEC);
 }
 
 Outcome sys_mkdirat(Thread& thread, GuestFd folder, GuestBytes path, mode_t mode) {

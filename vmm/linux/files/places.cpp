@@ -1,8 +1,10 @@
 #include "vmm/linux/files/places.hpp"
 
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/files/process_folders.hpp"
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/terminals/job_control.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -22,10 +24,9 @@ FileView file_view() {
 }
 
 Place place_of(const std::string& guest) {
-  for (const std::string_view self : {"/proc/self", "/proc/thread-self"}) {
-    if (is_within(guest, self))
-      return private_place(rebase(guest, self, "/proc/" + std::to_string(::getpid())));
-  }
+  if (std::optional<Place> place = place_in_proc(guest)) return std::move(*place);
+  if (const auto terminal = guest == "/dev/tty" ? controlling_terminal() : std::nullopt)
+    return {.real = "/dev/pts/" + std::to_string(*terminal)};
   return file_view().place_of(guest);
 }
 

@@ -2,12 +2,13 @@
 
 #include <fmt/format.h>
 #include <sched.h>
-#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/sysmacros.h>
+#include <sys/utsname.h>
 
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/host_call.hpp"
-#include "vmm/linux/processes/process.hpp"
-#include "vmm/linux/processes/session.hpp"
+#include "vmm/linux/processes/task_status.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -17,116 +18,163 @@ int cpu_count() {
   return ::sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
 }
 
-std::string for_each_cpu(fmt::format_string<int&> pattern) {
-  std::string text;
-  for (int cpu = 0, count = cpu_count(); cpu < count; ++cpu) text += fmt::format(pattern, cpu);
-  return text;
-}
-
 std::string cpu_range() { return fmt::format("0-{}\n", cpu_count() - 1); }
 
 std::string cpu_information() {
-  return for_each_cpu(
-      "processor\t: {0}\nmodel name\t: Cordon virtual CPU\ncpu MHz\t\t: 0.000\nphysical id\t: 0\ncore "
-      "id\t\t: {0}\n"
-      "flags\t\t: fpu tsc cx8 cmov mmx fxsr sse sse2 syscall lm\n\n");
-}
-
-std::string cpu_statistics() {
-  return "cpu  0 0 0 0 0 0 0 0 0 0\n" + for_each_cpu("cpu{} 0 0 0 0 0 0 0 0 0 0\n") + "btime 0\n";
-}
-
-std::string memory_information() {
-  return fmt::format(
-      "MemTotal: {0} kB\nMemFree: {1} kB\nMemAvailable: {1} kB\nBuffers: 0 kB\nCached: 0 kB\nActive: 0 kB\n"
-      "Inactive: 0 kB\nShmem: 0 kB\nSwapTotal: 0 kB\nSwapFree: 0 kB\n",
-      cell.start.memory_limit >> 10, free_memory() >> 10);
-}
-
-std::uint64_t mapped_bytes() {
-  std::uint64_t total = 0;
-  for (const Region& region : process.memory.regions()) total += region.end - region.start;
-  return total;
-}
-
-std::uint64_t peak_resident_bytes() {
-  rusage usage{};
-  ::getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_maxrss << 10;
-}
-
-std::string program_name() { return process.program.path.substr(process.program.path.rfind('/') + 1, 15); }
-
-std::string memory_map() {
-  const GuestAddress stack_top = process.memory.zones().system_area;
   std::string text;
-  const auto add = [&](GuestAddress start, GuestAddress end, int protection) {
-    text += fmt::format("{:08x}-{:08x} {}{}{}p 00000000 00:00 0 {}\n", start, end,
-                        protection & PROT_READ ? 'r' : '-', protection & PROT_WRITE ? 'w' : '-',
-                        protection & PROT_EXEC ? 'x' : '-', end == stack_top ? "[stack]" : "");
-  };
-  for (const Region& region : process.memory.regions()) {
-    const bool holds_stack = region.start < stack_top && region.end > stack_top;
-    if (holds_stack) add(region.start, stack_top, region.protection);
-    add(holds_stack ? stack_top : region.start, region.end, region.protection);
+  for (int cpu = 0, count = cpu_count(); cpu < count; ++cpu) {
+    text += fmt::format(
+        "processor\t: {0}\nmodel name\t: Cordon virtual CPU\ncpu MHz\t\t: 0.000\nphysical id\t: 0\n"
+        "siblings\t: {1}\ncore id\t\t: {0}\ncpu cores\t: {1}\n"
+        "flags\t\t: fpu tsc cx8 cmov mmx fxsr sse sse2 syscall lm\n\n",
+        cpu, count);
   }
   return text;
 }
 
-std::string process_status() {
-  return fmt::format(
-      "Name:\t{0}\nState:\tR "
-      "(running)\nPid:\t{1}\nPPid:\t{2}\nUid:\t{3}\t{3}\t{3}\t{3}\nGid:\t{4}\t{4}\t{4}\t{4}\n"
-      "VmSize:\t{5} kB\nVmHWM:\t{6} kB\nVmRSS:\t{6} kB\nThreads:\t{7}\n",
-      program_name(), ::getpid(), ::getppid(), ::getuid(), ::getgid(), mapped_bytes() >> 10,
-      peak_resident_bytes() >> 10, process.thread_ids().size());
+std::int64_t boot_time() {
+  timespec now{}, up{};
+  ::clock_gettime(CLOCK_REALTIME, &now);
+  ::clock_gettime(CLOCK_BOOTTIME, &up);
+  return now.tv_sec - up.tv_sec - (now.tv_nsec < up.tv_nsec);
 }
 
-// User time, then system time.
-std::string clock_ticks(int whose) {
-  rusage usage{};
-  host_call(SYS_getrusage, whose, &usage).ignore_error();
-  const auto ticks = [](timeval time) { return time.tv_sec * 100 + time.tv_usec / 10'000; };
-  return fmt::format("{} {}", ticks(usage.ru_utime), ticks(usage.ru_stime));
+// The processors count as idle whenever the action does not use them.
+struct ProcessorUse {
+  ProcessorUse() {
+    const TaskStatus init = status_of_init();
+    user = init.children_user_time;
+    system = init.children_system_time;
+    for (const TaskRecord* task : cell.usage->tasks.live()) {
+      ++threads;
+      last_id = std::max<pid_t>(last_id, task->id);
+      if (!task->is_process()) continue;
+      const TaskStatus status = status_of(*task, Extent::kProcess);
+      user += status.user_time + status.children_user_time;
+      system += status.system_time + status.children_system_time;
+      running += status.state == 'R';
+    }
+    const std::uint64_t available = ticks_now() * cpu_count();
+    idle = available - std::min(available, user + system);
+  }
+
+  std::uint64_t user = 0, system = 0, idle = 0;
+  int threads = 0, running = 0;
+  pid_t last_id = 0;
+};
+
+std::string cpu_statistics() {
+  const ProcessorUse use;
+  const auto line = [&](const std::string& name, int shares) {
+    return fmt::format("cpu{} {} 0 {} {} 0 0 0 0 0 0\n", name, use.user / shares, use.system / shares,
+                       use.idle / shares);
+  };
+  std::string text = line(" ", 1);
+  for (int cpu = 0, count = cpu_count(); cpu < count; ++cpu) text += line(std::to_string(cpu), count);
+  return text +
+         fmt::format("intr 0\nctxt 0\nbtime {}\nprocesses {}\nprocs_running {}\nprocs_blocked 0\nsoftirq 0\n",
+                     boot_time(), use.last_id, use.running);
 }
 
-std::string process_statistics() {
-  constexpr int kFieldsAfterResident = 28;
-  return fmt::format("{} ({}) R {} {} {} 0 -1 0 0 0 0 0 {} {} 20 0 {} 0 0 {} {} {}\n", ::getpid(),
-                     program_name(), ::getppid(), ::getpgid(0), *session_of(0), clock_ticks(RUSAGE_SELF),
-                     clock_ticks(RUSAGE_CHILDREN), process.thread_ids().size(), mapped_bytes(),
-                     peak_resident_bytes() / kPage, fmt::join(std::vector<int>(kFieldsAfterResident), " "));
+// Nobody keeps averages for an action, so all three are the present load, without the reader.
+std::string load_average() {
+  const ProcessorUse use;
+  return fmt::format("{0}.00 {0}.00 {0}.00 {1}/{2} {3}\n", std::max(use.running - 1, 0), use.running,
+                     use.threads, use.last_id);
+}
+
+std::string time_since_boot() {
+  const auto up = static_cast<double>(ticks_now()) / 100;
+  return fmt::format("{:.2f} {:.2f}\n", up, up * cpu_count());
+}
+
+std::string memory_information() {
+  std::string text = fmt::format("MemTotal: {0} kB\nMemFree: {1} kB\nMemAvailable: {1} kB\n",
+                                 cell.start.memory_limit >> 10, free_memory() >> 10);
+  for (const char* name : {"Buffers", "Cached", "SwapCached", "Active", "Inactive", "SwapTotal", "SwapFree",
+                           "Dirty", "Shmem", "Slab", "SReclaimable"}) {
+    text += fmt::format("{}: 0 kB\n", name);
+  }
+  return text;
+}
+
+std::string kernel_release() {
+  utsname host{};
+  ::uname(&host);
+  return host.release;
+}
+
+std::string random_uuid() {
+  std::uint16_t parts[8] = {};
+  host_call(SYS_getrandom, parts, sizeof parts, 0).ignore_error();
+  return fmt::format("{:04x}{:04x}-{:04x}-4{:03x}-{:04x}-{:04x}{:04x}{:04x}\n", parts[0], parts[1], parts[2],
+                     parts[3] & 0xfff, (parts[4] & 0x3fff) | 0x8000, parts[5], parts[6], parts[7]);
+}
+
+struct ShownMount {
+  std::string path;
+  const char* type;
+  dev_t device;
+};
+
+// The host's own mounts are not the action's to know.
+std::vector<ShownMount> shown_mounts() {
+  std::vector<ShownMount> mounts{{"/", "cordon", 0}, {"/proc", "proc", cell.private_device}};
+  for (const char* path : {"/tmp", "/dev/shm", kGuestHome})
+    mounts.push_back({path, "tmpfs", cell.private_device});
+  if (cell.terminal_device) mounts.push_back({"/dev/pts", "devpts", cell.terminal_device});
+  return mounts;
 }
 
 }  // namespace
 
-std::uint64_t free_memory() {
-  return cell.start.memory_limit - std::min(cell.start.memory_limit, peak_resident_bytes());
+std::string mount_list() {
+  std::string text;
+  for (const ShownMount& mount : shown_mounts())
+    text += fmt::format("{0} {1} {0} rw 0 0\n", mount.type, mount.path);
+  return text;
 }
 
-const std::vector<Report>& system_reports() {
-  static const std::vector<Report> reports = {
+std::string mount_details() {
+  std::string text;
+  for (int id = 1; const ShownMount& mount : shown_mounts()) {
+    text += fmt::format("{0} 1 {1}:{2} / {3} rw - {4} {4} rw\n", id++, major(mount.device),
+                        minor(mount.device), mount.path, mount.type);
+  }
+  return text;
+}
+
+std::uint64_t free_memory() {
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  return cell.start.memory_limit - std::min<std::uint64_t>(cell.start.memory_limit, usage.ru_maxrss << 10);
+}
+
+std::span<const Report> system_reports() {
+  using Text = std::string;
+  static const Report reports[] = {
       {"/proc/cpuinfo", cpu_information},
+      {"/proc/diskstats", [] { return Text(); }},
+      {"/proc/filesystems", [] { return Text("\tcordon\nnodev\tproc\nnodev\ttmpfs\nnodev\tdevpts\n"); }},
+      {"/proc/loadavg", load_average},
       {"/proc/meminfo", memory_information},
+      {"/proc/mounts", mount_list},
       {"/proc/stat", cpu_statistics},
+      {"/proc/swaps", [] { return Text("Filename\tType\tSize\tUsed\tPriority\n"); }},
+      {"/proc/sys/kernel/hostname", [] { return Text("cordon\n"); }},
+      {"/proc/sys/kernel/osrelease", [] { return kernel_release() + "\n"; }},
+      {"/proc/sys/kernel/ostype", [] { return Text("Linux\n"); }},
+      // The most that Linux allows. Programs size their columns and tables by it.
+      {"/proc/sys/kernel/pid_max", [] { return Text("4194304\n"); }},
+      {"/proc/sys/kernel/pty/max", [] { return fmt::format("{}\n", kMostTerminals); }},
+      {"/proc/sys/kernel/random/uuid", random_uuid},
+      {"/proc/sys/kernel/threads-max", [] { return fmt::format("{}\n", cell.start.process_limit); }},
+      {"/proc/uptime", time_since_boot},
+      {"/proc/version", [] { return fmt::format("Linux version {} #1 Cordon\n", kernel_release()); }},
+      {"/proc/vmstat", [] { return Text("pgpgin 0\npgpgout 0\npswpin 0\npswpout 0\n"); }},
       {"/sys/devices/system/cpu/online", cpu_range},
       {"/sys/devices/system/cpu/possible", cpu_range},
       {"/sys/devices/system/cpu/present", cpu_range},
-  };
-  return reports;
-}
-
-const std::vector<Report>& process_reports() {
-  static const std::vector<Report> reports = {
-      {"/cmdline", [] { return process.program.command_line; }},
-      {"/comm", [] { return program_name() + "\n"; }},
-      {"/maps", memory_map},
-      {"/stat", process_statistics},
-      {"/statm",
-       [] {
-         return fmt::format("{} {} 0 0 0 0 0\n", mapped_bytes() / kPage, peak_resident_bytes() / kPage);
-       }},
-      {"/status", process_status},
   };
   return reports;
 }

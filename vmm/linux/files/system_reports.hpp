@@ -1,9 +1,10 @@
-// The text of the few /proc and /sys files that runtimes read. It describes the guest, never the host or the
-// cell.
+// The text of the files in /proc and /sys that are about the whole system. The system is the action: of the
+// host they tell only its kernel's version, its processors and its clocks.
 #pragma once
 
+#include <cstdint>
+#include <span>
 #include <string>
-#include <vector>
 
 namespace cordon::vmm {
 
@@ -12,9 +13,11 @@ struct Report {
   std::string (*write)();
 };
 
-const std::vector<Report>& system_reports();
-// Their paths go after /proc/<pid>.
-const std::vector<Report>& process_reports();
+std::span<const Report> system_reports();
+
+// In the forms of `mounts` and `mountinfo`.
+std::string mount_list();
+std::string mount_details();
 
 // How much of the memory limit this process has yet to use, at best.
 std::uint64_t free_memory();

@@ -3,6 +3,8 @@
 #include "vmm/linux/files/disk_meter.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/syscall_table.hpp"
+#include "vmm/linux/terminals/terminal.hpp"
+#include "vmm/linux/unsupported.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -23,13 +25,15 @@ Outcome write_buffers(const OpenFile& file, std::vector<iovec> buffers, std::int
 
 Outcome sys_read(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t size) {
   const FileRef file = TRY(thread.file(fd));
-  const long count = TRY(blocking_host_call(SYS_read, file->fd(), bytes.for_kernel(size), size));
+  const auto read = [&] { return blocking_host_call(SYS_read, file->fd(), bytes.for_kernel(size), size); };
+  const long count = TRY(file->traits.is_terminal ? read_terminal(thread, *file, read) : read());
   thread.process().answers.after_read(fd, file, size, count);
   return count;
 }
 
 Outcome sys_write(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t size) {
   const FileRef file = TRY(thread.file(fd));
+  if (file->traits.is_terminal) return write_terminal(thread, *file, std::array{GuestBuffer{bytes, size}});
   const long count = TRY(meter_write(*file, kFilePosition, size, [&](std::uint64_t room) {
     return blocking_host_call(SYS_write, file->fd(), bytes.for_kernel(size), room);
   }));
@@ -48,16 +52,23 @@ Outcome sys_pwrite64(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t s
 Outcome sys_pwritev2(Thread& thread, GuestFd fd, GuestPtr<GuestBuffer> buffers, std::uint64_t count,
                      std::int64_t offset, long /*offset_high*/, int flags) {
   const FileRef file = TRY(thread.file(fd));
-  if (flags & ~(RWF_DSYNC | RWF_SYNC | RWF_NOWAIT | RWF_HIPRI)) return Errno{EOPNOTSUPP};
+  if (flags & ~(RWF_DSYNC | RWF_SYNC | RWF_NOWAIT | RWF_HIPRI))
+    return unsupported(EOPNOTSUPP, "pwritev2", flags);
+  if (file->traits.is_terminal && offset == kFilePosition && count <= UIO_MAXIOV)
+    return write_terminal(thread, *file, TRY(buffers.read(count)));
   return write_buffers(*file, TRY(translate_buffers(buffers, count, EINVAL)), offset, flags);
 }
 
 Outcome sys_preadv2(Thread& thread, GuestFd fd, GuestPtr<GuestBuffer> buffers, std::uint64_t count,
                     std::int64_t offset, long /*offset_high*/, int flags) {
   const FileRef file = TRY(thread.file(fd));
-  if (flags & ~(RWF_NOWAIT | RWF_HIPRI)) return Errno{EOPNOTSUPP};
+  if (flags & ~(RWF_NOWAIT | RWF_HIPRI)) return unsupported(EOPNOTSUPP, "preadv2", flags);
   const std::vector<iovec> translated = TRY(translate_buffers(buffers, count, EINVAL));
-  return blocking_host_call(SYS_preadv2, file->fd(), translated.data(), translated.size(), offset, 0, flags);
+  const auto read = [&] {
+    return blocking_host_call(SYS_preadv2, file->fd(), translated.data(), translated.size(), offset, 0,
+                              flags);
+  };
+  return file->traits.is_terminal ? read_terminal(thread, *file, read) : read();
 }
 
 template <auto Transfer>

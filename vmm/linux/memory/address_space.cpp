@@ -8,6 +8,7 @@
 #include "vmm/kvm/vm.hpp"
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/processes/task_table.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -54,6 +55,7 @@ GuestAddress AddressSpace::choose_program_base() { return randomise(kProgramBase
 void AddressSpace::reset() {
   discard(0, GuestMemory::kSize);
   regions_.clear();
+  mapped_bytes_ = 0;
   // The top of the stack, the system area and the first of the pool share one huge page.
   constexpr std::uint64_t kSharedStack = 256 << 10;
   const GuestAddress system_area =
@@ -219,9 +221,7 @@ bool AddressSpace::is_free(GuestAddress address, std::uint64_t size) const {
 
 bool AddressSpace::may_grow(std::uint64_t size) const {
   const rlim_t limit = process.limit(RLIMIT_AS);
-  if (limit == RLIM_INFINITY) return true;
-  for (const auto& [end, region] : regions_) size += end - region.start;
-  return size <= limit;
+  return limit == RLIM_INFINITY || mapped_bytes_ + size <= limit;
 }
 
 Result<GuestAddress> AddressSpace::find_room(GuestAddress from, GuestAddress limit,
@@ -248,11 +248,15 @@ std::vector<Region> AddressSpace::carve(GuestAddress start, GuestAddress end) {
     if (old.start < start) regions_[start] = {old.start, start, old.protection, old.pooled};
     if (old.end > end) regions_[old.end] = {end, old.end, old.protection, old.pooled};
     pieces.push_back({std::max(old.start, start), std::min(old.end, end), old.protection, old.pooled});
+    mapped_bytes_ -= pieces.back().end - pieces.back().start;
   }
+  publish_mapped_bytes(mapped_bytes_);
   return pieces;
 }
 
 void AddressSpace::record(Region region) {
+  mapped_bytes_ += region.end - region.start;
+  publish_mapped_bytes(mapped_bytes_);
   const auto alike = [&](const Region& other) {
     return other.protection == region.protection && other.pooled == region.pooled;
   };

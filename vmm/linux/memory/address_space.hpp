@@ -49,6 +49,7 @@ class AddressSpace {
 
   bool is_mapped(GuestAddress address, std::uint64_t size) const;
   std::vector<Region> regions() const;
+  std::uint64_t mapped_bytes() const { return mapped_bytes_; }
   const Zones& zones() const { return zones_; }
   // Takes on the record of a template, whose memory is in place already.
   void adopt(const Zones& zones, const std::vector<Region>& regions);
@@ -70,6 +71,7 @@ class AddressSpace {
   Outcome move_pooled(GuestAddress address, std::uint64_t size, std::uint64_t new_size);
 
   Zones zones_;
+  std::uint64_t mapped_bytes_ = 0;
   std::map<GuestAddress, Region> regions_;  // by end
 };
 

@@ -3,6 +3,7 @@
 #include "vmm/linux/access/guard.hpp"
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/processes/task_table.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -113,9 +114,21 @@ Result<Executable> find_executable(Thread& thread, GuestFd folder, const std::st
   return Errno{ELOOP};
 }
 
+ProgramIdentity identity_of(const Executable& executable) {
+  ProgramIdentity identity{.path = executable.path,
+                           .name = executable.requested.substr(executable.requested.rfind('/') + 1)};
+  for (const std::string& argument : executable.invocation.argv) (identity.command_line += argument) += '\0';
+  for (const std::string& variable : executable.invocation.environment)
+    (identity.environment += variable) += '\0';
+  return identity;
+}
+
 void start_executable(Thread& thread, const Executable& executable) {
   Process& process = thread.process();
   process.answers.before_exec();
+  // Whoever waits for a descriptor to close must then find the new program in /proc.
+  process.program = identity_of(executable);
+  publish_program(process.program);
   process.state.descriptors.close_for_exec();
   for (int signal = 1; signal < kKickSignal; ++signal) {
     SignalAction& action = process.state.actions[signal];

@@ -26,6 +26,9 @@ struct Executable {
 Result<Executable> find_executable(Thread& thread, GuestFd folder, const std::string& path, Follow follow,
                                    Program invocation);
 
+struct ProgramIdentity;
+ProgramIdentity identity_of(const Executable& executable);
+
 // Replaces the guest's memory with the program's, and returns the state to start it in.
 Result<CpuState> load_executable(Process& process, const Executable& executable);
 

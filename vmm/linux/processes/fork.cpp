@@ -4,8 +4,8 @@
 
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/host_call.hpp"
+#include "vmm/linux/processes/posix_session.hpp"
 #include "vmm/linux/processes/process.hpp"
-#include "vmm/linux/processes/session.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -43,7 +43,8 @@ class GroupChange {
   Fd done_, working_;
 };
 
-Outcome fork_host_process(Thread& thread, ChildMemory memory, std::vector<int> kept) {
+Outcome fork_host_process(Thread& thread, ChildMemory memory, std::vector<int> kept,
+                          const ProgramIdentity* next_program) {
   Process& process = thread.process();
   std::atomic<pid_t>* place = TRY(cell.usage->admit_task());
   cell.usage->has_forked = true;
@@ -53,6 +54,8 @@ Outcome fork_host_process(Thread& thread, ChildMemory memory, std::vector<int> k
   const ProcessLock lock;
   process.answers.before_cloning();
   thread.state().descriptors.share_with_child(!cpu);
+  TaskRecord& record = cell.usage->record_for(place);
+  describe_child(thread, record, next_program);
   GroupChange group_change(thread.pending_child());
   if (!cpu) set_window_inherited(false);
   // Until the child has a vCPU, not even a kick may reach its handler.
@@ -60,6 +63,7 @@ Outcome fork_host_process(Thread& thread, ChildMemory memory, std::vector<int> k
   const pid_t child = ::fork();
   if (child != 0) {
     const Outcome outcome = child < 0 ? Outcome(Errno{errno}) : child;
+    if (child > 0) publish_child(record, child);
     *place = std::max(child, 0);
     if (!cpu) set_window_inherited(true);
     group_change.await();
@@ -68,6 +72,7 @@ Outcome fork_host_process(Thread& thread, ChildMemory memory, std::vector<int> k
     return outcome;
   }
 
+  enter_process(record);
   group_change.make();
   if (!cpu) process.output.detach();
   thread.leave_vcpu();
@@ -82,8 +87,9 @@ Outcome fork_host_process(Thread& thread, ChildMemory memory, std::vector<int> k
 
 }  // namespace
 
-Outcome fork_process(Thread& thread, ChildMemory memory, std::vector<int> kept) {
-  const Outcome child = fork_host_process(thread, memory, std::move(kept));
+Outcome fork_process(Thread& thread, ChildMemory memory, std::vector<int> kept,
+                     const ProgramIdentity* next_program) {
+  const Outcome child = fork_host_process(thread, memory, std::move(kept), next_program);
   if (const auto pending = thread.swap_pending_child(nullptr)) {
     thread.vcpu().registers() = pending->parent_registers;
     thread.vcpu().registers().set_result(child ? *child : -child.error());

@@ -86,9 +86,6 @@ Result<CpuState> load_executable(Process& process, const Executable& executable)
                                                     : bias + headers.entry;
 
   const Program& invocation = executable.invocation;
-  process.program = {executable.path, {}};
-  for (const std::string& argument : invocation.argv) process.program.command_line += argument + '\0';
-
   StackWriter stack(system_area);
   char random[16];
   TRY(host_call(SYS_getrandom, random, sizeof random, 0));

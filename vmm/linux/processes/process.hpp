@@ -16,7 +16,9 @@ namespace cordon::vmm {
 struct ProgramIdentity {
   std::string path;
   std::string command_line;  // each argument ends in a zero byte
-  CORDON_FIELDS(path, command_line)
+  std::string environment;   // likewise
+  std::string name;          // of the file that was asked for, which may be a script or a link
+  CORDON_FIELDS(path, command_line, environment, name)
 };
 
 // A guest process: a host process with a VM. ProcessLock guards its members.

@@ -3,11 +3,13 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include "vmm/linux/cell.hpp"
 #include "vmm/linux/processes/exec.hpp"
 #include "vmm/linux/processes/fork.hpp"
+#include "vmm/linux/processes/posix_session.hpp"
 #include "vmm/linux/processes/process.hpp"
-#include "vmm/linux/processes/session.hpp"
 #include "vmm/linux/syscall_table.hpp"
+#include "vmm/linux/unsupported.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -35,7 +37,10 @@ Outcome sys_clone(Thread& thread, unsigned flags, GuestAddress stack, GuestPtr<p
     return clone_thread(thread, flags, stack, parent_id, child_id, tls);
   }
   if (flags == (CLONE_VM | CLONE_VFORK | SIGCHLD)) return begin_vfork(thread, stack);
-  if ((flags & ~kIdFlags) != SIGCHLD) return Errno{EINVAL};
+  if ((flags & ~kIdFlags) != SIGCHLD) {
+    // Go tries for a pidfd, and Chromium for a user namespace. Both do without.
+    return flags & (CLONE_PIDFD | CLONE_NEWUSER) ? Errno{EINVAL} : unsupported(EINVAL, "clone", flags);
+  }
 
   const long child = TRY(fork_process(thread, ChildMemory::kCopy));
   // Linux too goes on if it cannot store an id.
@@ -82,9 +87,10 @@ Outcome sys_execveat(Thread& thread, GuestFd folder, GuestBytes name, GuestPtr<G
       thread, folder, path, follow_unless(flags & AT_SYMLINK_NOFOLLOW), std::move(invocation)));
 
   if (thread.pending_child()) {
+    const ProgramIdentity identity = identity_of(executable);
     std::vector<int> files{executable.program.file.get()};
     if (executable.interpreter) files.push_back(executable.interpreter->file.get());
-    if (TRY(fork_process(thread, ChildMemory::kNone, std::move(files))) != 0) return 0;
+    if (TRY(fork_process(thread, ChildMemory::kNone, std::move(files), &identity)) != 0) return 0;
   } else {
     TRY(thread.process().end_others(thread));
   }
@@ -129,15 +135,24 @@ Outcome sys_pidfd_open(Thread& thread, pid_t pid, unsigned flags) {
   return thread.adopt(host_call(SYS_pidfd_open, pid, flags), true);
 }
 
+// Job control needs to know a process's real session and group, so where there are terminals the child of a
+// vfork cannot put off changing them.
+bool may_defer_group_change(Thread& thread) {
+  return thread.pending_child() && !cell.usage->terminals.in_use;
+}
+
 Outcome sys_setsid(Thread& thread) {
-  if (!thread.pending_child()) return start_session();
+  if (!may_defer_group_change(thread)) {
+    if (thread.pending_child() && TRY(fork_process(thread, ChildMemory::kCopy)) != 0) return 0;
+    return start_session();
+  }
   if (thread.pending_child()->new_group) return Errno{EPERM};
   thread.pending_child()->new_session = true;
   return 0;
 }
 
 Outcome sys_setpgid(Thread& thread, pid_t pid, pid_t group) {
-  if (thread.pending_child() && pid == 0 && group == 0 && !thread.pending_child()->new_session) {
+  if (may_defer_group_change(thread) && pid == 0 && group == 0 && !thread.pending_child()->new_session) {
     thread.pending_child()->new_group = true;
     return 0;
   }
@@ -152,14 +167,57 @@ Outcome sys_set_tid_address(Thread& thread, GuestPtr<pid_t> address) {
   return thread.id();
 }
 
-Outcome sys_prctl(Thread&, int option, unsigned long argument) {
-  if (option == PR_SET_NAME || option == PR_GET_NAME || option == PR_GET_PDEATHSIG) {
-    return host_call(SYS_prctl, option, GuestBytes{argument}.for_kernel(), 0, 0, 0);
+Outcome name_task(GuestBytes name) {
+  constexpr std::size_t kLongestName = 15;
+  std::string text;
+  while (text.size() < kLongestName) {
+    const char letter = TRY((name + text.size()).read());
+    if (!letter) break;
+    text += letter;
   }
-  if (option == PR_SET_PDEATHSIG) return host_call(SYS_prctl, option, argument, 0, 0, 0);
-  if (option == PR_GET_NO_NEW_PRIVS) return 1;
-  if (option == PR_SET_NO_NEW_PRIVS && argument == 1) return 0;
-  return Errno{EINVAL};
+  this_task()->name.set(text);
+  return 0;
+}
+
+Outcome sys_prctl(Thread&, int option, unsigned long argument) {
+  if (!this_task()) return Errno{EINVAL};
+  switch (option) {
+    case PR_SET_NAME:
+      return name_task({argument});
+    case PR_GET_NAME: {
+      std::array<char, 16> name{};
+      this_task()->name.get().copy(name.data(), name.size() - 1);
+      return GuestBytes{argument}.write(name.data(), name.size());
+    }
+    case PR_GET_PDEATHSIG:
+    case PR_GET_CHILD_SUBREAPER:
+      return host_call(SYS_prctl, option, GuestPtr<int>{argument}.for_kernel(), 0, 0, 0);
+    case PR_SET_PDEATHSIG:
+    case PR_SET_CHILD_SUBREAPER:
+    case PR_SET_TIMERSLACK:
+    case PR_GET_TIMERSLACK:
+      return host_call(SYS_prctl, option, argument, 0, 0, 0);
+    case PR_GET_NO_NEW_PRIVS:
+      return 1;
+    case PR_SET_NO_NEW_PRIVS:
+      return argument == 1 ? Outcome(0) : Errno{EINVAL};
+    // No guest can be traced or dump core, so it is as if each had asked for that.
+    case PR_GET_DUMPABLE:
+      return 0;
+    case PR_SET_DUMPABLE:
+      return argument == 0 ? Outcome(0) : Errno{EINVAL};
+    // Linux can be built without these, so programs expect to be refused.
+    case PR_SET_VMA:
+    case PR_SET_PTRACER:
+    case PR_GET_SECCOMP:
+    case PR_SET_SECCOMP:
+    case PR_CAPBSET_READ:
+    case PR_SET_THP_DISABLE:
+    case PR_GET_THP_DISABLE:
+      return Errno{EINVAL};
+    default:
+      return unsupported(EINVAL, "prctl", option);
+  }
 }
 
 constexpr Syscall kProcessCalls[] = {
@@ -183,10 +241,11 @@ constexpr Syscall kProcessCalls[] = {
     FORWARDED(getpgid, kValue),
     EMULATED(getsid),
     CHECKED(setpgid),
-    EMULATED(setsid, "The new group is not orphaned, so `SIGTSTP` still stops it"),
+    EMULATED(setsid, "The new group is not orphaned, so a `SIGTSTP` from `kill` still stops it"),
     EMULATED(set_tid_address),
     EMULATED(arch_prctl, "The FS and GS bases"),
-    EMULATED(prctl, "Thread names, the parent-death signal and `no_new_privs`"),
+    EMULATED(prctl,
+             "Thread names, the parent-death signal, `no_new_privs`, timer slack and child subreapers"),
     DECLINED(set_robust_list, ENOSYS),
     DECLINED(rseq, ENOSYS),
 };

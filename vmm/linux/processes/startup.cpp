@@ -8,7 +8,9 @@
 #include "vmm/channel/socket.hpp"
 #include "vmm/linux/access/guard.hpp"
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/files/standard_input.hpp"
 #include "vmm/linux/processes/exec.hpp"
+#include "vmm/linux/terminals/console.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -64,6 +66,9 @@ void rehearse_start(const std::vector<Root>& likely_roots) {
 }
 
 [[noreturn]] void run_first_thread(const ThreadImage& image, const std::function<void(Thread&)>& prepare) {
+  enter_first_process();
+  publish_program(process.program);
+  publish_mapped_bytes(process.memory.mapped_bytes());
   mirror_actions(process.state.actions);
   Thread::run_here(process, *process.acquire_vcpu(), image, prepare);
   // The host's main thread outlives the guest's, since /proc/self needs it.
@@ -106,6 +111,7 @@ void begin_action(Thread& thread) {
   if (cloned_from) rehearse_start(cloned_from->roots);
   cell.send(Ready{});
   cell.await_start();
+  if (cell.start.input) replace_standard_input(thread, std::move(cell.start.input));
   if (!cell.start.kernel_enforces) {
     cell.landlock.bind_thread();
     expect(thread.process().order_others(thread, [](Thread&) { cell.landlock.bind_thread(); }),
@@ -114,6 +120,7 @@ void begin_action(Thread& thread) {
   }
   if (!await_message<Release>(cell.channel.get())) ::_exit(0);
   cell.started = true;
+  if (cell.start.terminal.rows) attach_console(thread, cell.start.terminal);
   if (!cell.start.cwd.empty()) expect(start_in(thread, cell.start.cwd), "start in " + cell.start.cwd);
   if (!cloned_from) return;
   for (const TemplateDescriptor& saved : cloned_from->descriptors) reopen(thread, saved);

@@ -53,10 +53,12 @@ Outcome Thread::spawn(const ThreadImage& image, std::vector<GuestPtr<pid_t>> id_
   }
   std::promise<pid_t> started;
   std::future<pid_t> id = started.get_future();
+  const std::string name = this_task()->name.get();
   block_host_signals();
   std::thread([=, this, started = std::move(started)]() mutable {
     run_here(process_, *vcpu, image, [&](Thread& thread) {
       process_.inherit_orders(thread, *this);
+      enter_thread(cell.usage->record_for(place), name);
       *place = thread.id();
       for (const GuestPtr<pid_t> id_place : id_places) id_place.write(thread.id()).ignore_error();
       started.set_value(thread.id());

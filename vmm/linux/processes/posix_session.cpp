@@ -1,4 +1,4 @@
-#include "vmm/linux/processes/session.hpp"
+#include "vmm/linux/processes/posix_session.hpp"
 
 #include <sys/resource.h>
 

@@ -1,0 +1,42 @@
+#include "vmm/linux/files/standard_input.hpp"
+
+#include <sys/stat.h>
+
+#include "vmm/linux/cell.hpp"
+
+namespace cordon::vmm {
+namespace {
+
+int input_file = -1;  // one of Cell::held
+struct stat input_status {};
+
+}  // namespace
+
+void replace_standard_input(Thread& thread, Fd file) {
+  const char* const attempt = "give the action its standard input";
+  check(::fstat(file.get(), &input_status), attempt);
+  input_file = S_ISREG(input_status.st_mode) ? cell.held.emplace_back(duplicate(file.get())).get() : -1;
+  expect(thread.state().descriptors.put(GuestFd{STDIN_FILENO}, make_file(std::move(file)), false), attempt);
+}
+
+bool is_input_file(const OpenFile& file) {
+  struct stat status {};
+  return input_file >= 0 && host_call(SYS_fstat, file.fd(), &status) &&
+         status.st_dev == input_status.st_dev && status.st_ino == input_status.st_ino &&
+         (::fcntl(file.fd(), F_GETFL) & O_ACCMODE) == (::fcntl(input_file, F_GETFL) & O_ACCMODE);
+}
+
+void synthesise_input_file() {
+  if (input_file < 0) return;
+  const Fd stand_in(::open(kInputFile + 1, O_WRONLY | O_CREAT | O_CLOEXEC, 0644));
+  host_call(SYS_ftruncate, stand_in.get(), input_status.st_size).ignore_error();
+}
+
+// Linux would give it a position of its own, at the start.
+Outcome reopen_input_file(Thread& thread, bool close_on_exec) {
+  if (input_file < 0) return Errno{ENOENT};
+  TRY(host_call(SYS_lseek, input_file, 0, SEEK_SET));
+  return thread.adopt(host_call(SYS_fcntl, input_file, F_DUPFD_CLOEXEC, 0), close_on_exec);
+}
+
+}  // namespace cordon::vmm

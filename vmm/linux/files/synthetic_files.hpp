@@ -1,0 +1,28 @@
+// Writing the cell's own files into the private file system. Paths are absolute within it. What fails, as on
+// a full disk, is left missing.
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "vmm/linux/result.hpp"
+
+namespace cordon::vmm {
+
+// Returns whether the last folder is new.
+bool make_folders(const std::string& path, mode_t mode = 0755);
+
+// Each of these two appears whole, since another thread may be about to open it.
+void put_file(const std::string& path, std::string_view content);
+void put_link(const std::string& path, const Result<std::string>& target);
+
+// Shows a name in its folder's listing, until a look at the name itself gives it content.
+void put_placeholder(const std::string& path);
+
+void remove_tree(const std::string& path);
+void remove_entries(const std::string& folder, const std::function<bool(const std::string&)>& unwanted);
+
+}  // namespace cordon::vmm
