@@ -112,7 +112,11 @@ struct cred {
     char unused;
   } cap_effective;
 };
+struct nsproxy {
+  struct net* net_ns;
+};
 struct task_struct {
+  struct nsproxy* nsproxy;
   struct pid* thread_pid;
   struct task_struct* group_leader;
   __u64 start_time;
@@ -129,7 +133,11 @@ struct pt_regs {
 struct in6_addr {
   char unused;
 };
+typedef struct {
+  struct net* net;
+} possible_net_t;
 struct sock_common {
+  possible_net_t skc_net;
   unsigned short skc_family;
   __u16 skc_num;
   __be32 skc_rcv_saddr;
@@ -143,6 +151,7 @@ struct socket {
   struct sock* sk;
 };
 struct unix_sock {
+  struct unix_address* addr;
   struct path path;
 };
 struct msghdr {

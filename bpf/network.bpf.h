@@ -27,6 +27,22 @@ static __always_inline unsigned family_of(const struct socket* socket) {
   return BPF_CORE_READ(socket, sk, __sk_common.skc_family);
 }
 
+/* A cell stays in the host's network namespace. Its only sockets from another are those of its private
+ * loopback, which has no other interface. */
+static __always_inline bool is_private_socket(const struct socket* socket) {
+  const struct task_struct* task = bpf_get_current_task_btf();
+  const struct net* its = BPF_CORE_READ(socket, sk, __sk_common.skc_net.net);
+  const struct net* hosts = BPF_CORE_READ(task, nsproxy, net_ns);
+  return its && hosts && its != hosts;
+}
+
+/* A loopback address, or the unspecified one. */
+static __always_inline bool is_local_address(const __u32 words[4]) {
+  if (words[0] || words[1]) return false;
+  if (words[2] == bpf_htonl(0xffff)) return !words[3] || bpf_ntohl(words[3]) >> 24 == 127;
+  return !words[2] && bpf_ntohl(words[3]) <= 1;
+}
+
 static __always_inline bool settle(struct cordon_cell* cell, struct cordon_event* event, bool allowed) {
   report(cell, (struct cordon_verdict){CORDON_RULE_DEFAULT_DENY, allowed}, event, event, sizeof *event);
   return allowed;
@@ -84,6 +100,7 @@ static __always_inline bool permits_peer(struct cordon_cell* cell, const struct 
   if (peer.family == AF_UNSPEC && (operation == CORDON_OP_CONNECT || family == AF_INET6)) return true;
 
   struct peer_search search = {{cell->policy}, about_peer(&peer, operation), {CORDON_RULE_DEFAULT_DENY}};
+  if (is_local_address(search.event.words) && is_private_socket(socket)) return true;
   const unsigned count = cordon_word(&search.tables, CORDON_RANGE_COUNT);
   bpf_loop(count < CORDON_MAX_RANGES ? count : CORDON_MAX_RANGES, range_step, &search, 0);
   report(cell, search.verdict, &search.event, &search.event, sizeof search.event);
@@ -112,18 +129,23 @@ HOOK(socket_bind, struct socket* socket, void* name, int length) {
   union address address;
   bpf_probe_read_kernel(&address, sizeof address, name);
   struct cordon_event event = about_peer(&address, CORDON_OP_BIND);
+  if (is_local_address(event.words) && is_private_socket(socket)) return true;
   return settle(cell, &event, cordon_may_bind(BPF_CORE_READ(socket, type) == SOCK_STREAM, event.number));
 }
 
-/* A Unix socket can only have been bound in the private file system. */
 HOOK(socket_listen, struct socket* socket) {
   const struct sock* sock = BPF_CORE_READ(socket, sk);
   union address local = {.v6 = {family_of(socket), bpf_htons(BPF_CORE_READ(sock, __sk_common.skc_num))}};
-  if (local.family == AF_UNIX) return true;
+  if (local.family == AF_UNIX) {
+    /* A path can only be in the private file system, but SO_PASSCRED gets an abstract name with no bind. */
+    const struct unix_sock* named = (const void*)sock;
+    struct cordon_event event = {.operation = CORDON_OP_LISTEN, .target = CORDON_TARGET_ABSTRACT};
+    return settle(cell, &event, !BPF_CORE_READ(named, addr) || BPF_CORE_READ(named, path.dentry));
+  }
   local.v4.address = BPF_CORE_READ(sock, __sk_common.skc_rcv_saddr);
   bpf_core_read(local.v6.address, sizeof local.v6.address, &sock->__sk_common.skc_v6_rcv_saddr);
   struct cordon_event event = about_peer(&local, CORDON_OP_LISTEN);
-  return settle(cell, &event, false);
+  return settle(cell, &event, is_local_address(event.words) && is_private_socket(socket));
 }
 
 /* A peer with no path is the other end of a pair: abstract names were refused above. */

@@ -9,6 +9,8 @@
 #include <future>
 #include <list>
 
+#include "base/error.hpp"
+#include "base/socket_tables.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/egress/connection.hpp"
 #include "userspace/egress/guest_setup.hpp"
@@ -43,6 +45,17 @@ bool is_unix_stream(const Fd& fd) {
     return value;
   };
   return option(SO_DOMAIN) == AF_UNIX && option(SO_TYPE) == SOCK_STREAM;
+}
+
+// As at 127.0.0.1, a program that waits for its own server at `localhost` commits no violation.
+bool is_vacant_local_port(const vmm::Connect& request) try {
+  if (request.address != HostTable::kLocalhost) return false;
+  const SocketTables tables;
+  const in6_addr ipv4_loopback{.__in6_u = {.__u6_addr32 = {0, 0, htonl(0xffff), htonl(INADDR_LOOPBACK)}}};
+  return !tables.has_listener(SOCK_STREAM, ipv4_loopback, request.port) &&
+         !tables.has_listener(SOCK_STREAM, in6addr_loopback, request.port);
+} catch (const Error&) {
+  return false;
 }
 
 // What every action shares.
@@ -91,6 +104,8 @@ class ActionAccess final : public NetworkAccess {
     }
     const Destination destination{*host, request.port};
     const policy::HostDecision decision = policy_->decide_host(*host, request.port);
+    if (!decision.allowed && is_vacant_local_port(request))
+      return answer_connect(request.stream.get(), ECONNREFUSED);
     if (!decision.allowed || !decision.trial_rule.empty()) {
       refused_names_.erase(*host);
       Violation violation = network_violation("connect", destination.text(),

@@ -57,7 +57,8 @@ void add_socket(const Fd& socket, DescriptorMemory& memory) {
   pollfd state{socket.get(), POLLIN | POLLRDHUP, 0};
   if (received || ::poll(&state, 1, 0) != 1) return;
   if (option_of(socket, SO_ACCEPTCONN)) {
-    memory.has_backlog = true;
+    // The loopback's keeper counts what waits on a TCP listener.
+    memory.has_backlog = option_of(socket, SO_DOMAIN) == AF_UNIX;
   } else if (state.revents & POLLRDHUP) {
     const std::uint64_t unread = unread_bytes(socket);
     memory.bytes += std::max(unread, std::min(unread * kBytesPerMessage, kUsualSocketBuffer));

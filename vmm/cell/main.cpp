@@ -64,7 +64,8 @@ void close_spawners_descriptors(const Blueprint& blueprint, const SpawnRequest& 
   std::string failure;
   try {
     SpawnerSetup setup = await_message<SpawnerSetup>(kControllerSocket).value();
-    supervisor.emplace(std::move(setup.doorbell), std::move(setup.cgroups));
+    supervisor.emplace(std::move(setup.doorbell), std::move(setup.cgroups),
+                       Identity{setup.uid, setup.gid, setup.groups});
     blueprint = prepare(std::move(setup));
   } catch (const std::exception& error) {
     failure = error.what();

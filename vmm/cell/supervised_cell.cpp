@@ -1,6 +1,7 @@
 #include "vmm/cell/supervised_cell.hpp"
 
 #include <poll.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -10,6 +11,7 @@
 #include "base/error.hpp"
 #include "vmm/channel/socket.hpp"
 #include "vmm/jail/jail.hpp"
+#include "vmm/linux/sockets/loopback.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -37,9 +39,17 @@ SupervisedCell::SupervisedCell(Fd control, int cgroups, std::string cgroup_name)
   if (cgroups >= 0) cgroup_.emplace(cgroups, std::move(cgroup_name));
 }
 
+SupervisedCell::~SupervisedCell() { take_loopback_requests(); }
+
 bool SupervisedCell::fork() try {
+  // A datagram socket does not wake the spawner when its peer closes.
+  auto [asking, hearing] = socket_pair(SOCK_DGRAM);
   const pid_t pid = fork_into_namespaces(cgroup_ ? cgroup_->fd() : -1, init_);
-  if (pid == 0) return true;
+  if (pid == 0) {
+    adopt_loopback_requests(std::move(asking));
+    return true;
+  }
+  loopback_requests_ = std::move(hearing);
   meter_.emplace(pid);
   check(::madvise(shares(), sizeof(Shares), MADV_DONTFORK), "keep a cell's shares from later cells");
   return false;
@@ -47,6 +57,25 @@ bool SupervisedCell::fork() try {
   signal_init(SIGKILL);
   if (cgroup_) cgroup_->remove();
   throw;
+}
+
+void SupervisedCell::watch_loopback_requests(int set) {
+  epoll_event event{EPOLLIN, {.ptr = this}};
+  loopback_set_ = set;
+  check(::epoll_ctl(set, EPOLL_CTL_ADD, loopback_requests_.get(), &event), "watch a cell's requests");
+}
+
+// Closing is not enough to leave the set, since the keeper or a new cell may have a copy.
+Fd SupervisedCell::take_loopback_requests() {
+  if (loopback_requests_) ::epoll_ctl(loopback_set_, EPOLL_CTL_DEL, loopback_requests_.get(), nullptr);
+  return std::move(loopback_requests_);
+}
+
+void SupervisedCell::start_loopback(const Identity& identity) try {
+  loopback_.emplace(take_loopback_requests(), init_, cgroup_ ? cgroup_->fd() : -1, identity);
+} catch (const Error&) {
+  // The cell finds its requests refused.
+  return;
 }
 
 void SupervisedCell::release() {
@@ -91,8 +120,10 @@ void SupervisedCell::check_memory() {
   const Clock::time_point began = Clock::now();
   if (cgroup_ || meter_->has_run()) {
     if (near_limit_ && !cgroup_) meter_->pause(shares_->throttle);
+    const std::uint64_t unowned = loopback_ ? loopback_->unowned_bytes() : 0;
+    const std::uint64_t rest = limits_.memory - std::min(unowned, limits_.memory);
     const std::uint64_t used =
-        cgroup_ ? cgroup_->memory_used() : meter_->measure(limits_.memory, shares_->throttle);
+        unowned + (cgroup_ ? cgroup_->memory_used() : meter_->measure(rest, shares_->throttle));
     if (used > limits_.memory) return end({.limit = Limit::kMemory});
     shares_->throttle.resume();
 

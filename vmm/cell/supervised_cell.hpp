@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "vmm/cell/cell_cgroup.hpp"
+#include "vmm/cell/loopback_keeper.hpp"
 #include "vmm/cell/memory_meter.hpp"
 #include "vmm/linux/processes/shares.hpp"
 
@@ -17,11 +18,17 @@ class SupervisedCell {
 
   // `cgroups` is the folder for cells' cgroups, or -1. Throws Error.
   SupervisedCell(Fd control, int cgroups, std::string cgroup_name);
+  SupervisedCell(const SupervisedCell&) = delete;
+  ~SupervisedCell();
 
   // Like fork: true in the child, which is process 1 of the new cell. Throws Error.
   bool fork();
   Shares* shares() const { return shares_.get(); }
   int control() const { return control_.get(); }
+
+  // Joins an epoll set, in which it is ready once the cell wants a private loopback. Throws Error.
+  void watch_loopback_requests(int set);
+  void start_loopback(const Identity& identity);
 
   // Reads the CellLimits that wait on control(). They replace any earlier ones.
   void take_limits();
@@ -34,6 +41,7 @@ class SupervisedCell {
   bool is_finished() const { return finished_; }
 
  private:
+  Fd take_loopback_requests();
   void check_memory();
   void end(const CellVerdict& verdict);
   void signal_init(int signal) const;
@@ -43,6 +51,9 @@ class SupervisedCell {
   std::optional<CellCgroup> cgroup_;
   Fd init_;  // pidfd
   std::optional<MemoryMeter> meter_;
+  Fd loopback_requests_;  // until a keeper has them
+  int loopback_set_ = -1;
+  std::optional<LoopbackKeeper> loopback_;
   CellLimits limits_;
   Clock::time_point next_check_ = Clock::time_point::max();
   Clock::time_point measured_at_;

@@ -9,16 +9,19 @@
 
 namespace cordon::vmm {
 
-Supervisor::Supervisor(Fd doorbell, Fd cgroups)
+Supervisor::Supervisor(Fd doorbell, Fd cgroups, Identity identity)
     : doorbell_(std::move(doorbell)),
       cgroups_(std::move(cgroups)),
-      controls_(check(::epoll_create1(EPOLL_CLOEXEC), "create an epoll set")) {}
+      controls_(check(::epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
+      loopbacks_(check(::epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
+      identity_(std::move(identity)) {}
 
 Shares* Supervisor::fork_cell(SpawnRequest& request) {
   SupervisedCell& added = cells_.emplace_back(std::move(request.control), cgroups_.get(), request.cgroup);
   try {
     if (added.fork()) return added.shares();
     epoll_event event{EPOLLIN, {.ptr = &added}};
+    added.watch_loopback_requests(loopbacks_.get());
     check(::epoll_ctl(controls_.get(), EPOLL_CTL_ADD, added.control(), &event), "watch a cell's limits");
   } catch (const Error&) {
     cells_.pop_back();
@@ -40,9 +43,14 @@ void Supervisor::hear_controller() {
   }
 }
 
+void Supervisor::hear_cells() {
+  for (epoll_event event{}; ::epoll_wait(loopbacks_.get(), &event, 1, 0) == 1;)
+    static_cast<SupervisedCell*>(event.data.ptr)->start_loopback(identity_);
+}
+
 void Supervisor::run_until_readable(int socket) {
   using Clock = SupervisedCell::Clock;
-  pollfd sources[] = {{socket, POLLIN, 0}, {doorbell_.get(), POLLIN, 0}};
+  pollfd sources[] = {{socket, POLLIN, 0}, {doorbell_.get(), POLLIN, 0}, {loopbacks_.get(), POLLIN, 0}};
   while (!sources[0].revents) {
     hear_controller();
     Clock::time_point next = Clock::time_point::max();
@@ -55,6 +63,7 @@ void Supervisor::run_until_readable(int socket) {
     check(TEMP_FAILURE_RETRY(::ppoll(sources, std::size(sources), &timeout, nullptr)), "wait for a request");
     std::uint64_t rings = 0;
     if (sources[1].revents) TEMP_FAILURE_RETRY(::read(doorbell_.get(), &rings, sizeof rings));
+    if (sources[2].revents) hear_cells();
   }
 }
 

@@ -11,8 +11,8 @@ namespace cordon::vmm {
 // spawner, so none runs unsupervised. Throws Error.
 class Supervisor {
  public:
-  // `doorbell` is the timer of SpawnerSetup, and `cgroups` its folder.
-  Supervisor(Fd doorbell, Fd cgroups);
+  // `doorbell` is the timer of SpawnerSetup, and `cgroups` its folder. Cells run as `identity`.
+  Supervisor(Fd doorbell, Fd cgroups, Identity identity);
 
   // Supervises until `socket` is readable.
   void run_until_readable(int socket);
@@ -21,10 +21,13 @@ class Supervisor {
 
  private:
   void hear_controller();
+  void hear_cells();
 
   Fd doorbell_;
   Fd cgroups_;
-  Fd controls_;  // an epoll set that nothing waits on, so that starting an action wakes no third process
+  Fd controls_;   // an epoll set that nothing waits on, so that starting an action wakes no third process
+  Fd loopbacks_;  // an epoll set of the sockets on which cells ask for a private loopback
+  Identity identity_;
   std::list<SupervisedCell> cells_;
 };
 

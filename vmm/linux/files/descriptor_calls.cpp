@@ -7,6 +7,7 @@
 #include "vmm/linux/files/disk_meter.hpp"
 #include "vmm/linux/files/private_files.hpp"
 #include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/sockets/interfaces.hpp"
 #include "vmm/linux/syscall_table.hpp"
 #include "vmm/linux/terminals/terminal.hpp"
 #include "vmm/linux/unsupported.hpp"
@@ -124,6 +125,7 @@ Outcome sys_ioctl(Thread& thread, GuestFd fd, unsigned request, GuestPtr<int> ar
     if (TRY(host_call(SYS_fcntl, file->fd(), F_GETFL)) & O_PATH) return Errno{EBADF};
     return thread.state().descriptors.set_close_on_exec(fd, request == FIOCLEX);
   }
+  if (is_interface_ioctl(request)) return answer_interface_ioctl(*file, request, argument.as<char>());
   if (std::ranges::count(kForwardedIoctls, request))
     return host_call(SYS_ioctl, file->fd(), request, argument.for_kernel());
   if (const auto terminal = file->traits.is_terminal ? Terminal::at(file->fd()) : std::nullopt)

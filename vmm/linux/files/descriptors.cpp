@@ -1,6 +1,7 @@
 #include "vmm/linux/files/descriptors.hpp"
 
 #include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/sockets/socket_state.hpp"
 
 namespace cordon::vmm {
 
@@ -15,6 +16,7 @@ Result<FileRef> DescriptorTable::watch(GuestFd fd) const {
   const ProcessLock lock;
   const auto index = static_cast<unsigned>(fd);
   if (index >= slots_.size() || !slots_[index].file) return Errno{EBADF};
+  if (slots_[index].file->traits.socket) TRY(follow_replacement(*slots_[index].file));
   return slots_[index].file;
 }
 
@@ -97,6 +99,8 @@ void DescriptorTable::take_over(std::vector<int>& kept) {
     owner->brokered_peer = slot.file->brokered_peer.load();
     slot.file = std::move(owner);
     kept.push_back(slot.file->fd());
+    if (const auto& socket = slot.file->traits.socket; socket && socket->replacements_in)
+      kept.insert(kept.end(), {socket->replacements_in.get(), socket->replacements_out.get()});
   }
 }
 

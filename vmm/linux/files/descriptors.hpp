@@ -11,12 +11,15 @@
 
 namespace cordon::vmm {
 
+struct SocketState;
+
 // What the cell knows of a host descriptor that the guest holds.
 struct FileTraits {
   bool is_private = false;
   bool metered = false;  // a regular file whose growth counts against the disk limit
   int mount = -1;        // which of Start::mounts it was reached through
   bool is_terminal = false;
+  std::shared_ptr<SocketState> socket{};  // of a socket that the cell may replace
 };
 
 // Owns a host descriptor that the guest has a number for.

@@ -6,6 +6,7 @@
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/posix_session.hpp"
 #include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/sockets/loopback.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -46,6 +47,7 @@ class GroupChange {
 Outcome fork_host_process(Thread& thread, ChildMemory memory, std::vector<int> kept,
                           const ProgramIdentity* next_program) {
   Process& process = thread.process();
+  TRY(share_sockets_with_child(thread, memory != ChildMemory::kCopy));
   std::atomic<pid_t>* place = TRY(cell.usage->admit_task());
   cell.usage->has_forked = true;
   const std::optional<CpuState> cpu =

@@ -5,6 +5,7 @@
 
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/processes/waiting.hpp"
+#include "vmm/linux/sockets/socket_state.hpp"
 #include "vmm/linux/syscall_table.hpp"
 
 namespace cordon::vmm {
@@ -161,7 +162,7 @@ constexpr Syscall kWaitCalls[] = {
     EMULATED(select),
     CHECKED(epoll_create1),
     EMULATED(epoll_create),
-    FORWARDED(epoll_ctl, kDescriptor, kValue, kDescriptor, kStruct),
+    CHECKED(epoll_ctl),
     CHECKED(epoll_pwait),
     EMULATED(epoll_wait),
     DECLINED(epoll_pwait2, ENOSYS),

@@ -5,6 +5,9 @@
 
 #include "vmm/linux/access/guard.hpp"
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/sockets/abstract_names.hpp"
+#include "vmm/linux/sockets/loopback.hpp"
+#include "vmm/linux/sockets/socket_options.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -18,11 +21,13 @@ Specific view_as(const sockaddr_storage& storage) {
   return specific;
 }
 
-template <typename Specific>
-SocketAddress holding(const Specific& specific, std::size_t size) {
-  SocketAddress address{.size = static_cast<socklen_t>(size)};
-  std::memcpy(&address.storage, &specific, sizeof specific);
-  return address;
+// The host's abstract names are refused, and reported if something has them.
+Outcome reach_abstract_name(int socket, cordon_operation operation, const SocketAddress& peer,
+                            const PeerCall& call) {
+  const Outcome outcome = call(socket, abstract_name_file(TRY(type_of(socket)), peer));
+  if (outcome.error() != ENOENT && outcome.error() != ECONNREFUSED) return outcome;
+  if (!host_has_abstract_name(peer)) return Errno{ECONNREFUSED};
+  return attempt(refusal(operation, peer.text()), [&] { return call(socket, peer); });
 }
 
 }  // namespace
@@ -39,6 +44,12 @@ Result<SocketAddress> SocketAddress::read(GuestBytes from, int size) {
   return address;
 }
 
+Result<SocketAddress> SocketAddress::of(int socket, long call) {
+  SocketAddress address;
+  TRY(host_call(call, socket, address.get(), &address.size));
+  return address;
+}
+
 SocketAddress SocketAddress::unix_path(const std::string& path) {
   sockaddr_un address{AF_UNIX};
   const std::size_t length = path.copy(address.sun_path, sizeof address.sun_path);
@@ -52,7 +63,8 @@ SocketAddress SocketAddress::brokered(std::uint64_t peer) {
 Outcome SocketAddress::write(GuestBytes to, GuestPtr<int> capacity) const {
   // Sockets are bound by their path from the root of the private file system.
   SocketAddress shown = *this;
-  if (family() == AF_UNIX && !path().empty()) shown = unix_path("/" + path() + '\0');
+  if (family() == AF_UNIX && !path().empty())
+    shown = abstract_name_of(*this).value_or(unix_path("/" + path() + '\0'));
   const int room = TRY(capacity.read());
   if (room < 0) return Errno{EINVAL};
   TRY(to.write(reinterpret_cast<const char*>(&shown.storage), std::min<std::size_t>(room, shown.size)));
@@ -69,6 +81,28 @@ in6_addr SocketAddress::host() const {
 
 std::uint16_t SocketAddress::port() const { return ntohs(view_as<sockaddr_in>(storage).sin_port); }
 
+bool SocketAddress::is_local() const {
+  const in6_addr address = host();
+  if (!is_internet()) return false;
+  if (IN6_IS_ADDR_V4MAPPED(&address)) return address.s6_addr[12] == IN_LOOPBACKNET || !address.s6_addr32[3];
+  return IN6_IS_ADDR_LOOPBACK(&address) || IN6_IS_ADDR_UNSPECIFIED(&address);
+}
+
+SocketAddress SocketAddress::with_port(std::uint16_t port) const {
+  auto address = view_as<sockaddr_in6>(storage);
+  address.sin6_port = htons(port);
+  return holding(address, size);
+}
+
+SocketAddress SocketAddress::at_loopback() const {
+  const SocketAddress ipv4 = holding(sockaddr_in{AF_INET, htons(port()), {htonl(INADDR_LOOPBACK)}}, size);
+  return family() == AF_INET ? ipv4 : holding(sockaddr_in6{AF_INET6, htons(port()), 0, ipv4.host()}, size);
+}
+
+bool SocketAddress::is_brokered_localhost() const {
+  return as_brokered() >> 16 == (std::uint64_t{kBrokeredNetwork} << 24 | 1);
+}
+
 std::uint64_t SocketAddress::as_brokered() const {
   const in6_addr address = host();
   if (!is_internet() || !IN6_IS_ADDR_V4MAPPED(&address) || address.s6_addr[12] != kBrokeredNetwork) return 0;
@@ -81,13 +115,13 @@ std::string SocketAddress::path() const {
           ::strnlen(address.sun_path, std::min(size - kPathOffset, sizeof address.sun_path))};
 }
 
+std::string SocketAddress::abstract_name() const {
+  const auto address = view_as<sockaddr_un>(storage);
+  return {address.sun_path + 1, std::max<std::size_t>(size, kPathOffset + 1) - kPathOffset - 1};
+}
+
 std::string SocketAddress::text() const {
-  if (family() == AF_UNIX) {
-    const auto address = view_as<sockaddr_un>(storage);
-    if (!path().empty()) return path();
-    return "@" +
-           std::string(address.sun_path + 1, std::max<std::size_t>(size, kPathOffset + 1) - kPathOffset - 1);
-  }
+  if (family() == AF_UNIX) return path().empty() ? "@" + abstract_name() : path();
   if (!is_internet()) return "family " + std::to_string(family());
   const in6_addr address = host();
   const bool mapped = IN6_IS_ADDR_V4MAPPED(&address);
@@ -101,24 +135,23 @@ Decision decide_unix_socket(cordon_operation operation, const Location& location
   return decide_file(operation, location);
 }
 
-Outcome reach_peer(Thread& thread, cordon_operation operation, const SocketAddress& peer,
-                   const std::function<Outcome(const SocketAddress&)>& call) {
-  if (peer.as_brokered() || !cell.started) return Errno{ENETUNREACH};
-  if (peer.is_internet()) {
-    const in6_addr address = peer.host();
-    const Decision decision{operation, cordon_decide_peer(&cell.tables, address.s6_addr32, peer.port()),
-                            peer.text()};
-    return attempt(decision, [&] { return call(peer); });
+Outcome reach_peer(Thread& thread, const FileRef& socket, cordon_operation operation,
+                   const SocketAddress& peer, const PeerCall& call) {
+  if (!cell.started) return Errno{ENETUNREACH};
+  if (peer.as_brokered()) {
+    const std::optional<SocketAddress> server = own_server_at(TRY(type_of(socket->fd())), peer);
+    return server ? reach_internet(thread, socket, operation, *server, call) : Errno{ENETUNREACH};
   }
+  if (peer.is_internet()) return reach_internet(thread, socket, operation, peer, call);
   // UDP would take an address of no family for IPv4.
   if (peer.family() != AF_UNIX) return Errno{EAFNOSUPPORT};
-  if (peer.path().empty()) return attempt(refusal(operation, peer.text()), [&] { return call(peer); });
+  if (peer.path().empty()) return reach_abstract_name(socket->fd(), operation, peer, call);
 
   const Location location =
       TRY(resolve(thread, GuestFd::kWorkingDirectory, peer.path(), operation, Follow::kAlways));
   return attempt(decide_unix_socket(operation, location), [&]() -> Outcome {
     const Fd socket_file = TRY(location.open(O_PATH));
-    return call(SocketAddress::unix_path(pinned_path(socket_file.get())));
+    return call(socket->fd(), SocketAddress::unix_path(pinned_path(socket_file.get())));
   });
 }
 

@@ -11,6 +11,14 @@ namespace cordon::vmm {
 // The cell's own copy, so that what the policy judges is what the kernel gets.
 struct SocketAddress {
   static Result<SocketAddress> read(GuestBytes from, int size);
+  // `call` is getsockname or getpeername.
+  static Result<SocketAddress> of(int socket, long call);
+  template <typename Specific>
+  static SocketAddress holding(const Specific& specific, std::size_t size) {
+    SocketAddress address{.size = static_cast<socklen_t>(size)};
+    std::memcpy(&address.storage, &specific, sizeof specific);
+    return address;
+  }
   static SocketAddress unix_path(const std::string& path);
   // From OpenFile::brokered_peer.
   static SocketAddress brokered(std::uint64_t peer);
@@ -25,19 +33,31 @@ struct SocketAddress {
   // For an internet address. IPv4 comes mapped into IPv6.
   in6_addr host() const;
   std::uint16_t port() const;
+  // Whether it is a loopback address, or the unspecified one.
+  bool is_local() const;
+  SocketAddress with_port(std::uint16_t port) const;
+  // The same family and port, at 127.0.0.1.
+  SocketAddress at_loopback() const;
   // Address and port, if this is an address that the egress broker gave out. Otherwise 0.
   std::uint64_t as_brokered() const;
+  bool is_brokered_localhost() const;
   // For a Unix address. Empty if it is abstract or unnamed.
   std::string path() const;
+  // For one with no path: what follows the zero byte.
+  std::string abstract_name() const;
   std::string text() const;
 
   sockaddr_storage storage{};
   socklen_t size = sizeof storage;
 };
 
-// Asks the policy about connecting or sending to `peer`, and makes the call with an address fit for the host.
-Outcome reach_peer(Thread& thread, cordon_operation operation, const SocketAddress& peer,
-                   const std::function<Outcome(const SocketAddress&)>& call);
+// Connects or sends on a host socket.
+using PeerCall = std::function<Outcome(int socket, const SocketAddress& peer)>;
+
+// Asks the policy about connecting or sending to `peer`, and makes the call with a socket and an address fit
+// for the host.
+Outcome reach_peer(Thread& thread, const FileRef& socket, cordon_operation operation,
+                   const SocketAddress& peer, const PeerCall& call);
 
 // Whether a Unix socket may be at this place: only among the action's own files.
 Decision decide_unix_socket(cordon_operation operation, const Location& location);

@@ -1,59 +1,47 @@
 // Making, naming and connecting sockets.
 #include <linux/netlink.h>
-#include <netinet/tcp.h>
 #include <sys/un.h>
 
 #include "vmm/channel/socket.hpp"
 #include "vmm/linux/access/guard.hpp"
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/sockets/abstract_names.hpp"
 #include "vmm/linux/sockets/backlog.hpp"
-#include "vmm/linux/sockets/socket_address.hpp"
+#include "vmm/linux/sockets/interfaces.hpp"
+#include "vmm/linux/sockets/loopback.hpp"
+#include "vmm/linux/sockets/socket_options.hpp"
+#include "vmm/linux/sockets/socket_state.hpp"
 #include "vmm/linux/syscall_table.hpp"
+#include "vmm/linux/unsupported.hpp"
 
 namespace cordon::vmm {
 namespace {
 
 constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
-// None of these can route a packet elsewhere, bind a name, or carry a pointer or a descriptor.
-constexpr std::pair<int, int> kOptions[] = {
-    {SOL_SOCKET, SO_REUSEADDR},      {SOL_SOCKET, SO_TYPE},       {SOL_SOCKET, SO_ERROR},
-    {SOL_SOCKET, SO_SNDBUF},         {SOL_SOCKET, SO_RCVBUF},     {SOL_SOCKET, SO_KEEPALIVE},
-    {SOL_SOCKET, SO_OOBINLINE},      {SOL_SOCKET, SO_LINGER},     {SOL_SOCKET, SO_PEERCRED},
-    {SOL_SOCKET, SO_RCVLOWAT},       {SOL_SOCKET, SO_RCVTIMEO},   {SOL_SOCKET, SO_SNDTIMEO},
-    {SOL_SOCKET, SO_ACCEPTCONN},     {SOL_SOCKET, SO_PROTOCOL},   {SOL_SOCKET, SO_DOMAIN},
-    {IPPROTO_TCP, TCP_NODELAY},      {IPPROTO_TCP, TCP_CORK},     {IPPROTO_TCP, TCP_KEEPIDLE},
-    {IPPROTO_TCP, TCP_KEEPINTVL},    {IPPROTO_TCP, TCP_KEEPCNT},  {IPPROTO_TCP, TCP_QUICKACK},
-    {IPPROTO_TCP, TCP_USER_TIMEOUT}, {IPPROTO_IP, IP_TOS},        {IPPROTO_IP, IP_TTL},
-    {IPPROTO_IPV6, IPV6_V6ONLY},     {IPPROTO_IPV6, IPV6_TCLASS},
-};
-
-bool is_known_option(int level, int name) {
-  return std::ranges::find(kOptions, std::pair(level, name)) != std::end(kOptions);
-}
-
-Result<int> socket_option(const OpenFile& socket, int name) {
-  int value = 0;
-  socklen_t size = sizeof value;
-  TRY(host_call(SYS_getsockopt, socket.fd(), SOL_SOCKET, name, &value, &size));
-  return value;
-}
-
 Outcome create_socket(int family, int type, int protocol, const std::function<Outcome()>& create) {
   type &= ~kSocketFlags;
   if (cordon_may_create_socket(family, type, protocol)) return create();
-  // libc looks for the host's interfaces before every name look-up, and does without.
-  if (family == AF_NETLINK && protocol == NETLINK_ROUTE) return Errno{EAFNOSUPPORT};
   const Decision decision = refusal(
       CORDON_OP_SOCKET, std::to_string(family) + "/" + std::to_string(type) + "/" + std::to_string(protocol));
-  // seccomp keeps the other families from the kernel altogether.
-  return family == AF_UNIX || family == AF_INET || family == AF_INET6 ? attempt(decision, create)
-                                                                      : require(decision);
+  if (family == AF_UNIX || family == AF_INET || family == AF_INET6) return attempt(decision, create);
+  // seccomp keeps the other families from the kernel altogether. Some are a way round the network rules.
+  if (family <= AF_UNSPEC || family >= AF_MAX) return Errno{EAFNOSUPPORT};
+  const Errno missing = family == AF_NETLINK ? unsupported(EPROTONOSUPPORT, "socket AF_NETLINK", protocol)
+                                             : unsupported(EAFNOSUPPORT, "socket family", family);
+  return family == AF_PACKET || family == AF_VSOCK || family == AF_XDP ? require(decision) : missing;
 }
 
 Outcome sys_socket(Thread& thread, int family, int type, int protocol) {
-  return create_socket(family, type, protocol, [&] {
-    return thread.adopt(host_call(SYS_socket, family, type, protocol), type & SOCK_CLOEXEC);
+  DescriptorTable& descriptors = thread.state().descriptors;
+  if (family == AF_NETLINK && protocol == NETLINK_ROUTE)
+    return descriptors.add(TRY(open_netlink(type & kSocketFlags)), type & SOCK_CLOEXEC);
+  return create_socket(family, type, protocol, [&]() -> Outcome {
+    Fd host = TRY(own(host_call(SYS_socket, family, type, protocol)));
+    const bool may_be_replaced = family != AF_UNIX || (type & ~kSocketFlags) == SOCK_DGRAM;
+    return descriptors.add(
+        may_be_replaced ? make_replaceable_socket(std::move(host)) : make_file(std::move(host)),
+        type & SOCK_CLOEXEC);
   });
 }
 
@@ -66,20 +54,13 @@ Outcome sys_socketpair(Thread& thread, int family, int type, int protocol, Guest
   });
 }
 
-// Puts a stream to the controller in the place of the guest's socket.
-Outcome swap_socket(OpenFile& socket, const Fd& stream) {
-  TRY(host_call(SYS_fcntl, stream.get(), F_SETFL, TRY(host_call(SYS_fcntl, socket.fd(), F_GETFL))));
-  TRY(host_call(SYS_dup3, stream.get(), socket.fd(), 0));
-  return 0;
-}
-
-Outcome connect_to_name_service(OpenFile& socket) {
+Outcome connect_to_name_service(Thread& thread, const FileRef& socket) {
   auto [near, far] = socket_pair(SOCK_STREAM);
   cell.send(NameService{std::move(far)});
-  return swap_socket(socket, near);
+  return replace_socket(thread, socket, near);
 }
 
-Outcome connect_through_broker(Thread& thread, OpenFile& socket, std::uint64_t peer) {
+Outcome connect_through_broker(Thread& thread, const FileRef& socket, std::uint64_t peer) {
   auto [near, far] = socket_pair(SOCK_STREAM);
   cell.send(
       Connect{std::move(far), static_cast<std::uint32_t>(peer >> 16), static_cast<std::uint16_t>(peer)});
@@ -87,39 +68,43 @@ Outcome connect_through_broker(Thread& thread, OpenFile& socket, std::uint64_t p
   TRY(blocking_host_call(SYS_recvfrom, near.get(), &error, sizeof error, MSG_WAITALL, nullptr, nullptr));
   if (error == EACCES) thread.ask_for_line();
   if (error) return Errno{error};
-  socket.brokered_peer = peer;
-  socket.may_read_ahead = true;
-  return swap_socket(socket, near);
+  return replace_socket(thread, socket, near, peer);
 }
 
 Outcome sys_connect(Thread& thread, GuestFd fd, GuestBytes address, int size) {
   const FileRef socket = TRY(thread.file(fd));
   const SocketAddress peer = TRY(SocketAddress::read(address, size));
-  const int type = TRY(socket_option(*socket, SO_TYPE));
-  const auto connect = [&](const SocketAddress& to) {
-    return blocking_host_call(SYS_connect, socket->fd(), to.get(), to.size);
+  const int type = TRY(type_of(socket->fd()));
+  const auto connect = [](int host, const SocketAddress& to) {
+    return blocking_host_call(SYS_connect, host, to.get(), to.size);
   };
+  if (is_netlink(*socket)) return 0;
   if (socket->brokered_peer) return Errno{EISCONN};
-  if (peer.family() == AF_UNSPEC) return connect(peer);
+  if (peer.family() == AF_UNSPEC) return connect(socket->fd(), peer);
   if (cell.started && type == SOCK_STREAM) {
-    if (peer.as_brokered()) return connect_through_broker(thread, *socket, peer.as_brokered());
+    if (peer.as_brokered() && !own_server_at(type, peer))
+      return connect_through_broker(thread, socket, peer.as_brokered());
     if (peer.family() == AF_UNIX && peer.path() == "/var/run/nscd/socket")
-      return connect_to_name_service(*socket);
+      return connect_to_name_service(thread, socket);
   }
-  return reach_peer(thread, CORDON_OP_CONNECT, peer, connect);
+  return reach_peer(thread, socket, CORDON_OP_CONNECT, peer, connect);
 }
 
 Outcome sys_bind(Thread& thread, GuestFd fd, GuestBytes address, int size) {
   const FileRef socket = TRY(thread.file(fd));
-  const bool is_stream = TRY(socket_option(*socket, SO_TYPE)) == SOCK_STREAM;
+  const int family = TRY(family_of(socket->fd()));
   const SocketAddress name = TRY(SocketAddress::read(address, size));
   const auto bind = [&](const SocketAddress& to) {
     return host_call(SYS_bind, socket->fd(), to.get(), to.size);
   };
-  if (name.is_internet() && cordon_may_bind(is_stream, name.port())) return bind(name);
-  if (name.family() != AF_UNIX || name.path().empty()) {
-    return attempt(refusal(CORDON_OP_BIND, name.text()), [&] { return bind(name); });
-  }
+  // A netlink socket may ask to hear of changes, since there never are any.
+  if (is_netlink(*socket)) return 0;
+  if (family != AF_UNIX)
+    return name.is_internet() ? bind_internet(thread, socket, name) : Errno{EAFNOSUPPORT};
+  if (name.family() != AF_UNIX) return Errno{EINVAL};
+  if (socket->traits.socket && socket->traits.socket->name_is_provisional)
+    TRY(replace_socket(thread, socket, TRY(own(host_call(SYS_socket, AF_UNIX, SOCK_DGRAM, 0)))));
+  if (name.path().empty()) return bind_abstract_name(socket->fd(), name);
   const Location location =
       TRY(resolve(thread, GuestFd::kWorkingDirectory, name.path(), CORDON_OP_BIND, Follow::kNever));
   const Decision decision = decide_unix_socket(CORDON_OP_BIND, location);
@@ -130,25 +115,27 @@ Outcome sys_bind(Thread& thread, GuestFd fd, GuestBytes address, int size) {
   return attempt(decision, [&] { return bind(SocketAddress::unix_path(location.real.substr(1))); });
 }
 
-Result<SocketAddress> name_of(const OpenFile& socket, long call) {
-  if (const std::uint64_t peer = socket.brokered_peer) {
+Result<SocketAddress> name_of(Thread& thread, const FileRef& socket, long call) {
+  if (is_netlink(*socket)) return call == SYS_getpeername ? netlink_peer() : netlink_name();
+  if (const std::uint64_t peer = socket->brokered_peer) {
     return SocketAddress::brokered(call == SYS_getpeername ? peer : std::uint64_t{INADDR_LOOPBACK} << 16);
   }
-  SocketAddress address;
-  TRY(host_call(call, socket.fd(), address.get(), &address.size));
-  return address;
+  if (call == SYS_getsockname) TRY(settle_port(thread, socket));
+  return SocketAddress::of(socket->fd(), call);
 }
 
 template <long Call>
 Outcome tell_name(Thread& thread, GuestFd fd, GuestBytes address, GuestPtr<int> size) {
-  return TRY(name_of(*TRY(thread.file(fd)), Call)).write(address, size);
+  return TRY(name_of(thread, TRY(thread.file(fd)), Call)).write(address, size);
 }
 
 Outcome sys_listen(Thread& thread, GuestFd fd, unsigned backlog) {
   const FileRef socket = TRY(thread.file(fd));
-  const SocketAddress name = TRY(name_of(*socket, SYS_getsockname));
-  const auto listen = [&] { return host_call(SYS_listen, socket->fd(), std::min(backlog, kLongestBacklog)); };
-  return name.family() == AF_UNIX ? listen() : attempt(refusal(CORDON_OP_LISTEN, name.text()), listen);
+  const SocketAddress name = TRY(SocketAddress::of(socket->fd(), SYS_getsockname));
+  if (name.family() != AF_UNIX) return listen_internet(thread, socket, static_cast<int>(backlog));
+  // With SO_PASSCRED, a connect that fails leaves a socket with one of the host's abstract names.
+  if (name.path().empty()) return Errno{EINVAL};
+  return host_call(SYS_listen, socket->fd(), std::min(backlog, kLongestBacklog));
 }
 
 Outcome sys_accept4(Thread& thread, GuestFd fd, GuestBytes address, GuestPtr<int> size, int flags) {
@@ -163,47 +150,18 @@ Outcome sys_accept(Thread& thread, GuestFd fd, GuestBytes address, GuestPtr<int>
   return sys_accept4(thread, fd, address, size, 0);
 }
 
-Outcome sys_setsockopt(Thread& thread, GuestFd fd, int level, int name, GuestBytes value, int size) {
-  const FileRef socket = TRY(thread.file(fd));
-  TRY(socket_option(*socket, SO_TYPE));
-  if (!is_known_option(level, name)) return Errno{ENOPROTOOPT};
-  // These tune a link that a stream to the broker does not have: it never delays, and never loses its peer
-  // unseen.
-  if (socket->brokered_peer && level != SOL_SOCKET) return 0;
-  if (level == SOL_SOCKET && name == SO_LINGER && size >= static_cast<int>(sizeof(linger))) {
-    // The supervisor borrows sockets to measure them, and must not be the one to wait at their last close.
-    // The kernel sends what is left either way.
-    linger wanted = TRY(value.as<linger>().read());
-    if (wanted.l_linger != 0) wanted.l_onoff = 0;
-    return host_call(SYS_setsockopt, socket->fd(), level, name, &wanted, sizeof wanted);
-  }
-  return host_call(SYS_setsockopt, socket->fd(), level, name, value.for_kernel(), size);
-}
-
-Outcome sys_getsockopt(Thread& thread, GuestFd fd, int level, int name, GuestBytes value,
-                       GuestPtr<int> size) {
-  const FileRef socket = TRY(thread.file(fd));
-  TRY(socket_option(*socket, SO_TYPE));
-  if (!is_known_option(level, name)) return Errno{ENOPROTOOPT};
-  if (socket->brokered_peer && (level != SOL_SOCKET || name == SO_DOMAIN)) {
-    if (TRY(size.read()) < static_cast<int>(sizeof(int))) return Errno{EINVAL};
-    TRY(value.as<int>().write(level == SOL_SOCKET ? AF_INET : level == IPPROTO_TCP && name == TCP_NODELAY));
-    return size.write(sizeof(int));
-  }
-  return host_call(SYS_getsockopt, socket->fd(), level, name, value.for_kernel(), size.for_kernel());
-}
-
 constexpr Syscall kSocketCalls[] = {
-    EMULATED(socket, "Unix, TCP and UDP"),
+    EMULATED(socket, "Unix, TCP and UDP, and netlink for listing interfaces"),
     CHECKED(socketpair),
     CHECKED(connect, "A connection by host name waits for the broker, even on a non-blocking socket"),
-    CHECKED(bind, "Paths in the private folders, and port 0 for TCP"),
-    CHECKED(listen, "Unix sockets, with a backlog of at most 128"),
+    CHECKED(bind, "The private loopback, private abstract names, and paths in the private folders"),
+    CHECKED(listen, "A Unix socket's backlog is at most 128"),
     CHECKED(accept4),
     EMULATED(accept),
     CALL(getsockname, tell_name<SYS_getsockname>, kForwarded),
     CALL(getpeername, tell_name<SYS_getpeername>, kForwarded),
-    CHECKED(setsockopt, "Buffers, timeouts, keep-alive and the usual TCP options. `close` never lingers"),
+    CHECKED(setsockopt,
+            "The usual options, apart from multicast groups, devices and filters. `close` never lingers"),
     CHECKED(getsockopt),
     FORWARDED(shutdown, kDescriptor, kValue),
 };
