@@ -567,6 +567,12 @@ PROGRAMS = [
 TCP, TCP6 = "socket.socket()", "socket.socket(AF_INET6)"
 UDP, UDP6 = "socket.socket(type=SOCK_DGRAM)", "socket.socket(AF_INET6, SOCK_DGRAM)"
 UNIX, UNIX_DATAGRAM = "socket.socket(AF_UNIX)", "socket.socket(AF_UNIX, SOCK_DGRAM)"
+OWN_SERVER = "s = socket.create_server(('127.0.0.1', 0)); "
+SENDMMSG = (
+    "import struct; to = ctypes.create_string_buffer(struct.pack('=H', 2) + struct.pack('>HI8x', {udp}, 0x7F000001));"
+    "s, entry = " + UDP + ", ctypes.create_string_buffer(struct.pack('PI52x', ctypes.addressof(to), 16));"
+    "call_libc('sendmmsg', s.fileno(), entry, 1, 0)"
+)
 NETWORK = [
     Case("connect", TCP + ".connect(('127.0.0.1', {open_tcp}))"),
     Case("connect by IPv6", TCP6 + ".connect(('::1', {open_tcp6}))"),
@@ -578,6 +584,7 @@ NETWORK = [
         "other address",
         TCP + ".connect(('127.0.0.2', {open_tcp}))",
         "connect 127.0.0.2:{open_tcp}",
+        setup="listen(('127.0.0.2', {open_tcp}))",
         alone=True,
     ),
     Case("unspecified address", TCP + ".connect(('0.0.0.0', {tcp}))", "connect 0.0.0.0:{tcp}"),
@@ -606,9 +613,40 @@ NETWORK = [
         "send 127.0.0.1:{tcp}",
     ),
     Case("bind a free port", TCP + ".bind(('127.0.0.1', 0))"),
-    Case("bind a chosen port", TCP + ".bind(('127.0.0.1', {udp}))", "bind 127.0.0.1:{udp}"),
-    Case("bind UDP", UDP + ".bind(('127.0.0.1', 0))", "bind 127.0.0.1:0", alone=True),
-    Case("listen", TCP + ".listen()", "listen 0.0.0.0:0", alone=True),
+    Case("sendmmsg", SENDMMSG, "send 127.0.0.1:{udp}"),
+    Case("own server", OWN_SERVER + TCP + ".connect(s.getsockname()); s.accept()"),
+    Case(
+        "own server on a port of the host's",
+        "s = socket.create_server(('', {tcp})); " + TCP + ".connect(('127.0.0.1', {tcp})); s.accept()",
+    ),
+    Case(
+        "own UDP server",
+        "s = " + UDP6 + "; s.bind(('::1', {udp6})); " + UDP6 + ".sendto(b'x', ('::1', {udp6})); s.recv(1)",
+    ),
+    Case("nobody listens", "assert " + TCP + ".connect_ex(('127.0.0.3', {tcp})) == errno.ECONNREFUSED"),
+    Case("granted port beside an own server", OWN_SERVER + TCP + ".connect(('127.0.0.1', {open_tcp}))"),
+    Case(
+        "other port beside an own server",
+        OWN_SERVER + TCP + ".connect(('127.0.0.1', {tcp}))",
+        "connect 127.0.0.1:{tcp}",
+    ),
+    Case(
+        "granted port from the private loopback",
+        "s = " + TCP + "; s.bind(('', 4001)); s.connect(('127.0.0.1', {open_tcp}))",
+    ),
+    Case(
+        "other port from the private loopback",
+        "s = " + TCP + "; s.bind(('', 4002)); s.connect(('127.0.0.1', {tcp}))",
+        "connect 127.0.0.1:{tcp}",
+        by_cell=True,
+    ),
+    Case(
+        "send from the private loopback",
+        "s = " + UDP + "; s.bind(('', 4003)); s.sendto(b'x', ('127.0.0.1', {udp}))",
+        "send 127.0.0.1:{udp}",
+        by_cell=True,
+    ),
+    Case("bind an outside address", TCP + ".bind(('192.0.2.1', {tcp}))", "bind 192.0.2.1:{tcp}"),
     Case("raw socket", "socket.socket(AF_INET, socket.SOCK_RAW, 1)", "socket 2/3/1", alone=True),
     Case("MPTCP", "socket.socket(AF_INET, SOCK_STREAM, 262)", "socket 2/1/262", alone=True),
     Case(
@@ -643,6 +681,17 @@ NETWORK = [
     ),
     Case("bind on the host", UNIX + ".bind('{rw}/s')", "bind {rw}/s", by_cell=True),
     Case("abstract name", UNIX + ".connect('\\0{rw}')", "connect @{rw}", setup="listen('\\0{rw}')"),
-    Case("bind an abstract name", UNIX + ".bind('\\0{rw}')", "bind @{rw}"),
+    Case(
+        "abstract datagram",
+        UNIX_DATAGRAM + ".sendto(b'x', '\\0{rw}')",
+        "send @{rw}",
+        setup="listen('\\0{rw}', SOCK_DGRAM)",
+    ),
+    Case(
+        "own abstract name",
+        "s = " + UNIX + "; s.bind('\\0{rw}'); s.listen(); " + UNIX + ".connect('\\0{rw}'); s.accept()",
+        setup="listen('\\0{rw}')",
+    ),
+    Case("nobody has an abstract name", "assert " + UNIX + ".connect_ex('\\0{id}') == errno.ECONNREFUSED"),
 ]
 ALL = [*FILES, *PRIVATE, *REQUESTS, *PROGRAMS, *NETWORK]

@@ -76,7 +76,8 @@ class Fixtures(dict):
 
     def run_on_host(self, code):
         def listen(address, kind=socket.SOCK_STREAM):
-            self.listeners.append(self.suite.listen(socket.AF_UNIX, kind, address))
+            family = socket.AF_UNIX if isinstance(address, str) else socket.AF_INET
+            self.listeners.append(self.suite.listen(family, kind, address))
 
         names = {"os": os, "write": write, "program": program, "listen": listen}
         exec(

@@ -109,6 +109,18 @@ for name in range(9):
             sender.connect(f'/tmp/{name}')
             sender.send(bytes(200_000))
 """,
+    "loopback connections": """
+server = socket.create_server(('127.0.0.1', 0))
+for _ in range(400):
+    kept += [socket.create_connection(server.getsockname()), server.accept()]
+    kept[-2].send(bytes(4 << 20), socket.MSG_DONTWAIT)
+""",
+    "closed loopback connections": """
+server = socket.create_server(('127.0.0.1', 0), backlog=400)
+for _ in range(400):
+    with socket.create_connection(server.getsockname()) as sender:
+        sender.send(bytes(4 << 20), socket.MSG_DONTWAIT)
+""",
     "pipes": """
 ballast = b'x' * (80 << 20)
 for _ in range(56):

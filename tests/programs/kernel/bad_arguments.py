@@ -46,7 +46,7 @@ CALLS = """
 27 mincore M 4096 P | 28 madvise M R 0
 142 sched_setparam 0 P | 144 sched_setscheduler 0 0 P | 148 sched_rr_get_interval 0 P
 61 wait4 Z P 0 P | 223 timer_settime I 0 P P | 224 timer_gettime I P
-225 timer_getoverrun I | 226 timer_delete I
+225 timer_getoverrun I | 226 timer_delete I | 299 recvmmsg K P 1 64 P | 307 sendmmsg K P 1 0
 """
 
 libc.mmap.restype = ctypes.c_long

@@ -123,7 +123,9 @@ waiter.join()
 
 
 async def converse():
-    async with await asyncio.start_server(lambda _, writer: writer.write(b"async"), None, port := vacant_port()):
+    async with await asyncio.start_server(
+        lambda _, writer: writer.write(b"async"), None, port := vacant_port()
+    ):
         reader, _ = await asyncio.open_connection("localhost", port)
         return await reader.readexactly(5)
 

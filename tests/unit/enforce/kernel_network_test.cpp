@@ -1,9 +1,13 @@
 #include <arpa/inet.h>
+#include <net/if.h>
+#include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
 #include <cstring>
+#include <thread>
 
 #include "tests/unit/enforce/kernel_fixture.hpp"
 
@@ -89,6 +93,29 @@ TEST_F(Kernel, NeverServes) {
             refusal("listen [::]:0"));
 }
 
+TEST_F(Kernel, ServesOnlyOnAPrivateLoopback) {
+  use_policy("");
+  Fd server, client, datagrams;
+  std::thread([&] {
+    ASSERT_EQ(::unshare(CLONE_NEWNET), 0);
+    server = Fd(::socket(AF_INET, SOCK_STREAM, 0));
+    client = Fd(::socket(AF_INET6, SOCK_STREAM, 0));
+    datagrams = Fd(::socket(AF_INET, SOCK_DGRAM, 0));
+    ifreq loopback{{"lo"}};
+    loopback.ifr_flags = IFF_UP;
+    ASSERT_EQ(::ioctl(server.get(), SIOCSIFFLAGS, &loopback), 0);
+  }).join();
+  const Endpoint here = internet("127.0.0.1", 7003), mapped = internet("::ffff:127.0.0.1", 7003);
+  const Endpoint outside = internet("192.0.2.1", 7003);
+
+  EXPECT_EQ(attempt([&] { return ::bind(server.get(), &here.any, here.length) | ::listen(server.get(), 1); }),
+            Outcome{});
+  EXPECT_EQ(attempt([&] { return ::connect(client.get(), &mapped.any, mapped.length); }), Outcome{});
+  EXPECT_EQ(attempt([&] { return ::sendto(datagrams.get(), "x", 1, 0, &outside.any, outside.length); }),
+            refusal("send 192.0.2.1:7003"));
+  EXPECT_EQ(attempt(connecting(here)), refusal("connect 127.0.0.1:7003"));
+}
+
 TEST_F(Kernel, CreatesOnlyUnixTcpAndUdpSockets) {
   use_policy("");
   EXPECT_EQ(attempt([] { return ::socket(AF_INET, SOCK_RAW, IPPROTO_ICMP); }), refusal("socket 2/3/1"));
@@ -121,6 +148,10 @@ TEST_F(Kernel, UnixSocketsStayInThePrivateFileSystem) {
   EXPECT_EQ(attempt(connecting(local("@name"))), refusal("connect @name"));
   EXPECT_EQ(attempt(binding(local("@new"))), refusal("bind @new"));
   EXPECT_EQ(attempt(binding(local(""))), refusal("bind @"));
+  const Fd named(::socket(AF_UNIX, SOCK_STREAM, 0));
+  const Endpoint any_name = local("");
+  ASSERT_EQ(::bind(named.get(), &any_name.any, any_name.length), 0);
+  EXPECT_EQ(attempt([&] { return ::listen(named.get(), 1); }), refusal("listen @"));
 }
 
 }  // namespace

@@ -74,6 +74,12 @@ Result<Fd> new_socket_like(const Fd& model, Side side) {
 // checked and done on a descriptor of the caller's own.
 Result<Fd> pin(const FileRef& socket) { return own(host_call(SYS_fcntl, socket->fd(), F_DUPFD_CLOEXEC, 0)); }
 
+Outcome note_port(const Fd& socket) {
+  loopback_use().note_use(TRY(type_of(socket.get())),
+                          TRY(SocketAddress::of(socket.get(), SYS_getsockname)).port());
+  return 0;
+}
+
 // Returns the socket pinned. One that listens or has a TCP connection stays where it is.
 Result<Fd> move_to(Side side, Thread& thread, const FileRef& socket) {
   Fd present = TRY(pin(socket));
@@ -90,6 +96,7 @@ Result<Fd> move_to(Side side, Thread& thread, const FileRef& socket) {
   if (was_bound && side == Side::kPrivate) {
     const SocketAddress any_port = name.with_port(0);
     TRY(host_call(SYS_bind, moved.get(), any_port.get(), any_port.size));
+    TRY(note_port(moved));
   }
   return moved;
 }
@@ -97,12 +104,6 @@ Result<Fd> move_to(Side side, Thread& thread, const FileRef& socket) {
 Outcome move_if_possible(Thread& thread, const FileRef& socket) {
   const int error = move_to(Side::kPrivate, thread, socket).error();
   return error && error != ENETDOWN ? Outcome(Errno{error}) : 0;
-}
-
-Outcome note_port(const Fd& socket) {
-  loopback_use().note_use(TRY(type_of(socket.get())),
-                          TRY(SocketAddress::of(socket.get(), SYS_getsockname)).port());
-  return 0;
 }
 
 // A UDP socket takes its port when it first sends. That must be on record before anybody can reply.
@@ -161,15 +162,13 @@ Outcome bind_internet(Thread& thread, const FileRef& socket, SocketAddress name)
   return serve_privately(thread, socket, CORDON_OP_BIND, name, [&](const Fd& pinned) -> Outcome {
     TRY(bind(pinned.get()));
     if (state) state->has_chosen_port = name.port() != 0;
-    return is_stream ? 0 : note_port(pinned);
+    return note_port(pinned);
   });
 }
 
 Outcome listen_internet(Thread& thread, const FileRef& socket, int backlog) {
   const SocketAddress name = TRY(SocketAddress::of(socket->fd(), SYS_getsockname));
   return serve_privately(thread, socket, CORDON_OP_LISTEN, name, [&](const Fd& pinned) -> Outcome {
-    // Before as well, since another process may be trying the port already.
-    TRY(note_port(pinned));
     TRY(host_call(SYS_listen, pinned.get(), backlog));
     return note_port(pinned);
   });

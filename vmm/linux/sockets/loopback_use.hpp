@@ -11,7 +11,7 @@ namespace cordon::vmm {
 // What an action's processes know in common of its private loopback.
 class LoopbackUse {
  public:
-  // A port that it has listened on, or bound for UDP, though perhaps no longer.
+  // A port that it has bound there, though perhaps no longer.
   bool has_used(int type, std::uint16_t port) const { return ports_[word(type, port)] >> port % 64 & 1; }
   void note_use(int type, std::uint16_t port) { ports_[word(type, port)] |= std::uint64_t{1} << port % 64; }
 
