@@ -569,7 +569,7 @@ UDP, UDP6 = "socket.socket(type=SOCK_DGRAM)", "socket.socket(AF_INET6, SOCK_DGRA
 UNIX, UNIX_DATAGRAM = "socket.socket(AF_UNIX)", "socket.socket(AF_UNIX, SOCK_DGRAM)"
 OWN_SERVER = "s = socket.create_server(('127.0.0.1', 0)); "
 SENDMMSG = (
-    "import struct; to = ctypes.create_string_buffer(struct.pack('=H', 2) + struct.pack('>HI8x', {udp}, 0x7F000001));"
+    "import struct; to = ctypes.create_string_buffer(struct.pack('>BxHI8x', 2, {udp}, 0x7F000001));"
     "s, entry = " + UDP + ", ctypes.create_string_buffer(struct.pack('PI52x', ctypes.addressof(to), 16));"
     "call_libc('sendmmsg', s.fileno(), entry, 1, 0)"
 )

@@ -22,6 +22,15 @@ print(client.recv(4).decode())
 """
 
 
+# As urllib3 does when it is imported.
+PROBE = """
+import socket
+with socket.socket(socket.AF_INET6) as probe:
+    probe.bind(('::1', 0))
+socket.if_nameindex()
+"""
+
+
 def vacant_port():
     with socket.socket() as probe:
         probe.bind((HERE, 0))
@@ -41,8 +50,9 @@ def quiet_output(result):
 def test_nobody_outside_reaches_it_and_two_actions_share_a_port(serve):
     port, name = vacant_port(), f"\0cordon-{os.getpid()}"
     code = f"""
-import errno, socket
-tcp, udp, local = socket.create_server(('', {port})), socket.socket(type=socket.SOCK_DGRAM), socket.socket(socket.AF_UNIX)
+import select, socket
+tcp = socket.create_server(('', {port}))
+udp, local = socket.socket(type=socket.SOCK_DGRAM), socket.socket(socket.AF_UNIX)
 udp.bind(('', {port}))
 local.bind({name!r})
 local.listen()
@@ -52,7 +62,7 @@ credentials.sendto(b'x', credentials.getsockname())
 with socket.create_connection(('127.0.0.1', %d)) as gate:
     gate.sendall(b'up')
     gate.recv(1)
-print(__import__('select').select([tcp, udp, local], [], [], 0)[0])
+print(select.select([tcp, udp, local], [], [], 0)[0])
 """
     with socket.create_server((HERE, 0)) as gate:
         gate.settimeout(PATIENCE)
@@ -132,8 +142,7 @@ def test_only_an_action_that_uses_it_gets_one(serve):
         gate.settimeout(PATIENCE)
         server = serve(policy=grant(gate.getsockname()[1]))
         wait = f"socket.create_connection({gate.getsockname()}).recv(1)"
-        probe = "import socket; socket.socket(socket.AF_INET6).bind(('::1', 0)); socket.if_nameindex()\n"
-        for code, networks in (probe, 1), (TALK_TO_ITSELF, 2):
+        for code, networks in (PROBE, 1), (TALK_TO_ITSELF, 2):
             request = server.client.send("run", code=code + wait, timeout=PATIENCE)
             with gate.accept()[0]:
                 assert spawners_networks() == networks

@@ -1,4 +1,4 @@
-"""Servers and clients on the loopback, and sockets that were shared or set up before their bind or connect."""
+"""Servers on the loopback, and sockets that were shared or set up before their bind or connect."""
 
 import asyncio
 import ctypes
