@@ -41,12 +41,10 @@ struct GuestBatchEntry {
 static_assert(sizeof(GuestBatchEntry) == sizeof(mmsghdr));
 
 using ControlKind = std::pair<int, int>;
-constexpr ControlKind kRights{SOL_SOCKET, SCM_RIGHTS}, kCredentials{SOL_SOCKET, SCM_CREDENTIALS};
-constexpr ControlKind kPacketSettings[] = {{IPPROTO_IP, IP_TOS},
-                                           {IPPROTO_IP, IP_TTL},
-                                           {IPPROTO_IPV6, IPV6_TCLASS},
-                                           {IPPROTO_IPV6, IPV6_HOPLIMIT},
-                                           {IPPROTO_UDP, UDP_SEGMENT}};
+constexpr ControlKind kRights{SOL_SOCKET, SCM_RIGHTS};
+constexpr ControlKind kPlainControls[] = {{SOL_SOCKET, SCM_CREDENTIALS}, {IPPROTO_IP, IP_TOS},
+                                          {IPPROTO_IP, IP_TTL},          {IPPROTO_IPV6, IPV6_TCLASS},
+                                          {IPPROTO_IPV6, IPV6_HOPLIMIT}, {IPPROTO_UDP, UDP_SEGMENT}};
 // These choose an interface, so they are for the private loopback alone.
 constexpr ControlKind kPacketSources[] = {{IPPROTO_IP, IP_PKTINFO}, {IPPROTO_IPV6, IPV6_PKTINFO}};
 
@@ -61,14 +59,6 @@ Outcome for_each_control(std::span<char> control,
     at += CMSG_ALIGN(header->cmsg_len);
   }
   return 0;
-}
-
-void translate_credentials(std::span<int> data, ucred (*translate)(ucred)) {
-  if (data.size_bytes() < sizeof(ucred)) return;
-  ucred credentials{};
-  std::memcpy(&credentials, data.data(), sizeof credentials);
-  credentials = translate(credentials);
-  std::memcpy(data.data(), &credentials, sizeof credentials);
 }
 
 Outcome send(Thread& thread, const FileRef& socket, msghdr message, GuestBytes name, int name_size, int flags,
@@ -116,11 +106,9 @@ Outcome sys_sendmsg(Thread& thread, GuestFd fd, GuestPtr<GuestMessage> address, 
         TRY(prepare_to_pass(thread, file));
         number = file->fd();
       }
-    } else if (kind == kCredentials) {
-      translate_credentials(data, credentials_for_host);
     } else if (std::ranges::count(kPacketSources, kind)) {
       picks_source = true;
-    } else if (!std::ranges::count(kPacketSettings, kind)) {
+    } else if (!std::ranges::count(kPlainControls, kind)) {
       return unsupported(EINVAL, "sendmsg control message", static_cast<unsigned>(kind.second));
     }
     return 0;
@@ -167,7 +155,6 @@ Outcome sys_recvmsg(Thread& thread, GuestFd fd, GuestPtr<GuestMessage> address, 
 
   control.resize(message.msg_controllen);
   TRY(for_each_control(control, [&](ControlKind kind, std::span<int> data) -> Outcome {
-    if (kind == kCredentials) translate_credentials(data, credentials_for_guest);
     if (kind != kRights) return 0;
     for (int& number : data) {
       const Outcome added =

@@ -123,9 +123,6 @@ void copy_options(int from, int to) {
   }
 }
 
-ucred credentials_for_guest(ucred host) { return host; }
-ucred credentials_for_host(ucred guest) { return guest; }
-
 Outcome sys_setsockopt(Thread& thread, GuestFd fd, int level, int name, GuestBytes value, int size) {
   const FileRef socket = TRY(thread.file(fd));
   TRY(require_known_option("setsockopt", *socket, {level, name}));
@@ -151,13 +148,8 @@ Outcome sys_getsockopt(Thread& thread, GuestFd fd, int level, int name, GuestByt
     return tell_option(tcp_info{.tcpi_state = TCP_ESTABLISHED}, value, size);
   if (socket->brokered_peer && level != SOL_SOCKET)
     return tell_option<int>(level == IPPROTO_TCP && name == TCP_NODELAY, value, size);
-  if (level == SOL_SOCKET) {
-    if (name == SO_DOMAIN && socket->brokered_peer) return tell_option(AF_INET, value, size);
-    if (name == SO_DOMAIN && is_netlink(*socket)) return tell_option(AF_NETLINK, value, size);
-    if (name == SO_PEERCRED)
-      return tell_option(credentials_for_guest(TRY(read_option<ucred>(socket->fd(), level, name))), value,
-                         size);
-  }
+  if (level == SOL_SOCKET && name == SO_DOMAIN && (socket->brokered_peer || is_netlink(*socket)))
+    return tell_option<int>(socket->brokered_peer ? AF_INET : AF_NETLINK, value, size);
   return host_call(SYS_getsockopt, socket->fd(), level, name, value.for_kernel(), size.for_kernel());
 }
 

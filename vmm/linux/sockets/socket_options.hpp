@@ -21,10 +21,6 @@ inline Result<int> family_of(int socket) { return read_option(socket, SOL_SOCKET
 // Sets on `to` each option in which it differs from `from`, as far as it has that option.
 void copy_options(int from, int to);
 
-// Between the ids that the kernel has and those that the guest is shown.
-ucred credentials_for_guest(ucred host);
-ucred credentials_for_host(ucred guest);
-
 Outcome sys_setsockopt(Thread& thread, GuestFd fd, int level, int name, GuestBytes value, int size);
 Outcome sys_getsockopt(Thread& thread, GuestFd fd, int level, int name, GuestBytes value, GuestPtr<int> size);
 
