@@ -21,6 +21,14 @@ struct {
 } chunks SEC(".maps");
 
 struct {
+  __uint(type, BPF_MAP_TYPE_HASH);
+  __uint(map_flags, BPF_F_NO_PREALLOC);
+  __uint(max_entries, 65536);
+  __type(key, struct cordon_action_key);
+  __type(value, __u64);
+} action_policies SEC(".maps");
+
+struct {
   __uint(type, BPF_MAP_TYPE_RINGBUF); /* the loader sets its size */
 } ring SEC(".maps");
 
@@ -73,6 +81,16 @@ static __always_inline struct cordon_cell* current_cell(void) {
   return cell && BPF_CORE_READ(space, child_reaper, group_leader, start_time) <= cell->bound_at ? cell : NULL;
 }
 
+/* Which action of a session the task acts for, or 0. The cell keeps that in the host thread's GS base, which
+ * new threads and processes inherit and no guest can reach. */
+static __always_inline __u64 current_action(void) { return bpf_get_current_task_btf()->thread.gsbase; }
+
+static __always_inline __u64 policy_of(const struct cordon_cell* cell) {
+  const struct cordon_action_key key = {cell->cookie, current_action()};
+  const __u64* own = key.action ? bpf_map_lookup_elem(&action_policies, &key) : NULL;
+  return own ? *own : cell->policy;
+}
+
 /* The loader runs this to add an entry, since a time namespace could shift its own clock. */
 SEC("syscall") int bind_cell(const struct cordon_binding* asked) {
   struct cordon_binding binding = *asked;
@@ -100,6 +118,7 @@ static __always_inline void report(struct cordon_cell* cell, struct cordon_verdi
     return;
   }
   event->cookie = cell->cookie;
+  event->action = current_action();
   event->rule = verdict.rule;
   event->allowed = verdict.allowed;
   bpf_ringbuf_output(&ring, record, size, 0);

@@ -112,11 +112,15 @@ struct cred {
     char unused;
   } cap_effective;
 };
+struct thread_struct {
+  unsigned long gsbase;
+};
 struct nsproxy {
   struct net* net_ns;
 };
 struct task_struct {
   struct nsproxy* nsproxy;
+  struct thread_struct thread;
   struct pid* thread_pid;
   struct task_struct* group_leader;
   __u64 start_time;

@@ -20,6 +20,13 @@ struct cordon_binding {
   __u32 key;
 };
 
+/* The key of `action_policies`, whose value is the policy for that action's tasks in place of the cell's. A
+ * command in a session has the session's policy and the grant of its own program. */
+struct cordon_action_key {
+  __u64 cookie;
+  __u64 action;
+};
+
 /* `chunks` holds every policy's words in pieces. A map of maps would be simpler to read, but each update of
  * one waits for an RCU grace period. A piece and its hash entry fit in a page. */
 enum { CORDON_CHUNK_WORDS = 992 };
@@ -43,6 +50,7 @@ enum cordon_target {
 /* A record is some text and then this. The text comes first because a path is built from its end. */
 struct cordon_event {
   __u64 cookie;
+  __u64 action; /* of a session, or 0 */
   __u32 rule;
   __u8 operation;
   __u8 allowed;

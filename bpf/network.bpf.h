@@ -99,7 +99,7 @@ static __always_inline bool permits_peer(struct cordon_cell* cell, const struct 
   /* AF_UNSPEC disconnects or names no peer, except to an IPv4 send. */
   if (peer.family == AF_UNSPEC && (operation == CORDON_OP_CONNECT || family == AF_INET6)) return true;
 
-  struct peer_search search = {{cell->policy}, about_peer(&peer, operation), {CORDON_RULE_DEFAULT_DENY}};
+  struct peer_search search = {{policy_of(cell)}, about_peer(&peer, operation), {CORDON_RULE_DEFAULT_DENY}};
   if (is_local_address(search.event.words) && is_private_socket(socket)) return true;
   const unsigned count = cordon_word(&search.tables, CORDON_RANGE_COUNT);
   bpf_loop(count < CORDON_MAX_RANGES ? count : CORDON_MAX_RANGES, range_step, &search, 0);

@@ -150,7 +150,7 @@ __noinline int trace_path(const struct cordon_cell* cell, const struct question*
   struct dentry* dentry = question->dentry;
   const bool in_private = is_private(cell, dentry);
   struct climb* climb = &scratch->climb;
-  *climb = (struct climb){.dentry = dentry, .tables = {cell->policy}, .start = PATH_END};
+  *climb = (struct climb){.dentry = dentry, .tables = {policy_of(cell)}, .start = PATH_END};
   if (in_private) {
     climb->root = BPF_CORE_READ(dentry, d_sb, s_root);
   } else {
@@ -170,7 +170,7 @@ __noinline int trace_path(const struct cordon_cell* cell, const struct question*
 __noinline int decide(const struct cordon_cell* cell, const struct question* question,
                       struct cordon_verdict* verdict) {
   if (!cell || !question || !verdict) return 0;
-  const struct cordon_tables tables = {cell->policy};
+  const struct cordon_tables tables = {policy_of(cell)};
   const struct dentry* dentry = question->dentry;
   const unsigned state = question->state;
   *verdict = (struct cordon_verdict){CORDON_RULE_DEFAULT_DENY};

@@ -138,6 +138,8 @@ class ConfigReader {
     capacity.actions_per_caller = capacity.actions;
     read_count(table, "actions_per_caller", capacity.actions_per_caller, 1, kMost);
     read_count(table, "queue", capacity.queue, 0, kMost);
+    read_count(table, "sessions", capacity.sessions, 1, kMost);
+    read_count(table, "sessions_per_caller", capacity.sessions_per_caller, 1, kMost);
     read_count(table, "connections_per_user", config_.connections.connections_per_user, 1, kMost);
     read_quantity(table, "request_size", config_.connections.request_bytes, Unit::kBytes);
     read_quantity(table, "request_timeout", config_.connections.request_timeout, Unit::kMilliseconds);

@@ -4,6 +4,7 @@
 //   start   ADDRESS NUMBER LINE TOOL  arguments   the outcome if it comes at once, else kPending
 //   next    ADDRESS                               waits for "NUMBER\n" and the outcome of a pending call
 //   cancel  ADDRESS NUMBER
+//   leave   ADDRESS                               answers its `next` with "0\n" alone
 //   list    query
 //   display bundle                                adds a MIME bundle, as JSON, to the action's results
 //   screen  findings                              whether the code may run
@@ -130,6 +131,7 @@ class ToolAccess::State {
         return begin_call(stream, request, rest, ticket);
       }
       if (verb == "next") return listen(stream, take_number(rest));
+      if (verb == "leave") return dismiss_listener(stream, take_number(rest));
       if (verb == "cancel") return cancel(stream, {take_number(rest), take_number(rest)});
       if (verb == "list")
         return deliver(stream,
@@ -264,6 +266,11 @@ class ToolAccess::State {
     if (oldest != unread_.end() && oldest->first == address)
       return deliver(stream, std::move(unread_.extract(oldest).mapped()));
     listeners_[address] = &stream;
+  }
+
+  void dismiss_listener(RequestStream& stream, std::uint32_t address) {
+    if (!unread_.contains(address)) send_outcome({.ticket = Ticket{address, 0}}, {});
+    stream.reply(tag(ReplyKind::kValue), "null");
   }
 
   void cancel_first(const std::function<bool(const Running&)>& wanted) {

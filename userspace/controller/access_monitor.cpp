@@ -20,17 +20,24 @@ std::string errno_name(int error) {
 
 }  // namespace
 
-AccessMonitor::AccessMonitor(Enforcement& enforcement, const vmm::Jailed& cell,
+AccessMonitor::AccessMonitor(Enforcement& enforcement, Cell& cell,
                              std::shared_ptr<const Confinement> confinement, Job& job)
     : enforcement_(enforcement), confinement_(std::move(confinement)), job_(job) {
-  binding_ = enforcement_.bind(cell, *confinement_, [this](enforce::Event event) {
+  const auto handler = [this](const enforce::Event& event) {
     // A hook runs before its call, so what was allowed is recorded from the cell's report, which has the
     // outcome.
     if (event.allowed && !confinement_->compiled->is_trial(event.rule)) return;
     Violation violation = describe(event.operation, event.target, event.rule, enforce::kKernelEnforcer);
     violation.trial = event.allowed;
     job_.add_violation(std::move(violation));
-  });
+  };
+  const std::optional<Cell::Share> share = cell.share();
+  if (!share) {
+    binding_ = enforcement_.bind(cell.jail(), *confinement_, handler);
+  } else if (confinement_->kernel_policy) {
+    if (!share->binding) throw Error("the session is not under BPF LSM");
+    action_binding_ = enforcement_.bind_action(*share->binding, share->action, *confinement_, handler);
+  }
 }
 
 void AccessMonitor::hear(vmm::Access access) {
@@ -54,14 +61,17 @@ void AccessMonitor::hear(vmm::Access access) {
 }
 
 void AccessMonitor::hear(vmm::Line line) {
-  if (binding_) enforcement_.drain();
+  catch_up();
   job_.ledger().attach_line(line.line);
 }
 
+void AccessMonitor::catch_up() {
+  if (confinement_->kernel_policy) enforcement_.drain();
+}
+
 void AccessMonitor::finish() {
-  if (!binding_) return;
-  enforcement_.drain();
-  job_.ledger().add_lost(binding_->lost());
+  catch_up();
+  if (binding_) job_.ledger().add_lost(binding_->lost());
 }
 
 Violation AccessMonitor::describe(std::uint32_t operation, const std::string& target, std::uint32_t rule,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "userspace/controller/cell.hpp"
 #include "userspace/controller/services.hpp"
 
 namespace cordon::controller {
@@ -11,14 +12,18 @@ class Job;
 class AccessMonitor {
  public:
   // Binds the cell to the kernel's enforcer, if that is the one in use. Throws Error.
-  AccessMonitor(Enforcement& enforcement, const vmm::Jailed& cell,
-                std::shared_ptr<const Confinement> confinement, Job& job);
+  AccessMonitor(Enforcement& enforcement, Cell& cell, std::shared_ptr<const Confinement> confinement,
+                Job& job);
 
   // Throws Error on a malformed report.
   void hear(vmm::Access access);
   void hear(vmm::Line line);
+  // Passes on the kernel's events so far.
+  void catch_up();
   // Call once no guest process runs.
   void finish();
+  // Null unless the kernel enforces, and for an action of a session.
+  const Enforcement::Binding& binding() const { return binding_; }
 
  private:
   Violation describe(std::uint32_t operation, const std::string& target, std::uint32_t rule,
@@ -28,6 +33,7 @@ class AccessMonitor {
   std::shared_ptr<const Confinement> confinement_;
   Job& job_;
   Enforcement::Binding binding_;
+  std::shared_ptr<void> action_binding_;  // in its place, for an action of a session
 };
 
 }  // namespace cordon::controller

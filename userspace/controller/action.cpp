@@ -5,6 +5,7 @@
 #include "userspace/common/ids.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/controller/environment.hpp"
+#include "userspace/controller/session.hpp"
 
 namespace cordon::controller {
 namespace {
@@ -35,7 +36,30 @@ Action::Action(Services& services, Origin origin, ActionRequest request, ActionE
 void Action::run(Plan plan) {
   plan_ = std::move(plan);
   context_.policy_sha256 = result_.policy_sha256 = plan_.policy->sha256();
-  if (!plan_.output) return run_in(plan_.pool);
+  session_ ? session_->advance() : proceed();
+}
+
+void Action::inherit(const SessionTerms& terms) {
+  terms.fill_in(request_);
+  context_.profile = request_.profile;
+}
+
+void Action::run(Plan plan, std::shared_ptr<Session> session) {
+  session_ = std::move(session);
+  context_.session_id = session_->context().session_id;
+  result_.session = session_->join(*this);
+  // The interpreter was confined once and for all.
+  if (request_.runtime == &kPythonRuntime) plan.confinement = session_->confinement();
+  run(std::move(plan));
+}
+
+void Action::proceed() {
+  try {
+    if (session_ && !plan_.output) plan_.output = session_->private_output();
+  } catch (const Error& error) {
+    return end(Ending::refused(error.what()));
+  }
+  if (!plan_.output || plan_.output->size() == OutputFolder::Size::kEmpty) return find_cell();
   services_.worker_for(origin_).compute_if(
       plan_.output->size() == OutputFolder::Size::kLarge, [folder = plan_.output] { folder->survey(); },
       [this, alive = weak_from_this()](auto&& surveyed) {
@@ -45,8 +69,14 @@ void Action::run(Plan plan) {
         } catch (const std::exception& error) {
           return end(Ending::refused(error.what()));
         }
-        run_in(plan_.pool);
+        find_cell();
       });
+}
+
+void Action::find_cell() {
+  if (!session_) return run_in(plan_.pool);
+  auto cell = expect_from([this] { return session_->take_cell(*this); });
+  cell ? start(std::move(cell.value())) : end(Ending::refused(cell.error()));
 }
 
 void Action::on_start(LiveCell& cell) {
@@ -57,10 +87,11 @@ void Action::on_start(LiveCell& cell) {
     plan_.output = std::make_shared<OutputFolder>(origin_.caller, std::move(cell.jail().private_output),
                                                   OutputFolder::Kind::kPrivate);
   }
-  brokers_.emplace(services_, origin_.caller, request_, plan_.policy, ledger_);
+  brokers_.emplace(services_, origin_.caller, request_, plan_.policy, ledger_,
+                   session_ ? session_->host_names() : nullptr);
 
   vmm::Start start = plan_.confinement->start_message();
-  start.files = services_.egress.files(*plan_.policy);
+  if (!session_) start.files = services_.egress.files(*plan_.policy);
   if (!plan_.working_directory.empty()) start.working_directory = plan_.working_directory;
   start.cwd = request_.cwd;
   request_.runtime->set_task(start, request_, *plan_.policy);
@@ -105,18 +136,37 @@ void Action::on_output(Stream stream, std::string_view bytes) {
   end(Ending::too_much_output(limit));
 }
 
+// An interrupt does not end the wait for a tool.
+void Action::on_stop() {
+  if (!session_) return;
+  defer(services_.io, [weak = weak_from_this()] {
+    if (const auto self = weak.lock()) self->brokers_->finish_tools();
+  });
+}
+
+// An action's threads end only with the interpreter.
+void Action::give_up(const std::string& reason) {
+  if (session_) session_->end(Ending::failed(reason));
+  if (!session_ || !has_ended()) end(Ending::failed(reason));
+}
+
 void Action::abandon() {
-  if (is_collecting_) {
-    events_ = {};
-    return log_end();
-  }
-  if (!has_started() || has_ended()) return;
   events_ = {};
-  end(Ending::cancelled("the controller stopped"));
-  cell_->finish();
+  if (is_collecting_) log_end();
+  if (has_started() && !has_ended()) {
+    end(Ending::cancelled("the controller stopped"));
+    cell_->finish();
+  }
+  if (!session_ || !has_run()) return;
+  brokers_->finish();
+  ledger_.flush();
 }
 
 void Action::on_end() {
+  if (session_) {
+    session_->note_end(*this);
+    result_.session->ended = session_->why_ended();
+  }
   if (!has_run()) {
     // The caller may still be inside Runner::start.
     const auto answer_soon = [this] { next_step_.set({}, [this] { answer(); }); };
@@ -126,8 +176,8 @@ void Action::on_end() {
                   answer_soon);
   }
   result_.duration_ms = std::chrono::round<std::chrono::microseconds>(cell_->run_time()).count() / 1e3;
-  // The brokers may still add violations, and action_end is the action's last record.
-  brokers_->finish();
+  // The brokers may still add violations, and outside a session action_end is the action's last record.
+  session_ ? brokers_->catch_up() : brokers_->finish();
   policy::Usage usage = brokers_->usage();
   usage.duration_ms = static_cast<std::uint64_t>(result_.duration_ms);
   usage.output_bytes = output_bytes_;
@@ -138,6 +188,7 @@ void Action::on_end() {
   result_.violations = ledger_.listed();
   result_.violations_omitted = ledger_.total();
   for (const Violation& violation : result_.violations) result_.violations_omitted -= violation.count;
+  if (session_) add_late_violations();
   if (request_.is_notebook()) result_.results = brokers_->take_results();
   events_.finished ? collect_files() : log_end();
 }
@@ -147,6 +198,19 @@ void Action::log_end() {
   record(end_entry(), Ending::failed, [this] {
     if (events_.finished) answer();
   });
+}
+
+void Action::add_late_violations() {
+  ledger_.take_unreported();
+  if (request_.moves_file) return;
+  for (Violation& late : session_->take_late_violations(this)) result_.violations.push_back(std::move(late));
+}
+
+std::vector<Violation> Action::take_late_violations() {
+  if (!has_run()) return {};
+  cell_->catch_up();
+  leave_soon();
+  return ledger_.take_unreported();
 }
 
 audit::Entry Action::start_entry() const {
@@ -225,6 +289,11 @@ void Action::answer() {
     result_.exit_code = ended.exit_code;
     result_.signal = ended.signal;
     result_.reason = std::move(ended.reason);
+    if (session_ && !result_.session->ended.empty()) {
+      const std::string loss = "the session ended: " + result_.session->ended;
+      if (result_.reason != loss) result_.reason += (result_.reason.empty() ? "" : "; ") + loss;
+      result_.reason += ", and its state is lost";
+    }
     events_.finished(std::move(result_));
   }
   events_ = {};
@@ -239,7 +308,28 @@ void Action::refill_pool() {
   if (const auto pool = std::exchange(pool_, {}).lock()) pool->refill();
 }
 
+void Action::leave_soon() {
+  if (!has_tasks_) next_step_.set({}, [this] { leave_session(); });
+}
+
+// A later turn may be using a connection that this one opened.
+void Action::leave_session() {
+  if (brokers_ && brokers_->has_connections() && !session_->has_ended()) return;
+  if (brokers_) brokers_->finish();
+  if (cell_) cell_->catch_up();
+  session_->leave(*this);
+  std::exchange(hooks_.gone, {})(*this);
+}
+
 void Action::tear_down() {
+  if (session_) {
+    plan_.output.reset();
+    const auto leave = [this] {
+      has_tasks_ = false;
+      leave_session();
+    };
+    return cell_ ? cell_->destroy(leave) : leave();
+  }
   refill_pool();
   const auto report_gone = [this] { std::exchange(hooks_.gone, {})(*this); };
   if (!cell_) return report_gone();

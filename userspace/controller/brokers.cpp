@@ -27,8 +27,14 @@ audit::Entry call_entry(const broker::CallRecord& call) {
 }  // namespace
 
 Brokers::Brokers(Services& services, const Caller& caller, const ActionRequest& request,
-                 std::shared_ptr<const policy::Policy> policy, ViolationLedger& ledger)
-    : services_(services), caller_(caller), request_(request), policy_(std::move(policy)), ledger_(ledger) {}
+                 std::shared_ptr<const policy::Policy> policy, ViolationLedger& ledger,
+                 std::shared_ptr<egress::HostTable> host_names)
+    : services_(services),
+      caller_(caller),
+      request_(request),
+      policy_(std::move(policy)),
+      ledger_(ledger),
+      host_names_(std::move(host_names)) {}
 
 void Brokers::adopt(vmm::CellMessage message) {
   if (auto* calls = std::get_if<vmm::BrokerStream>(&message)) return tools().adopt(std::move(calls->stream));
@@ -39,7 +45,7 @@ void Brokers::adopt(vmm::CellMessage message) {
 broker::ToolAccess& Brokers::tools() {
   if (tools_) return *tools_;
   broker::ToolAccessOptions options = broker::access_options(policy_, request_.screen);
-  if (!request_.runtime->takes_code) options.screen = broker::ScreenMode::kOff;
+  if (!request_.runtime->can_screen) options.screen = broker::ScreenMode::kOff;
   options.checker = &services_.worker_for({caller_});
   options.tools = request_.tools;
   options.approver = request_.approver;
@@ -56,7 +62,7 @@ egress::NetworkAccess& Brokers::egress() {
     ledger_.add(std::move(violation));
   };
   observer.record = [this](const audit::Entry& entry) { ledger_.record(entry); };
-  egress_ = services_.egress.open(policy_, caller_.uid, caller_.gid, std::move(observer));
+  egress_ = services_.egress.open(policy_, caller_.uid, caller_.gid, std::move(observer), host_names_);
   return *egress_;
 }
 

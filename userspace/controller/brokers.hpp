@@ -15,10 +15,18 @@ namespace cordon::controller {
 class Brokers {
  public:
   Brokers(Services& services, const Caller& caller, const ActionRequest& request,
-          std::shared_ptr<const policy::Policy> policy, ViolationLedger& ledger);
+          std::shared_ptr<const policy::Policy> policy, ViolationLedger& ledger,
+          std::shared_ptr<egress::HostTable> host_names);
 
   // Takes the stream of a message that is for a broker, and ignores any other.
   void adopt(vmm::CellMessage message);
+  // Reports whatever is outstanding, and ends nothing.
+  void catch_up() {
+    if (egress_) egress_->catch_up();
+  }
+  // Cancels its tool calls, and takes no more.
+  void finish_tools() { tools().finish(); }
+  bool has_connections() const { return egress_ && egress_->has_connections(); }
   // Call once no guest process runs.
   void finish();
 
@@ -40,6 +48,7 @@ class Brokers {
   const ActionRequest& request_;
   std::shared_ptr<const policy::Policy> policy_;
   ViolationLedger& ledger_;
+  std::shared_ptr<egress::HostTable> host_names_;  // null outside a session
   std::optional<broker::ToolAccess> tools_;
   std::unique_ptr<egress::NetworkAccess> egress_;
 };

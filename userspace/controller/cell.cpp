@@ -17,8 +17,29 @@ constexpr std::size_t kMessagesPerTurn = 64;
 }  // namespace
 
 Cell::Cell(IoContext& io, std::shared_ptr<vmm::Spawner> spawner, std::uint64_t disk_limit, Listener& listener)
-    : io_(io), spawner_(std::move(spawner)), channel_(spawner_->spawn(disk_limit)), listener_(&listener) {
-  messages_.emplace(io_, channel_.fd(), Watch::For::kReading, [this] { receive(kMessagesPerTurn); });
+    : io_(io), spawner_(std::move(spawner)), channel_(spawner_->spawn(disk_limit)) {
+  hand_to(listener);
+}
+
+Cell::Cell(IoContext& io, Fd channel, vmm::Jailed pipes)
+    : io_(io), channel_(std::move(channel), {}, nullptr, ""), jail_(std::move(pipes)) {}
+
+void Cell::hand_to(Listener& listener) {
+  listener_ = &listener;
+  if (!messages_)
+    messages_.emplace(io_, channel_.fd(), Watch::For::kReading, [this] { receive(kMessagesPerTurn); });
+}
+
+void Cell::later(std::function<void()> work) {
+  defer(io_, [alive = std::weak_ptr(alive_), work = std::move(work)] {
+    if (!alive.expired()) work();
+  });
+}
+
+void Cell::catch_up() {
+  // More than a channel holds, so only a cell that is still sending has any left.
+  constexpr std::size_t kMostWaiting = 1024;
+  if (messages_) receive(kMostWaiting);
 }
 
 // A cell that is not jailed yet ends when it finds its channel closed.
@@ -67,17 +88,19 @@ Cell::Received Cell::receive_one() {
   }
   if (!failure.empty()) {
     messages_.reset();
-    std::exchange(listener_, nullptr)->on_lost(*this, failure);
+    lose(failure);
     return Received::kNothing;
   }
   if (!message) return Received::kNothing;
   if (std::holds_alternative<vmm::Ready>(*message)) ready_ = true;
+  note(*message);
   listener_->on_message(*this, std::move(*message));
   return Received::kMessage;
 }
 
 void Cell::accept_jail(vmm::Jailed& jailed) {
-  if (is_jailed() || !jailed.init) throw Error("the cell sent a malformed description of its jail");
+  if (!spawner_ || is_jailed() || !jailed.init)
+    throw Error("the cell sent a malformed description of its jail");
   jail_ = std::move(jailed);
   for (const Fd* pipe : {&jail_.input, &jail_.output, &jail_.errors})
     check(::fcntl(pipe->get(), F_SETFL, O_NONBLOCK), "set up the cell's pipes");

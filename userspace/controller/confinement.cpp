@@ -73,17 +73,26 @@ Enforcement::Binding Enforcement::bind(const vmm::Jailed& cell, const Confinemen
   if (!confinement.kernel_policy) return nullptr;
   auto binding = kernel_.enforcer->bind({cell.init.get(), cell.pid_namespace, cell.private_device},
                                         confinement.kernel_policy);
-  handlers_.emplace(binding->cookie(), std::move(handler));
+  handlers_[{binding->cookie(), 0}] = std::move(handler);
   return {binding.release(), [this](const enforce::Binding* bound) {
-            handlers_.erase(bound->cookie());
+            handlers_.erase({bound->cookie(), 0});
             delete bound;
           }};
+}
+
+std::shared_ptr<void> Enforcement::bind_action(enforce::Binding& cell, std::uint32_t action,
+                                               const Confinement& confinement, Handler handler) {
+  std::shared_ptr<void> policy = cell.bind_action(action, confinement.kernel_policy);
+  const std::pair<std::uint64_t, std::uint64_t> key(cell.cookie(), action);
+  handlers_[key] = std::move(handler);
+  return {nullptr, [this, key, kept = std::move(policy)](void*) { handlers_.erase(key); }};
 }
 
 void Enforcement::drain() {
   if (!kernel_.enforcer) return;
   const bool more = kernel_.enforcer->drain([this](enforce::Event event) {
-    const auto handler = handlers_.find(event.cookie);
+    auto handler = handlers_.find({event.cookie, event.action});
+    if (handler == handlers_.end()) handler = handlers_.find({event.cookie, 0});
     if (handler != handlers_.end()) handler->second(std::move(event));
   });
   if (more) backlog_.set({}, [this] { drain(); });

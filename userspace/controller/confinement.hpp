@@ -2,10 +2,10 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "userspace/common/loop.hpp"
@@ -43,6 +43,9 @@ class Enforcement {
   std::shared_ptr<const Confinement> prepare(std::shared_ptr<const policy::Compiled> compiled);
   // Null if the cell enforces. `handler` hears the kernel's events while the binding lives. Throws Error.
   Binding bind(const vmm::Jailed& cell, const Confinement& confinement, Handler handler);
+  // The same for one action of a session whose cell is bound. Its events no longer go to the cell's handler.
+  std::shared_ptr<void> bind_action(enforce::Binding& cell, std::uint32_t action,
+                                    const Confinement& confinement, Handler handler);
   // Delivers the kernel's events so far.
   void drain();
 
@@ -51,7 +54,7 @@ class Enforcement {
 
   enforce::KernelEnforcer::Loaded kernel_;
   int landlock_abi_;
-  std::unordered_map<std::uint64_t, Handler> handlers_;  // by cookie
+  std::map<std::pair<std::uint64_t, std::uint64_t>, Handler> handlers_;  // by cookie, and action or 0
   std::optional<Watch> ring_;
   Alarm backlog_;
 };

@@ -1,5 +1,7 @@
 #include "userspace/controller/controller.hpp"
 
+#include <algorithm>
+#include <cctype>
 #include <set>
 
 #include "userspace/common/json.hpp"
@@ -7,6 +9,7 @@
 #include "userspace/controller/admission.hpp"
 #include "userspace/controller/planner.hpp"
 #include "userspace/controller/reloader.hpp"
+#include "userspace/controller/sessions.hpp"
 
 namespace cordon::controller {
 namespace {
@@ -16,10 +19,25 @@ constexpr std::size_t kLongestLabel = 1024;
 constexpr std::size_t kLongestArguments = 1 << 20;
 constexpr std::size_t kMostRequestCeilings = 16;
 
+// It goes into URLs and onto terminals.
+bool is_session_name(const std::string& name) {
+  const auto is_plain = [](unsigned char c) {
+    return (c < 0x80 && std::isalnum(c)) || c == '.' || c == '_' || c == '-';
+  };
+  return name.size() <= 128 && name != "." && name != ".." && std::ranges::all_of(name, is_plain);
+}
+
 // Null if there is none.
 const char* find_fault(const Origin& origin, const ActionRequest& request) {
   if (request.code.size() > kLongestCode) return "the code is larger than the limit of 16 MiB";
   if (!request.runtime->takes_code && request.argv.empty()) return "no program is named";
+  if (*request.runtime->program && request.code.size() > kLongestArguments)
+    return "the script is larger than the limit of 1 MiB";
+  if (*request.runtime->program && request.code.find('\0') != std::string::npos)
+    return "the script holds a NUL character";
+  if (!is_session_name(request.session))
+    return "a session's name is up to 128 letters, digits, dots, hyphens and underscores";
+  if (request.screen && !request.runtime->can_screen) return "only Python code can be screened";
   if (request.ceilings.size() > kMostRequestCeilings) return "a request may carry at most 16 ceilings";
   for (const std::string* label : {&request.tool_call_id, &request.agent, &request.conversation_id,
                                    &request.traceparent, &request.profile}) {
@@ -47,8 +65,8 @@ const char* find_fault(const Origin& origin, const ActionRequest& request) {
   return nullptr;
 }
 
-bool may_manage(const Caller& caller, const Action& action) {
-  return caller.uid == 0 || caller.uid == Caller::self().uid || caller.uid == action.context().uid;
+bool may_manage(const Caller& caller, const Job& job) {
+  return caller.uid == 0 || caller.uid == Caller::self().uid || caller.uid == job.context().uid;
 }
 
 // What a caller holds of an action, which may outlive it.
@@ -85,10 +103,12 @@ class Controller::State {
         confinements(services),
         planner(services, pools, confinements),
         reloader(services, pools, confinements, std::move(profiles), settings.ready_cells),
-        admission(settings.capacity) {}
+        admission(settings.capacity),
+        sessions(services, pools, settings.capacity, [this] { report_if_drained(); }) {}
 
   ~State() {
     for (const auto& [id, action] : actions) action->abandon();
+    sessions.abandon();
   }
 
   std::shared_ptr<Action> accept(Origin origin, ActionRequest request, ActionEvents events) {
@@ -102,6 +122,10 @@ class Controller::State {
       action->end(Ending::refused("busy: the controller is shutting down", Refusal::Cause::kBusy));
     } else if (const char* fault = find_fault(action->origin(), action->request())) {
       action->end(Ending::refused(fault, Refusal::Cause::kInvalid));
+    } else if (!action->request().session.empty() && !services.serves_many) {
+      action->end(Ending::refused(
+          "a session needs a controller that outlasts the action: start `cordon serve`, and give --socket",
+          Refusal::Cause::kInvalid));
     } else {
       admission.enqueue(action->origin().name(), id);
       admitted_.insert(id);
@@ -120,7 +144,7 @@ class Controller::State {
   }
 
   void report_if_drained() {
-    if (drained && actions.empty()) defer(services.io, std::exchange(drained, {}));
+    if (drained && actions.empty() && sessions.empty()) defer(services.io, std::exchange(drained, {}));
   }
 
   Services services;
@@ -129,6 +153,7 @@ class Controller::State {
   Planner planner;
   Reloader reloader;
   Admission admission;
+  Sessions sessions;
   std::map<std::string, std::shared_ptr<Action>> actions;  // by id, and so by age
   bool draining = false;
   std::function<void()> drained;
@@ -136,6 +161,8 @@ class Controller::State {
  private:
   void launch(const std::shared_ptr<Action>& action) {
     if (action->has_ended()) return;
+    if (const auto session = sessions.find(action->origin(), action->request().session))
+      action->inherit(session->terms());
     const Profile* profile = nullptr;
     try {
       profile = &reloader.profiles().choose(action->origin(), action->request().profile);
@@ -143,15 +170,26 @@ class Controller::State {
       return action->end(Ending::refused(error.what(), Refusal::Cause::kInvalid));
     }
     planner.plan(action->origin(), *profile, action->request(),
-                 [this, weak = std::weak_ptr(action), files = profile->files](Expected<Plan> plan) {
+                 [this, weak = std::weak_ptr(action), files = profile->files,
+                  policy = profile->policy](Expected<Plan> plan) {
                    const auto planned = weak.lock();
                    if (!planned || planned->has_ended()) return;
-                   plan ? run(*planned, std::move(plan.value()), *files)
+                   // A session must not begin under a policy that was replaced while this was planned.
+                   if (!planned->request().session.empty() && !is_in_force(*planned, *policy))
+                     return launch(planned);
+                   plan ? run(*planned, std::move(plan.value()), *files, *policy)
                         : planned->end(Ending::refused(plan.error(), Refusal::Cause::kInvalid));
                  });
   }
 
-  void run(Action& action, Plan plan, const std::vector<std::string>& files) {
+  bool is_in_force(const Action& action, const policy::Policy& policy) const try {
+    return reloader.profiles().choose(action.origin(), action.request().profile).policy.get() == &policy;
+  } catch (const Error&) {
+    return false;
+  }
+
+  void run(Action& action, Plan plan, const std::vector<std::string>& files,
+           const policy::Policy& of_profile) {
     const policy::Policy& policy = *plan.policy;
     try {
       if (policy.sha256() != last_kept_policy_ &&
@@ -161,7 +199,13 @@ class Controller::State {
       return action.end(Ending::refused(error.what()));
     }
     last_kept_policy_ = policy.sha256();
-    action.run(std::move(plan));
+    if (action.request().session.empty()) return action.run(std::move(plan));
+    try {
+      sessions.run(action, std::move(plan), of_profile);
+    } catch (const Error& error) {
+      return action.end(Ending::refused(error.what(), Refusal::Cause::kInvalid));
+    }
+    if (draining) sessions.close_when_idle();
   }
 
   void release(const Action& action) {
@@ -201,7 +245,11 @@ void Controller::warm_up(Proven done) { state_->reloader.warm_up(std::move(done)
 void Controller::reload(Settings settings, Proven done) {
   const Capacity capacity = settings.capacity;
   state_->reloader.reload(std::move(settings), [this, capacity, done = std::move(done)](Expected<> outcome) {
-    if (outcome) state_->admission.set_capacity(capacity);
+    if (outcome) {
+      state_->admission.set_capacity(capacity);
+      state_->sessions.set_capacity(capacity);
+    }
+    state_->sessions.close_outdated(state_->reloader.profiles());
     done(std::move(outcome));
     state_->advance();
   });
@@ -209,7 +257,10 @@ void Controller::reload(Settings settings, Proven done) {
 
 void Controller::bind_ceilings(Settings wanted, std::function<void()> bound) {
   abandon_reload();
-  state_->reloader.bind_ceilings(std::move(wanted), std::move(bound));
+  state_->reloader.bind_ceilings(std::move(wanted), [this, bound = std::move(bound)] {
+    state_->sessions.close_outdated(state_->reloader.profiles());
+    bound();
+  });
 }
 
 void Controller::abandon_reload() { state_->reloader.abandon(); }
@@ -226,6 +277,7 @@ void Controller::note_failed_reload(const std::string& cause) {
 void Controller::drain(std::function<void()> drained) {
   state_->draining = true;
   state_->drained = std::move(drained);
+  state_->sessions.close_when_idle();
   state_->report_if_drained();
 }
 
@@ -234,13 +286,41 @@ std::vector<ActionSummary> Controller::list(const Caller& viewer) const {
   for (const auto& [id, action] : state_->actions) {
     if (action->has_ended() || !may_manage(viewer, *action)) continue;
     summaries.push_back({action->context(), action->request().runtime, action->has_started(),
-                         std::chrono::duration<double>(action->age()).count(), action->pid()});
+                         std::chrono::duration<double>(action->age()).count(), action->pid(),
+                         action->request().session});
   }
   return summaries;
 }
 
-bool Controller::kill(const Caller& killer, const std::string& action_id) {
-  const auto found = state_->actions.find(action_id);
+std::vector<SessionSummary> Controller::list_sessions(const Caller& viewer) const {
+  std::vector<SessionSummary> summaries;
+  for (const auto& session : state_->sessions.lasting()) {
+    if (may_manage(viewer, *session)) summaries.push_back(session->summary());
+  }
+  return summaries;
+}
+
+std::vector<SessionSummary> Controller::sessions(const Origin& origin) const {
+  std::vector<SessionSummary> summaries;
+  for (const auto& session : state_->sessions.lasting()) {
+    if (session->origin().name() == origin.name()) summaries.push_back(session->summary());
+  }
+  return summaries;
+}
+
+bool Controller::close_session(const Origin& origin, const std::string& name) {
+  const auto session = state_->sessions.find(origin, name);
+  if (session) session->close("its caller closed it");
+  return session != nullptr;
+}
+
+bool Controller::kill(const Caller& killer, const std::string& id) {
+  for (const auto& session : state_->sessions.lasting()) {
+    if (session->context().session_id != id || !may_manage(killer, *session)) continue;
+    session->close("uid " + std::to_string(killer.uid) + " killed it");
+    return true;
+  }
+  const auto found = state_->actions.find(id);
   if (found == state_->actions.end() || found->second->has_ended() || !may_manage(killer, *found->second))
     return false;
   found->second->cancel("uid " + std::to_string(killer.uid) + " killed the action");
@@ -249,11 +329,12 @@ bool Controller::kill(const Caller& killer, const std::string& action_id) {
 
 void Controller::cancel_all(const std::string& reason) {
   for (const auto& [id, action] : state_->actions) action->cancel(reason);
+  for (const auto& session : state_->sessions.lasting()) session->close(reason);
 }
 
 Load Controller::load() const {
   return {state_->admission.running(), state_->admission.waiting(), state_->pools.ready_cells(),
-          state_->draining};
+          state_->draining, state_->sessions.size()};
 }
 
 audit::Log& Controller::log() { return state_->services.log; }

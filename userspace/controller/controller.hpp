@@ -9,6 +9,7 @@
 #include "userspace/common/worker.hpp"
 #include "userspace/controller/origin.hpp"
 #include "userspace/controller/runner.hpp"
+#include "userspace/controller/session_summary.hpp"
 #include "userspace/controller/settings.hpp"
 
 namespace cordon::policy {
@@ -22,7 +23,8 @@ struct ActionSummary {
   const Runtime* runtime = nullptr;
   bool started = false;
   double age_seconds = 0;
-  pid_t pid = 0;  // of its cell, once it has one
+  pid_t pid = 0;        // of its cell, once it has one
+  std::string session;  // its name, or empty
 };
 
 struct Load {
@@ -30,6 +32,7 @@ struct Load {
   std::size_t queued = 0;
   std::size_t ready_cells = 0;
   bool draining = false;
+  std::size_t sessions = 0;
 };
 
 // Runs actions in this process. Use it from the io_context's thread, with SIGPIPE ignored.
@@ -57,13 +60,19 @@ class Controller final : public Runner {
   void abandon_reload();
   // Logs that the old settings stay.
   void note_failed_reload(const std::string& cause);
-  // Refuses new actions as busy, and calls back once the others have ended.
+  // Refuses new actions as busy, and calls back once the others, and then their sessions, have ended.
   void drain(std::function<void()> drained);
 
   // Root and the controller's own user see, and may kill, every action; others only their own.
   std::vector<ActionSummary> list(const Caller& viewer) const;
-  bool kill(const Caller& killer, const std::string& action_id);
+  std::vector<SessionSummary> list_sessions(const Caller& viewer) const;
+  // Takes the id of an action or of a session.
+  bool kill(const Caller& killer, const std::string& id);
   void cancel_all(const std::string& reason);
+
+  // A session's name belongs to its caller, so these two know no other caller's.
+  std::vector<SessionSummary> sessions(const Origin& origin) const;
+  bool close_session(const Origin& origin, const std::string& name);
 
   Load load() const;
   audit::Log& log();

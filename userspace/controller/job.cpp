@@ -5,8 +5,7 @@ namespace cordon::controller {
 Job::Job(Services& services, audit::ActionContext context)
     : services_(services),
       context_(std::move(context)),
-      ledger_(services.io, services.log, context_,
-              [this](const std::string& reason) { end(Ending::failed(reason)); }) {}
+      ledger_(services.io, services.log, context_, [this](const std::string& reason) { give_up(reason); }) {}
 
 void Job::run_in(std::shared_ptr<Pool> pool) {  // NOLINT(performance-unnecessary-value-param): keeps it alive
   ticket_ = std::make_shared<Pool::Taker>([this](Expected<std::unique_ptr<Cell>> cell) {
@@ -55,7 +54,10 @@ void Job::end(Ending ending) {
   // A cell that cannot be released has usually failed, and its own account of that is the better one.
   const bool explains_refusal = phase_ == Phase::kRunning && ending_ && ending_->refusal && ending.refusal;
   if (!ending_ || explains_refusal) ending_ = std::move(ending);
-  if (phase_ == Phase::kRunning) return cell_->stop();
+  if (phase_ == Phase::kRunning) {
+    cell_->stop();
+    return on_stop();
+  }
   if (phase_ == Phase::kEnded) return;
   if (cell_) cell_->ignore();
   conclude({});

@@ -11,7 +11,7 @@
 
 namespace cordon::controller {
 
-// One piece of code that runs in a cell: an action, or the build of a template. It owns the ids under which
+// What runs in a cell: an action, a session, or the build of a template. It owns the ids under which
 // that code's effects are logged, its violations, and its ending.
 //
 //   run_in -> on_start -> (on_message, on_output, on_still_running)... -> on_end
@@ -24,6 +24,7 @@ class Job {
 
   bool has_started() const { return phase_ != Phase::kWaiting; }
   bool has_ended() const { return phase_ == Phase::kEnded; }
+  bool is_ending() const { return ending_ || has_ended(); }
   const audit::ActionContext& context() const { return context_; }
   ViolationLedger& ledger() { return ledger_; }
   // For a refusal by the cell or the kernel.
@@ -35,6 +36,8 @@ class Job {
 
   // Waits for one of the pool's cells.
   void run_in(std::shared_ptr<Pool> pool);
+  // Runs in a cell that comes from elsewhere.
+  void start(std::unique_ptr<Cell> cell);
   // Lets the code run, unless the job has ended meanwhile.
   void release();
   // Calls `then` once the record is in the log, which is at once unless another process has the log's lock.
@@ -47,6 +50,10 @@ class Job {
   virtual void on_message(vmm::CellMessage message) = 0;
   virtual void on_output(Stream stream, std::string_view bytes) = 0;
   virtual void on_still_running() {}
+  // It is about to be stopped.
+  virtual void on_stop() {}
+  // What the job does can no longer be recorded, even if it has ended.
+  virtual void give_up(const std::string& reason) { end(Ending::failed(reason)); }
   // None of the job's processes runs any more. It must not destroy the job.
   virtual void on_end() = 0;
 
@@ -64,7 +71,6 @@ class Job {
   friend LiveCell;
   enum class Phase { kWaiting, kRunning, kEnded };
 
-  void start(std::unique_ptr<Cell> cell);
   void conclude(std::optional<vmm::Exited> exit);
 
   Phase phase_ = Phase::kWaiting;

@@ -19,7 +19,12 @@ constexpr std::size_t kLargestPipe = 64 << 20;
 }  // namespace
 
 LiveCell::LiveCell(Services& services, std::unique_ptr<Cell> cell, Job& job)
-    : services_(services), job_(job), cell_(std::move(cell)), alarm_(services.io) {
+    : services_(services),
+      job_(job),
+      cell_(std::move(cell)),
+      is_shared_(cell_->share()),
+      alarm_(services.io),
+      deadline_(services.io) {
   cell_->hand_to(*this);
 }
 
@@ -28,9 +33,10 @@ void LiveCell::start(std::shared_ptr<const Confinement> confinement, vmm::Start 
   limits_ = {.memory = limits.memory,
              .disk = start.disk_limit,
              .tasks = start.process_limit,
-             .milli_cpus = limits.milli_cpus};
+             .milli_cpus = limits.milli_cpus,
+             .may_idle = limits.may_idle};
   // The kernel has the policy before the cell is told that the kernel enforces it.
-  monitor_.emplace(services_.enforcement, jail(), std::move(confinement), job_);
+  monitor_.emplace(services_.enforcement, *cell_, std::move(confinement), job_);
   cell_->start(std::move(start));
 }
 
@@ -38,6 +44,7 @@ void LiveCell::release() {
   released_ = Clock::now();
   limits_.deadline = released_ + timeout_;
   cell_->release(limits_);
+  if (is_shared_) deadline_.set(timeout_, [this] { job_.end(Ending::timed_out(timeout_)); });
   alarm_.set(kFirstLook, [this] {
     alarm_.set(kSecondLook, [this] { job_.on_still_running(); });
     watch_output(Stream::kOut);
@@ -91,7 +98,7 @@ bool LiveCell::read_output(Stream stream, std::size_t most) {
   for (std::size_t total = 0; total < most; total += sizeof block) {
     const ssize_t count = TEMP_FAILURE_RETRY(::read(pipe_of(stream), block, sizeof block));
     if (count <= 0) return count < 0 && errno == EAGAIN;
-    job_.on_output(stream, {block, static_cast<std::size_t>(count)});
+    if (!finished_) job_.on_output(stream, {block, static_cast<std::size_t>(count)});
     if (count < std::ssize(block)) break;
   }
   return true;
@@ -107,12 +114,38 @@ void LiveCell::finish() {
   // What is read below can still end the job, by passing a limit, but there is nothing left to stop.
   stopping_ = true;
   alarm_.cancel();
-  cell_->stop_listening();
+  deadline_.cancel();
+  if (!is_shared_) cell_->stop_listening();
   for (std::optional<Watch>& watch : output_watches_) watch.reset();
   read_output(Stream::kOut, kLargestPipe);
   read_output(Stream::kError, kLargestPipe);
+  finished_ = true;
   monitor_->finish();
   job_.conclude(exit_);
+}
+
+void LiveCell::destroy(std::function<void()> gone) {
+  if (is_shared_ && finished_) alarm_.set(kFirstLook, [this] { discard_output(); });
+  cell_->destroy(std::move(gone));
+}
+
+// What a background job prints is in no result, but must not block it. The pause bounds the cost of a flood.
+void LiveCell::discard_output() {
+  for (const Stream stream : {Stream::kOut, Stream::kError}) {
+    std::optional<Watch>& watch = output_watches_.at(static_cast<std::size_t>(stream));
+    if (watch || pipe_of(stream) < 0) continue;
+    watch.emplace(services_.io, pipe_of(stream), Watch::For::kReading, [this, stream, &watch] {
+      watch.reset();
+      if (!read_output(stream, kOutputPerTurn))
+        return (stream == Stream::kOut ? jail().output : jail().errors).reset();
+      alarm_.set(kFirstLook, [this] { discard_output(); });
+    });
+  }
+}
+
+void LiveCell::catch_up() {
+  cell_->catch_up();
+  if (monitor_) monitor_->catch_up();
 }
 
 }  // namespace cordon::controller

@@ -14,13 +14,15 @@ namespace cordon::controller {
 class Job;
 
 // Owns a cell from the time it leaves its pool until its last process is gone: confines it, gives its spawner
-// its limits, and passes its refusals, requests and output to the job that runs in it.
+// its limits, and passes its refusals, requests and output to the job that runs in it. For an action of a
+// session it owns a SessionCell, whose refusals and requests go on after the job has ended.
 class LiveCell final : Cell::Listener {
  public:
   struct Limits {
     std::chrono::milliseconds timeout{};
     std::uint64_t memory = 0;
     std::uint32_t milli_cpus = 0;  // 0 for no cap
+    bool may_idle = false;
   };
 
   LiveCell(Services& services, std::unique_ptr<Cell> cell, Job& job);
@@ -36,9 +38,13 @@ class LiveCell final : Cell::Listener {
   // Passes on the last output and refusals, and tells the job that no more will come.
   void finish();
   // Kills what is left, and calls back once that is gone.
-  void destroy(std::function<void()> gone) { cell_->kill(std::move(gone)); }
+  void destroy(std::function<void()> gone);
+  // Passes on the refusals and requests that wait.
+  void catch_up();
 
   vmm::Jailed& jail() const { return cell_->jail(); }
+  int channel() const { return cell_->channel(); }
+  Enforcement::Binding binding() const { return monitor_ ? monitor_->binding() : nullptr; }
   Clock::duration run_time() const { return Clock::now() - released_; }
 
  private:
@@ -49,18 +55,22 @@ class LiveCell final : Cell::Listener {
   int pipe_of(Stream stream) const { return (stream == Stream::kOut ? jail().output : jail().errors).get(); }
   void watch_output(Stream stream);
   bool read_output(Stream stream, std::size_t most);
+  void discard_output();
 
   Services& services_;
   Job& job_;
   std::unique_ptr<Cell> cell_;
+  bool is_shared_;
   std::optional<AccessMonitor> monitor_;
   std::chrono::milliseconds timeout_{};
   vmm::CellLimits limits_;
   Clock::time_point released_;
   bool stopping_ = false;
+  bool finished_ = false;
   vmm::Exited exit_;
   std::array<std::optional<Watch>, 2> output_watches_;  // by Stream
   Alarm alarm_;
+  Alarm deadline_;  // of an action in a session, since the spawner knows only whole cells
 };
 
 }  // namespace cordon::controller

@@ -12,7 +12,8 @@ namespace cordon::controller {
 struct Plan {
   std::shared_ptr<const policy::Policy> policy;
   std::shared_ptr<const Confinement> confinement;
-  std::shared_ptr<Pool> pool;
+  std::shared_ptr<const Confinement> session_confinement;  // the same, less the grant of a command's program
+  std::shared_ptr<Pool> pool;                              // null in a session
   std::chrono::milliseconds timeout{};
   std::string working_directory;         // empty for /output
   std::shared_ptr<OutputFolder> output;  // null when /output is private

@@ -62,6 +62,7 @@ void Planner::plan(const Origin& origin, const Profile& profile, const ActionReq
   const auto draft = std::make_shared<Draft>(
       Draft{.origin = origin,
             .may_grant = profile.settings.request_grants && origin.principal.empty(),
+            .in_session = !request.session.empty(),
             .runtime = request.runtime,
             .owner = request.ceilings.empty() ? Pools::Owner::kProfile : Pools::Owner::kRequest,
             .timeout = request.timeout,
@@ -70,7 +71,7 @@ void Planner::plan(const Origin& origin, const Profile& profile, const ActionReq
             .done = std::move(done)});
   if (!request.working_directory.empty()) draft->named.readable = {request.working_directory};
   if (request.env.contains("PATH")) draft->search_path = request.env.at("PATH");
-  if (!request.runtime->takes_code) draft->named.program = request.argv.at(0);
+  draft->named.program = request.runtime->takes_code ? request.runtime->program : request.argv.at(0);
 
   auto narrow = [policy = profile.policy, ceilings = request.ceilings]() mutable {
     for (const std::string& ceiling : ceilings) policy = policy::narrow(*policy, ceiling);
@@ -110,7 +111,7 @@ void Planner::resolve(Draft& draft) {
     plan.working_directory = open_folder_as(caller, named.readable.front(), "working").path;
     draft.grants.readable = {plan.working_directory};
   }
-  if (draft.runtime->takes_code || !draft.may_grant) return;
+  if (draft.runtime->warm_up || !draft.may_grant) return;
   std::filesystem::path start = plan.working_directory;
   if (!draft.cwd.empty()) start = (start.empty() ? "/output" : start) / draft.cwd;
   draft.grants.program = find_program(caller, named.program, start, draft.search_path);
@@ -128,7 +129,20 @@ void Planner::check_grants(const DraftPointer& draft) {
   });
 }
 
+void Planner::confine_in_session(const DraftPointer& draft) {
+  policy::Grants lasting = draft->grants;
+  lasting.program.clear();
+  with_confinement(draft, lasting, [this, draft](std::shared_ptr<const Confinement> of_session) {
+    draft->plan.session_confinement = std::move(of_session);
+    with_confinement(draft, draft->grants, [draft](std::shared_ptr<const Confinement> of_action) {
+      draft->plan.confinement = std::move(of_action);
+      draft->done(std::move(draft->plan));
+    });
+  });
+}
+
 void Planner::confine(const DraftPointer& draft) {
+  if (draft->in_session) return confine_in_session(draft);
   const auto find_pool = [this, draft] {
     draft->plan.pool =
         pools_.find_or_open({draft->origin.caller, draft->plan.policy, draft->runtime}, draft->owner);

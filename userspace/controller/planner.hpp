@@ -26,6 +26,7 @@ class Planner {
   struct Draft {
     Origin origin;
     bool may_grant = false;  // naming a folder or program grants it
+    bool in_session = false;
     const Runtime* runtime = nullptr;
     Pools::Owner owner = Pools::Owner::kProfile;
     std::optional<double> timeout;
@@ -41,6 +42,7 @@ class Planner {
   static void resolve(Draft& draft);
   void check_grants(const DraftPointer& draft);
   void confine(const DraftPointer& draft);
+  void confine_in_session(const DraftPointer& draft);
   template <typename Next>
   void with_confinement(const DraftPointer& draft, const policy::Grants& grants, Next next);
 

@@ -54,7 +54,7 @@ struct ActionRequest {
   std::string stdin_text;
   bool stdin_open = false;  // RunningAction::send_input supplies more after `stdin_text`
 
-  bool is_notebook() const { return runtime->takes_code && notebook.value_or(!session.empty()); }
+  bool is_notebook() const { return runtime == &kPythonRuntime && notebook.value_or(!session.empty()); }
 };
 
 // Why an action did not run.

@@ -22,9 +22,11 @@ struct WarmUp {
 
 // One way to run an action. Each is defined by a file in runtimes/, and has a row below.
 struct Runtime {
-  std::string_view name;       // the "language" of the log and of `ps`
-  bool takes_code = false;     // and can screen it; if not, the request's argv is a command line
+  std::string_view name;    // the "language" of the log and of `ps`
+  bool takes_code = false;  // if not, the request's argv is a command line
+  bool can_screen = false;
   bool reports_lines = false;  // the guest says which line of the code caused each refusal
+  const char* program = "";    // that each cell loads afresh to run the code, if any
   // Null if each cell loads its program afresh.
   WarmUp (*warm_up)(const policy::Policy&) = nullptr;
   // Tells a cell what to run.
@@ -32,7 +34,11 @@ struct Runtime {
 };
 
 extern const Runtime kPythonRuntime;
+extern const Runtime kBashRuntime;
 extern const Runtime kProgramRuntime;
+
+// For the Start of a session: what makes a shell's folder and exported variables last.
+vmm::ProvidedFile shell_prelude();
 
 // The runtime for code in that language. Throws Error, with the names that there are.
 const Runtime& find_language(std::string_view name);

@@ -29,6 +29,8 @@ struct Capacity {
   std::size_t actions = 512;  // that run at once
   std::size_t actions_per_caller = 512;
   std::size_t queue = 1024;
+  std::size_t sessions = 1024;
+  std::size_t sessions_per_caller = 256;
 };
 
 // A controller of one action starts no thread for slow work, and prepares and keeps nothing for later.

@@ -106,6 +106,21 @@ std::vector<Violation> ViolationLedger::listed() const {
   return violations;
 }
 
+std::vector<Violation> ViolationLedger::take_unreported() {
+  flush();
+  std::vector<Violation> violations;
+  if (std::exchange(reported_total_, total_) == total_) return violations;
+  for (Entry& entry : entries_) {
+    const std::uint64_t count = entry.violation.count - std::exchange(entry.reported, entry.violation.count);
+    if (count == 0 || violations.size() == kMostListed) continue;
+    Violation& late = violations.emplace_back(entry.violation);
+    late.count = count;
+    late.action_id = context_.action_id;
+    late.tool_call_id = context_.tool_call_id;
+  }
+  return violations;
+}
+
 // What was allowed folds only within a window: there may be any amount of it, and it must not end the action.
 void ViolationLedger::fold_allowed(Violation event) {
   if (const auto known = foldable_.find(&event); known != foldable_.end()) {

@@ -39,12 +39,16 @@ class ViolationLedger {
 
   // The first kMostListed, in order of first occurrence.
   std::vector<Violation> listed() const;
+  // Flushes, and gives those that no call of this has yet, with the action's ids. For one that outlasts its
+  // result.
+  std::vector<Violation> take_unreported();
   std::uint64_t total() const { return total_; }
 
  private:
   struct Entry {
     Violation violation;
     std::uint64_t unlogged = 0;
+    std::uint64_t reported = 0;
   };
   struct Waiting {
     Violation violation;
@@ -77,6 +81,7 @@ class ViolationLedger {
   std::list<Violation> allowed_;  // accesses and trials, in order of first occurrence
   std::map<const Violation*, Violation*, IgnoringCount> foldable_;
   std::uint64_t total_ = 0;
+  std::uint64_t reported_total_ = 0;
   Alarm alarm_;
   Clock::duration repeat_pause_;
   Alarm repeat_alarm_;

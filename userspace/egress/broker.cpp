@@ -74,13 +74,14 @@ struct Shared {
 class ActionAccess final : public NetworkAccess {
  public:
   ActionAccess(Shared& shared, std::shared_ptr<const policy::Policy> policy, uid_t uid, gid_t gid,
-               Observer observer)
+               Observer observer, std::shared_ptr<HostTable> names)
       : shared_(shared),
         network_(shared.network),
         policy_(std::move(policy)),
         observer_(std::move(observer)),
         directory_{uid, gid, [this](std::string_view name) { return address_of(name); },
-                   [this](std::uint32_t address) { return name_of(address); }} {}
+                   [this](std::uint32_t address) { return name_of(address); }},
+        hosts_(names ? std::move(names) : std::make_shared<HostTable>()) {}
 
   ~ActionAccess() override { end(); }
 
@@ -96,7 +97,7 @@ class ActionAccess final : public NetworkAccess {
 
   void adopt(vmm::Connect request) override {
     if (!alive_ || !is_unix_stream(request.stream)) return;
-    const auto host = hosts_.find(request.address);
+    const auto host = hosts_->find(request.address);
     if (!host) {
       const auto target = fmt::format("{}:{}", HostTable::text(request.address), request.port);
       observer_.violation(network_violation("connect", target, std::string(policy::kDefaultDeny)));
@@ -130,8 +131,17 @@ class ActionAccess final : public NetworkAccess {
     }
   }
 
+  bool has_connections() override {
+    join_finished(threads_);
+    return !threads_.empty();
+  }
+
   void finish() override {
     end();
+    catch_up();
+  }
+
+  void catch_up() override {
     report_refused_names();
     if (outbox_) outbox_->deliver(observer_);
   }
@@ -188,7 +198,7 @@ class ActionAccess final : public NetworkAccess {
     policy::Decision decision = policy_->decide_name(*host);
     if (!decision.allowed && (host->text() == "localhost" || host->text() == vmm::kGuestUser))
       return INADDR_LOOPBACK;
-    const auto address = hosts_.assign(*host);
+    const auto address = hosts_->assign(*host);
     if (!address) {
       observer_.violation(
           network_violation("resolve", host->text(), std::string(policy::kDefaultDeny),
@@ -200,7 +210,7 @@ class ActionAccess final : public NetworkAccess {
   }
 
   std::optional<std::string> name_of(std::uint32_t address) const {
-    const auto host = hosts_.find(address == INADDR_LOOPBACK ? HostTable::kLocalhost : address);
+    const auto host = hosts_->find(address == INADDR_LOOPBACK ? HostTable::kLocalhost : address);
     return host ? std::optional(host->text()) : std::nullopt;
   }
 
@@ -254,7 +264,7 @@ class ActionAccess final : public NetworkAccess {
   Observer observer_;
   Directory directory_;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
-  HostTable hosts_;
+  std::shared_ptr<HostTable> hosts_;
   std::list<LookUp> look_ups_;
   std::map<policy::HostName, RefusedName> refused_names_;
   std::optional<asio::steady_timer> port_wait_;
@@ -291,8 +301,9 @@ std::vector<vmm::ProvidedFile> Broker::files(const policy::Policy& policy) {
 }
 
 std::unique_ptr<NetworkAccess> Broker::open(std::shared_ptr<const policy::Policy> policy, uid_t uid,
-                                            gid_t gid, Observer observer) {
-  return std::make_unique<ActionAccess>(state_->shared, std::move(policy), uid, gid, std::move(observer));
+                                            gid_t gid, Observer observer, std::shared_ptr<HostTable> names) {
+  return std::make_unique<ActionAccess>(state_->shared, std::move(policy), uid, gid, std::move(observer),
+                                        std::move(names));
 }
 
 }  // namespace cordon::egress

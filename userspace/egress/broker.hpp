@@ -28,6 +28,8 @@ class Policy;
 
 namespace cordon::egress {
 
+class HostTable;
+
 // Where an action's events go. The controller adds the action's ids. Neither may destroy the NetworkAccess.
 struct Observer {
   std::function<void(Violation)> violation;
@@ -40,6 +42,9 @@ class NetworkAccess {
   virtual ~NetworkAccess() = default;
   virtual void adopt(vmm::NameService request) = 0;
   virtual void adopt(vmm::Connect request) = 0;
+  virtual bool has_connections() = 0;
+  // Reports whatever is outstanding, and ends nothing.
+  virtual void catch_up() = 0;
   // Ends every connection and reports whatever is outstanding before it returns. Nothing is reported later.
   virtual void finish() = 0;
 };
@@ -60,9 +65,9 @@ class Broker {
   // For vmm::Start::files: what those variables name. Throws Error.
   std::vector<vmm::ProvidedFile> files(const policy::Policy& policy);
 
-  // `uid` and `gid` are the ids that the guest sees as its own.
+  // `uid` and `gid` are the ids that the guest sees as its own. The actions of a session share `names`.
   std::unique_ptr<NetworkAccess> open(std::shared_ptr<const policy::Policy> policy, uid_t uid, gid_t gid,
-                                      Observer observer);
+                                      Observer observer, std::shared_ptr<HostTable> names = nullptr);
 
  private:
   struct State;

@@ -108,6 +108,18 @@ class CellBinding final : public Binding {
     return counted.events - cell.delivered;
   }
 
+  std::shared_ptr<void> bind_action(std::uint64_t action,
+                                    std::shared_ptr<const KernelPolicy> policy) override {
+    if (policy == cells_->bound.at(cookie_).policy) return nullptr;
+    const cordon_action_key key{cookie_, action};
+    const std::uint64_t id = policy->id();
+    check(bpf_map_update_elem(cells_->programs->action_policies(), &key, &id, BPF_NOEXIST),
+          "put a command under BPF LSM");
+    return {nullptr, [programs = cells_->programs, key, kept = std::move(policy)](void*) {
+              bpf_map_delete_elem(programs->action_policies(), &key);
+            }};
+  }
+
  private:
   std::shared_ptr<BoundCells> cells_;
   std::uint64_t cookie_;

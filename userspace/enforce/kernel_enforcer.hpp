@@ -16,7 +16,8 @@ struct Event {
   std::uint32_t operation = 0;  // enum cordon_operation
   std::uint32_t rule = 0;
   bool allowed = false;
-  std::string target;  // as in vmm::Access
+  std::string target;        // as in vmm::Access
+  std::uint64_t action = 0;  // of a session, or 0
 };
 
 class BoundCells;
@@ -40,6 +41,10 @@ class Binding {
   virtual std::uint64_t cookie() const = 0;
   // Events that drain() has not delivered. Once the cell is gone and the ring drained, they are lost.
   virtual std::uint64_t lost() const = 0;
+  // While the result lives, the tasks of one action of a session have `policy` in place of the cell's. Throws
+  // Error.
+  virtual std::shared_ptr<void> bind_action(std::uint64_t action,
+                                            std::shared_ptr<const KernelPolicy> policy) = 0;
 };
 
 // Owns the loaded programs, and puts cells under them.

@@ -22,6 +22,7 @@ class Programs {
   void bind(cordon_binding binding) const;
   int cells() const;
   int chunks() const;
+  int action_policies() const;
   int ring() const;
 
  private:

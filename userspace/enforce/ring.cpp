@@ -75,8 +75,8 @@ int Ring::deliver(void* ring, void* record, std::size_t size) noexcept {
   const std::string_view text(static_cast<const char*>(record), size - sizeof event);
   std::memcpy(&event, text.end(), sizeof event);
   try {
-    (*self.handle_)(
-        {event.cookie, event.operation, event.rule, event.allowed != 0, target_text(event, text)});
+    (*self.handle_)({event.cookie, event.operation, event.rule, event.allowed != 0, target_text(event, text),
+                     event.action});
   } catch (...) {
     self.failure_ = std::current_exception();
   }

@@ -57,7 +57,7 @@ struct LimitKey {
 };
 
 // In the order of the fields of Limits.
-inline constexpr std::array<LimitKey, 9> kLimitKeys = {{
+inline constexpr std::array<LimitKey, 11> kLimitKeys = {{
     {"timeout", Unit::kMilliseconds, 1, 30 * 86'400'000ULL},
     {"memory", Unit::kBytes, 1 << 20, 1ULL << 40},
     {"processes", Unit::kCount, 1, 65'536},
@@ -67,6 +67,8 @@ inline constexpr std::array<LimitKey, 9> kLimitKeys = {{
     {"tool_call_size", Unit::kBytes, 1, 1 << 30},
     {"tool_call_timeout", Unit::kMilliseconds, 1, 30 * 86'400'000ULL},
     {"cpus", Unit::kThousandths, 10, Limits::kAllCpus},
+    {"session_idle", Unit::kMilliseconds, 0, 30 * 86'400'000ULL},
+    {"session_lifetime", Unit::kMilliseconds, 1, 30 * 86'400'000ULL},
 }};
 using LimitValues = std::array<std::uint64_t, kLimitKeys.size()>;
 LimitValues limit_values(const Limits& limits);

@@ -32,9 +32,19 @@ Limits merge_limits(const Layers& layers) {
   using std::chrono::milliseconds;
   LimitValues values = limit_values({});
   for (std::size_t key = 0; key < values.size(); ++key) values[key] = merge_limit(layers, key, values[key]);
-  const auto [timeout, memory, processes, disk, output, calls, call_size, call_timeout, milli_cpus] = values;
-  return {milliseconds(timeout),      memory,    processes, disk, output, calls, call_size,
-          milliseconds(call_timeout), milli_cpus};
+  const auto [timeout, memory, processes, disk, output, calls, call_size, call_timeout, milli_cpus, idle,
+              lifetime] = values;
+  return {milliseconds(timeout),
+          memory,
+          processes,
+          disk,
+          output,
+          calls,
+          call_size,
+          milliseconds(call_timeout),
+          milli_cpus,
+          milliseconds(idle),
+          milliseconds(lifetime)};
 }
 
 bool lists(const LocatedList<std::string>& list, const std::string& name) {
@@ -140,7 +150,9 @@ LimitValues limit_values(const Limits& limits) {
           limits.tool_calls,
           limits.tool_call_size,
           static_cast<std::uint64_t>(limits.tool_call_timeout.count()),
-          limits.milli_cpus};
+          limits.milli_cpus,
+          static_cast<std::uint64_t>(limits.session_idle.count()),
+          static_cast<std::uint64_t>(limits.session_lifetime.count())};
 }
 
 Policy::Policy(Layers layers) : layers_(std::move(layers)) {

@@ -45,6 +45,8 @@ struct Limits {
   std::uint64_t tool_call_size = 64 << 20;  // of one call's arguments, and of its result
   std::chrono::milliseconds tool_call_timeout{120'000};
   std::uint64_t milli_cpus = kAllCpus;
+  std::chrono::milliseconds session_idle = std::chrono::minutes(30);  // 0 forbids sessions
+  std::chrono::milliseconds session_lifetime = std::chrono::hours(8);
 
   static constexpr std::uint64_t kAllCpus = 4'096'000;
   // 0 if there is no cap.

@@ -1,11 +1,14 @@
 #include "vmm/cell/cell_process.hpp"
 
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <csignal>
 
 #include "base/error.hpp"
+#include "vmm/cell/launcher.hpp"
+#include "vmm/channel/socket.hpp"
 #include "vmm/linux/access/path_call.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/private_files.hpp"
@@ -66,28 +69,27 @@ void stop_on_request() {
   action.sa_flags = SA_SIGINFO | SA_RESTART;
   action.sa_sigaction = [](int, siginfo_t* sender, void*) {
     const int interrupted_errno = errno;
-    if (sender->si_code == SI_USER && sender->si_pid == 0) ::kill(-1, SIGKILL);
+    if (sender->si_code == SI_USER && sender->si_pid == 0) {
+      cell_is_stopping = true;
+      ::kill(-1, SIGKILL);
+    }
     errno = interrupted_errno;
   };
   check(::sigaction(SIGTERM, &action, nullptr), "let a cell be stopped");
 }
 
-[[noreturn]] void supervise(pid_t first, Fd relayed_calls, Fd init_requests) {
+[[noreturn]] void supervise(pid_t first, Fd relayed_calls, Fd init_requests, Fd launcher) {
   process.state = {};
   serve_relay(std::move(relayed_calls));
   offer_init_service(std::move(init_requests));
-  int status = 0;
-  while (check(TEMP_FAILURE_RETRY(::wait(&status)), "wait for the guest") != first) {
-  }
+  const Exited exit = launch_until_end_of(first, std::move(launcher));
   // A process that forks as it is killed can leave a child, so this goes on until none is left.
   do {
     ::kill(-1, SIGKILL);
   } while (::wait(nullptr) > 0 || errno == EINTR);
   process.output.drain();
   drain_console();
-  if (!cell.usage->exit_reported) {
-    cell.send(WIFEXITED(status) ? Exited{.code = WEXITSTATUS(status)} : Exited{.signal = WTERMSIG(status)});
-  }
+  if (!cell.usage->exit_reported) cell.send(exit);
   ::_exit(0);
 }
 
@@ -98,7 +100,7 @@ void stop_on_request() {
     throw;
   } catch (const std::exception& error) {
     if (!cell.running) {
-      if (cell.usage) cell.usage->exit_reported = true;
+      if (cell.usage && ::getpid() <= kFirstGuestPid) cell.usage->exit_reported = true;
       std::set_terminate([] { ::_exit(1); });
       cell.send(Failed{error.what()});
       ::_exit(1);
@@ -113,12 +115,16 @@ void run_cell(Blueprint& blueprint, SpawnRequest request) {
   std::set_terminate(fail);
   ::signal(SIGCHLD, SIG_DFL);
   cell.channel = std::move(request.channel);
-  cell.send(build_jail(blueprint, request.disk_limit));
+  Jailed jailed = build_jail(blueprint, request.disk_limit);
+  Fd launcher;
+  std::tie(jailed.launcher, launcher) = socket_pair(SOCK_SEQPACKET);
+  cell.send(std::move(jailed));
 
   stop_on_request();
   Fd relayed_calls = open_relay(), init_requests = open_init_service();
   if (const pid_t first = check(::fork(), "start the guest's first process"))
-    supervise(first, std::move(relayed_calls), std::move(init_requests));
+    supervise(first, std::move(relayed_calls), std::move(init_requests), std::move(launcher));
+  launcher.reset();
   relayed_calls.reset();
   init_requests.reset();
   ::signal(SIGTERM, SIG_DFL);

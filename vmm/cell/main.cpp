@@ -66,6 +66,7 @@ void close_spawners_descriptors(const Blueprint& blueprint, const SpawnRequest& 
     SpawnerSetup setup = await_message<SpawnerSetup>(kControllerSocket).value();
     supervisor.emplace(std::move(setup.doorbell), std::move(setup.cgroups),
                        Identity{setup.uid, setup.gid, setup.groups});
+    setup.held.push_back(supervisor->take_waker());
     blueprint = prepare(std::move(setup));
   } catch (const std::exception& error) {
     failure = error.what();

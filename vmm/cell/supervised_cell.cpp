@@ -22,6 +22,8 @@ constexpr std::chrono::milliseconds kShortestInterval{2};
 constexpr std::chrono::milliseconds kLongestInterval{250};
 // A cell that is not growing is measured for no more than an eighth of the time.
 constexpr int kIntervalPerCost = 8;
+// In case it has grown without running its guest, as by a long read.
+constexpr std::chrono::seconds kIntervalWhileAsleep{10};
 constexpr std::chrono::seconds kTimeToEnd{1};
 constexpr std::chrono::milliseconds kRemovalRetry{50};
 
@@ -92,8 +94,12 @@ void SupervisedCell::take_limits() try {
   end({.failure = error.what()});
 }
 
-void SupervisedCell::check_limits() try {
+void SupervisedCell::check_limits(int waker) try {
   const Clock::time_point now = Clock::now();
+  if (asleep_ && !shares_->throttle.is_asleep()) {
+    asleep_ = false;
+    if (!ending_) next_check_ = measured_at_ = now;
+  }
   if (now < next_check_) return;
   if (!control_) {
     finished_ = !cgroup_ || cgroup_->remove();
@@ -110,15 +116,16 @@ void SupervisedCell::check_limits() try {
     return;
   }
   if (now >= limits_.deadline) return end({.limit = Limit::kTime});
-  check_memory();
+  check_memory(waker);
 } catch (const std::exception& error) {
   ending_ ? signal_init(SIGKILL) : end({.failure = error.what()});
 }
 
-void SupervisedCell::check_memory() {
+void SupervisedCell::check_memory(int waker) {
   using Seconds = std::chrono::duration<double>;
   const Clock::time_point began = Clock::now();
-  if (cgroup_ || meter_->has_run()) {
+  const bool has_run = !cgroup_ && meter_->has_run();
+  if (cgroup_ || has_run) {
     if (near_limit_ && !cgroup_) meter_->pause(shares_->throttle);
     const std::uint64_t unowned = loopback_ ? loopback_->unowned_bytes() : 0;
     const std::uint64_t rest = limits_.memory - std::min(unowned, limits_.memory);
@@ -139,7 +146,8 @@ void SupervisedCell::check_memory() {
     used_ = used;
   }
   measured_at_ = began;
-  next_check_ = std::min(Clock::now() + interval_, limits_.deadline);
+  asleep_ = limits_.may_idle && !has_run && shares_->throttle.fall_asleep(waker);
+  next_check_ = std::min(Clock::now() + (asleep_ ? kIntervalWhileAsleep : interval_), limits_.deadline);
 }
 
 // Process 1 ends the others and passes on their last output. They pause until it gets a processor.

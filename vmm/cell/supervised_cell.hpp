@@ -34,15 +34,15 @@ class SupervisedCell {
   void take_limits();
   // The controller has let go of the cell.
   void release();
-  // Does what is due by now.
-  void check_limits();
+  // Does what is due by now. An idle cell writes to its descriptor `waker` when it runs again.
+  void check_limits(int waker);
   Clock::time_point next_check() const { return next_check_; }
   // Once this is true, nothing is left of the cell.
   bool is_finished() const { return finished_; }
 
  private:
   Fd take_loopback_requests();
-  void check_memory();
+  void check_memory(int waker);
   void end(const CellVerdict& verdict);
   void signal_init(int signal) const;
 
@@ -60,6 +60,7 @@ class SupervisedCell {
   Clock::duration interval_{};  // between measurements
   std::uint64_t used_ = 0;
   bool near_limit_ = false;  // at its present pace, the cell could pass it while it is being measured
+  bool asleep_ = false;
   bool ending_ = false;
   bool finished_ = false;
 };

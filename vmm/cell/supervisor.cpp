@@ -1,5 +1,6 @@
 #include "vmm/cell/supervisor.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/epoll.h>
 
@@ -14,7 +15,12 @@ Supervisor::Supervisor(Fd doorbell, Fd cgroups, Identity identity)
       cgroups_(std::move(cgroups)),
       controls_(check(::epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
       loopbacks_(check(::epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
-      identity_(std::move(identity)) {}
+      identity_(std::move(identity)) {
+  int ends[2];
+  check(::pipe2(ends, O_CLOEXEC | O_NONBLOCK), "create a pipe");
+  wakings_ = Fd(ends[0]);
+  waker_ = Fd(waker_number_ = ends[1]);
+}
 
 Shares* Supervisor::fork_cell(SpawnRequest& request) {
   SupervisedCell& added = cells_.emplace_back(std::move(request.control), cgroups_.get(), request.cgroup);
@@ -50,11 +56,14 @@ void Supervisor::hear_cells() {
 
 void Supervisor::run_until_readable(int socket) {
   using Clock = SupervisedCell::Clock;
-  pollfd sources[] = {{socket, POLLIN, 0}, {doorbell_.get(), POLLIN, 0}, {loopbacks_.get(), POLLIN, 0}};
+  pollfd sources[] = {{socket, POLLIN, 0},
+                      {doorbell_.get(), POLLIN, 0},
+                      {loopbacks_.get(), POLLIN, 0},
+                      {wakings_.get(), POLLIN, 0}};
   while (!sources[0].revents) {
     hear_controller();
     Clock::time_point next = Clock::time_point::max();
-    for (SupervisedCell& supervised : cells_) supervised.check_limits();
+    for (SupervisedCell& supervised : cells_) supervised.check_limits(waker_number_);
     cells_.remove_if([](const SupervisedCell& supervised) { return supervised.is_finished(); });
     for (const SupervisedCell& supervised : cells_) next = std::min(next, supervised.next_check());
 
@@ -64,6 +73,8 @@ void Supervisor::run_until_readable(int socket) {
     std::uint64_t rings = 0;
     if (sources[1].revents) TEMP_FAILURE_RETRY(::read(doorbell_.get(), &rings, sizeof rings));
     if (sources[2].revents) hear_cells();
+    char wakings[256];
+    if (sources[3].revents) TEMP_FAILURE_RETRY(::read(wakings_.get(), wakings, sizeof wakings));
   }
 }
 

@@ -14,6 +14,8 @@ class Supervisor {
   // `doorbell` is the timer of SpawnerSetup, and `cgroups` its folder. Cells run as `identity`.
   Supervisor(Fd doorbell, Fd cgroups, Identity identity);
 
+  // Every cell keeps this under the same number, to say that it is no longer idle.
+  Fd take_waker() { return std::move(waker_); }
   // Supervises until `socket` is readable.
   void run_until_readable(int socket);
   // Like fork: in the child, which is process 1 of a new cell, it returns that cell's shares.
@@ -28,6 +30,9 @@ class Supervisor {
   Fd controls_;   // an epoll set that nothing waits on, so that starting an action wakes no third process
   Fd loopbacks_;  // an epoll set of the sockets on which cells ask for a private loopback
   Identity identity_;
+  Fd wakings_;  // a pipe
+  Fd waker_;
+  int waker_number_ = -1;
   std::list<SupervisedCell> cells_;
 };
 

@@ -67,7 +67,12 @@ struct Code {
   CORDON_FIELDS(source, filename, argv, screen, environment, notebook)
 };
 
-using Task = std::variant<Program, TemplateProgram, Code>;
+// For a cell cloned from a template: a session. Its actions follow, as session_messages.hpp says.
+struct Turns {
+  CORDON_FIELDS()
+};
+
+using Task = std::variant<Program, TemplateProgram, Code, Turns>;
 
 struct TerminalSize {
   std::uint16_t rows = 0;
@@ -116,11 +121,18 @@ struct Jailed {
   Fd output;
   Fd errors;
   Fd private_output;  // the private /output folder, open for reading
-  CORDON_FIELDS(init, init_pid, pid_namespace, private_device, input, output, errors, private_output)
+  Fd launcher;        // to process 1, for a session
+  CORDON_FIELDS(init, init_pid, pid_namespace, private_device, input, output, errors, private_output,
+                launcher)
 };
 
 // The guest is parked. Start may be sent at any time after Jailed, and takes least time after this.
 struct Ready {
+  CORDON_FIELDS()
+};
+
+// A session is confined and released, and can take actions.
+struct Opened {
   CORDON_FIELDS()
 };
 
@@ -196,6 +208,6 @@ struct Exited {
 };
 
 using CellMessage = std::variant<Jailed, Ready, Failed, Access, Line, Unsupported, BrokerStream, NameService,
-                                 Connect, TemplateSaved, Exited>;
+                                 Connect, TemplateSaved, Exited, Opened>;
 
 }  // namespace cordon::vmm

@@ -38,7 +38,8 @@ struct CellLimits {
   std::uint64_t disk = 0;
   std::uint32_t tasks = 0;
   std::uint32_t milli_cpus = 0;  // 0 for no cap
-  CORDON_FIELDS(deadline, memory, disk, tasks, milli_cpus)
+  bool may_idle = false;         // for hours, so the spawner does not keep measuring it while nothing runs
+  CORDON_FIELDS(deadline, memory, disk, tasks, milli_cpus, may_idle)
 };
 
 enum class Limit : std::uint8_t { kNone, kTime, kMemory };

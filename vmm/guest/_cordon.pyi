@@ -12,7 +12,17 @@ def save_template() -> bool:
     """Returns in each clone of the saved process: true if it has time to rehearse."""
 
 def next_action() -> bytes:
-    """Waits for the action, and returns its fields."""
+    """Waits for the action, and returns its fields. There are none if the cell is to be a session, and each
+    later call then returns a turn's folder and fields."""
+
+def begin_session() -> None:
+    """Makes this the thread that takes turns."""
+
+def end_turn(code: int, /) -> bool:
+    """Reports the exit code, or the negative of a signal. Returns whether the turn used its input."""
+
+def action_number() -> int:
+    """Which action of a session this thread acts for, or 0 outside one."""
 
 def request(message: bytes, /) -> bytes:
     """One round trip to the broker."""

@@ -37,11 +37,13 @@
 enum cordon_hypercall {
   CORDON_CALL_ATTACH = 0x1000, /* (line reporter): maps the struct cordon_output, and returns it */
   CORDON_CALL_SAVE_TEMPLATE,   /* (): returns in each clone, 1 if it should rehearse */
-  CORDON_CALL_NEXT_ACTION,     /* (buffer, capacity): replies with the action's fields */
-  CORDON_CALL_REQUEST,         /* (buffer, capacity, request, size): replies with the broker's answer */
-  CORDON_CALL_FETCH_REPLY,     /* (buffer, capacity): the reply that did not fit */
-  CORDON_CALL_REPORT_LINE,     /* (line) */
-  CORDON_CALL_FINISH,          /* (exit code, only ask): EBUSY if a descriptor above 2 is open */
+  CORDON_CALL_NEXT_ACTION,   /* (buffer, capacity): replies with the action's fields, or none for a session */
+  CORDON_CALL_REQUEST,       /* (buffer, capacity, request, size): replies with the broker's answer */
+  CORDON_CALL_FETCH_REPLY,   /* (buffer, capacity): the reply that did not fit */
+  CORDON_CALL_REPORT_LINE,   /* (line) */
+  CORDON_CALL_FINISH,        /* (exit code, only ask): EBUSY if a descriptor above 2 is open */
+  CORDON_CALL_END_TURN,      /* (exit code, or minus a signal): returns whether the turn used its input */
+  CORDON_CALL_ACTION_NUMBER, /* (): which action of a session this thread acts for */
 };
 
 /* A reading of the host's clocks, which the vDSO extends with the time-stamp counter. */

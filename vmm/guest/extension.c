@@ -3,6 +3,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <link.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/syscall.h>
 
@@ -13,6 +14,13 @@ static volatile struct cordon_output* output;
 static PyObject* action_filename;
 static unsigned long long plain_library_count;
 static int fatal_signal;
+/* In a session: the thread that takes turns, and the file name of each earlier turn, by its number. */
+static pthread_t turn_thread;
+static PyObject* earlier_filenames;
+
+static int is_background_thread(void) {
+  return earlier_filenames && !pthread_equal(pthread_self(), turn_thread);
+}
 
 static PyObject* raise_errno(long negative_errno) {
   errno = (int)-negative_errno;
@@ -39,13 +47,27 @@ static PyObject* descend(PyObject* object, const char* name) {
   return attribute;
 }
 
+static PyObject* action_number(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing)) {
+  return PyLong_FromLong(earlier_filenames ? cordon_syscall(CORDON_CALL_ACTION_NUMBER, 0, 0, 0, 0) : 0);
+}
+
+/* Borrowed, and perhaps null. */
+static PyObject* own_filename(void) {
+  if (!is_background_thread()) return action_filename;
+  PyObject* number = action_number(NULL, NULL);
+  PyObject* earlier = number ? PyDict_GetItem(earlier_filenames, number) : NULL;
+  Py_XDECREF(number);
+  return earlier ? earlier : action_filename;
+}
+
 static long action_line(void) {
+  PyObject* const own = own_filename();
   PyObject* frame = (PyObject*)PyEval_GetFrame();
   long line = 0;
   Py_XINCREF(frame);
-  for (; action_filename && frame && frame != Py_None && !line; frame = descend(frame, "f_back")) {
+  for (; own && frame && frame != Py_None && !line; frame = descend(frame, "f_back")) {
     PyObject* filename = descend(PyObject_GetAttrString(frame, "f_code"), "co_filename");
-    if (filename && PyUnicode_Compare(filename, action_filename) == 0) {
+    if (filename && PyUnicode_Compare(filename, own) == 0) {
       line = PyFrame_GetLineNumber((PyFrameObject*)frame);
     }
     Py_XDECREF(filename);
@@ -71,6 +93,7 @@ static void report_line(void) {
 
 static int print_into_ring(unsigned fd, const char* bytes, Py_ssize_t size) {
   if (!output || !output->state.usable[fd] || size > CORDON_OUTPUT_CAPACITY) return 0;
+  if (is_background_thread()) return 0; /* the ring goes to the present turn's streams */
   const uint32_t printed = output->state.printed;
   if (printed == output->state.written) output->state.fd = fd;
   if (output->state.fd != fd) return 0;
@@ -132,6 +155,25 @@ static PyObject* save_template(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(
 
 static PyObject* next_action(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing)) {
   return call_for_reply(CORDON_CALL_NEXT_ACTION, NULL, 0);
+}
+
+static PyObject* begin_session(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing)) {
+  turn_thread = pthread_self();
+  if (!earlier_filenames && !(earlier_filenames = PyDict_New())) return NULL;
+  Py_RETURN_NONE;
+}
+
+static PyObject* end_turn(PyObject* Py_UNUSED(module), PyObject* code) {
+  const long status = PyLong_AsLong(code);
+  if (PyErr_Occurred()) return NULL;
+  fflush(NULL);
+  const long used_input = cordon_syscall(CORDON_CALL_END_TURN, status, 0, 0, 0);
+  if (used_input < 0) return raise_errno(used_input);
+  PyObject* number = action_number(NULL, NULL);
+  const int failed =
+      !number || (action_filename && PyDict_SetItem(earlier_filenames, number, action_filename) < 0);
+  Py_XDECREF(number);
+  return failed ? NULL : PyBool_FromLong(used_input);
 }
 
 static PyObject* request(PyObject* Py_UNUSED(module), PyObject* message) {
@@ -203,6 +245,9 @@ PyMODINIT_FUNC PyInit__cordon(void) {
       {"write_error", write_error, METH_O, NULL},
       {"save_template", save_template, METH_NOARGS, NULL},
       {"next_action", next_action, METH_NOARGS, NULL},
+      {"begin_session", begin_session, METH_NOARGS, NULL},
+      {"end_turn", end_turn, METH_O, NULL},
+      {"action_number", action_number, METH_NOARGS, NULL},
       {"request", request, METH_O, NULL},
       {"name_action", name_action, METH_O, NULL},
       {"line", line, METH_NOARGS, NULL},

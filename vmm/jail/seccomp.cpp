@@ -1,5 +1,6 @@
 #include "vmm/jail/seccomp.hpp"
 
+#include <asm/prctl.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -111,6 +112,8 @@ SeccompProgram compile_seccomp(std::span<const unsigned> forwarded_calls,
   filter.allow_with(SYS_ioctl, 1, forwarded_ioctls);
   filter.allow_with(SYS_socket, 0, kSocketFamilies);
   filter.allow_with(SYS_prctl, 0, kProcessOptions);
+  filter.add(SCMP_ACT_ALLOW, SYS_arch_prctl,
+             {{0, SCMP_CMP_EQ, ARCH_SET_GS, 0}});  // a thread's action in a session
   filter.allow_without(SYS_clone, 0, kNamespaceFlags);
   // A filter cannot see clone3's flags. libc falls back on clone.
   filter.add(SCMP_ACT_ERRNO(ENOSYS), SYS_clone3);

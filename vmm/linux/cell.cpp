@@ -4,10 +4,13 @@
 
 #include "vmm/channel/socket.hpp"
 #include "vmm/linux/files/private_files.hpp"
+#include "vmm/linux/sessions/attribution.hpp"
 
 namespace cordon::vmm {
 
-void Cell::send(CellMessage message) const { send_message(channel.get(), std::move(message)); }
+void Cell::send(CellMessage message) const {
+  send_message((current_turn ? current_turn->channel : channel).get(), std::move(message));
+}
 
 void Cell::await_start() {
   std::optional<Start> message = await_message<Start>(channel.get());

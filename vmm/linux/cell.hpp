@@ -16,6 +16,7 @@ inline constexpr pid_t kFirstGuestPid = 2;
 
 // What every process of an action inherits. None of it changes once the action has started.
 struct Cell {
+  // On the channel of the action that the calling thread acts for.
   // The controller going away is the only way for this to fail, and it ends the process.
   void send(CellMessage message) const;
   // Waits for Start and takes on its policy. Landlock is then ready, but binds no thread yet.

@@ -19,7 +19,9 @@ CellUsage* CellUsage::create() {
 
 Result<std::atomic<pid_t>*> CellUsage::admit_task() {
   // The first thread has no place. Threads of a template start before the limit is known.
-  const std::size_t limit = cell.started ? std::max(cell.start.process_limit, 1U) - 1 : places_.size();
+  const std::size_t limit = cell.started || ::getpid() != kFirstGuestPid
+                                ? std::max(cell.start.process_limit, 1U) - 1
+                                : places_.size();
   const std::size_t places = std::min(limit, places_.size());
   const std::size_t first = next_place_++;
   for (std::size_t i = 0; i < places; ++i) {

@@ -9,6 +9,7 @@
 #include "vmm/linux/files/disk_account.hpp"
 #include "vmm/linux/processes/task_table.hpp"
 #include "vmm/linux/result.hpp"
+#include "vmm/linux/sessions/interrupts.hpp"
 #include "vmm/linux/terminals/terminal_table.hpp"
 
 namespace cordon::vmm {
@@ -27,6 +28,7 @@ class CellUsage {
   DiskAccount disk;
   std::atomic<bool> has_forked;
   std::atomic<bool> exit_reported;
+  Interrupts interrupts;
   TerminalTable terminals;
 
  private:

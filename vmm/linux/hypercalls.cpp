@@ -5,6 +5,8 @@
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/processes/startup.hpp"
 #include "vmm/linux/processes/template.hpp"
+#include "vmm/linux/sessions/attribution.hpp"
+#include "vmm/linux/sessions/turns.hpp"
 #include "vmm/linux/syscall_table.hpp"
 
 namespace cordon::vmm {
@@ -34,16 +36,31 @@ std::string script_path(Thread& thread, const std::string& filename) {
 }
 
 // The fields are separated by zero bytes. The code goes last, since it may hold some.
-Outcome next_action(Thread& thread, GuestBytes buffer, std::size_t capacity) {
-  if (cell.started) return Errno{EPERM};
-  begin_action(thread);
-  const Code& code = std::get<Code>(cell.start.task);
+std::string fields_of(Thread& thread, const Code& code) {
   std::string reply = std::to_string(code.environment.size()) + '\0';
   for (const std::string& variable : code.environment) reply += variable + '\0';
   reply += std::to_string(code.argv.size()) + '\0' + code.filename + '\0' +
            script_path(thread, code.filename) + '\0' + code.screen + '\0' + (code.notebook ? "1" : "") + '\0';
   for (const std::string& argument : code.argv) reply += argument + '\0';
-  thread.broker().set_reply(std::move(reply += code.source));
+  return reply += code.source;
+}
+
+Result<std::string> await_fields(Thread& thread) {
+  if (cell.started) {
+    const Start turn = TRY(await_turn(thread));
+    const bool is_relative = !turn.cwd.empty() && !turn.cwd.starts_with('/');
+    return (is_relative ? turn.working_directory + '/' : "") + turn.cwd + '\0' +
+           fields_of(thread, std::get<Code>(turn.task));
+  }
+  begin_action(thread);
+  if (const auto* code = std::get_if<Code>(&cell.start.task)) return fields_of(thread, *code);
+  open_session(thread);
+  return std::string();
+}
+
+Outcome next_action(Thread& thread, GuestBytes buffer, std::size_t capacity) {
+  std::string fields = TRY(await_fields(thread));
+  thread.broker().set_reply(std::move(fields));
   return fetch_reply(thread, buffer, capacity);
 }
 
@@ -67,6 +84,8 @@ Outcome finish(Thread& thread, int code, int only_ask) {
   return only_ask ? 0 : thread.process().exit(thread, code);
 }
 
+Outcome action_number(Thread&) { return current_action(); }
+
 constexpr Syscall kHypercalls[] = {
     {CORDON_CALL_ATTACH, "attach", typed<attach>},
     {CORDON_CALL_SAVE_TEMPLATE, "save_template", typed<save>},
@@ -75,6 +94,8 @@ constexpr Syscall kHypercalls[] = {
     {CORDON_CALL_FETCH_REPLY, "fetch_reply", typed<fetch_reply>},
     {CORDON_CALL_REPORT_LINE, "report_line", typed<report_line>},
     {CORDON_CALL_FINISH, "finish", typed<finish>},
+    {CORDON_CALL_END_TURN, "end_turn", typed<end_turn>},
+    {CORDON_CALL_ACTION_NUMBER, "action_number", typed<action_number>},
 };
 
 }  // namespace

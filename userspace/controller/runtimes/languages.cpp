@@ -7,7 +7,7 @@ namespace cordon::controller {
 
 const Runtime& find_language(std::string_view name) {
   std::string known;
-  for (const Runtime* runtime : {&kPythonRuntime}) {
+  for (const Runtime* runtime : {&kPythonRuntime, &kBashRuntime}) {
     if (runtime->name == name) return *runtime;
     known.append(known.empty() ? "" : ", ").append(runtime->name);
   }

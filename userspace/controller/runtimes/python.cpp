@@ -28,6 +28,7 @@ void set_python_task(vmm::Start& start, const ActionRequest& request, const poli
 
 const Runtime kPythonRuntime{.name = "python",
                              .takes_code = true,
+                             .can_screen = true,
                              .reports_lines = true,
                              .warm_up = warm_up_python,
                              .set_task = set_python_task};

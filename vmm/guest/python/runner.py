@@ -24,6 +24,8 @@ def take_environment(fields: bytes) -> bytes:
     *variables, rest = rest.split(b"\0", int(count))
     for variable in variables:
         name, _, value = os.fsdecode(variable).partition("=")
+        if os.environ.get(name) == value:
+            continue
         os.environ[name] = value
         # The interpreter read these as the template started.
         if name == "PYTHONPATH" and value:
@@ -35,13 +37,15 @@ def take_environment(fields: bytes) -> bytes:
     return rest
 
 
-def run(fields: bytes) -> int:
-    """Runs the action that the cell has described. The result is for shut_down."""
+def run(fields: bytes, module: ModuleType | None = None) -> int:
+    """Runs what the cell has described, in `module` or else a new one. The result is for shut_down."""
     count, name, path, settings, notebook, rest = take_environment(fields).split(b"\0", 5)
     *arguments, source = rest.split(b"\0", int(count))
     filename = os.fsdecode(name) or "<action>"
     if name == path:
         sys.path[0] = os.path.dirname(filename)
+        if module:
+            module.__file__ = filename
     sys.argv = [os.fsdecode(argument) for argument in arguments] or ["-c"]
-    module = new_main_module(os.fsdecode(path))
+    module = module or new_main_module(os.fsdecode(path))
     return execution.outcome(source, filename, module, settings.decode(), bool(notebook))

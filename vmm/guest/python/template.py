@@ -13,7 +13,7 @@ import threading
 
 import _cordon
 
-from . import randomness, runner, shutdown, tools, transfer, web
+from . import randomness, runner, session, shutdown, tools, transfer, web
 
 COMMON_MODULES = (
     "base64 collections copy csv dataclasses datetime enum functools glob heapq itertools json math operator "
@@ -126,4 +126,5 @@ def main() -> None:
         rehearse()
         shutdown.close_forgotten_files()
         forget_rehearsal()
-    shutdown.shut_down(runner.run(_cordon.next_action()))
+    fields = _cordon.next_action()
+    shutdown.shut_down(runner.run(fields) if fields else session.serve())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import ast
 import builtins
+import collections
 import contextlib
 import itertools
 import json
@@ -71,12 +72,9 @@ def request(message: bytes) -> Any:
 
 
 class _Mailbox:
-    """The awaited calls of this process. However many are in flight, one thread waits for all of them."""
+    """One action's awaited calls in this process. However many are in flight, one thread waits for all."""
 
     def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
         self._address = 0
         self._numbers = itertools.count(1)
         self._futures: dict[int, asyncio.Future[bytes]] = {}
@@ -106,10 +104,19 @@ class _Mailbox:
     def _listen(self) -> None:
         while True:
             number, _, reply = _cordon.request(b"next\n%d\n" % self._address).partition(b"\n")
+            if not reply:
+                return
             future = self._futures.get(int(number))
             if future is not None:
                 with contextlib.suppress(RuntimeError):  # its loop has closed
                     future.get_loop().call_soon_threadsafe(self._settle, future, reply)
+
+    def close(self) -> bool:
+        """Ends the listening thread, unless a call is in flight."""
+        if self._listening and not self._futures:
+            with contextlib.suppress(OSError):  # an interrupt has ended it
+                _cordon.request(b"leave\n%d\n" % self._address)
+        return not self._futures
 
     @staticmethod
     def _settle(future: asyncio.Future[bytes], reply: bytes) -> None:
@@ -117,7 +124,14 @@ class _Mailbox:
             future.set_result(reply)
 
 
-_mailbox = _Mailbox()
+# A thread reaches only the broker of the action that started it, so in a session each action has its own.
+_mailboxes: collections.defaultdict[int, _Mailbox] = collections.defaultdict(_Mailbox)
+
+
+def end_turn() -> None:
+    number = _cordon.action_number() if _mailboxes else 0
+    if number in _mailboxes and _mailboxes[number].close():
+        del _mailboxes[number]
 
 
 def _awaits_result(caller: FrameType) -> bool:
@@ -136,13 +150,13 @@ def call_tool(name: str, /, **arguments: Any) -> Any:
     description = _describe(name, arguments)
     caller = sys._getframe().f_back
     if caller and caller.f_code.co_flags & _COROUTINE_FLAGS and _awaits_result(caller):
-        return _mailbox.call(description)
+        return _mailboxes[_cordon.action_number()].call(description)
     return request(b"call\n" + description)
 
 
 def call_tool_async(name: str, /, **arguments: Any) -> Coroutine[Any, Any, Any]:
     """call_tool as a coroutine, whatever the caller does with it."""
-    return _mailbox.call(_describe(name, arguments))
+    return _mailboxes[_cordon.action_number()].call(_describe(name, arguments))
 
 
 def list_tools(query: str = "") -> Any:
@@ -153,7 +167,7 @@ def list_tools(query: str = "") -> Any:
 def install() -> None:
     for name in ("call_tool", "call_tool_async", "list_tools", "ToolError"):
         setattr(builtins, name, globals()[name])
-    os.register_at_fork(after_in_child=_mailbox.reset)
+    os.register_at_fork(after_in_child=_mailboxes.clear)
 
 
 def compile_action(source: bytes, filename: str, tree: ast.Module | None = None) -> CodeType:

@@ -30,7 +30,8 @@ struct RelayReply {
   CORDON_FIELDS(error, opened)
 };
 
-int relay_socket = -1;                // this process's end
+int relay_socket = -1;  // this process's end
+int guests_relay_socket = -1;
 std::atomic<int> changed_umask = -1;  // until the guest sets one, it has that of process 1
 
 // Opening a FIFO waits for its other end.
@@ -153,7 +154,7 @@ Outcome make_path_call(const PathCall& call) {
 
 Fd open_relay() {
   auto [near, far] = socket_pair(SOCK_SEQPACKET);
-  relay_socket = cell.held.emplace_back(std::move(near)).get();
+  guests_relay_socket = relay_socket = cell.held.emplace_back(std::move(near)).get();
   return std::move(far);
 }
 
@@ -163,7 +164,15 @@ void serve_relay(Fd requests) {
   ::kill(1, SIGIO);  // one that came before the handler was dropped
 }
 
-void bound_relay(const std::vector<Root>& roots) { send_message(relay_socket, roots); }
+void leave_relay() {
+  std::erase_if(cell.held, [](const Fd& fd) { return fd.get() == relay_socket; });
+  relay_socket = guests_relay_socket;
+}
+
+// A session's commands keep the bound that its interpreter set.
+void bound_relay(const std::vector<Root>& roots) {
+  if (::getpid() == kFirstGuestPid) send_message(relay_socket, roots);
+}
 
 void note_umask(mode_t mask) { changed_umask = static_cast<int>(mask & 0777); }
 

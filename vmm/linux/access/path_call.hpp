@@ -30,6 +30,8 @@ Outcome make_path_call(const PathCall& call);
 Fd open_relay();
 // In process 1, which from then on must do nothing but wait, since a signal handler does the work.
 void serve_relay(Fd requests);
+// In a child of process 1 that is to run a guest.
+void leave_relay();
 // Before the action's code runs. Only this first message can set the relay's bound. Throws Error.
 void bound_relay(const std::vector<Root>& roots);
 // The kernel has no way to read a umask without changing it.

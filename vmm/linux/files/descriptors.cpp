@@ -1,6 +1,7 @@
 #include "vmm/linux/files/descriptors.hpp"
 
 #include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/sessions/attribution.hpp"
 #include "vmm/linux/sockets/socket_state.hpp"
 
 namespace cordon::vmm {
@@ -17,7 +18,8 @@ Result<FileRef> DescriptorTable::watch(GuestFd fd) const {
   const auto index = static_cast<unsigned>(fd);
   if (index >= slots_.size() || !slots_[index].file) return Errno{EBADF};
   if (slots_[index].file->traits.socket) TRY(follow_replacement(*slots_[index].file));
-  return slots_[index].file;
+  const int stream = slots_[index].file->traits.standard_stream;
+  return stream >= 0 && current_turn ? current_turn->stream(stream) : slots_[index].file;
 }
 
 Outcome DescriptorTable::add(FileRef file, bool close_on_exec, unsigned lowest) {

@@ -20,6 +20,7 @@ struct FileTraits {
   int mount = -1;        // which of Start::mounts it was reached through
   bool is_terminal = false;
   std::shared_ptr<SocketState> socket{};  // of a socket that the cell may replace
+  int standard_stream = -1;  // in a session's interpreter, it stands for that stream of the thread's action
 };
 
 // Owns a host descriptor that the guest has a number for.

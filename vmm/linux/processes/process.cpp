@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/host_call.hpp"
+#include "vmm/linux/sessions/attribution.hpp"
 
 namespace cordon::vmm {
 
@@ -129,6 +130,7 @@ void Process::become_child(Thread& thread, std::vector<int> kept) {
     mirror_actions(state.actions);
   }
   descriptor_links.reset();
+  inherit_action(state.descriptors);
   std::ranges::copy(cell.descriptors(), std::back_inserter(kept));
   state.descriptors.take_over(kept);
   if (FileRef& folder = state.working_directory) {

@@ -10,6 +10,7 @@
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/standard_input.hpp"
 #include "vmm/linux/processes/exec.hpp"
+#include "vmm/linux/sessions/attribution.hpp"
 #include "vmm/linux/terminals/console.hpp"
 
 namespace cordon::vmm {
@@ -77,10 +78,11 @@ void rehearse_start(const std::vector<Root>& likely_roots) {
 
 }  // namespace
 
-void run_program() {
+void run_program(std::uint32_t action) {
   process.memory.reset();
-  run_first_thread({CpuState::initial(0, 0)}, [](Thread& thread) {
+  run_first_thread({CpuState::initial(0, 0)}, [action](Thread& thread) {
     begin_action(thread);
+    if (action) belong_to(action);
     const auto* saving = std::get_if<TemplateProgram>(&cell.start.task);
     const Program& program = saving ? saving->program : std::get<Program>(cell.start.task);
     start_executable(thread, expect(search_path(thread, program), "run " + program.argv.at(0)));

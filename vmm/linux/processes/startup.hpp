@@ -5,8 +5,8 @@
 
 namespace cordon::vmm {
 
-// Waits for Start, and runs the program that it names.
-[[noreturn]] void run_program();
+// Waits for Start, and runs the program that it names. `action` is for a command of a session.
+[[noreturn]] void run_program(std::uint32_t action = 0);
 
 // Runs a clone of the template, which asks for its action when it is ready.
 [[noreturn]] void run_clone(const TemplateImage& image, Fd template_file, bool rehearse);

@@ -42,6 +42,7 @@ TaskRecord& TaskTable::claim(std::size_t place) {
   TaskRecord& record = records_.at(place);
   record.id = 0;
   record.host_id = 0;
+  record.action = 0;
   record.reads_terminal = false;
   return record;
 }
@@ -83,8 +84,9 @@ TaskRecord* this_task() { return task_record; }
 TaskRecord* this_process() { return process_record; }
 
 void enter_first_process() {
-  std::atomic<pid_t>* place =
-      ::getpid() == kFirstGuestPid ? nullptr : expect(cell.usage->admit_task(), "start a process");
+  std::atomic<pid_t>* place = nullptr;
+  if (::getpid() != kFirstGuestPid)
+    place = expect(cell.usage->admit_task(), "start a command within the session's limits.processes");
   TaskRecord& record = place ? cell.usage->record_for(place) : cell.usage->tasks.claim(0);
   record.creator = ::getppid();
   cell.usage->tasks.texts_of(record).working_directory.set("");

@@ -38,6 +38,8 @@ struct TaskRecord {
   std::atomic<pid_t> process;
   std::atomic<pid_t> host_id;  // in the host's /proc; 0 until the task has run
   std::atomic<pid_t> creator;
+  std::atomic<std::uint32_t>
+      action;  // of a session, that started the process; 0 for a thread or the interpreter
   std::atomic<std::uint64_t> mapped_bytes;
   std::atomic<bool> reads_terminal;
   SharedText<15> name;

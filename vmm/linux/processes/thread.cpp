@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/sessions/attribution.hpp"
 #include "vmm/linux/syscall_table.hpp"
 #include "vmm/x86/signal_frame.hpp"
 
@@ -55,7 +56,8 @@ Outcome Thread::spawn(const ThreadImage& image, std::vector<GuestPtr<pid_t>> id_
   std::future<pid_t> id = started.get_future();
   const std::string name = this_task()->name.get();
   block_host_signals();
-  std::thread([=, this, started = std::move(started)]() mutable {
+  std::thread([=, this, turn = current_turn, started = std::move(started)]() mutable {
+    current_turn = std::move(turn);
     run_here(process_, *vcpu, image, [&](Thread& thread) {
       process_.inherit_orders(thread, *this);
       enter_thread(cell.usage->record_for(place), name);

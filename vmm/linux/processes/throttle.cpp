@@ -14,6 +14,19 @@ void Throttle::resume() {
   if (paused_.exchange(0)) host_call(SYS_futex, &paused_, FUTEX_WAKE, INT_MAX).ignore_error();
 }
 
+bool Throttle::fall_asleep(int waker) {
+  waker_ = waker;
+  Activity seen = kQuiet;
+  if (activity_.compare_exchange_strong(seen, kAsleep) || seen == kAsleep) return true;
+  activity_ = kQuiet;
+  return false;
+}
+
+void Throttle::wake() {
+  // A full pipe wakes the supervisor as well.
+  if (activity_.exchange(kBusy) == kAsleep) host_call(SYS_write, waker_.load(), "!", 1).ignore_error();
+}
+
 void Throttle::wait() {
   if (const std::uint32_t milli_cpus = milli_cpus_) pay_for_processor_time(milli_cpus);
   while (paused_) host_call(SYS_futex, &paused_, FUTEX_WAIT, 1, nullptr).ignore_error();

@@ -14,17 +14,26 @@ class Throttle {
   void cap(std::uint32_t milli_cpus) { milli_cpus_ = milli_cpus; }
   void pause() { paused_ = 1; }
   void resume();
+  // True once no thread has entered the guest between two calls. The next that does writes to `waker`.
+  bool fall_asleep(int waker);
+  bool is_asleep() const { return activity_ == kAsleep; }
 
   // A thread calls this before each entry to the guest, which its tick makes at least every 10 ms of running.
   void wait_for_turn() {
+    if (activity_.load(std::memory_order_relaxed) != kBusy) wake();
     if (paused_.load(std::memory_order_relaxed) || milli_cpus_.load(std::memory_order_relaxed)) wait();
   }
 
  private:
+  enum Activity : std::uint32_t { kBusy, kQuiet, kAsleep };
+
+  void wake();
   void wait();
   void pay_for_processor_time(std::uint32_t milli_cpus);
 
   std::atomic<std::uint32_t> paused_;
+  std::atomic<Activity> activity_;
+  std::atomic<int> waker_;                 // one of Cell::held
   std::atomic<std::uint32_t> milli_cpus_;  // 0 for no cap
   // On the monotonic clock: when the cap will have earned all the processor time used so far.
   std::atomic<std::chrono::nanoseconds> paid_until_;

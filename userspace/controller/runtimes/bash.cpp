@@ -1,0 +1,91 @@
+// A bash script, loaded into an empty guest. In a session, its folder and exported variables last.
+#include "userspace/controller/environment.hpp"
+#include "userspace/controller/runner.hpp"
+#include "userspace/controller/services.hpp"
+
+namespace cordon::controller {
+namespace {
+
+constexpr const char* kBash = "/bin/bash";
+
+// Each script has a shell of its own, so that scripts can run side by side, and one that exits or is killed
+// costs the session nothing. A shell replays a journal as it starts, and adds only its own changes as it
+// exits, so a slow script does not undo a quick one's. It uses builtins alone, and never forks.
+constexpr std::string_view kShellPrelude = R"bash(
+declare -A __cordon_before __cordon_after
+__cordon_journal=/dev/shm/.cordon-shell
+
+__cordon_note() {
+  local -n __cordon_into=$1
+  local __cordon_name
+  eval 'set --' '"${!'{{A..Z},{a..z},_}'@}"'
+  for __cordon_name; do
+    case $__cordon_name in _ | __cordon_* | PWD | SHLVL | SHELLOPTS | BASHOPTS) continue ;; esac
+    if [[ ${!__cordon_name@a} == *x* ]]; then __cordon_into[$__cordon_name]=${!__cordon_name}; fi
+  done
+}
+
+__cordon_restore() {
+  local __cordon_name __cordon_folder=$PWD
+  for __cordon_name in $__cordon_given; do __cordon_before[$__cordon_name]=${!__cordon_name}; done
+  if [[ -f $__cordon_journal ]]; then . "$__cordon_journal"; fi
+  for __cordon_name in "${!__cordon_before[@]}"; do export "$__cordon_name=${__cordon_before[$__cordon_name]}"; done
+  if [[ ! $__cordon_stay && $__cordon_folder != "$PWD" ]]; then OLDPWD=$OLDPWD cd -- "$__cordon_folder"; fi
+  unset BASH_ENV __cordon_given __cordon_stay
+  __cordon_start=$PWD
+  __cordon_note __cordon_before
+}
+
+__cordon_save() {
+  local __cordon_status=$? __cordon_name __cordon_line= -
+  set +aeuxC -B
+  [[ $BASHPID == "$$" ]] || return "$__cordon_status"
+  __cordon_note __cordon_after
+  for __cordon_name in "${!__cordon_before[@]}"; do
+    [[ ${__cordon_after[$__cordon_name]+set} ]] || __cordon_line+="unset $__cordon_name;"
+  done
+  for __cordon_name in "${!__cordon_after[@]}"; do
+    [[ ${__cordon_before[$__cordon_name]+=${__cordon_before[$__cordon_name]}} == "=${__cordon_after[$__cordon_name]}" ]] ||
+      __cordon_line+="export $__cordon_name=${__cordon_after[$__cordon_name]@Q};"
+  done
+  [[ $PWD == "$__cordon_start" ]] || __cordon_line+="__cordon_folder=${PWD@Q};"
+  [[ ! $__cordon_line ]] || builtin printf '%s\n' "$__cordon_line" >>"$__cordon_journal"
+  return "$__cordon_status"
+}
+
+# A script's own EXIT trap would take the place of the one below.
+trap() {
+  builtin trap "$@" || return
+  [[ ${1-} != -- ]] || shift
+  if [[ $# -gt 1 && $1 != -?* && " ${*:2} " == *\ @(EXIT|exit|0)\ * ]]; then
+    builtin trap -- "{ __cordon_save && :; } 2>/dev/null; ${1#-}" EXIT
+  fi
+}
+
+__cordon_restore
+builtin trap '{ __cordon_save && :; } 2>/dev/null' EXIT
+)bash";
+
+void set_bash_task(vmm::Start& start, const ActionRequest& request, const policy::Policy& policy) {
+  vmm::Program shell{{kBash, "-c", request.code, request.filename.empty() ? "bash" : request.filename},
+                     with_request_variables(action_environment(policy, ""), request)};
+  if (!request.argv.empty())
+    shell.argv.insert(shell.argv.end(), request.argv.begin() + 1, request.argv.end());
+  if (!request.session.empty()) {
+    // The request's own variables and folder win over the journal's.
+    std::string given;
+    for (const auto& [name, value] : request.env) given += name + ' ';
+    shell.environment.insert(shell.environment.end(),
+                             {"BASH_ENV=/run/cordon/shell.bash", "__cordon_given=" + given,
+                              request.cwd.empty() ? "__cordon_stay=" : "__cordon_stay=1"});
+  }
+  start.task = std::move(shell);
+}
+
+}  // namespace
+
+vmm::ProvidedFile shell_prelude() { return {"shell.bash", sealed_memory_file("shell.bash", kShellPrelude)}; }
+
+const Runtime kBashRuntime{.name = "bash", .takes_code = true, .program = kBash, .set_task = set_bash_task};
+
+}  // namespace cordon::controller

@@ -1,0 +1,41 @@
+// Which action of a session a thread acts for. A new thread or process acts for the one that its creator did,
+// and no guest can choose another.
+//
+// A process other than the interpreter belongs to one action, whose channel is its Cell::channel. In the
+// interpreter each thread has a Turn, and standard streams are those of the thread that uses them.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+
+#include "vmm/linux/files/descriptors.hpp"
+
+namespace cordon::vmm {
+
+// An action in the interpreter, for as long as one of its threads runs.
+struct Turn {
+  const FileRef& stream(int number) {
+    if (number == 0) used_input = true;
+    return streams.at(number);
+  }
+
+  std::uint32_t action = 0;
+  Fd channel;
+  std::array<FileRef, 3> streams;
+  std::atomic<bool> used_input = false;
+};
+
+// Null outside a session's interpreter.
+inline thread_local std::shared_ptr<Turn> current_turn;
+
+// The action that this thread acts for, or 0 outside a session.
+std::uint32_t current_action();
+// Makes the calling thread act for `turn`, or with null for the session itself.
+void act_for(std::shared_ptr<Turn> turn);
+// Makes this new process, which has one thread, belong to `action`.
+void belong_to(std::uint32_t action);
+// In the child of a fork, before it closes what is not its own.
+void inherit_action(DescriptorTable& descriptors);
+
+}  // namespace cordon::vmm
