@@ -58,6 +58,11 @@ HOOK(mmap_file, struct file* file, unsigned long requested, unsigned long protec
   return permits(cell, &question);
 }
 
+HOOK(path_notify, const struct path* path) {
+  const bool is_folder = type_of(BPF_CORE_READ(path, dentry)) == S_IFDIR;
+  return permits_path(cell, path, is_folder ? CORDON_OP_LIST : CORDON_OP_READ);
+}
+
 /* file_open has refused and reported every execve. This holds even if a kernel stops marking that open. */
 HOOK(bprm_check_security, void* program) { return false; }
 

@@ -33,7 +33,9 @@ HOOK(inode_getattr, const struct path* path) {
       !is_private(cell, BPF_CORE_READ(path, dentry))) {
     return true;
   }
-  return permits_path(cell, path, CORDON_OP_STAT);
+  /* A cell stats what the policy grants before it knows that this is procfs, and then reports the real call.
+   */
+  return !is_in_proc(BPF_CORE_READ(path, dentry)) && permits_path(cell, path, CORDON_OP_STAT);
 }
 
 HOOK(path_chmod, const struct path* path) { return permits_path(cell, path, CORDON_OP_SET_ATTR); }

@@ -66,6 +66,14 @@ def call_libc(name, *arguments):
         raise OSError(ctypes.get_errno(), name)
     return result
 
+watcher = ctypes.CDLL(None).inotify_init()
+
+def watch(path):
+    call_libc("inotify_add_watch", watcher, path, 0xFFF)
+
+def link_open_file(fd, path):
+    call_libc("linkat", fd, b"", -100, path.encode(), 0x1000)
+
 def exchange(one, other):
     call_libc("renameat2", -100, one.encode(), -100, other.encode(), 2)
 
@@ -117,6 +125,8 @@ READS = [
     ("list", "list", "", "assert sorted(os.listdir('{t}')) == ['file', 'folder']"),
     ("stat", "stat", "/file", "assert os.stat('{t}/file').st_size == 7"),
     ("lstat", "stat", "/folder", "assert stat.S_ISDIR(os.lstat('{t}/folder').st_mode)"),
+    ("watch a folder", "list", "/folder", "watch(b'{t}/folder')"),
+    ("watch a file", "read", "/file", "watch(b'{t}/file')"),
     ("getxattr", "getxattr", "/file", "unless_unsupported(os.getxattr, '{t}/file', 'user.a')"),
     ("listxattr", "getxattr", "/file", "unless_unsupported(os.listxattr, '{t}/file')"),
 ]
@@ -143,6 +153,7 @@ WRITES = [
     ("unlink", "remove", "/file", "os.unlink('{t}/file')"),
     ("rmdir", "remove", "/folder", "os.rmdir('{t}/folder')"),
     ("chmod", "setattr", "/file", "os.chmod('{t}/file', 0o600)"),
+    ("fchmodat2", "setattr", "/file", "call_libc('syscall', 452, -100, b'{t}/file', 0o600, 0x100)"),
     ("chown", "setattr", "/file", "os.chown('{t}/file', -1, -1)"),
     ("utime", "setattr", "/file", "os.utime('{t}/file', (1, 1))"),
     ("setxattr", "setxattr", "/file", "unless_unsupported(os.setxattr, '{t}/file', 'user.a', b'b')"),
@@ -259,6 +270,23 @@ FILES = [
         "earlier hard link goes by its own name",
         "read('{rw}/new')",
         setup="os.link('{denied}/file', '{rw}/new')",
+    ),
+    Case("link an open file", "link_open_file(os.open('{rw}/file', O_RDONLY), '{rw}/new')"),
+    Case(
+        "link an open read-only file",
+        "link_open_file(os.open('{ro}/file', O_RDONLY), '{rw}/new')",
+        "link {ro}/file",
+    ),
+    Case(
+        "link a nameless file",
+        "unless_unsupported(lambda: link_open_file(os.open('{rw}', O_TMPFILE | O_RDWR), '{rw}/new'))",
+    ),
+    Case("watch a denied name", "watch(b'{rw}/a.key')", "read {rw}/a.key", KEY_RULE, "write('{rw}/a.key')"),
+    Case(
+        "watch through a link",
+        "watch(b'{rw}/link')",
+        "list {none}",
+        setup="os.symlink('{none}', '{rw}/link')",
     ),
     # Moves.
     Case("write, then rename", "write('{rw}/folder/new'); os.replace('{rw}/folder/new', '{rw}/file')"),

@@ -56,7 +56,7 @@ alarm brk clone close_range epoll_create epoll_create1 eventfd eventfd2 exit exi
 getgid getgroups getpgid getpgrp getpid getppid getpriority getsid gettid getuid kill pause pidfd_open
 rt_sigreturn sched_get_priority_max sched_get_priority_min sched_getscheduler sched_yield set_tid_address
 setgid setpgid setpriority setregid setresgid setresuid setreuid setsid setuid socket tgkill timerfd_create
-tkill umask vfork
+tkill umask vfork inotify_init inotify_init1
 """
 
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ordinary_user.hpp"
 #include "userspace/broker/from_policy.hpp"
 
 namespace cordon::controller {
@@ -62,7 +63,9 @@ egress::NetworkAccess& Brokers::egress() {
     ledger_.add(std::move(violation));
   };
   observer.record = [this](const audit::Entry& entry) { ledger_.record(entry); };
-  egress_ = services_.egress.open(policy_, caller_.uid, caller_.gid, std::move(observer), host_names_);
+  const auto shown = [&](unsigned id) { return caller_.uid == 0 ? swap_root(id) : id; };
+  egress_ = services_.egress.open(policy_, shown(caller_.uid), shown(caller_.gid), std::move(observer),
+                                  host_names_);
   return *egress_;
 }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <initializer_list>
 
+#include "base/ordinary_user.hpp"
 #include "vmm/channel/messages.hpp"
 
 namespace cordon::egress {
@@ -49,19 +50,33 @@ std::string missing(std::initializer_list<std::size_t> header) {
 }
 std::string terminated(std::string_view text) { return std::string(text) + '\0'; }
 
-std::string user_reply(bool known, const Directory& directory) {
-  if (!known) return missing({0, 0, 0, 0, 0, 0, 0});
-  const std::string name = terminated(vmm::kGuestUser), password = terminated("x");
-  const std::string home = terminated(vmm::kGuestHome), shell = terminated("/bin/sh");
-  return found({name.size(), password.size(), directory.uid, directory.gid, name.size(), home.size(),
-                shell.size()}) +
+// The only users and groups are the action's own and root, either of which `key` may name or number.
+std::optional<std::pair<std::string, unsigned>> find_name(std::string_view key, bool by_id, unsigned own_id) {
+  for (const auto& [name, id] : {std::pair<std::string, unsigned>(vmm::kGuestUser, own_id), {"root", 0}}) {
+    if (key == (by_id ? std::to_string(id) : name)) return std::pair(terminated(name), id);
+  }
+  return std::nullopt;
+}
+
+std::string user_reply(std::string_view key, bool by_id, const Directory& directory) {
+  const auto user = find_name(key, by_id, directory.uid);
+  if (!user) return missing({0, 0, 0, 0, 0, 0, 0});
+  const auto& [name, id] = *user;
+  // A root caller's guest is root itself where it can have no stand-in.
+  const bool is_own = id == directory.uid || directory.uid == kRootStandIn;
+  const std::string password = terminated("x"), shell = terminated("/bin/sh");
+  const std::string home = terminated(is_own ? vmm::kGuestHome : "/root");
+  return found({name.size(), password.size(), id, id == directory.uid ? directory.gid : 0, name.size(),
+                home.size(), shell.size()}) +
          name + password + name + home + shell;
 }
 
-std::string group_reply(bool known, const Directory& directory) {
-  if (!known) return missing({0, 0, 0, 0});
-  const std::string name = terminated(vmm::kGuestUser), password = terminated("x");
-  return found({name.size(), password.size(), directory.gid, 0}) + name + password;
+std::string group_reply(std::string_view key, bool by_id, const Directory& directory) {
+  const auto group = find_name(key, by_id, directory.gid);
+  if (!group) return missing({0, 0, 0, 0});
+  const auto& [name, id] = *group;
+  const std::string password = terminated("x");
+  return found({name.size(), password.size(), id, 0}) + name + password;
 }
 
 std::string no_host(int error) { return missing({0, 0, 0, 0, 0, static_cast<std::size_t>(error)}); }
@@ -101,13 +116,11 @@ std::optional<std::string> answer_name_request(std::string_view request, const D
 
   switch (header.query) {
     case Query::kUserByName:
-      return user_reply(text == vmm::kGuestUser, directory);
     case Query::kUserById:
-      return user_reply(text == std::to_string(directory.uid), directory);
+      return user_reply(text, header.query == Query::kUserById, directory);
     case Query::kGroupByName:
-      return group_reply(text == vmm::kGuestUser, directory);
     case Query::kGroupById:
-      return group_reply(text == std::to_string(directory.gid), directory);
+      return group_reply(text, header.query == Query::kGroupById, directory);
     case Query::kGroupsOfUser:
       return text == vmm::kGuestUser ? found({1, directory.gid}) : missing({0});
     case Query::kHostByName:

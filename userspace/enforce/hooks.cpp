@@ -30,6 +30,7 @@ constexpr Hook kHooks[] = {
     {"path_link", "dentry path dentry "},
     {"path_rename", "path dentry path dentry # "},
     {"path_truncate", "path "},
+    {"path_notify", "path "},
     {"path_chmod", "path "},
     {"path_chown", "path "},
     {"inode_getattr", "path "},

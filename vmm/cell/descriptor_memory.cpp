@@ -68,6 +68,14 @@ void add_socket(const Fd& socket, DescriptorMemory& memory) {
   }
 }
 
+// A watch pins its inode, and an event takes about twice what reading it gives.
+DescriptorMemory watcher_memory(const Fd& watcher, const std::string& report) {
+  constexpr std::uint64_t kBytesPerWatchedInode = 1024;
+  const std::uint64_t unread = unread_bytes(watcher);
+  return {.object = std::hash<std::string>()(report) + unread,
+          .bytes = occurrences(report, "\ninotify ") * kBytesPerWatchedInode + 2 * unread};
+}
+
 }  // namespace
 
 std::vector<DescriptorMemory> survey_descriptors(pid_t pid, const std::string& folder) {
@@ -79,6 +87,10 @@ std::vector<DescriptorMemory> survey_descriptors(pid_t pid, const std::string& f
   for (const int number : numbered_entries(folder + "/fd")) {
     const std::string name = std::to_string(number);
     Result<std::string> target = read_link(links.get(), name);
+    if (target && *target == "anon_inode:inotify") {
+      found.push_back(watcher_memory(Fd(::syscall(SYS_pidfd_getfd, owner.get(), number, 0)),
+                                     read_report(name, reports.get())));
+    }
     if (!target || (target->starts_with("anon_inode:") && !target->ends_with("[eventpoll]"))) continue;
     const std::string report = read_report(name, reports.get());
     const std::uint64_t entries = occurrences(report, "\ntfd:") + occurrences(report, "\nlock:");

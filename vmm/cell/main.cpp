@@ -7,6 +7,7 @@
 #include "vmm/cell/cell_process.hpp"
 #include "vmm/cell/supervisor.hpp"
 #include "vmm/channel/socket.hpp"
+#include "vmm/jail/root_stand_in.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/signals.hpp"
@@ -64,6 +65,8 @@ void close_spawners_descriptors(const Blueprint& blueprint, const SpawnRequest& 
   std::string failure;
   try {
     SpawnerSetup setup = await_message<SpawnerSetup>(kControllerSocket).value();
+    UserQuota::learn_limits();
+    stand_in_for_root(setup.uid, setup.gid, setup.groups);
     supervisor.emplace(std::move(setup.doorbell), std::move(setup.cgroups),
                        Identity{setup.uid, setup.gid, setup.groups});
     setup.held.push_back(supervisor->take_waker());

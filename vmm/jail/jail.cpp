@@ -16,6 +16,7 @@
 #include <string>
 
 #include "base/error.hpp"
+#include "vmm/jail/root_stand_in.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -99,7 +100,7 @@ dev_t mount_private_terminals(unsigned most) {
 void drop_privileges(const Identity& identity) {
   // With no_new_privs and no execve, nothing can bring a capability back.
   check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "forbid new privileges");
-  if (!in_user_namespace && ::geteuid() == 0) {
+  if (!in_user_namespace && (::geteuid() == 0 || stands_in_for_root())) {
     check(::setgroups(identity.groups.size(), identity.groups.data()), "take on the caller's groups");
     check(::setresgid(identity.group, identity.group, identity.group), "take on the caller's group");
     check(::setresuid(identity.user, identity.user, identity.user), "take on the caller's user");

@@ -46,6 +46,7 @@ std::span<const SyscallSection> syscall_sections() {
       {"Reading and writing", transfer_calls},
       {"Names", name_calls},
       {"Metadata", metadata_calls},
+      {"Watching files", watch_calls},
       {"Memory", memory_calls},
       {"Threads and processes", process_calls},
       {"Identity and limits", system_calls},

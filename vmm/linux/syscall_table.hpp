@@ -37,6 +37,7 @@ std::span<const Syscall> descriptor_calls();
 std::span<const Syscall> transfer_calls();
 std::span<const Syscall> name_calls();
 std::span<const Syscall> metadata_calls();
+std::span<const Syscall> watch_calls();
 std::span<const Syscall> memory_calls();
 std::span<const Syscall> process_calls();
 std::span<const Syscall> system_calls();

@@ -47,6 +47,8 @@ CALLS = """
 142 sched_setparam 0 P | 144 sched_setscheduler 0 0 P | 148 sched_rr_get_interval 0 P
 61 wait4 Z P 0 P | 223 timer_settime I 0 P P | 224 timer_gettime I P
 225 timer_getoverrun I | 226 timer_delete I | 299 recvmmsg K P 1 64 P | 307 sendmmsg K P 1 0
+254 inotify_add_watch W S 2 | 255 inotify_rm_watch W 99 | 275 splice F P Q 0 1 0 | 276 tee U Q 1 2
+452 fchmodat2 O S 384 0
 """
 
 libc.mmap.restype = ctypes.c_long
@@ -85,6 +87,9 @@ def good(letter):
         "K": near.fileno(),
         "D": 41,
         "E": epoll,
+        "W": watcher,
+        "U": pipe[0],
+        "Q": pipe[1],
         "T": timer,
         "I": timer_id.value,
     }
@@ -102,12 +107,15 @@ def good(letter):
 
 
 epoll, timer = libc.epoll_create1(0), libc.timerfd_create(1, 0)
+watcher, pipe = libc.inotify_init(), os.pipe()
 timer_id = ctypes.c_int()
 libc.syscall(222, 1, None, ctypes.byref(timer_id))
 for call in CALLS.replace("\n", "|").split("|"):
     if not call.strip():
         continue
     number, name, *letters = call.split()
+    if name == "fchmodat2" and libc.syscall(452, -1, None, 0, 0) and ctypes.get_errno() == errno.ENOSYS:
+        number = "268"  # before Linux 6.6
     for position, letter in enumerate(letters):
         for label, spoiled in ({} if letter == "Z" else good(letter)[1]).items():
             os.pwrite(file, b"content", 0)

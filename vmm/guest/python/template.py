@@ -13,7 +13,7 @@ import threading
 
 import _cordon
 
-from . import randomness, runner, session, shutdown, tools, transfer, web
+from . import randomness, runner, session, shutdown, tools, transfer, user_site, web
 
 COMMON_MODULES = (
     "base64 collections copy csv dataclasses datetime enum functools glob heapq itertools json math operator "
@@ -112,6 +112,7 @@ def main() -> None:
     preload(sys.argv[1:])
     if QUIET_PACKAGES.issuperset(sys.argv[1:]):
         _cordon.note_libraries()
+    user_site.watch()
     sys.path.insert(0, "")
     for _ in range(10):
         rehearse()

@@ -43,8 +43,9 @@ Outcome charge(std::uint64_t cost, const std::function<Outcome()>& call) {
 }
 
 Result<std::uint64_t> start_of_write(const OpenFile& file, std::int64_t offset, std::uint64_t file_size) {
-  if (TRY(host_call(SYS_fcntl, file.fd(), F_GETFL)) & O_APPEND) return file_size;
-  return offset < 0 ? TRY(host_call(SYS_lseek, file.fd(), 0, SEEK_CUR)) : offset;
+  const std::uint64_t position = offset < 0 ? TRY(host_call(SYS_lseek, file.fd(), 0, SEEK_CUR)) : offset;
+  if (position == file_size) return position;
+  return TRY(host_call(SYS_fcntl, file.fd(), F_GETFL)) & O_APPEND ? file_size : position;
 }
 
 // Writes as much as there is room for. Anything that lands below `size` may be filling a hole.
@@ -67,6 +68,8 @@ Outcome meter_write(const OpenFile& file, std::int64_t offset, std::uint64_t siz
   size = std::min(size, kLargestWrite);
   const auto attempt_write = [&]() -> Outcome {
     if (file.traits.is_private) {
+      // There a hole costs nothing, so with room for every byte it does not matter where they go.
+      if (const Reservation room(size); !room.is_short()) return write(size);
       struct stat status {};
       TRY(host_call(SYS_fstat, file.fd(), &status));
       return write_within_limit(TRY(start_of_write(file, offset, status.st_size)), size, status.st_size, 0,

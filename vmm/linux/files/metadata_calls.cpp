@@ -2,12 +2,18 @@
 #include <linux/limits.h>
 #include <sys/statfs.h>
 
+#include "base/ordinary_user.hpp"
+#include "vmm/jail/root_stand_in.hpp"
 #include "vmm/linux/access/guard.hpp"
 #include "vmm/linux/files/disk_meter.hpp"
 #include "vmm/linux/files/resolver.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/processes/task_table.hpp"
 #include "vmm/linux/syscall_table.hpp"
+
+#ifndef SYS_fchmodat2
+#define SYS_fchmodat2 452  // newer than Debian 12's header
+#endif
 
 namespace cordon::vmm {
 namespace {
@@ -31,6 +37,7 @@ struct Pinned {
   int fd;
   FileTraits traits;
   std::optional<struct stat> status;  // if the lookup has read it
+  const Location* location = nullptr;
 };
 
 using Use = std::function<Outcome(const Pinned&)>;
@@ -58,7 +65,7 @@ Outcome use_location(const Location& location, Decision decision, Seen seen, con
   }
   if (seen == Seen::kByCellOnly) decision.seen_by_hook = false;
   return attempt(decision, [&]() -> Outcome {
-    return use({TRY(location.held()), location.traits(), location.status});
+    return use({TRY(location.held()), location.traits(), location.status, &location});
   });
 }
 
@@ -93,11 +100,25 @@ Outcome with_subject(Thread& thread, Subject subject, cordon_operation operation
 constexpr int kSubjectFlags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
 constexpr mode_t kLinkMode = S_IFLNK | 0777;
 
+// git reads any file whose owner is not the one in its index, and dies if it may not. So root's stand-in does
+// not seem to own what is denied.
+template <typename Id>
+void keep_hosts_owner_if_denied(const Pinned& file, Id& user, Id& group) {
+  if (user != kRootStandIn || !stands_in_for_root() || !file.location) return;
+  if (decide_file(CORDON_OP_STAT, *file.location).allowed()) return;
+  user = swap_root(user);
+  group = swap_root(group);
+}
+
 Outcome stat_subject(Thread& thread, Subject subject, GuestPtr<struct stat> status) {
   return with_subject(
       thread, subject, CORDON_OP_STAT, Seen::kByHook,
-      [&](const Pinned& file) {
-        return file.status ? status.write(*file.status) : host_call(SYS_fstat, file.fd, status.for_kernel());
+      [&](const Pinned& file) -> Outcome {
+        struct stat found {};
+        if (file.status) found = *file.status;
+        if (!file.status) TRY(host_call(SYS_fstat, file.fd, &found));
+        keep_hosts_owner_if_denied(file, found.st_uid, found.st_gid);
+        return status.write(found);
       },
       [&](const Location& link) {
         return status.write({.st_nlink = 1, .st_mode = kLinkMode, .st_size = std::ssize(link.link_target)});
@@ -115,8 +136,11 @@ Outcome sys_statx(Thread& thread, GuestFd folder, GuestBytes path, int flags, un
   if (flags & ~(kSubjectFlags | AT_NO_AUTOMOUNT | AT_STATX_SYNC_TYPE)) return Errno{EINVAL};
   return with_subject(
       thread, {folder, path, flags}, CORDON_OP_STAT, Seen::kByHook,
-      [&](const Pinned& file) {
-        return host_call(SYS_statx, file.fd, "", AT_EMPTY_PATH, wanted, status.for_kernel());
+      [&](const Pinned& file) -> Outcome {
+        struct statx found {};
+        TRY(host_call(SYS_statx, file.fd, "", AT_EMPTY_PATH, wanted, &found));
+        keep_hosts_owner_if_denied(file, found.stx_uid, found.stx_gid);
+        return status.write(found);
       },
       [&](const Location& link) {
         return status.write({.stx_mask = STATX_TYPE | STATX_MODE | STATX_SIZE,
@@ -184,7 +208,10 @@ Outcome sys_getcwd(Thread& thread, GuestBytes buffer, std::size_t size) {
 }
 
 Outcome change_mode(Thread& thread, Subject subject, mode_t mode) {
+  if (subject.flags & ~kSubjectFlags) return Errno{EINVAL};
   return with_subject(thread, subject, CORDON_OP_SET_ATTR, Seen::kByHook, [&](const Pinned& file) -> Outcome {
+    // Before Linux 6.6, some file systems would change a link's mode.
+    if (subject.flags && read_link(file.fd, "")) return Errno{EOPNOTSUPP};
     // A file left on the host must never lend its owner's rights to whoever runs it.
     const bool may_set_id =
         file.traits.is_private || own(host_call(SYS_openat, file.fd, ".", O_PATH | O_DIRECTORY));
@@ -288,6 +315,9 @@ struct Forms<Handler> {
 Outcome sys_fchmodat(Thread& thread, GuestFd folder, GuestBytes path, mode_t mode) {
   return change_mode(thread, {folder, path}, mode);
 }
+Outcome sys_fchmodat2(Thread& thread, GuestFd folder, GuestBytes path, mode_t mode, int flags) {
+  return change_mode(thread, {folder, path, flags}, mode);
+}
 Outcome sys_fchownat(Thread& thread, GuestFd folder, GuestBytes path, uid_t user, gid_t group, int flags) {
   return change_owner(thread, {folder, path, flags}, user, group);
 }
@@ -323,6 +353,7 @@ constexpr Syscall kMetadataCalls[] = {
     CALL(fchdir, Forms<enter>::descriptor, kEmulated),
     EMULATED(getcwd),
     CHECKED(fchmodat, "No set-user-id or set-group-id bit on a host file"),
+    EMULATED(fchmodat2),
     CALL(chmod, Forms<change_mode>::path, kEmulated),
     CALL(fchmod, Forms<change_mode>::descriptor, kEmulated),
     CHECKED(fchownat),

@@ -162,9 +162,16 @@ Outcome sys_unlinkat(Thread& thread, GuestFd folder, GuestBytes path, int flags)
 
 Outcome sys_linkat(Thread& thread, GuestFd from_folder, GuestBytes from_path, GuestFd to_folder,
                    GuestBytes to_path, int flags) {
-  if (flags & ~AT_SYMLINK_FOLLOW) return Errno{EINVAL};
+  if (flags & ~(AT_SYMLINK_FOLLOW | AT_EMPTY_PATH)) return Errno{EINVAL};
+  std::string source_path = TRY(read_string(from_path));
+  if (source_path.empty() && (flags & AT_EMPTY_PATH)) {
+    TRY(thread.file(from_folder));
+    source_path = pinned_path(static_cast<int>(from_folder));
+    flags |= AT_SYMLINK_FOLLOW;
+  }
   const Fd lock = TRY(lock_folder_names());
-  const Location from = TRY(resolve(thread, from_folder, from_path, CORDON_OP_LINK, follow_unless(!flags)));
+  const Location from = TRY(
+      resolve(thread, from_folder, source_path, CORDON_OP_LINK, follow_unless(!(flags & AT_SYMLINK_FOLLOW))));
   const Location to = TRY(resolve(thread, to_folder, to_path, CORDON_OP_LINK, Follow::kNever));
   if (from.read_only) return Errno{EXDEV};
   return create_name(decide_new_name(CORDON_OP_LINK, from, to), to, [&]() -> Outcome {

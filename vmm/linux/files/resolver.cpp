@@ -27,7 +27,9 @@ FileRef nameless_descriptor(Thread& thread, const Location& link) {
   int number = -1;
   std::from_chars(name.data(), name.data() + name.size(), number);
   const Result<FileRef> file = thread.file(GuestFd{number});
-  return file && ((*file)->traits.is_private || !link.link_target.starts_with('/')) ? *file : nullptr;
+  if (!file) return nullptr;
+  bool is_removed = false;
+  return (*file)->traits.is_private || !place_of(**file, &is_removed) || is_removed ? *file : nullptr;
 }
 
 // The search for what one path names, which examines each place that the walk along it comes to.

@@ -1,4 +1,6 @@
 // Reading and writing. The host kernel copies straight to and from guest memory.
+#include <poll.h>
+
 #include "vmm/linux/buffers.hpp"
 #include "vmm/linux/files/disk_meter.hpp"
 #include "vmm/linux/processes/process.hpp"
@@ -117,20 +119,49 @@ Outcome sys_copy_file_range(Thread& thread, GuestFd from, GuestPtr<off_t> from_o
   return copied;
 }
 
+// The meter holds a lock and room while a call runs, so the wait for the pipe comes outside it.
+Outcome splice_into_file(const OpenFile& pipe, const OpenFile& file, off_t* offset, std::size_t size,
+                         unsigned flags) {
+  const Outcome capacity = host_call(SYS_fcntl, pipe.fd(), F_GETPIPE_SZ);
+  if (!capacity) return Errno{EINVAL};
+  const auto move = [&](std::uint64_t room) {
+    return blocking_host_call(SYS_splice, pipe.fd(), nullptr, file.fd(), offset, room,
+                              flags | SPLICE_F_NONBLOCK);
+  };
+  for (pollfd filled{pipe.fd(), POLLIN, 0};;) {
+    const Outcome moved =
+        meter_write(file, offset ? *offset : kFilePosition, std::min<std::size_t>(size, *capacity), move);
+    if (moved.error() != EAGAIN || (flags & SPLICE_F_NONBLOCK) ||
+        (TRY(host_call(SYS_fcntl, pipe.fd(), F_GETFL)) & O_NONBLOCK)) {
+      return moved;
+    }
+    TRY(blocking_host_call(SYS_ppoll, &filled, 1, nullptr, nullptr));
+  }
+}
+
+Outcome sys_splice(Thread& thread, GuestFd from, GuestPtr<off_t> from_offset, GuestFd to,
+                   GuestPtr<off_t> to_offset, std::size_t size, unsigned flags) {
+  const FileRef source = TRY(thread.file(from)), target = TRY(thread.file(to));
+  if (!target->traits.metered) {
+    return blocking_host_call(SYS_splice, source->fd(), from_offset.for_kernel(), target->fd(),
+                              to_offset.for_kernel(), size, flags);
+  }
+  if (from_offset) return Errno{ESPIPE};
+  off_t offset = to_offset ? TRY(to_offset.read()) : 0;
+  if (offset < 0) return Errno{EINVAL};
+  const long moved = TRY(splice_into_file(*source, *target, to_offset ? &offset : nullptr, size, flags));
+  TRY(to_offset.write_unless_null(offset));
+  return moved;
+}
+
 constexpr Syscall kTransferCalls[] = {
-    CHECKED(read),
-    FORWARDED(pread64, kDescriptor, kBuffer, kValue, kValue),
-    EMULATED(readv),
-    EMULATED(preadv),
-    CHECKED(preadv2),
-    CHECKED(write),
-    CHECKED(pwrite64),
-    EMULATED(writev),
-    EMULATED(pwritev),
-    CHECKED(pwritev2, "No `RWF_APPEND`"),
-    CHECKED(sendfile),
-    CHECKED(copy_file_range),
-    DECLINED(splice, EINVAL),
+    CHECKED(read),     FORWARDED(pread64, kDescriptor, kBuffer, kValue, kValue),
+    EMULATED(readv),   EMULATED(preadv),
+    CHECKED(preadv2),  CHECKED(write),
+    CHECKED(pwrite64), EMULATED(writev),
+    EMULATED(pwritev), CHECKED(pwritev2, "No `RWF_APPEND`"),
+    CHECKED(sendfile), CHECKED(copy_file_range),
+    CHECKED(splice),   FORWARDED(tee, kDescriptor, kDescriptor, kValue, kValue),
 };
 
 }  // namespace

@@ -4,7 +4,10 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <array>
+#include <chrono>
 #include <csignal>
+#include <fstream>
 
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/host_call.hpp"
@@ -16,6 +19,8 @@ namespace {
 constexpr std::uint64_t kFreeUses = 64;
 // Above any descriptor's number in a cell, since the same limit bounds those.
 constexpr rlim_t kMostInFlight = 6144;
+
+std::int64_t most_watches = 0;
 
 // The kernel does not tell a user's count, but compares it with the limit of whichever process adds to it.
 Outcome probe_under_half(int resource, rlim_t most, Outcome (*probe)()) {
@@ -58,6 +63,36 @@ Outcome UserQuota::admit_queued_signal() {
 Outcome UserQuota::admit_descriptors(std::size_t count) {
   if (count == 0 || (descriptors_sent_ += count) <= kFreeUses) return 0;
   return probe_under_half(RLIMIT_NOFILE, kMostInFlight, try_sending_descriptor);
+}
+
+Outcome UserQuota::admit_watcher() {
+  constexpr std::uint64_t kFreeWatchers = 4, kKeptWatchers = 32;
+  if (++watchers_made_ <= kFreeWatchers) return 0;
+  // A trial that fails has for a moment taken all that was left, so it is not soon repeated.
+  const std::int64_t now = std::chrono::steady_clock::now().time_since_epoch() / std::chrono::seconds(1);
+  if (now == watchers_refused_at_) return Errno{EMFILE};
+  std::array<Fd, kKeptWatchers> trial;
+  for (Fd& watcher : trial) {
+    Result<Fd> made = own(host_call(SYS_inotify_init1, 0));
+    if (!made) watchers_refused_at_ = now;
+    watcher = TRY(std::move(made));
+  }
+  return 0;
+}
+
+Outcome UserQuota::admit_watch() {
+  if (++watches_ <= most_watches) return 0;
+  release_watch();
+  return Errno{ENOSPC};
+}
+
+void UserQuota::learn_limits() {
+  constexpr std::int64_t kSmallestDefault = 8192;
+  std::int64_t whole = kSmallestDefault;
+  std::ifstream("/proc/sys/fs/inotify/max_user_watches") >> whole;
+  std::int64_t in_namespace = whole;
+  std::ifstream("/proc/sys/user/max_inotify_watches") >> in_namespace;
+  most_watches = std::min(whole, in_namespace) / 2;
 }
 
 }  // namespace cordon::vmm

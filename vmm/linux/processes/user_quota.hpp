@@ -16,10 +16,23 @@ class UserQuota {
   Outcome admit_queued_signal();
   // Before sending descriptors over a socket. ETOOMANYREFS if refused.
   Outcome admit_descriptors(std::size_t count);
+  // Before creating an inotify instance. The kernel counts those out of sight, so what is kept for others is
+  // a fixed number. EMFILE if refused.
+  Outcome admit_watcher();
+  // Before adding an inotify watch. Only one that is removed by hand is known to have gone. ENOSPC if
+  // refused.
+  Outcome admit_watch();
+  void release_watch() { --watches_; }
+
+  // In the spawner, before it enters a namespace, since a cell cannot read the host's settings.
+  static void learn_limits();
 
  private:
   std::atomic<std::uint64_t> signals_queued_;
   std::atomic<std::uint64_t> descriptors_sent_;
+  std::atomic<std::uint64_t> watchers_made_;
+  std::atomic<std::int64_t> watchers_refused_at_;  // in seconds
+  std::atomic<std::int64_t> watches_;
 };
 
 }  // namespace cordon::vmm

@@ -14,4 +14,4 @@ spec:
         - name: cordon
           securityContext:
             capabilities:
-              add: [BPF, PERFMON, SYS_ADMIN, SETUID, SETGID, KILL, DAC_READ_SEARCH, SYS_PTRACE, NET_ADMIN]
+              add: [BPF, PERFMON, SYS_ADMIN, SETUID, SETGID, SETFCAP, KILL, DAC_READ_SEARCH, SYS_PTRACE, NET_ADMIN]
