@@ -74,6 +74,7 @@ RpcPeer::Step SocketConnection::read(RpcRequest request) {
   if (method == "run" || method == "exec" || method == "put_file" || method == "get_file")
     return read_action(std::move(request));
   if (method == "input") return read_input(request);
+  if (method == "resize") return read_resize(request);
   if (method == "cancel") return read_cancel(request);
   if (method == "ps") return answer_with(request.id, [this] { return list(); });
   if (method == "kill") {
@@ -124,6 +125,15 @@ RpcPeer::Step SocketConnection::read_input(const RpcRequest& request) {
     if (found == in_flight_.end()) return sent(false);
     found->second.action->send_input(std::move(bytes), sent);
   };
+}
+
+RpcPeer::Step SocketConnection::read_resize(const RpcRequest& request) {
+  return answer_with(request.id, [this, target = dump_json(request.params.value("id", Json())),
+                                  size = parse_terminal_size(request.params.value("tty", Json()))] {
+    const auto found = in_flight_.find(target);
+    if (found != in_flight_.end()) found->second.action->resize(size);
+    return Json(found != in_flight_.end());
+  });
 }
 
 RpcPeer::Step SocketConnection::read_cancel(const RpcRequest& request) {

@@ -41,6 +41,7 @@ class SocketConnection : public std::enable_shared_from_this<SocketConnection> {
   RpcPeer::Step read(RpcRequest request);
   RpcPeer::Step read_action(RpcRequest request);
   RpcPeer::Step read_input(const RpcRequest& request);
+  RpcPeer::Step read_resize(const RpcRequest& request);
   RpcPeer::Step read_cancel(const RpcRequest& request);
   RpcPeer::Step answer_with(const std::string& id, std::function<Json()> result);
 

@@ -110,6 +110,10 @@ void take_param(WireRequest& wire, const std::string& name, Json& value) {
     action.file_content = take_flag(value, name);
   } else if (name == "stdin_open") {
     action.stdin_open = take_flag(value, name);
+  } else if (name == "stdin_is_file") {
+    wire.stdin_is_file = take_flag(value, name);
+  } else if (name == "tty") {
+    if (value != false) action.tty = parse_terminal_size(value == true ? Json::object() : value);
   } else if (name == "tools") {
     wire.tools = take_tools(value);
   } else if (name == "approver") {
@@ -143,8 +147,29 @@ WireRequest parse_request(Json params, bool is_program) {
     if (!value.is_null()) take_param(wire, name, value);
   if (is_program && (!wire.action.code.empty() || wire.action.screen))
     throw Error(R"("code" and "screen" are for Python actions)");
+  if (wire.stdin_is_file) {
+    if (wire.action.stdin_open || wire.action.tty)
+      throw Error(R"("stdin_is_file" goes with neither "stdin_open" nor "tty")");
+    wire.action.stdin_file =
+        std::make_shared<Fd>(sealed_memory_file("stdin", std::exchange(wire.action.stdin_text, {})));
+  }
   return wire;
 }
+
+vmm::TerminalSize parse_terminal_size(const Json& value) {
+  expect_param(value.is_object(), "tty", R"(true, false, or an object with "rows" and "columns")");
+  vmm::TerminalSize size{24, 80};
+  for (const auto& [key, count] : value.items()) {
+    if (key != "rows" && key != "columns")
+      throw Error("a terminal has the unknown member \"" + shorten(key, 64) + "\"");
+    expect_param(count.is_number_unsigned() && count >= 1 && count <= UINT16_MAX, "tty." + key,
+                 "from 1 to 65535");
+    (key == "rows" ? size.rows : size.columns) = count.get<std::uint16_t>();
+  }
+  return size;
+}
+
+Json terminal_params(vmm::TerminalSize size) { return {{"rows", size.rows}, {"columns", size.columns}}; }
 
 ActionRequest parse_transfer(Json params, bool is_put) {
   const auto take = [&params](const std::string& name) {
@@ -158,7 +183,8 @@ ActionRequest parse_transfer(Json params, bool is_put) {
   const auto from = offset.is_null() ? 0 : offset.get<std::uint64_t>();
   const Json content = is_put ? take("content") : Json();
   expect_param(!is_put || content.is_string(), "content", "base64");
-  for (const char* name : {"code", "argv", "language", "stdin", "stdin_open", "stream", "tools", "approver"})
+  for (const char* name : {"code", "argv", "language", "stdin", "stdin_open", "stdin_is_file", "tty",
+                           "stream", "tools", "approver"})
     expect_param(!params.contains(name), name, "left out");
   params["code"] = "";
   ActionRequest base = parse_request(std::move(params), false).action;
@@ -178,6 +204,11 @@ Json request_params(const ActionRequest& request, bool stream) {
   for (const auto& [name, value] : request.env) params["env"][name] = bytes_param(value);
   if (request.runtime->takes_code) params["language"] = request.runtime->name;
   if (request.notebook) params["notebook"] = *request.notebook;
+  if (request.tty) params["tty"] = terminal_params(*request.tty);
+  if (request.stdin_file) {
+    params["stdin"] = {{"base64", base64_encode(read_all(request.stdin_file->get(), "stdin"))}};
+    params["stdin_is_file"] = true;
+  }
   if (request.timeout) params["timeout"] = *request.timeout;
   if (request.file_content) params["file_content"] = *request.file_content;
   if (request.tools)

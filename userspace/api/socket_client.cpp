@@ -80,6 +80,12 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
           [sent = std::move(sent)](const RpcResponse& response) { sent(response.result == "true"); });
     }
 
+    void resize(vmm::TerminalSize size) override {
+      if (const auto state = client.lock())
+        state->peer_.notify("resize",
+                            dump_json({{"id", parse_json(request_id)}, {"tty", terminal_params(size)}}));
+    }
+
     std::weak_ptr<State> client;
     std::string request_id;
     std::string action_id;

@@ -14,6 +14,7 @@
 #include "base/fd.hpp"
 #include "userspace/api/mcp/toolbox.hpp"
 #include "userspace/cli/options.hpp"
+#include "userspace/cli/standard_input.hpp"
 #include "userspace/cli/terminal.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/common/worker.hpp"
@@ -34,8 +35,7 @@ std::string read_some_input() {
   }
 }
 
-// On a thread, because stdin may be a file, which cannot be waited for, and is shared with other processes,
-// so it cannot be made non-blocking.
+// On a thread, because stdin is shared with other processes, so it cannot be made non-blocking.
 void pass_input_on(IoContext& io, controller::RunningAction& action) {
   // A job in the background then finds the terminal's input ended, and is not stopped.
   std::signal(SIGTTIN, SIG_IGN);
@@ -62,7 +62,16 @@ struct Foreground {
   boost::asio::signal_set signals{io, SIGINT, SIGTERM};
   std::unique_ptr<controller::Runner> runner;
   std::shared_ptr<controller::RunningAction> action;
+  boost::asio::signal_set resizes{io};
 };
+
+void pass_resizes_on(Foreground& job) {
+  job.resizes.async_wait([&job](const boost::system::error_code& error, int) {
+    if (error) return;
+    job.action->resize(terminal_size());
+    pass_resizes_on(job);
+  });
+}
 
 }  // namespace
 
@@ -93,7 +102,14 @@ controller::ActionResult run_to_end(const ActionOptions& options, controller::Ac
     failure = refusal.message;
     job.io.stop();
   };
+  offer_standard_input(request, !options.socket.empty());
   {
+    std::optional<RawInput> raw_input;
+    if (request.tty && output) {
+      raw_input.emplace();
+      job.resizes.add(SIGWINCH);
+      pass_resizes_on(job);
+    }
     // A slow reader must not keep the loop from enforcing limits. The output limit bounds the backlog.
     Worker writer(job.io);
     if (output) {
@@ -109,10 +125,9 @@ controller::ActionResult run_to_end(const ActionOptions& options, controller::Ac
         });
       };
     }
-    request.stdin_open = true;
-
+    const bool passes_input = request.stdin_open;
     job.action = job.runner->start(std::move(request), std::move(events));
-    std::thread(pass_input_on, std::ref(job.io), std::ref(*job.action)).detach();
+    if (passes_input) std::thread(pass_input_on, std::ref(job.io), std::ref(*job.action)).detach();
     job.signals.async_wait([](const boost::system::error_code& error, int) {
       if (!error) job.action->cancel();
     });
@@ -159,7 +174,7 @@ void print_notices(const controller::ActionResult& result) {
   if (result.violations_omitted)
     notice(fmt::format("{} more violations; see the audit log", result.violations_omitted));
   if (!result.unsupported.empty())
-    notice(fmt::format("unsupported system calls: {}", fmt::join(result.unsupported, ", ")));
+    notice(fmt::format("unsupported: {}", fmt::join(result.unsupported, ", ")));
   if (result.signal)
     notice(fmt::format("the action ended with signal {} ({})", result.signal, ::strsignal(result.signal)));
   if (!result.reason.empty()) notice(result.reason);

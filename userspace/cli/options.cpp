@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "userspace/api/socket_client.hpp"
+#include "userspace/cli/terminal.hpp"
 #include "userspace/controller/controller.hpp"
 
 namespace cordon::cli {
@@ -80,6 +81,7 @@ void add_action_options(CLI::App& command, ActionOptions& options) {
       ->needs(socket);
   command.add_option("--session", options.session, "Keep state between actions, under this name")
       ->type_name("NAME");
+  command.add_flag("--tty", options.tty, "Make its standard streams a terminal of its own");
   command.add_flag("--json", options.json, "Print only the result, as JSON");
   require_values(command,
                  {"--input", "--output", "--timeout", "--audit-log", "--socket", "--profile", "--session"});
@@ -111,6 +113,11 @@ controller::ActionRequest make_request(const ActionOptions& options) {
   for (const std::string& text : options.env) {
     auto [name, value] = parse_variable(text);
     request.env[name] = std::move(value);
+  }
+  if (options.tty) {
+    request.tty = terminal_size();
+    if (const char* type = std::getenv("TERM"); type && ::isatty(STDOUT_FILENO))
+      request.env.emplace("TERM", type);
   }
   if (!options.socket.empty())
     for (const std::string& ceiling : options.ceilings) request.ceilings.push_back(read_file(ceiling));

@@ -35,6 +35,7 @@ struct ActionOptions {
   std::string session;
   std::string language;
   std::optional<bool> notebook;
+  bool tty = false;
   bool json = false;
 };
 

@@ -6,6 +6,7 @@
 #include "userspace/common/text.hpp"
 #include "userspace/controller/environment.hpp"
 #include "userspace/controller/session.hpp"
+#include "userspace/controller/standard_streams.hpp"
 
 namespace cordon::controller {
 namespace {
@@ -94,6 +95,7 @@ void Action::on_start(LiveCell& cell) {
   if (!session_) start.files = services_.egress.files(*plan_.policy);
   if (!plan_.working_directory.empty()) start.working_directory = plan_.working_directory;
   start.cwd = request_.cwd;
+  choose_standard_streams(start, request_, input_.has_input());
   request_.runtime->set_task(start, request_, *plan_.policy);
   // The cell wakes and confines itself while the record is written, and runs nothing unless it is.
   cell.start(plan_.confinement, std::move(start),
@@ -106,6 +108,12 @@ void Action::on_start(LiveCell& cell) {
 void Action::on_message(vmm::CellMessage message) {
   if (const auto* call = std::get_if<vmm::Unsupported>(&message)) return note_unsupported(call->name);
   brokers_->adopt(std::move(message));
+}
+
+void Action::resize(vmm::TerminalSize size) {
+  if (!request_.tty || has_ended()) return;
+  request_.tty = size;
+  if (cell_) resize_terminal(cell_->jail(), size);
 }
 
 void Action::note_unsupported(const std::string& name) {

@@ -39,6 +39,7 @@ class Action final : public Job, public std::enable_shared_from_this<Action> {
   }
   // Ends the action and logs that, with no callback, for a controller that is being destroyed.
   void abandon();
+  void resize(vmm::TerminalSize size);
   InputFeed& input() { return input_; }
 
   const Origin& origin() const { return origin_; }

@@ -38,6 +38,8 @@ const char* find_fault(const Origin& origin, const ActionRequest& request) {
   if (!is_session_name(request.session))
     return "a session's name is up to 128 letters, digits, dots, hyphens and underscores";
   if (request.screen && !request.runtime->can_screen) return "only Python code can be screened";
+  if (request.tty && !request.session.empty())
+    return "an action in a session cannot have a terminal; it can open one, as script does";
   if (request.ceilings.size() > kMostRequestCeilings) return "a request may carry at most 16 ceilings";
   for (const std::string* label : {&request.tool_call_id, &request.agent, &request.conversation_id,
                                    &request.traceparent, &request.profile}) {
@@ -84,6 +86,10 @@ class ActionHandle final : public RunningAction {
   void send_input(std::string bytes, std::function<void(bool)> sent) override {
     if (const auto action = action_.lock()) return action->input().send(std::move(bytes), std::move(sent));
     defer(io_, [sent = std::move(sent)] { sent(false); });
+  }
+
+  void resize(vmm::TerminalSize size) override {
+    if (const auto action = action_.lock()) action->resize(size);
   }
 
  private:

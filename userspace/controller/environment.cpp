@@ -9,6 +9,7 @@ std::vector<std::string> with_request_variables(std::vector<std::string> environ
   // The caller's ~/.gitconfig is out of sight, and git commits only if it finds an address. It looks here
   // last.
   if (!request.workspace.empty()) environment.emplace_back("EMAIL=cordon@localhost");
+  if (request.tty) environment.emplace_back("TERM=xterm");
   std::erase_if(environment, [&](const std::string& variable) {
     return request.env.contains(variable.substr(0, variable.find('=')));
   });

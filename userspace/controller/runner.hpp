@@ -52,7 +52,9 @@ struct ActionRequest {
   std::optional<bool> file_content;
 
   std::string stdin_text;
-  bool stdin_open = false;  // RunningAction::send_input supplies more after `stdin_text`
+  bool stdin_open = false;               // RunningAction::send_input supplies more after `stdin_text`
+  std::shared_ptr<const Fd> stdin_file;  // a regular file, open only for reading, in place of those two
+  std::optional<vmm::TerminalSize> tty;  // the standard streams are a terminal, at which the input is typed
 
   bool is_notebook() const { return runtime == &kPythonRuntime && notebook.value_or(!session.empty()); }
 };
@@ -85,6 +87,8 @@ class RunningAction {
   virtual void cancel() = 0;
   // One call at a time; empty `bytes` close the input. `sent` learns whether the action still reads.
   virtual void send_input(std::string bytes, std::function<void(bool)> sent) = 0;
+  // Does nothing unless the action has a terminal.
+  virtual void resize(vmm::TerminalSize size) = 0;
 };
 
 class Runner {

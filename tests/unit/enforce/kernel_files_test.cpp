@@ -239,6 +239,16 @@ TEST_F(Kernel, ProcOffersOnlyTheCellsOwnDescriptors) {
   EXPECT_EQ(attempt([&] { return ::readlink("/proc/self/exe", text, sizeof text); }).error, CORDON_REFUSED);
 }
 
+TEST_F(Kernel, ProcOffersOnlyTheStatOfTheCellsOwnTasks) {
+  use_policy("");
+  const std::string other = "/proc/" + std::to_string(::getpid()) + "/stat";
+  EXPECT_EQ(attempt(CALL(::open("/proc/self/stat", O_RDONLY))), Outcome{});
+  EXPECT_EQ(attempt(CALL(::open("/proc/thread-self/stat", O_RDONLY))), Outcome{});
+  EXPECT_EQ(attempt([&] { return ::open(other.c_str(), O_RDONLY); }), refusal("read " + other));
+  EXPECT_EQ(attempt(CALL(::open("/proc/stat", O_RDONLY))), refusal("read /proc/stat"));
+  EXPECT_EQ(attempt(CALL(::open("/proc/self/status", O_RDONLY))).error, CORDON_REFUSED);
+}
+
 TEST_F(Kernel, NamelessDescriptorsKeepWorking) {
   use_policy("");
   struct stat status {};

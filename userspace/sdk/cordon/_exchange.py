@@ -48,6 +48,8 @@ class RunOptions(SessionOptions, total=False):
     cwd: Path
     """Where to start, as the action sees it."""
     stdin: str
+    tty: bool
+    """The standard streams are a terminal, at which `stdin` is typed."""
     language: str
     notebook: bool
     """Fills `results`. By default it is on in a session."""

@@ -12,6 +12,7 @@
 #include "vmm/linux/sockets/socket_state.hpp"
 #include "vmm/linux/syscall_table.hpp"
 #include "vmm/linux/unsupported.hpp"
+#include "vmm/linux/terminals/terminal.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -140,7 +141,8 @@ FileRef received_file(Fd host) {
   if (const Result<int> family = family_of(host.get()); family && *family != AF_UNIX)
     return make_replaceable_socket(std::move(host));
   return make_file(std::move(host), {.is_private = status.st_dev == cell.private_device,
-                                     .metered = !is_known || S_ISREG(status.st_mode)});
+                                     .metered = !is_known || S_ISREG(status.st_mode),
+.is_terminal = is_own_terminal(status)});
 }
 
 Outcome sys_recvmsg(Thread& thread, GuestFd fd, GuestPtr<GuestMessage> address, int flags) {

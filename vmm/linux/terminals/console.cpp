@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include <bit>
 #include <chrono>
 #include <mutex>
 #include <thread>
@@ -59,6 +60,21 @@ void type_input(Terminal master) {
   type_end_of_input(master);
 }
 
+// The controller queues SIGWINCH for process 1, with the new size as its value.
+void follow_resizes() {
+  struct sigaction action {};
+  action.sa_flags = SA_SIGINFO | SA_RESTART;
+  action.sa_sigaction = [](int, siginfo_t* request, void*) {
+    const int interrupted_errno = errno;
+    const auto size = std::bit_cast<TerminalSize>(request->si_value.sival_int);
+    const std::optional<Terminal> master = Terminal::at(console.load()->master.get());
+    if (master && request->si_code == SI_QUEUE)
+      master->resize({size.rows, size.columns, 0, 0}).ignore_error();
+    errno = interrupted_errno;
+  };
+  check(::sigaction(SIGWINCH, &action, nullptr), "let a terminal be resized");
+}
+
 }  // namespace
 
 void attach_console(Thread& thread, TerminalSize size) {
@@ -96,6 +112,7 @@ void relay_console(ConsoleRelay ends) {
   if (console || !master) return;
   const Fd started = std::move(ends.started);
   console = new ConsoleRelay(std::move(ends));
+  follow_resizes();
   std::thread(show_output).detach();
   std::thread(type_input, *master).detach();
   send_message(started.get(), true);

@@ -63,15 +63,6 @@ void await_line_discipline(const Terminal& master) {
   host_call(SYS_ppoll, &input, 1, &no_wait, nullptr, 0).ignore_error();
 }
 
-Outcome resize_terminal(const Terminal& terminal, GuestPtr<winsize> wanted) {
-  const winsize next = TRY(wanted.read());
-  winsize old{};
-  TRY(host_call(SYS_ioctl, terminal.fd, TIOCGWINSZ, &old));
-  TRY(host_call(SYS_ioctl, terminal.fd, TIOCSWINSZ, &next));
-  if (std::memcmp(&old, &next, sizeof old) != 0) signal_foreground(terminal.state(), SIGWINCH);
-  return 0;
-}
-
 Outcome open_peer(Thread& thread, const Terminal& terminal, int flags) {
   const FileRef slave = make_file(TRY(terminal.open_slave(flags & (O_ACCMODE | O_NONBLOCK))));
   note_opened_terminal(thread, *slave, flags);
@@ -102,6 +93,14 @@ Result<termios> Terminal::settings() const {
 
 Result<Fd> Terminal::open_slave(int flags) const {
   return own(host_call(SYS_ioctl, fd, TIOCGPTPEER, flags | O_NOCTTY | O_CLOEXEC));
+}
+
+Outcome Terminal::resize(const winsize& size) const {
+  winsize old{};
+  TRY(host_call(SYS_ioctl, fd, TIOCGWINSZ, &old));
+  TRY(host_call(SYS_ioctl, fd, TIOCSWINSZ, &size));
+  if (std::memcmp(&old, &size, sizeof old) != 0) signal_foreground(state(), SIGWINCH);
+  return 0;
 }
 
 Outcome Terminal::type(std::string_view bytes) const {
@@ -175,7 +174,7 @@ Outcome control_terminal(Thread& thread, const Terminal& terminal, unsigned requ
     case TIOCSPGRP:
       return set_foreground(thread, terminal, TRY(GuestPtr<pid_t>{argument}.read()));
     case TIOCSWINSZ:
-      return resize_terminal(terminal, {argument});
+      return terminal.resize(TRY(GuestPtr<winsize>{argument}.read()));
     case TIOCGPTPEER:
       return open_peer(thread, terminal, static_cast<int>(argument));
     default:

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <asm/termbits.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 
 #include <optional>
@@ -23,6 +24,7 @@ struct Terminal {
   TerminalState& state() const;
   Result<termios> settings() const;
   Result<Fd> open_slave(int flags) const;
+  Outcome resize(const winsize& size) const;
   // Writes to the master, and sends the signals that the bytes stand for. The count may be short.
   Outcome type(std::string_view bytes) const;
 
