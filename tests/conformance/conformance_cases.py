@@ -722,4 +722,43 @@ NETWORK = [
     ),
     Case("nobody has an abstract name", "assert " + UNIX + ".connect_ex('\\0{id}') == errno.ECONNREFUSED"),
 ]
-ALL = [*FILES, *PRIVATE, *REQUESTS, *PROGRAMS, *NETWORK]
+SLEEPER = """
+import signal
+child = os.fork() or os._exit(signal.pause())
+try:
+    %s
+finally:
+    os.kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)
+"""
+TERMINALS = [
+    Case(
+        "own terminal",
+        "master, slave = os.openpty(); assert os.isatty(slave); os.closerange(master, slave + 1)",
+    ),
+    Case(
+        "the host's terminals are hidden",
+        "assert os.listdir('/dev/pts') == ['ptmx']; fails(errno.ENXIO, os.open, '/dev/tty', O_RDWR)",
+        setup="os.openpty()",
+        alone=True,
+    ),
+    with_folders(
+        "the host's /dev/tty",
+        "os.open('/input/dev/tty', O_RDONLY)",
+        "read /dev/tty",
+        SAFEGUARD,
+        by_cell=True,
+        input="/",
+    ),
+    Case(
+        "status of a child",
+        SLEEPER % "assert int(read('/proc/self/stat').split()[23]) and os.path.isdir('/proc/%d' % child)",
+    ),
+    Case(
+        "no other process",
+        "assert [name for name in os.listdir('/proc') if name.isdigit()] == ['2']",
+        alone=True,
+    ),
+    Case("through a child's root", SLEEPER % "read('/proc/%d/root{none}/file' % child)", "read {none}/file"),
+]
+ALL = [*FILES, *PRIVATE, *TERMINALS, *REQUESTS, *PROGRAMS, *NETWORK]

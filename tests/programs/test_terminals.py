@@ -42,19 +42,20 @@ def test_an_interactive_shell_has_job_control(cordon, serve, policy_file, served
     screen = Screen(cordon, "exec", "--tty", "--env", "PS1=ready> ", *options, "--", "bash", "--norc")
     try:
         screen.type("", until="ready> ")
-        screen.type("stty size\r", until="30 100")
-        screen.type("sed s/a/b/\raaa\r", until="baa")
+        screen.type("stty size\n", until="30 100")
+        screen.type("sed s/a/b/\naaa\n", until="baa")
         screen.type("\x1a", until="Stopped")
-        screen.type("fg\r", until="sed s/a/b/")
-        screen.type("cab\r", until="cbb")
+        screen.type("", until="ready> ")
+        screen.type("fg\n", until="sed s/a/b/")
+        screen.type("cab\n", until="cbb")
         screen.type("\x03", until="ready> ")
-        screen.type("echo ended=$?\r", until="ended=130")
+        screen.type("echo ended=$?\n", until="ended=130")
         screen.type(
-            "(trap 'stty size; exit' WINCH; echo $((6 * 7)); while sleep 0.05; do :; done)\r", until="42"
+            "(trap 'stty size; exit' WINCH; echo $((6 * 7)); while sleep 0.05; do :; done)\n", until="42"
         )
         screen.resize(40, 120)
         screen.type("", until="40 120")
-        screen.type("exit 3\r", until="exit")
+        screen.type("exit 3\n", until="exit")
         assert screen.process.wait(PATIENCE) == 3
     finally:
         screen.process.kill()
@@ -64,8 +65,9 @@ def test_an_interactive_shell_has_job_control(cordon, serve, policy_file, served
 @pytest.mark.rig
 def test_the_tty_param_types_the_input_and_keeps_all_output(serve):
     server = serve()
-    code = "import os, sys; print(input(), *os.get_terminal_size(), os.environ['TERM'], file=sys.stderr)"
-    result = server.run(code + "; print('x' * 99999)", tty={"rows": 5}, stdin="unended")
+    code = "import os, sys; shown = sys.stdin.read(), *os.get_terminal_size(), os.environ['TERM']"
+    code += "; print(*shown, file=sys.stderr); print('x' * 99999)"
+    result = server.run(code, tty={"rows": 5}, stdin="unended")
     assert result["stdout"] == "unendedunended 80 5 xterm\r\n" + "x" * 99999 + "\r\n"
     assert (result["stderr"], result["violations"]) == ("", [])
     for wrong in ({"tty": {"rows": 0}}, {"tty": "yes"}, {"tty": {"width": 3}}, {"tty": True, "session": "a"}):
@@ -87,6 +89,12 @@ def test_a_terminal_is_no_session_on_the_host(serve, tmp_path):
         return [pid, *(member for child in listed.split() for member in family(int(child)))]
 
     assert [os.getsid(pid) for pid in family(action["pid"])] == [action["pid"]] * 3
+
+
+@pytest.mark.rig
+def test_a_deny_rule_forbids_terminals(run):
+    result = run("import os; os.openpty()", policy='[files]\ndeny = ["/dev/pts"]')
+    assert (result["exit_code"], result["violations"][0]["target"]) == (1, "/dev/pts/ptmx")
 
 
 def test_an_action_has_few_terminals_and_cannot_push_input(run):
@@ -122,13 +130,13 @@ def test_standard_input_keeps_its_kind(run, serve, tmp_path, served):
 
 
 @pytest.mark.rig
-def test_a_handed_file_can_only_be_read(run, tmp_path):
+def test_a_handed_file_can_only_be_read(run, serve, tmp_path):
     data = tmp_path / "data"
     data.write_text("text")
     before = data.stat()
     code = """
-import os
-print(os.fstat(0).st_size, open("/dev/stdin").read())
+import os, sys
+print(sys.stdin.seek(0, os.SEEK_END), open("/dev/stdin").read())
 for change in (lambda: os.chmod(0, 0o777), lambda: os.utime(0), lambda: open("/dev/stdin", "w")):
     try:
         change()
@@ -136,7 +144,9 @@ for change in (lambda: os.chmod(0, 0o777), lambda: os.utime(0), lambda: open("/d
         print("refused")
 """
     with data.open() as file:
-        assert run(code, stdin=file)["stdout"] == "4 text\n" + "refused\n" * 3
+        for options in [], ["--session", "s", "--socket", serve().socket]:
+            file.seek(0)
+            assert run(code, *options, stdin=file)["stdout"] == "4 text\n" + "refused\n" * 3
     assert data.stat().st_ctime_ns == before.st_ctime_ns
 
 

@@ -150,8 +150,9 @@ WireRequest parse_request(Json params, bool is_program) {
   if (wire.stdin_is_file) {
     if (wire.action.stdin_open || wire.action.tty)
       throw Error(R"("stdin_is_file" goes with neither "stdin_open" nor "tty")");
-    wire.action.stdin_file =
-        std::make_shared<Fd>(sealed_memory_file("stdin", std::exchange(wire.action.stdin_text, {})));
+    Fd file = sealed_memory_file("stdin", std::exchange(wire.action.stdin_text, {}));
+    check(::lseek(file.get(), 0, SEEK_SET), "rewind the input");
+    wire.action.stdin_file = std::make_shared<Fd>(std::move(file));
   }
   return wire;
 }

@@ -9,6 +9,7 @@
 #include "vmm/channel/socket.hpp"
 #include "vmm/jail/root_stand_in.hpp"
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/files/system_reports.hpp"
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/signals.hpp"
 #include "vmm/linux/syscall_table.hpp"
@@ -29,6 +30,7 @@ Blueprint prepare(SpawnerSetup setup) {
   cell.kvm = new Kvm(std::move(setup.kvm));
   gain_namespace_rights(blueprint.identity);
   prepare_dispatch();
+  note_host_limits();
   GuestMemory::reserve();
   if (blueprint.template_file) blueprint.image = load_template(blueprint.template_file);
 

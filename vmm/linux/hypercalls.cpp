@@ -2,6 +2,7 @@
 #include "vmm/linux/access/decision.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/private_files.hpp"
+#include "vmm/linux/files/standard_input.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/processes/startup.hpp"
 #include "vmm/linux/processes/template.hpp"
@@ -41,6 +42,7 @@ std::string fields_of(Thread& thread, const Code& code) {
   for (const std::string& variable : code.environment) reply += variable + '\0';
   reply += std::to_string(code.argv.size()) + '\0' + code.filename + '\0' +
            script_path(thread, code.filename) + '\0' + code.screen + '\0' + (code.notebook ? "1" : "") + '\0';
+  (reply += has_input_file() ? "1" : "") += '\0';
   for (const std::string& argument : code.argv) reply += argument + '\0';
   return reply += code.source;
 }

@@ -44,6 +44,7 @@ CALLS = """
 327 preadv2 F V C 0 0 0 | 328 pwritev2 F V C 0 0 0 | 332 statx O S 0 0 P | 424 pidfd_send_signal F 0 0 0
 439 faccessat2 O S 0 0 | 10 mprotect M R 3 | 11 munmap 4096 R | 25 mremap M 4096 R 0 | 26 msync M R 4
 27 mincore M 4096 P | 28 madvise M R 0
+125 capget P 0 | 126 capset P 0 | 315 sched_getattr 0 P 48 0
 142 sched_setparam 0 P | 144 sched_setscheduler 0 0 P | 148 sched_rr_get_interval 0 P
 61 wait4 Z P 0 P | 223 timer_settime I 0 P P | 224 timer_gettime I P
 225 timer_getoverrun I | 226 timer_delete I | 299 recvmmsg K P 1 64 P | 307 sendmmsg K P 1 0

@@ -29,6 +29,10 @@ def in_session(body):
     """Runs `body` as the leader of a session with a new terminal."""
     child, master = pty.fork()
     if child == 0:
+        # Linux may echo a key before or after what its signal's handler prints.
+        modes = termios.tcgetattr(0)
+        modes[3] &= ~termios.ECHO
+        termios.tcsetattr(0, termios.TCSANOW, modes)
         body()
         os._exit(0)
     return child, master

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import os
 import sys
 import time
@@ -37,9 +38,24 @@ def take_environment(fields: bytes) -> bytes:
     return rest
 
 
+def renew_input() -> None:
+    """A stream keeps what it has buffered, and whether it could seek when it was made."""
+    old = sys.__stdin__
+    if old is None:
+        return
+    with contextlib.suppress(OSError):  # the code has closed the descriptor
+        new = open(0, encoding=old.encoding, errors=old.errors, newline="\n", closefd=False)  # noqa: SIM115
+        new.buffer.raw.name = "<stdin>"  # type: ignore[attr-defined]
+        if sys.stdin is old:
+            sys.stdin = new
+        sys.__stdin__ = new  # type: ignore[misc,assignment]
+
+
 def run(fields: bytes, module: ModuleType | None = None) -> int:
     """Runs what the cell has described, in `module` or else a new one. The result is for shut_down."""
-    count, name, path, settings, notebook, rest = take_environment(fields).split(b"\0", 5)
+    count, name, path, settings, notebook, input_is_file, rest = take_environment(fields).split(b"\0", 6)
+    if input_is_file:
+        renew_input()
     *arguments, source = rest.split(b"\0", int(count))
     filename = os.fsdecode(name) or "<action>"
     if name == path:

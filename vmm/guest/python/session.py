@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import signal
 import sys
@@ -42,19 +41,6 @@ def take_turn(fields: bytes, module: ModuleType) -> int:
         return 1
 
 
-def renew_input() -> None:
-    """What one turn left unread in the buffer is not the next one's input, and `exit()` closes the stream."""
-    old = sys.__stdin__
-    if old is None:
-        return
-    with contextlib.suppress(OSError):  # the code has closed the descriptor
-        new = open(0, encoding=old.encoding, errors=old.errors, newline="\n", closefd=False)  # noqa: SIM115
-        new.buffer.raw.name = "<stdin>"  # type: ignore[attr-defined]
-        if sys.stdin is old:
-            sys.stdin = new
-        sys.__stdin__ = new  # type: ignore[misc,assignment]
-
-
 def serve() -> int:
     """Returns only in a forked child that reaches the end of its code, with the result for shut_down."""
     interpreter = os.getpid()
@@ -74,4 +60,5 @@ def serve() -> int:
             raise
         tools.end_turn()
         if used_input or getattr(sys.__stdin__, "closed", False):
-            renew_input()
+            # What one turn left unread is not the next one's input, and `exit()` closes the stream.
+            runner.renew_input()

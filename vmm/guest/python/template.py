@@ -58,7 +58,7 @@ def print_through_ring(name: str, writer: type[io.BufferedWriter]) -> None:
 
 
 def rehearse() -> None:
-    runner.run(b"\0".join([b"0", b"1", b"", b"rehearsal", b"", b"", b"-c", REHEARSAL]))
+    runner.run(b"\0".join([b"0", b"1", b"", b"rehearsal", b"", b"", b"", b"-c", REHEARSAL]))
     shutdown.flush_streams()
     _cordon.flush_libc()
 

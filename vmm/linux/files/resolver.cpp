@@ -5,6 +5,7 @@
 #include "vmm/linux/access/guard.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/private_files.hpp"
+#include "vmm/linux/files/standard_input.hpp"
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/view/path_walk.hpp"
@@ -21,7 +22,8 @@ Location examine(Thread& thread, std::string guest) {
 // The guest's descriptor behind a link in its own /proc/self/fd, if following the link's text would not reach
 // it.
 FileRef nameless_descriptor(Thread& thread, const Location& link) {
-  if (!link.read_only || parent_of(link.real) != "/proc/" + std::to_string(::getpid()) + "/fd")
+  if (!link.read_only || parent_of(link.real) != "/proc/" + std::to_string(::getpid()) + "/fd" ||
+      link.link_target == kInputFile)
     return nullptr;
   const std::string name = link.name();
   int number = -1;

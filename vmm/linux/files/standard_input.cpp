@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/process_lock.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -12,14 +13,24 @@ struct stat input_status {};
 
 }  // namespace
 
-void replace_standard_input(Thread& thread, Fd file) {
-  const char* const attempt = "give the action its standard input";
-  check(::fstat(file.get(), &input_status), attempt);
-  input_file = S_ISREG(input_status.st_mode) ? cell.held.emplace_back(duplicate(file.get())).get() : -1;
-  expect(thread.state().descriptors.put(GuestFd{STDIN_FILENO}, make_file(std::move(file)), false), attempt);
+void note_standard_input(const Fd& file) {
+  const ProcessLock lock;
+  std::erase_if(cell.held, [](const Fd& held) { return held.get() == input_file; });
+  input_file = -1;
+  if (file && ::fstat(file.get(), &input_status) == 0 && S_ISREG(input_status.st_mode))
+    input_file = cell.held.emplace_back(duplicate(file.get())).get();
 }
 
+void replace_standard_input(Thread& thread, Fd file) {
+  note_standard_input(file);
+  expect(thread.state().descriptors.put(GuestFd{STDIN_FILENO}, make_file(std::move(file)), false),
+         "give the action its standard input");
+}
+
+bool has_input_file() { return input_file >= 0; }
+
 bool is_input_file(const OpenFile& file) {
+  const ProcessLock lock;
   struct stat status {};
   return input_file >= 0 && host_call(SYS_fstat, file.fd(), &status) &&
          status.st_dev == input_status.st_dev && status.st_ino == input_status.st_ino &&
@@ -27,6 +38,7 @@ bool is_input_file(const OpenFile& file) {
 }
 
 void synthesise_input_file() {
+  const ProcessLock lock;
   if (input_file < 0) return;
   const Fd stand_in(::open(kInputFile + 1, O_WRONLY | O_CREAT | O_CLOEXEC, 0644));
   host_call(SYS_ftruncate, stand_in.get(), input_status.st_size).ignore_error();
@@ -34,6 +46,7 @@ void synthesise_input_file() {
 
 // Linux would give it a position of its own, at the start.
 Outcome reopen_input_file(Thread& thread, bool close_on_exec) {
+  const ProcessLock lock;
   if (input_file < 0) return Errno{ENOENT};
   TRY(host_call(SYS_lseek, input_file, 0, SEEK_SET));
   return thread.adopt(host_call(SYS_fcntl, input_file, F_DUPFD_CLOEXEC, 0), close_on_exec);

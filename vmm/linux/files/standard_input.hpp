@@ -8,9 +8,12 @@ namespace cordon::vmm {
 // Where /dev/stdin leads for such a file. The policy need not grant the file, so its own name would not do.
 inline constexpr const char* kInputFile = "/run/cordon/stdin";
 
-// Throws Error.
+// Notes what the action's standard input is, where an empty `file` means the pipe. Throws Error.
+void note_standard_input(const Fd& file);
+// Also makes it descriptor 0.
 void replace_standard_input(Thread& thread, Fd file);
 
+bool has_input_file();
 bool is_input_file(const OpenFile& file);
 // Writes a stand-in at kInputFile, for all but opening it.
 void synthesise_input_file();

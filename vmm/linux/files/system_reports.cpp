@@ -1,5 +1,6 @@
 #include "vmm/linux/files/system_reports.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sched.h>
 #include <sys/resource.h>
@@ -126,33 +127,9 @@ std::vector<ShownMount> shown_mounts() {
   return mounts;
 }
 
-}  // namespace
-
-std::string mount_list() {
-  std::string text;
-  for (const ShownMount& mount : shown_mounts())
-    text += fmt::format("{0} {1} {0} rw 0 0\n", mount.type, mount.path);
-  return text;
-}
-
-std::string mount_details() {
-  std::string text;
-  for (int id = 1; const ShownMount& mount : shown_mounts()) {
-    text += fmt::format("{0} 1 {1}:{2} / {3} rw - {4} {4} rw\n", id++, major(mount.device),
-                        minor(mount.device), mount.path, mount.type);
-  }
-  return text;
-}
-
-std::uint64_t free_memory() {
-  rusage usage{};
-  ::getrusage(RUSAGE_SELF, &usage);
-  return cell.start.memory_limit - std::min<std::uint64_t>(cell.start.memory_limit, usage.ru_maxrss << 10);
-}
-
-std::span<const Report> system_reports() {
+std::vector<Report>& known_reports() {
   using Text = std::string;
-  static const Report reports[] = {
+  static std::vector<Report> reports = {
       {"/proc/cpuinfo", cpu_information},
       {"/proc/diskstats", [] { return Text(); }},
       {"/proc/filesystems", [] { return Text("\tcordon\nnodev\tproc\nnodev\ttmpfs\nnodev\tdevpts\n"); }},
@@ -178,5 +155,39 @@ std::span<const Report> system_reports() {
   };
   return reports;
 }
+
+}  // namespace
+
+std::string mount_list() {
+  std::string text;
+  for (const ShownMount& mount : shown_mounts())
+    text += fmt::format("{0} {1} {0} rw 0 0\n", mount.type, mount.path);
+  return text;
+}
+
+std::string mount_details() {
+  std::string text;
+  for (int id = 1; const ShownMount& mount : shown_mounts()) {
+    text += fmt::format("{0} 1 {1}:{2} / {3} rw - {4} {4} rw\n", id++, major(mount.device),
+                        minor(mount.device), mount.path, mount.type);
+  }
+  return text;
+}
+
+std::uint64_t free_memory() {
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  return cell.start.memory_limit - std::min<std::uint64_t>(cell.start.memory_limit, usage.ru_maxrss << 10);
+}
+
+void note_host_limits() {
+  for (const char* path : {"/proc/sys/fs/inotify/max_user_watches", "/proc/sys/vm/max_map_count",
+                           "/proc/sys/vm/overcommit_memory"}) {
+    if (const Fd file{::open(path, O_RDONLY | O_CLOEXEC)})
+      known_reports().push_back({path, [text = read_all(file.get(), path)] { return text; }});
+  }
+}
+
+std::span<const Report> system_reports() { return known_reports(); }
 
 }  // namespace cordon::vmm

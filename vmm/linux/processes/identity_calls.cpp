@@ -1,4 +1,5 @@
 // Who and where the guest is, and what it may use.
+#include <linux/capability.h>
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
 
@@ -6,6 +7,7 @@
 #include "vmm/linux/files/system_reports.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/syscall_table.hpp"
+#include "vmm/linux/unsupported.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -39,8 +41,8 @@ Outcome sys_prlimit64(Thread& thread, pid_t pid, unsigned resource, GuestPtr<rli
   const ProcessLock lock;
   const rlimit old = thread.process().limits[resource];
   const bool enforced = resource == RLIMIT_NOFILE || resource == RLIMIT_AS;
-  if (next && (next->rlim_max > old.rlim_max || (!enforced && next->rlim_cur != old.rlim_cur)))
-    return Errno{EPERM};
+  if (next && next->rlim_max > old.rlim_max) return Errno{EPERM};
+  if (next && !enforced && next->rlim_cur != old.rlim_cur) return unsupported(EPERM, "setrlimit", resource);
   if (next) thread.process().limits[resource] = *next;
   return previous.write_unless_null(old);
 }
@@ -65,6 +67,39 @@ constexpr auto sys_setuid = keep_identity<::getuid, 1>, sys_setgid = keep_identi
 constexpr auto sys_setreuid = keep_identity<::getuid, 2>, sys_setregid = keep_identity<::getgid, 2>;
 constexpr auto sys_setresuid = keep_identity<::getuid, 3>, sys_setresgid = keep_identity<::getgid, 3>;
 
+using CapabilityHeader = __user_cap_header_struct;
+using Capabilities = __user_cap_data_struct;
+
+// How many words of capabilities the caller's version has. Like Linux, it tells an unknown one the newest.
+Result<std::size_t> capability_words(GuestPtr<CapabilityHeader> header) {
+  const std::uint32_t version = TRY(header.as<std::uint32_t>().read());
+  if (version == _LINUX_CAPABILITY_VERSION_1) return 1;
+  if (version == _LINUX_CAPABILITY_VERSION_2 || version == _LINUX_CAPABILITY_VERSION_3) return 2;
+  TRY(header.as<std::uint32_t>().write(_LINUX_CAPABILITY_VERSION_3));
+  return Errno{EINVAL};
+}
+
+Outcome sys_capget(Thread&, GuestPtr<CapabilityHeader> header, GuestPtr<Capabilities> sets) {
+  const Result<std::size_t> words = capability_words(header);
+  if (!sets) return words.error() == EFAULT ? Errno{EFAULT} : Outcome(0);
+  const Capabilities none[2] = {};
+  const std::size_t count = TRY(words);
+  const pid_t pid = TRY(header.read()).pid;
+  if (pid < 0) return Errno{EINVAL};
+  if (pid > 0) TRY(host_call(SYS_kill, pid, 0));
+  return sets.write(none, count);
+}
+
+Outcome sys_capset(Thread& thread, GuestPtr<CapabilityHeader> header, GuestPtr<Capabilities> sets) {
+  const std::size_t count = TRY(capability_words(header));
+  const pid_t pid = TRY(header.read()).pid;
+  if (pid != 0 && pid != thread.id()) return Errno{EPERM};
+  for (const Capabilities& set : TRY(sets.read(count))) {
+    if (set.effective || set.permitted || set.inheritable) return Errno{EPERM};
+  }
+  return 0;
+}
+
 constexpr Syscall kSystemCalls[] = {
     FORWARDED(getuid),
     FORWARDED(geteuid),
@@ -80,7 +115,9 @@ constexpr Syscall kSystemCalls[] = {
     EMULATED(setregid),
     EMULATED(setresgid),
     DECLINED(setgroups, EPERM),
-    DECLINED(capget, EPERM),
+    EMULATED(capget),
+    EMULATED(capset, "Only to none"),
+    DECLINED(landlock_create_ruleset, ENOSYS),
     CHECKED(uname, "The host name is `cordon`"),
     EMULATED(sysinfo, "Shows the memory limit"),
     CHECKED(prlimit64, "The caller's own. CPU time, file size, open files and address space can be changed"),
@@ -94,6 +131,8 @@ constexpr Syscall kSystemCalls[] = {
     FORWARDED(sched_getaffinity, kValue, kValue, kStruct),
     FORWARDED(sched_setaffinity, kValue, kValue, kStruct),
     FORWARDED(sched_getscheduler, kValue),
+    FORWARDED(sched_getattr, kValue, kBuffer, kValue, kValue),
+    DECLINED(sched_setattr, ENOSYS),
     FORWARDED(sched_getparam, kValue, kStruct),
     FORWARDED(sched_get_priority_max, kValue),
     FORWARDED(sched_get_priority_min, kValue),

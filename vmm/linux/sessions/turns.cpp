@@ -7,6 +7,7 @@
 #include "vmm/channel/session_messages.hpp"
 #include "vmm/channel/socket.hpp"
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/files/standard_input.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/sessions/attribution.hpp"
 
@@ -87,6 +88,7 @@ Result<Start> await_turn(Thread& thread) {
     had_first_turn = true;
   }
   is_in_turn = true;
+  note_standard_input(coming_start->input);
   if (coming_start->input)
     coming_turn->streams[STDIN_FILENO] =
         make_file(std::move(coming_start->input), {.standard_stream = STDIN_FILENO});

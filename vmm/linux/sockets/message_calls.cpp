@@ -11,8 +11,8 @@
 #include "vmm/linux/sockets/socket_options.hpp"
 #include "vmm/linux/sockets/socket_state.hpp"
 #include "vmm/linux/syscall_table.hpp"
-#include "vmm/linux/unsupported.hpp"
 #include "vmm/linux/terminals/terminal.hpp"
+#include "vmm/linux/unsupported.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -142,7 +142,7 @@ FileRef received_file(Fd host) {
     return make_replaceable_socket(std::move(host));
   return make_file(std::move(host), {.is_private = status.st_dev == cell.private_device,
                                      .metered = !is_known || S_ISREG(status.st_mode),
-.is_terminal = is_own_terminal(status)});
+                                     .is_terminal = is_own_terminal(status)});
 }
 
 Outcome sys_recvmsg(Thread& thread, GuestFd fd, GuestPtr<GuestMessage> address, int flags) {
