@@ -1,0 +1,3 @@
+#pragma once
+
+double with_tax(double price);

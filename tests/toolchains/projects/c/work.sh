@@ -1,0 +1,4 @@
+#!/bin/sh
+set -eu
+make -j2 -s check
+make -q total && echo "up to date"

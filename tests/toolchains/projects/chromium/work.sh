@@ -1,0 +1,3 @@
+#!/bin/sh
+set -eu
+python3 render.py

@@ -1,0 +1,7 @@
+#!/bin/sh
+set -eu
+go build -o shop .
+./shop
+go run .
+go test ./... | cut -f1,2
+gofmt -l .
