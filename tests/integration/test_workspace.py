@@ -49,6 +49,24 @@ def test_a_workspace_is_writable_under_its_own_path_and_nothing_beside_it(run, p
     assert records("action_start")[0]["workspace"] == str(project)
 
 
+@pytest.mark.rig
+def test_listing_the_folders_above_it_is_refused_without_an_alarm(run, project):
+    beside = project.parent / "beside"
+    beside.mkdir()
+    folders = ["/", "/usr", str(project.parent), str(beside)]
+    code = f"""
+import os
+for folder in {folders}:
+    try:
+        os.listdir(folder)
+    except PermissionError:
+        print(folder)
+"""
+    result = run(code, "--workspace", project)
+    assert result["stdout"].split() == folders
+    assert [violation["target"] for violation in result["violations"]] == [str(beside)]
+
+
 @pytest.mark.parametrize("name", ["a*", "**", "[id] {x}", "${workspace}", "back\\slash"])
 def test_the_variable_is_a_path_and_never_a_pattern(run, tmp_path, name):
     for folder in (name, "ab"):

@@ -211,10 +211,20 @@ class Gatherer {
     // The controller has checked the caller's rights to the folder of this very name.
     if (purpose_ == Purpose::kRun && workspace_ != grants_.workspace)
       throw Error("cannot use " + what + ": it moved while the action was being set up");
+    excuse_listings();
     if (purpose_ == Purpose::kCompare) return add_any_workspace(rule);
     if (purpose_ != Purpose::kTest) return void(add_demand(what, grants_.workspace, rule, true));
     add_permission(rule);
     rules_.demands.push_back({what, workspace_, rule.access});
+  }
+
+  // Build tools search by listing: esbuild every folder above a project, and CMake each installation prefix.
+  // They are refused, and carry on.
+  void excuse_listings() {
+    std::vector<std::string> folders{"/usr", "/usr/local", "/opt"};
+    for (std::string above = workspace_; above != "/";) folders.push_back(above = parent_of(above));
+    for (const std::string& folder : folders)
+      rules_.host.push_back({.glob = Glob::literal(folder), .effect = Effect::kAbsent, .exact = true});
   }
 
   void add_any_workspace(const PathRule& grant) {
@@ -317,12 +327,12 @@ class Gatherer {
     for (const auto& item : expanded(layer.write)) add_permission(rule_for(item, permits, Access::kWrite));
     for (const auto& item : expanded(layer.exec_allow)) {
       rules_.private_files.push_back(rule_for(item, permits, Access::kExec));
-      for (const PathRule& rule : through_mounts(rules_.private_files.back())) {
-        // Running includes reading, so this would show the action all that the host keeps in its /tmp.
-        const bool means_private_tmp =
-            !layer.bounds() && rule.glob == item.value && rule.glob.prefix() == "/tmp";
-        if (!means_private_tmp || workspace_ == "/tmp") add_permission(rule);
-      }
+      std::vector<PathRule> spellings = through_mounts(rules_.private_files.back());
+      // Running includes reading, so a rule for a private folder would open the host's of that name.
+      const std::string top = item.value.prefix();
+      if (!layer.bounds() && ((top == "/tmp" && workspace_ != top) || vmm::is_always_private(top)))
+        spellings.erase(spellings.begin());
+      for (const PathRule& rule : spellings) add_permission(rule);
     }
     for (const auto& [list, access] :
          {std::pair(&layer.deny, Access::kRead), std::pair(&layer.deny_write, Access::kWrite),

@@ -25,8 +25,9 @@ Decision decide_file(cordon_operation operation, const Place& place, bool is_fol
       !cell.start.mounts[place.mount].writable)
     return unseen_by_hooks(refusal(operation, place.real, CORDON_RULE_SAFEGUARD));
   Decision decision = decision_on(operation, verdict, place.real);
-  decision.absent =
-      !cordon_needs_write(operation) && (cordon_row(&cell.tables, state, CORDON_ROW_RIGHTS) & CORDON_ABSENT);
+  const unsigned rights = cordon_row(&cell.tables, state, CORDON_ROW_RIGHTS);
+  decision.absent = !cordon_needs_write(operation) && (rights & CORDON_ABSENT);
+  decision.is_passable = is_folder && (rights & CORDON_LEADS_TO_GRANT);
   return decision;
 }
 

@@ -15,6 +15,7 @@ struct Decision {
   std::string target;
   bool seen_by_hook = true;  // false where no LSM hook can judge it, so that the cell must
   bool absent = false;       // a harmless search: if refused, the file is just missing
+  bool is_passable = false;  // unless it is a folder on the way to a grant, which cannot be missing
   int error = EACCES;        // what any other refusal gives
   std::string new_target;    // the other end of a rename or link that is allowed
   cordon_verdict new_verdict{};

@@ -12,7 +12,7 @@ Errno refused(const Decision& decision) {
 }
 
 Errno refuse(const Decision& decision) {
-  if (decision.absent) return {ENOENT};
+  if (decision.absent) return {decision.is_passable ? decision.error : ENOENT};
   if (cell.started) cell.send(Access{decision.operation, decision.verdict.rule, false, decision.target});
   return refused(decision);
 }
