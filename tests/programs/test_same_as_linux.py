@@ -53,7 +53,8 @@ def test_kernel_feature(run, natively, script):
 # These take only numbers, or pointers whose faults Linux ignores or, with no groups, never meets.
 NOTHING_TO_SPOIL = """
 alarm brk clone close_range epoll_create epoll_create1 eventfd eventfd2 exit exit_group fork getegid geteuid
-getgid getgroups getpgid getpgrp getpid getppid getpriority getsid gettid getuid kill pause pidfd_open
+getgid getgroups getpgid getpgrp getpid getppid getpriority getsid gettid getuid ioprio_get
+kill pause pidfd_open
 rt_sigreturn sched_get_priority_max sched_get_priority_min sched_getscheduler sched_yield set_tid_address
 setgid setpgid setpriority setregid setresgid setresuid setreuid setsid setuid socket tgkill timerfd_create
 tkill umask vfork inotify_init inotify_init1

@@ -176,3 +176,11 @@ with open("file", "w") as file:
         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
 """)
     assert result["unsupported"] == ["ioctl 0x80086601", "fcntl 0x400"]
+
+
+def test_an_ordinary_users_action_has_terminals_and_processes(cordon, policy_file):
+    script = "script -qc 'ps -o tty=,comm=; true' /dev/null"
+    command = [cordon, "exec", "--tty", "-p", policy_file(TOOLS), "--", "/bin/sh", "-c", script]
+    as_user = ["unshare", "--map-user=1", "--map-group=1"]
+    done = subprocess.run([*as_user, *command], stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    assert b"pts/1 ps" in b" ".join(done.stdout.split())

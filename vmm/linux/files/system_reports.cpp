@@ -99,6 +99,14 @@ std::string memory_information() {
   return text;
 }
 
+std::string network_devices() {
+  return "Inter-|   Receive                                                |  Transmit\n"
+         " face |bytes    packets errs drop fifo frame compressed multicast|bytes    packets errs drop fifo "
+         "colls "
+         "carrier compressed\n"
+         "    lo: 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n";
+}
+
 std::string kernel_release() {
   utsname host{};
   ::uname(&host);
@@ -136,6 +144,7 @@ std::vector<Report>& known_reports() {
       {"/proc/loadavg", load_average},
       {"/proc/meminfo", memory_information},
       {"/proc/mounts", mount_list},
+      {"/proc/net/dev", network_devices},
       {"/proc/stat", cpu_statistics},
       {"/proc/swaps", [] { return Text("Filename\tType\tSize\tUsed\tPriority\n"); }},
       {"/proc/sys/kernel/hostname", [] { return Text("cordon\n"); }},

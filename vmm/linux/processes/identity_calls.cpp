@@ -127,6 +127,7 @@ constexpr Syscall kSystemCalls[] = {
     FORWARDED(getrandom, kBuffer, kValue, kValue),
     FORWARDED(getpriority, kValue, kValue),
     FORWARDED(setpriority, kValue, kValue, kValue),
+    FORWARDED(ioprio_get, kValue, kValue),
     FORWARDED(sched_yield),
     FORWARDED(sched_getaffinity, kValue, kValue, kStruct),
     FORWARDED(sched_setaffinity, kValue, kValue, kStruct),

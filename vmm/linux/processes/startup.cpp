@@ -59,6 +59,16 @@ Result<Executable> search_path(Thread& thread, const Program& program) {
   return Errno{ENOENT};
 }
 
+// In /proc a clone runs the action's code, not the program that made its template.
+void describe_clone(ProgramIdentity& program) {
+  program.command_line.resize(program.command_line.find('\0') + 1);
+  if (const auto* code = std::get_if<Code>(&cell.start.task)) {
+    for (const std::string& argument : code->argv) (program.command_line += argument) += '\0';
+    for (const std::string& variable : code->environment) (program.environment += variable) += '\0';
+  }
+  publish_program(program);
+}
+
 // Takes the page faults of starting and ending now, while no caller is waiting.
 void rehearse_start(const std::vector<Root>& likely_roots) {
   Start likely{.roots = likely_roots, .task = Code{.source = std::string(kPage, ' ')}};
@@ -125,6 +135,7 @@ void begin_action(Thread& thread) {
   if (cell.start.terminal.rows) attach_console(thread, cell.start.terminal);
   if (!cell.start.cwd.empty()) expect(start_in(thread, cell.start.cwd), "start in " + cell.start.cwd);
   if (!cloned_from) return;
+  describe_clone(thread.process().program);
   for (const TemplateDescriptor& saved : cloned_from->descriptors) reopen(thread, saved);
   cell.running = true;
 }
