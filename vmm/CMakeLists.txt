@@ -6,20 +6,14 @@ set(guest ${CMAKE_CURRENT_SOURCE_DIR}/guest)
 set(guest_flags -O2 -Wall -Wextra -fPIC -shared -s -I${PROJECT_SOURCE_DIR})
 add_custom_command(
   OUTPUT stub.bin
-  COMMAND ${CMAKE_C_COMPILER} -O2 -Wall -Wextra -D_GNU_SOURCE -I${PROJECT_SOURCE_DIR} -fPIE -static -nostdlib
-          -mgeneral-regs-only -fno-stack-protector ${guest}/stub.S ${guest}/answers.c -o stub.bin
+  COMMAND ${CMAKE_C_COMPILER} -I${PROJECT_SOURCE_DIR} -static -nostdlib ${guest}/stub.S -o stub.bin
           -Wl,-T,${guest}/stub.lds,--build-id=none
-  DEPENDS guest/stub.S guest/answers.c guest/answers.h guest/stub.lds guest/abi.h)
+  DEPENDS guest/stub.S guest/stub.lds guest/abi.h)
 add_custom_command(
   OUTPUT vdso.so
   COMMAND ${CMAKE_C_COMPILER} ${guest_flags} -nostdlib -fno-stack-protector -fno-semantic-interposition ${guest}/vdso.c -o vdso.so
           -Wl,-T,${guest}/vdso.lds,-Bsymbolic,-soname,linux-vdso.so.1,--hash-style=both,--build-id=none
   DEPENDS guest/vdso.c guest/vdso.lds guest/abi.h)
-add_custom_command(
-  OUTPUT libc_shortcuts.so
-  COMMAND ${CMAKE_C_COMPILER} ${guest_flags} -D_GNU_SOURCE -U_FORTIFY_SOURCE ${guest}/libc_shortcuts.c ${guest}/answers.c
-          -o libc_shortcuts.so
-  DEPENDS guest/libc_shortcuts.c guest/answers.c guest/answers.h guest/abi.h)
 add_custom_command(
   OUTPUT _cordon.abi3.so
   COMMAND ${CMAKE_C_COMPILER} ${guest_flags} -isystem ${Python3_INCLUDE_DIRS} ${guest}/extension.c
@@ -53,7 +47,6 @@ set_source_files_properties(cell/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION 
 target_link_libraries(cordon_cell_core PUBLIC cordon_channel cordon_view fmt::fmt-header-only seccomp)
 cordon_embed(cordon_cell_core stub ${CMAKE_CURRENT_BINARY_DIR}/stub.bin)
 cordon_embed(cordon_cell_core vdso ${CMAKE_CURRENT_BINARY_DIR}/vdso.so)
-cordon_embed(cordon_cell_core libc_shortcuts ${CMAKE_CURRENT_BINARY_DIR}/libc_shortcuts.so)
 cordon_embed(cordon_cell_core guest_extension ${CMAKE_CURRENT_BINARY_DIR}/_cordon.abi3.so)
 cordon_embed(cordon_cell_core guest_python ${CMAKE_CURRENT_BINARY_DIR}/guest.zip)
 add_executable(cordon-cell ${cordon_enforcing_sources})

@@ -1,6 +1,6 @@
-// Any arguments to the system-call handlers. A stand-in for the host kernel refuses nearly everything, so
-// nothing outside this process is touched, and checks that no raw guest pointer or descriptor ever reaches
-// it.
+// Any arguments to the system-call handlers, after an exit or from a mailbox. A stand-in for the host kernel
+// refuses nearly everything, so nothing outside this process is touched, and checks that no raw guest pointer
+// or descriptor ever reaches it.
 #include <fuzzer/FuzzedDataProvider.h>
 #include <sys/mman.h>
 
@@ -76,7 +76,14 @@ void fuzz_calls(Thread& thread, FuzzedDataProvider& input) {
     if (kLeftOut.contains(number) || (number == SYS_mremap && arguments[1] > kHugePage)) continue;
     Shares shares{};
     cell.shares = &shares;
-    dispatch(thread, number, arguments).ignore_error();
+    if (input.ConsumeBool()) {
+      dispatch(thread, number, arguments).ignore_error();
+      continue;
+    }
+    // Every byte of the mailbox is the guest's, and the page may have gone.
+    GuestMemory::write(kScratch + CORDON_MAILBOX_NUMBER, &number, sizeof number);
+    GuestMemory::write(kScratch + CORDON_MAILBOX_ARGUMENTS, arguments.data(), sizeof arguments);
+    Mailbox::answer(thread, kScratch);
   }
   GuestAddress previous_end = kHugePage;
   for (const Region& region : process.memory.regions()) {

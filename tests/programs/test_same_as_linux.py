@@ -29,6 +29,12 @@ def run(run):
     return lambda code, **options: run(code, "--timeout", 120, **options)
 
 
+@pytest.fixture(params=["exits", "mailbox"])
+def each_path(request, monkeypatch):
+    """Left alone, a guest mixes the two ways of making a call by how busy it and the machine are."""
+    monkeypatch.setenv("CORDON_SYSCALLS", request.param)
+
+
 def outcome(result):
     assert result["violations"] == []
     assert not result.get("unsupported")
@@ -44,7 +50,7 @@ def test_library_under_the_default_policy(run, natively, script):
 
 @pytest.mark.rig
 @pytest.mark.parametrize("script", sorted(HERE.glob("kernel/*.py")), ids=lambda path: path.stem)
-def test_kernel_feature(run, natively, script):
+def test_kernel_feature(run, natively, script, each_path):
     result = run(script.read_text(), policy=SHELL_TOOLS)
     assert outcome(result) == natively(sys.executable, script), result["stderr"]
     assert result["stderr"] == ""
@@ -70,8 +76,9 @@ def test_every_call_in_the_table_meets_bad_arguments():
 
 @pytest.mark.rig
 @pytest.mark.parametrize("linking", ["dynamic", "static"])
-def test_signals(cordon, run, natively, linking):
-    program = cordon.parent / "tests" / f"signals_{linking}"
+@pytest.mark.parametrize("name", ["signals", "busy_calls"])
+def test_c_program(cordon, run, natively, name, linking, each_path):
+    program = cordon.parent / "tests" / f"{name}_{linking}"
     assert outcome(run([program])) == natively(program)
 
 
@@ -99,6 +106,6 @@ fs.promises.writeFile('file', require('zlib').gzipSync('text')).then(() => {
     [["/usr/bin/bash", "-c", PIPELINE], ["/usr/bin/bash", "-c", GIT], ["/usr/bin/node", "-e", NODE]],
     ids=["bash", "git", "node"],
 )
-def test_program_with_exec_grants(run, natively, command):
+def test_program_with_exec_grants(run, natively, command, each_path):
     result = run(command, policy='[exec]\nallow = ["/usr/bin", "/usr/lib/git-core"]')
     assert outcome(result) == natively(*command), result["stderr"]

@@ -86,7 +86,11 @@ class Project:
 
 def under(*sandbox: str) -> Callable[[list[str]], object]:
     return lambda argv: subprocess.run(
-        [*sandbox, *argv], env={"PATH": PATH, "LANG": "C.UTF-8"}, stdin=subprocess.DEVNULL, capture_output=True, check=True
+        [*sandbox, *argv],
+        env={"PATH": PATH, "LANG": "C.UTF-8"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=True,
     )
 
 

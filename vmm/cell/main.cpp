@@ -19,7 +19,16 @@ namespace {
 
 constexpr int kControllerSocket = STDIN_FILENO;
 
+SyscallPath chosen_syscall_path() {
+  const char* const choice = std::getenv("CORDON_SYSCALLS");
+  if (!choice || !*choice) return SyscallPath::kFastest;
+  if (std::string_view(choice) == "exits") return SyscallPath::kExits;
+  if (std::string_view(choice) == "mailbox") return SyscallPath::kMailbox;
+  throw Error("CORDON_SYSCALLS must be exits or mailbox, or not be set");
+}
+
 Blueprint prepare(SpawnerSetup setup) {
+  syscall_path = chosen_syscall_path();
   Blueprint blueprint{
       .identity = {setup.uid, setup.gid, std::move(setup.groups)},
       .seccomp = cell_filter(),

@@ -8,30 +8,54 @@
 #define CORDON_CLOCK 0x2000
 #define CORDON_VDSO 0x3000 /* vdso.lds finds the clock one page below */
 #define CORDON_VCPU_BLOCKS 0x5000
-#define CORDON_ANSWERS 0x25000
-#define CORDON_SYSTEM_AREA_SIZE 0x66000
+#define CORDON_MAILBOXES 0x25000
+#define CORDON_SYSTEM_AREA_SIZE 0x26000
 
 /* The stub, by offset. */
 #define CORDON_STUB_LEAVE 0x00
+#define CORDON_STUB_RETURNED 0x04
 #define CORDON_STUB_SYSRET 0x08
 #define CORDON_STUB_SIGRETURN 0x10
 #define CORDON_STUB_VECTORS 0x20
 #define CORDON_STUB_VECTOR_SIZE 4
 #define CORDON_VECTOR_COUNT 32
-#define CORDON_STUB_SYSCALL 0x100 /* to the end of the page */
-/* An exception leaves through the port of its vector, and a system call through this one. */
-#define CORDON_SYSCALL_PORT 32
+#define CORDON_STUB_JUMP 0xea     /* where a redirected call site enters */
+#define CORDON_STUB_SYSCALL 0x100 /* where `syscall` does; the code goes on to the end of the page */
 
-/* What stub.S uses of struct cordon_answers, by offset. */
-#define CORDON_ANSWERS_BUSY 0
-#define CORDON_ANSWERS_FD 16
-#define CORDON_ANSWERS_SAVED 0x4b0
+/* An exception leaves through the port of its vector. The others are for a system call: */
+#define CORDON_SYSCALL_PORT 32  /* that no mailbox took */
+#define CORDON_RETURNED_PORT 33 /* that a mailbox answered while the cell wanted the thread */
+#define CORDON_MAILBOX_PORT 34  /* that is in this mailbox or a later one, and has no answer */
+
+/* In r11, a bit that no processor sets: the call came by a jump. Such a call leaves out of r11 the flags
+ * that the stub never changes: direction, alignment check and ID. */
+#define CORDON_JUMPED_FLAG 0x8
+#define CORDON_UNTOUCHED_FLAGS 0x240400
+
+/* A mailbox, by offset. What the guest, the cell and both of them write is kept on separate cache lines. */
+#define CORDON_MAILBOX_COUNT 4
+#define CORDON_MAILBOX_SIZE 0x180
+#define CORDON_MAILBOX_STACK_TOP 0x08
+#define CORDON_MAILBOX_SAVED_RSP 0x08
+#define CORDON_MAILBOX_SAVED_RAX 0x10
+#define CORDON_MAILBOX_WAY_BACK 0x18
+#define CORDON_MAILBOX_POSTED_AT 0x20
+#define CORDON_MAILBOX_CLAIMED 0x28 /* by one guest thread at a time */
+#define CORDON_MAILBOX_OPEN 0x80    /* a host thread is polling */
+#define CORDON_MAILBOX_STATUS 0x100 /* the call's result, or one of the values below */
+#define CORDON_MAILBOX_NUMBER 0x108
+#define CORDON_MAILBOX_FLAGS 0x10c
+#define CORDON_MAILBOX_ARGUMENTS 0x110
+
+#define CORDON_POSTED (-4096)
+#define CORDON_TAKEN (-4097)
+#define CORDON_HANDED_BACK (-4098) /* the calling thread must leave the guest */
+/* How long the stub waits before it leaves the guest anyway, by the time-stamp counter. */
+#define CORDON_TICKS_TO_TAKE 0x8000
+#define CORDON_TICKS_TO_ANSWER 0x80000
 
 #ifndef __ASSEMBLER__
-#include <assert.h>
-#include <stddef.h>
 #include <stdint.h>
-#include <sys/stat.h>
 
 /* System calls that only Cordon has. Those with a reply return its size, and copy it if it fits. */
 enum cordon_hypercall {
@@ -69,43 +93,6 @@ struct cordon_output {
   struct cordon_output_state state;
   char ring[CORDON_OUTPUT_CAPACITY];
 };
-
-/* Answers that the cell has prepared to calls on one descriptor. See linux/prepared_answers.hpp. */
-enum cordon_answer {
-  CORDON_ANSWER_STATUS = 1,   /* fstat */
-  CORDON_ANSWER_POSITION = 2, /* lseek: the bytes begin the file, so the position is the number taken */
-  CORDON_ANSWER_END = 4,      /* the bytes reach the end of the file */
-  CORDON_ANSWER_RECEIVE = 8,  /* it is a socket, so recv may take the bytes too */
-  CORDON_ANSWER_CLOSE = 16,
-};
-enum {
-  CORDON_ANSWERS_CAPACITY = 0x40000,
-  /* The low half of `state`. The high half numbers the offer, and all is 0 if there is none. */
-  CORDON_ANSWERS_TAKEN = 0xfffff,
-  CORDON_ANSWERS_CLOSED = 0x100000,
-};
-struct cordon_offer {
-  int32_t fd;
-  uint32_t kinds;
-  uint64_t size; /* of the bytes that read would give next */
-  struct stat status;
-};
-/* As struct kvm_regs begins. */
-struct cordon_stub_registers {
-  uint64_t rax, rbx, rcx, rdx, rsi, rdi, rsp, rbp, r8, r9, r10, r11, r12, r13, r14, r15;
-};
-struct cordon_answers {
-  uint64_t busy; /* a thread has the stack */
-  uint64_t state;
-  struct cordon_offer offer;
-  char stack[1024];
-  struct cordon_stub_registers saved;
-  uint64_t untouched_signals; /* those whose action is all zeroes: starting a child asks about each */
-  uint64_t process_id;        /* or 0 */
-  char bytes[CORDON_ANSWERS_CAPACITY];
-};
-static_assert(offsetof(struct cordon_answers, offer.fd) == CORDON_ANSWERS_FD, "stub.S");
-static_assert(offsetof(struct cordon_answers, saved) == CORDON_ANSWERS_SAVED, "stub.S");
 
 static inline long cordon_syscall(long number, long first, long second, long third, long fourth) {
   long result;

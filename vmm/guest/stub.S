@@ -4,32 +4,17 @@
 
 #include "vmm/guest/abi.h"
 
-#define FIELD(name) answers + CORDON_ANSWERS_##name(%rip)
-#define TRAP_OR_DIRECTION_FLAG 0x500
-#define REGISTERS rax, rbx, rcx, rdx, rsi, rdi, rsp, rbp, r8, r9, r10, r11, r12, r13, r14, r15
+#define TRAP_FLAG 0x100
+#define FIELD(name) mailboxes + \index * CORDON_MAILBOX_SIZE + CORDON_MAILBOX_##name(%rip)
 
-        .macro save
-        .set at, CORDON_ANSWERS_SAVED
-        .irp register, REGISTERS
-        mov %\register, answers + at(%rip)
-        .set at, at + 8
-        .endr
-        .endm
-
-        .macro restore_and_release
-        .set at, CORDON_ANSWERS_SAVED
-        .irp register, REGISTERS
-        mov answers + at(%rip), %\register
-        .set at, at + 8
-        .endr
-        movl $0, FIELD(BUSY)
-        .endm
-
-        .section .entry, "ax"
-        .set answers, . + CORDON_ANSWERS - CORDON_STUB
+        .text
+        .set mailboxes, . + CORDON_MAILBOXES - CORDON_STUB
         .org CORDON_STUB_LEAVE, 0xcc
 leave_guest:
         out %al, $CORDON_SYSCALL_PORT
+
+        .org CORDON_STUB_RETURNED, 0xcc
+        out %al, $CORDON_RETURNED_PORT
 
         .org CORDON_STUB_SYSRET, 0xcc
         sysretq
@@ -45,38 +30,85 @@ leave_guest:
         .set vector, vector + 1
         .endr
 
-/* A system call leaves the guest unless it has a prepared answer. As under Linux, it never touches the
- * program's stack, so one thread at a time borrows the stub's. */
-        .org CORDON_STUB_SYSCALL, 0xcc
-        cmp $__NR_rt_sigaction, %eax
-        je 1f
-        cmp $__NR_getpid, %eax
-        je 1f
-        cmp %edi, FIELD(FD)
-        jne leave_guest
-1:      test $TRAP_OR_DIRECTION_FLAG, %r11d
+/* From here on, rcx holds the way back at every instruction, so the cell can always have the call end in an
+ * exit. As under Linux, nothing touches the program's stack. */
+
+/* A redirected call site jumps here. This puts the flags in r11, as `syscall` would have. */
+        .org CORDON_STUB_JUMP, 0xcc
+        mov %rax, %r11
+        lahf
+        seto %al
+        movzwl %ax, %eax
+        shl $3, %al
+        xchg %al, %ah
+        or $0x200 | CORDON_JUMPED_FLAG, %eax
+        xchg %rax, %r11
+
+        .org CORDON_STUB_SYSCALL, 0x90
+        test $TRAP_FLAG, %r11d
         jnz leave_guest
-        lock btsl $0, FIELD(BUSY)
-        jc leave_guest
-        save
-        lea FIELD(SAVED), %rsp
-        push %r11
-        push %r11 /* the flags, twice to keep the stack aligned */
-        lea answers(%rip), %rdi
-        lea FIELD(SAVED), %rsi
-        call take_answer
-        test %al, %al
-        jz unanswered
+
+/* With no register to spare for a pointer, each mailbox has code of its own. */
+        .macro try_mailbox index
+        cmpl $0, FIELD(OPEN)
+        je 9f
+        lock btsl $0, FIELD(CLAIMED)
+        jc 9f
+        mov %rcx, FIELD(WAY_BACK)
+        mov %rax, FIELD(SAVED_RAX)
+        mov %eax, FIELD(NUMBER)
+        mov %r11d, FIELD(FLAGS)
+        .set at, 0
+        .irp register, rdi, rsi, rdx, r10, r8, r9
+        mov %\register, at + FIELD(ARGUMENTS)
+        .set at, at + 8
+        .endr
+        movq $CORDON_POSTED, FIELD(STATUS)
+        rdtsc
+        mov %eax, FIELD(POSTED_AT)
+
+1:      pause
+        rdtsc
+        sub FIELD(POSTED_AT), %eax
+        mov %eax, %edx
+        mov FIELD(STATUS), %rax
+        cmp $CORDON_TAKEN, %rax
+        je 2f
+        cmp $CORDON_HANDED_BACK, %rax
+        je 3f
+        cmp $CORDON_POSTED, %rax
+        jne 4f
+        cmp $CORDON_TICKS_TO_TAKE, %edx
+        jae 3f
+2:      cmp $CORDON_TICKS_TO_ANSWER, %edx
+        jb 1b
+3:      mov FIELD(SAVED_RAX), %rax
+        mov 16 + FIELD(ARGUMENTS), %rdx
+        out %al, $CORDON_MAILBOX_PORT + \index
+
+4:      mov %rsp, FIELD(SAVED_RSP)
+        lea FIELD(STACK_TOP), %rsp
+        pushfq
+        andq $CORDON_UNTOUCHED_FLAGS, (%rsp)
+        and $~CORDON_JUMPED_FLAG, %r11
+        or (%rsp), %r11
+        mov %r11, (%rsp)
         /* `syscall` enters ring 0 with hardware virtualisation, and stays in ring 3 under PVM. */
-        mov %cs, %eax
-        test $3, %al
-        jz in_ring0
+        mov %cs, %edx
+        test $3, %dl
+        mov 16 + FIELD(ARGUMENTS), %rdx
+        jz 5f
         popfq
-        restore_and_release
+        mov FIELD(SAVED_RSP), %rsp
+        movl $0, FIELD(CLAIMED)
         jmp *%rcx
-in_ring0:
-        restore_and_release
+5:      mov FIELD(SAVED_RSP), %rsp
+        movl $0, FIELD(CLAIMED)
         sysretq
-unanswered:
-        restore_and_release
+9:
+        .endm
+
+        .irp index, 0, 1, 2, 3
+        try_mailbox \index
+        .endr
         jmp leave_guest

@@ -21,7 +21,6 @@ Program template_program(const std::string& interpreter, const std::vector<std::
   const char* const boot =
       "import sys; sys.path[:1] = ['/run/cordon', '/run/cordon/guest.zip']; "
       "from cordon_guest import template; template.main()";
-  environment.emplace_back("LD_PRELOAD=/run/cordon/libc_shortcuts.so");
   Program program{{interpreter, "-c", boot}, std::move(environment)};
   program.argv.insert(program.argv.end(), preload.begin(), preload.end());
   return program;

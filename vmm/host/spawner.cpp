@@ -33,7 +33,9 @@ pid_t start_spawner_process(const Fd& socket) {
 
   char name[] = "cordon-cell";
   char* arguments[] = {name, nullptr};
-  char* environment[] = {nullptr};
+  const char* const path_choice = std::getenv("CORDON_SYSCALLS");
+  std::string variable = std::string("CORDON_SYSCALLS=") + (path_choice ? path_choice : "");
+  char* environment[] = {variable.data(), nullptr};
   pid_t pid = -1;
   const int error =
       ::posix_spawn(&pid, path.c_str(), &setup.actions, &setup.attributes, arguments, environment);

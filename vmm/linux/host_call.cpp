@@ -14,13 +14,11 @@ namespace cordon::vmm {
 
 Outcome make_host_call(long number, const Arguments& arguments, const std::atomic<bool>& cancel) {
   static_assert(kRestart == 513);
-  constexpr long kLargestErrno = 4095;
   long result = 0;
   do {
     result = cordon_host_call(number, arguments.data(), &cancel);
   } while (result == -kRestart && !cancel);
-  if (result < 0 && result >= -kLargestErrno) return Errno{static_cast<int>(-result)};
-  return result;
+  return outcome_of(result);
 }
 
 void cancel_blocking_call(ucontext_t& context) {

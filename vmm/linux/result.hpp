@@ -43,6 +43,13 @@ class [[nodiscard]] Result {
 // What a system call returns.
 using Outcome = Result<long>;
 
+// To and from the register that holds it.
+inline long return_value(const Outcome& outcome) { return outcome ? *outcome : -outcome.error(); }
+inline Outcome outcome_of(long value) {
+  constexpr long kLargestErrno = 4095;
+  return value < 0 && value >= -kLargestErrno ? Outcome(Errno{static_cast<int>(-value)}) : value;
+}
+
 // For a step that the cell cannot go on without. Throws Error.
 template <typename T>
 T expect(Result<T> result, const std::string& attempt) {

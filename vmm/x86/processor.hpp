@@ -36,6 +36,9 @@ inline constexpr std::uint64_t kRedZone = 128;
 inline constexpr std::uint64_t kFaultOnPresent = 1;
 inline constexpr std::uint64_t kFaultOnWrite = 2;
 
+// For each turn of a loop that waits for another core.
+inline void relax() { __builtin_ia32_pause(); }
+
 enum Vector : unsigned {
   kDivideError = 0,
   kDebug = 1,

@@ -17,6 +17,7 @@ struct Registers : kvm_regs {
   std::array<unsigned long, 6> syscall_arguments() const { return {rdi, rsi, rdx, r10, r8, r9}; }
   void set_result(long result) { rax = result; }
   void restart_syscall() { rip -= x86::kSyscallLength; }
+  GuestAddress instruction() const { return rip; }
   GuestAddress stack() const { return rsp; }
   void set_stack(GuestAddress top) { rsp = top; }
   bool single_steps() const { return rflags & x86::kTrapFlag; }

@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "vmm/guest/abi.h"
 #include "vmm/x86/processor.hpp"
+#include "vmm/x86/trampoline.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -32,8 +33,8 @@ struct ExceptionFrame {
 
 // Each vCPU's share of the system area: its TaskState, and above that its exception stack.
 constexpr std::uint64_t kBlockSize = 256;
-static_assert(CORDON_VCPU_BLOCKS + Vm::kMaxVcpus * kBlockSize <= CORDON_ANSWERS);
-static_assert(CORDON_ANSWERS + sizeof(cordon_answers) <= CORDON_SYSTEM_AREA_SIZE);
+static_assert(CORDON_VCPU_BLOCKS + Vm::kMaxVcpus * kBlockSize <= CORDON_MAILBOXES);
+static_assert(CORDON_MAILBOXES + CORDON_MAILBOX_COUNT * CORDON_MAILBOX_SIZE <= CORDON_SYSTEM_AREA_SIZE);
 
 constexpr kvm_segment kUserCodeSegment{
     .limit = ~0U, .selector = x86::kUserCode, .type = 11, .present = 1, .dpl = 3, .s = 1, .l = 1, .g = 1};
@@ -125,9 +126,26 @@ void Vcpu::fill_system_area(GuestAddress system_area) {
 }
 
 VcpuExit Vcpu::run() {
+  const int error = enter_guest();
+  if (error == EINTR) return leave_stub_after_interruption();
+  if (error == EFAULT) return leave_trampoline({VcpuExit::kBadAccess});
+  if (error || shared_->exit_reason != KVM_EXIT_IO || registers_.rip - stub_ >= kPage)
+    return {VcpuExit::kBroken};
+  const unsigned port = shared_->io.port;
+  if (port < CORDON_VECTOR_COUNT) return leave_stub_after_exception(port);
+  if (port == CORDON_RETURNED_PORT) return leave_stub_after_return();
+  VcpuExit exit = leave_stub_after_syscall();
+  if (port - CORDON_MAILBOX_PORT < CORDON_MAILBOX_COUNT) exit.mailbox = port - CORDON_MAILBOX_PORT;
+  return exit;
+}
+
+// Returns the errno of KVM_RUN.
+int Vcpu::enter_guest() {
   kvm_regs& live = shared_->s.regs.regs;
   live = registers_;
   live.rflags = (live.rflags & x86::kUserFlags) | x86::kFixedFlags;
+  if (live.rip == displaced_.original) live.rip = displaced_.copy;
+  displaced_ = {};
   if (in_ring0_ && live.rip == live.rcx && live.rflags == live.r11) {
     live.rip = stub_ + CORDON_STUB_SYSRET;
     live.rflags = x86::kFixedFlags;
@@ -135,32 +153,64 @@ VcpuExit Vcpu::run() {
   } else if (in_ring0_) {
     enter_ring3(special_registers());
   }
-  shared_->kvm_dirty_regs = KVM_SYNC_X86_REGS;
 
-  int error = 0;
-  bool interrupted = false;
-  do {
-    // No program may see the stub's work half done, so an interruption of that waits for the next exit.
-    if (interrupted) set_interrupt(false);
-    error = ::ioctl(fd_.get(), KVM_RUN, 0) < 0 ? errno : 0;
-    interrupted = error == EINTR || error == EAGAIN;
-  } while (interrupted && is_answering(live.rip));
-  registers_ = {live};
-  if (interrupted) return leave_stub_after_interruption();
-  if (error == EFAULT) return is_answering(registers_.rip) ? rewind_answer() : VcpuExit{VcpuExit::kBadAccess};
-  if (error || shared_->exit_reason != KVM_EXIT_IO || registers_.rip - stub_ >= kPage)
-    return {VcpuExit::kBroken};
-  if (shared_->io.port == CORDON_SYSCALL_PORT) return leave_stub_after_syscall();
-  return leave_stub_after_exception(shared_->io.port);
+  std::optional<GuestAddress> way_back;
+  while (true) {
+    shared_->kvm_dirty_regs = KVM_SYNC_X86_REGS;
+    const int error = ::ioctl(fd_.get(), KVM_RUN, 0) == 0 ? 0 : errno == EAGAIN ? EINTR : errno;
+    if (error != EINTR || live.rip < stub_ + CORDON_STUB_JUMP || live.rip >= stub_ + kPage) {
+      registers_ = {live};
+      if (way_back) registers_.rcx = *way_back;
+      return error;
+    }
+    // No program may see the stub's work half done, so the stub goes on, and then returns to an exit.
+    if (!way_back) way_back = std::exchange(live.rcx, stub_ + CORDON_STUB_RETURNED);
+    set_interrupt(false);
+  }
 }
 
 VcpuExit Vcpu::leave_stub_after_syscall() {
-  // `syscall` enters ring 0 with hardware virtualisation, and stays in ring 3 under PVM.
-  static const bool enters_ring0 = special_registers().cs.dpl == 0;
-  in_ring0_ = enters_ring0;
+  const bool redirected = registers_.r11 & CORDON_JUMPED_FLAG;
+  if (redirected) {
+    registers_.r11 = (registers_.r11 & ~CORDON_JUMPED_FLAG) | (registers_.rflags & CORDON_UNTOUCHED_FLAGS);
+  } else {
+    // `syscall` enters ring 0 with hardware virtualisation, and stays in ring 3 under PVM.
+    static const bool enters_ring0 = special_registers().cs.dpl == 0;
+    in_ring0_ = enters_ring0;
+  }
   registers_.rip = registers_.rcx;
   registers_.rflags = registers_.r11;
-  return {VcpuExit::kSyscall};
+  const VcpuExit exit{.kind = VcpuExit::kSyscall, .redirected = redirected};
+  return redirected ? leave_trampoline(exit) : exit;
+}
+
+VcpuExit Vcpu::leave_stub_after_return() {
+  registers_.rip = registers_.rcx;
+  return leave_trampoline({VcpuExit::kInterrupted});
+}
+
+// Shows the program where it would stand had its code not been changed.
+VcpuExit Vcpu::leave_trampoline(VcpuExit exit) {
+  const GuestAddress instruction = registers_.rip;
+  if (exit.kind == VcpuExit::kException && exit.vector == x86::kInvalidOpcode) {
+    if (const auto trampoline = x86::Trampoline::displacing(instruction)) {
+      displaced_ = {instruction, trampoline->copy_of(instruction)};
+      return {VcpuExit::kInterrupted};
+    }
+  }
+  const std::optional<x86::Trampoline> trampoline = x86::Trampoline::holding(instruction);
+  if (!trampoline) return exit;
+  registers_.rip = trampoline->original_of(instruction);
+  if (trampoline->precedes_call(instruction)) {
+    if (!exit.is_single_step()) return exit;
+    // A program that is stepping would never get past the jump.
+    registers_.rcx = registers_.rip += x86::kSyscallLength;
+    registers_.r11 = registers_.rflags;
+    exit = {.kind = VcpuExit::kSyscall, .redirected = true};
+  }
+  if (trampoline->is_way_back(instruction)) registers_.rcx = registers_.rip;
+  displaced_ = {registers_.rip, trampoline->copy_of(registers_.rip)};
+  return exit;
 }
 
 VcpuExit Vcpu::leave_stub_after_exception(unsigned vector) {
@@ -168,38 +218,22 @@ VcpuExit Vcpu::leave_stub_after_exception(unsigned vector) {
   if (!GuestMemory::read(block_ + kBlockSize - sizeof frame, &frame, sizeof frame))
     return {VcpuExit::kBroken};
   const bool has_error_code = registers_.rsp == block_ + kBlockSize - sizeof frame;
-  if (is_answering(frame.rip)) return rewind_answer();
   registers_.rip = frame.rip;
   registers_.rsp = frame.rsp;
   registers_.rflags = frame.rflags;
   const kvm_sregs special = special_registers();
   enter_ring3(special);
-  return {VcpuExit::kException, vector, has_error_code ? frame.error_code : 0, special.cr2};
+  return leave_trampoline({VcpuExit::kException, vector, has_error_code ? frame.error_code : 0, special.cr2});
 }
 
 VcpuExit Vcpu::leave_stub_after_interruption() {
   const std::uint64_t offset = registers_.rip - stub_;
   if (offset == CORDON_STUB_LEAVE) return leave_stub_after_syscall();
+  if (offset == CORDON_STUB_RETURNED) return leave_stub_after_return();
   if (offset == CORDON_STUB_SYSRET) leave_stub_after_syscall();
   const std::uint64_t vector = (offset - CORDON_STUB_VECTORS) / CORDON_STUB_VECTOR_SIZE;
   if (vector < CORDON_VECTOR_COUNT) return leave_stub_after_exception(vector);
-  return {VcpuExit::kInterrupted};
-}
-
-bool Vcpu::is_answering(GuestAddress instruction) const {
-  return instruction >= stub_ + CORDON_STUB_SYSCALL && instruction < stub_ + kPage;
-}
-
-// The stub has faulted on a pointer of the program's, before its answer took effect.
-VcpuExit Vcpu::rewind_answer() {
-  const GuestAddress answers = stub_ - CORDON_STUB + CORDON_ANSWERS;
-  static_assert(sizeof(cordon_stub_registers) == offsetof(kvm_regs, rip));
-  if (!GuestMemory::read(answers + CORDON_ANSWERS_SAVED, &registers_, sizeof(cordon_stub_registers)))
-    return {VcpuExit::kBroken};
-  GuestMemory::zero(answers + CORDON_ANSWERS_BUSY, sizeof(cordon_answers::busy));
-  leave_stub_after_syscall();
-  enter_ring3(special_registers());
-  return {VcpuExit::kSyscall};
+  return leave_trampoline({VcpuExit::kInterrupted});
 }
 
 kvm_sregs Vcpu::special_registers() const {
@@ -233,6 +267,7 @@ void Vcpu::load(const CpuState& state) {
   GuestMemory::write(block_, &task, sizeof task);
 
   registers_ = state.registers;
+  displaced_ = {};
   kvm_sregs special = special_registers();
   special.fs.base = state.fs_base;
   special.gs.base = state.gs_base;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "vmm/kvm/vm.hpp"
 #include "vmm/x86/registers.hpp"
@@ -40,10 +41,13 @@ struct VcpuExit {
   Kind kind;
   unsigned vector = 0;
   std::uint64_t error_code = 0;
-  GuestAddress address = 0;  // of a page fault or failed access
+  GuestAddress address = 0;         // of a page fault or failed access
+  std::optional<unsigned> mailbox;  // where the system call has been posted already
+  bool redirected = false;          // the system call came by a trampoline
 };
 
-// A virtual processor that always shows the program's own ring-3 state: the stub is its private affair.
+// A virtual processor that always shows the program's own ring-3 state: the stub and the
+// trampolines are its private affair.
 class Vcpu {
  public:
   Vcpu(const Vm& vm, unsigned index);
@@ -72,11 +76,12 @@ class Vcpu {
  private:
   kvm_sregs special_registers() const;
   void enter_ring3(kvm_sregs special);
+  int enter_guest();
   VcpuExit leave_stub_after_syscall();
   VcpuExit leave_stub_after_exception(unsigned vector);
   VcpuExit leave_stub_after_interruption();
-  bool is_answering(GuestAddress instruction) const;
-  VcpuExit rewind_answer();
+  VcpuExit leave_stub_after_return();
+  VcpuExit leave_trampoline(VcpuExit exit);
 
   const GuestAddress stub_;
   const GuestAddress block_;
@@ -84,6 +89,10 @@ class Vcpu {
   kvm_run* shared_ = nullptr;
   Registers registers_{};
   bool in_ring0_ = false;
+  // The instruction that the program stands at has been displaced, and runs at `copy`.
+  struct {
+    GuestAddress original = 0, copy = 0;
+  } displaced_;
   std::uint32_t counter_khz_ = 0;
 };
 

@@ -1,4 +1,4 @@
-"""Seeded runs of the calls that the cell answers in advance, mixed with all that could outdate an answer."""
+"""Seeded runs of calls on files, in which each must see what all the earlier ones did."""
 
 import ctypes
 import errno

@@ -100,7 +100,7 @@ def main() -> None:
     # A clone is always process 2. Saving process 3 lets libraries see each clone as a fork.
     if child := os.fork():
         wait_for(child)
-    del sys.path[:2], os.environ["LD_PRELOAD"]
+    del sys.path[:2]
     for name in COMMON_MODULES.split():
         importlib.import_module(name)
     print_through_ring("stdout", OutputWriter)

@@ -6,6 +6,10 @@
 namespace cordon::vmm {
 namespace {
 
+bool is_reported(const Decision& decision) {
+  return decision.allowed() ? decision.verdict.watched || decision.new_verdict.watched : !decision.absent;
+}
+
 Errno refused(const Decision& decision) {
   if (Thread* thread = Thread::current()) thread->ask_for_line();
   return {decision.error};
@@ -20,6 +24,8 @@ Errno refuse(const Decision& decision) {
 }  // namespace
 
 Outcome attempt(const Decision& decision, const std::function<Outcome()>& call) {
+  const Thread* thread = Thread::current();
+  if (thread && thread->is_server() && is_reported(decision)) return Errno{kRestart};
   const bool kernel_judges = cell.start.kernel_enforces && decision.seen_by_hook && !decision.absent;
   if (!kernel_judges && !decision.allowed()) return refuse(decision);
   const Outcome outcome = call();
@@ -27,7 +33,7 @@ Outcome attempt(const Decision& decision, const std::function<Outcome()>& call) 
   if (outcome.error() == kRestart) return outcome;
   // The call failed before it reached a hook, and its errno would tell whether the file exists.
   if (!decision.allowed()) return refuse(decision);
-  if (cell.started && (decision.verdict.watched || decision.new_verdict.watched)) {
+  if (cell.started && is_reported(decision)) {
     cell.send(Access{decision.operation, decision.verdict.rule, true, decision.target, decision.new_target,
                      decision.new_verdict.rule, outcome.error(), kernel_judges});
   }

@@ -26,7 +26,6 @@ Result<FileRef> duplicate_file(Thread& thread, GuestFd fd) {
   const FileRef file = TRY(thread.file(fd));
   FileRef copy = make_file(TRY(own(host_call(SYS_fcntl, file->fd(), F_DUPFD_CLOEXEC, 0))), file->traits);
   copy->brokered_peer = file->brokered_peer.load();
-  file->may_read_ahead = false;
   return copy;
 }
 

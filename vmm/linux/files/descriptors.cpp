@@ -1,24 +1,26 @@
 #include "vmm/linux/files/descriptors.hpp"
 
+#include <sys/stat.h>
+
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/sessions/attribution.hpp"
 #include "vmm/linux/sockets/socket_state.hpp"
 
 namespace cordon::vmm {
 
-Result<FileRef> DescriptorTable::get(GuestFd fd) const {
-  const ProcessLock lock;
-  FileRef file = TRY(watch(fd));
-  process.answers.before_use(file.get());
-  return file;
+mode_t OpenFile::type() const {
+  struct stat status {};
+  if (!known_mode && host_call(SYS_fstat, fd(), &status)) known_mode = status.st_mode;
+  return known_mode & S_IFMT;
 }
 
-Result<FileRef> DescriptorTable::watch(GuestFd fd) const {
+Result<FileRef> DescriptorTable::get(GuestFd fd) const {
   const ProcessLock lock;
   const auto index = static_cast<unsigned>(fd);
   if (index >= slots_.size() || !slots_[index].file) return Errno{EBADF};
   if (slots_[index].file->traits.socket) TRY(follow_replacement(*slots_[index].file));
   const int stream = slots_[index].file->traits.standard_stream;
+  if (stream >= 0 && Thread::current() && Thread::current()->is_server()) return Errno{kRestart};
   return stream >= 0 && current_turn ? current_turn->stream(stream) : slots_[index].file;
 }
 
@@ -46,7 +48,6 @@ Outcome DescriptorTable::put(GuestFd fd, FileRef file, bool close_on_exec) {
   const auto index = static_cast<unsigned>(fd);
   if (index >= process.limit(RLIMIT_NOFILE)) return Errno{EBADF};
   if (index >= slots_.size()) slots_.resize(index + 1);
-  process.answers.before_use(slots_[index].file.get());
   // The file that this displaces closes after the lock is released, since closing can block.
   slots_[index].file.swap(file);
   slots_[index].close_on_exec = close_on_exec;
@@ -85,12 +86,6 @@ std::vector<GuestFd> DescriptorTable::numbers() const {
 void DescriptorTable::close_for_exec() {
   for (Slot& slot : slots_) {
     if (slot.close_on_exec) slot = {};
-  }
-}
-
-void DescriptorTable::share_with_child(bool child_execs) {
-  for (const Slot& slot : slots_) {
-    if (slot.file && !(child_execs && slot.close_on_exec)) slot.file->may_read_ahead = false;
   }
 }
 

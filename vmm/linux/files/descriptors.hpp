@@ -26,13 +26,14 @@ struct FileTraits {
 // Owns a host descriptor that the guest has a number for.
 struct OpenFile {
   int fd() const { return host.get(); }
+  // The S_IFMT bits, which are looked up once.
+  mode_t type() const;
 
   Fd host;
   FileTraits traits;
   // Address and port, once a TCP socket has been swapped for a stream to the egress broker.
   std::atomic<std::uint64_t> brokered_peer = 0;
-  // A regular file or brokered stream that no other descriptor or process reads from.
-  std::atomic<bool> may_read_ahead = false;
+  mutable std::atomic<mode_t> known_mode = 0;
 };
 
 // Keeps the host descriptor open, and its number taken, for as long as a call uses it.
@@ -46,8 +47,6 @@ inline FileRef make_file(Fd host, FileTraits traits = {}) {
 class DescriptorTable {
  public:
   Result<FileRef> get(GuestFd fd) const;
-  // For a call that leaves the file as it is, and so need not end a prepared answer.
-  Result<FileRef> watch(GuestFd fd) const;
   // Gives the file the lowest free number from `lowest` on.
   Outcome add(FileRef file, bool close_on_exec, unsigned lowest = 0);
   // Adds both ends of a pipe or the like, and tells the guest their numbers.
@@ -58,8 +57,6 @@ class DescriptorTable {
   Outcome set_close_on_exec(GuestFd fd, bool close_on_exec);
   std::vector<GuestFd> numbers() const;
   void close_for_exec();
-  // Before a fork. A child that runs a new program at once gets only the files that outlast an exec.
-  void share_with_child(bool child_execs);
 
   // In the child of a fork, where threads that no longer exist hold references: gives each file a new owner,
   // and adds its host descriptor to `kept`.

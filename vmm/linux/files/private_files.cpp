@@ -18,7 +18,6 @@ namespace {
 
 CORDON_EMBEDDED(guest_extension)
 CORDON_EMBEDDED(guest_python)
-CORDON_EMBEDDED(libc_shortcuts)
 
 void provide(const ProvidedFile& file) {
   const std::string attempt = "give the guest " + file.name;
@@ -64,8 +63,7 @@ void place_start_files() {
   for (const ProvidedFile& file : std::exchange(cell.start.files, {})) provide(file);
   if (!cell.start.saves_template()) return;
   for (const auto& [name, content] :
-       {std::pair("_cordon.abi3.so", guest_extension()), std::pair("guest.zip", guest_python()),
-        std::pair("libc_shortcuts.so", libc_shortcuts())}) {
+       {std::pair("_cordon.abi3.so", guest_extension()), std::pair("guest.zip", guest_python())}) {
     provide({name, sealed_memory_file(name, content)});
   }
 }

@@ -95,6 +95,8 @@ class Lookup {
         continue;
       }
       Location found = advance();
+      // What /proc shows depends on the thread that looks.
+      if (thread_.is_server() && is_within(found.guest, "/proc")) return Errno{kRestart};
       const bool is_last = walk_.is_at_end();
       const bool follows =
           follow_ == Follow::kAlways || (follow_ == Follow::kIfTrailingSlash && walk_.has_trailing_slash());

@@ -28,19 +28,15 @@ Outcome write_buffers(const OpenFile& file, std::vector<iovec> buffers, std::int
 Outcome sys_read(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t size) {
   const FileRef file = TRY(thread.file(fd));
   const auto read = [&] { return blocking_host_call(SYS_read, file->fd(), bytes.for_kernel(size), size); };
-  const long count = TRY(file->traits.is_terminal ? read_terminal(thread, *file, read) : read());
-  thread.process().answers.after_read(fd, file, size, count);
-  return count;
+  return file->traits.is_terminal ? read_terminal(thread, *file, read) : read();
 }
 
 Outcome sys_write(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t size) {
   const FileRef file = TRY(thread.file(fd));
   if (file->traits.is_terminal) return write_terminal(thread, *file, std::array{GuestBuffer{bytes, size}});
-  const long count = TRY(meter_write(*file, kFilePosition, size, [&](std::uint64_t room) {
+  return meter_write(*file, kFilePosition, size, [&](std::uint64_t room) {
     return blocking_host_call(SYS_write, file->fd(), bytes.for_kernel(size), room);
-  }));
-  thread.process().answers.after_write(fd, file);
-  return count;
+  });
 }
 
 Outcome sys_pwrite64(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t size, std::int64_t offset) {

@@ -103,7 +103,9 @@ Outcome AddressSpace::mmap(GuestAddress address, std::uint64_t size, int protect
   TRY(host_call(SYS_mmap, host_range(address, address + size), size, host_protection(protection), host_flags,
                 host_fd, offset));
   carve(address, address + size);
-  record({address, address + size, protection});
+  const bool is_code = (flags & (MAP_TYPE | MAP_ANONYMOUS)) == MAP_PRIVATE &&
+                       (protection & (PROT_WRITE | PROT_EXEC)) == PROT_EXEC;
+  record({address, address + size, protection, false, is_code ? Region::kFileCode : Region::kOther});
   return address;
 }
 
@@ -205,6 +207,39 @@ bool AddressSpace::is_mapped(GuestAddress address, std::uint64_t size) const {
   return true;
 }
 
+bool AddressSpace::holds(GuestAddress address, std::uint64_t size, Region::Content content) const {
+  const auto found = regions_.upper_bound(address);
+  return found != regions_.end() && found->second.start <= address && size <= found->first - address &&
+         found->second.content == content;
+}
+
+bool AddressSpace::overlaps(GuestAddress address, std::uint64_t size, Region::Content content) const {
+  if (!GuestMemory::contains(address, size)) return false;
+  for (auto next = regions_.upper_bound(address);
+       next != regions_.end() && next->second.start < address + size; ++next) {
+    if (next->second.content == content) return true;
+  }
+  return false;
+}
+
+bool AddressSpace::reserve_for_trampolines(GuestAddress page) {
+  if (holds(page, kPage, Region::kTrampolines)) return true;
+  if (!is_free(page, kPage) || !host_call(SYS_mprotect, host_range(page, page + kPage), kPage, kReadWrite))
+    return false;
+  record({page, page + kPage, kReadWrite | PROT_EXEC, false, Region::kTrampolines});
+  return true;
+}
+
+void AddressSpace::edit_code(GuestAddress address, std::uint64_t size,
+                             const std::function<bool()>& edit) const {
+  // A template's code is writable already, and a change of protection would split its huge page.
+  if (!holds(address, size, Region::kFileCode) || edit()) return;
+  const GuestAddress start = round_down(address, kPage), end = round_up(address + size, kPage);
+  if (!host_call(SYS_mprotect, host_range(start, end), end - start, kReadWrite)) return;
+  edit();
+  expect(host_call(SYS_mprotect, host_range(start, end), end - start, PROT_READ), "protect a program's code");
+}
+
 std::vector<Region> AddressSpace::regions() const {
   const ProcessLock lock;
   std::vector<Region> all;
@@ -245,9 +280,12 @@ std::vector<Region> AddressSpace::carve(GuestAddress start, GuestAddress end) {
   for (auto next = regions_.upper_bound(start); next != regions_.end() && next->second.start < end;) {
     const Region old = next->second;
     next = regions_.erase(next);
-    if (old.start < start) regions_[start] = {old.start, start, old.protection, old.pooled};
-    if (old.end > end) regions_[old.end] = {end, old.end, old.protection, old.pooled};
-    pieces.push_back({std::max(old.start, start), std::min(old.end, end), old.protection, old.pooled});
+    const auto part = [&](GuestAddress from, GuestAddress to) {
+      return Region{from, to, old.protection, old.pooled, old.content};
+    };
+    if (old.start < start) regions_[start] = part(old.start, start);
+    if (old.end > end) regions_[old.end] = part(end, old.end);
+    pieces.push_back(part(std::max(old.start, start), std::min(old.end, end)));
     mapped_bytes_ -= pieces.back().end - pieces.back().start;
   }
   publish_mapped_bytes(mapped_bytes_);
@@ -258,7 +296,8 @@ void AddressSpace::record(Region region) {
   mapped_bytes_ += region.end - region.start;
   publish_mapped_bytes(mapped_bytes_);
   const auto alike = [&](const Region& other) {
-    return other.protection == region.protection && other.pooled == region.pooled;
+    return other.protection == region.protection && other.pooled == region.pooled &&
+           other.content == region.content;
   };
   if (const auto before = regions_.find(region.start); before != regions_.end() && alike(before->second)) {
     region.start = before->second.start;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct Region {
   // Writable, anonymous and backed by huge pages that it may share with its neighbours. A page fault costs a
   // guest far more than a host process, so large allocations and the break are kept this way.
   bool pooled = false;
+  // Only a file's code, mapped privately and never yet writable, has its call sites redirected.
+  enum Content : std::uint8_t { kOther, kFileCode, kTrampolines } content = kOther;
 };
 
 // Which parts of the window the guest has mapped. The host's mappings follow, and do the protecting. The
@@ -53,6 +56,13 @@ class AddressSpace {
   const Zones& zones() const { return zones_; }
   // Takes on the record of a template, whose memory is in place already.
   void adopt(const Zones& zones, const std::vector<Region>& regions);
+
+  // For redirecting call sites, with ProcessLock held.
+  bool holds(GuestAddress address, std::uint64_t size, Region::Content content) const;
+  bool overlaps(GuestAddress address, std::uint64_t size, Region::Content content) const;
+  bool reserve_for_trampolines(GuestAddress page);
+  // Lets `edit` write to a file's code. It says whether it could, and may be called twice.
+  void edit_code(GuestAddress address, std::uint64_t size, const std::function<bool()>& edit) const;
 
   // What the host allows for a guest's protection. The guest can execute all that it can read.
   static int host_protection(int protection);

@@ -32,8 +32,6 @@ Outcome sys_mmap(Thread& thread, GuestAddress address, std::uint64_t size, int p
                  GuestFd fd, off_t offset) {
   Process& process = thread.process();
   const FileRef file = flags & MAP_ANONYMOUS ? nullptr : TRY(thread.file(fd));
-  if ((flags & MAP_SHARED) && (!file || file->traits.is_private || (protection & PROT_WRITE)))
-    process.answers.note_shared_memory();
   if ((flags & MAP_SHARED) && size <= GuestMemory::kSize && (!file || is_dev_zero(*file))) {
     const Fd backing = TRY(create_memory_file());
     TRY(host_call(SYS_ftruncate, backing.get(), round_up(size, kPage)));
@@ -52,11 +50,13 @@ Outcome sys_munmap(Thread& thread, GuestAddress address, std::uint64_t size) {
 }
 
 Outcome sys_mprotect(Thread& thread, GuestAddress address, std::uint64_t size, int protection) {
+  thread.process().hot_sites.restore(address, size);
   return thread.process().memory.mprotect(address, size, protection);
 }
 
 Outcome sys_mremap(Thread& thread, GuestAddress address, std::uint64_t size, std::uint64_t new_size,
                    int flags, GuestAddress target) {
+  thread.process().hot_sites.restore(address, size);
   return thread.process().memory.mremap(address, size, new_size, flags, target);
 }
 

@@ -125,7 +125,7 @@ ProgramIdentity identity_of(const Executable& executable) {
 
 void start_executable(Thread& thread, const Executable& executable) {
   Process& process = thread.process();
-  process.answers.before_exec();
+  process.mailboxes.stop();
   // Whoever waits for a descriptor to close must then find the new program in /proc.
   process.program = identity_of(executable);
   publish_program(process.program);
@@ -144,7 +144,6 @@ void start_executable(Thread& thread, const Executable& executable) {
 
   const Result<CpuState> cpu = load_executable(process, executable);
   if (!cpu) die_of_signal(SIGSEGV);
-  PreparedAnswers::tell_untouched_signals(process.state.actions);
   if (!thread.has_vcpu()) thread.move_to(*process.acquire_vcpu());
   thread.vcpu().load(*cpu);
 }

@@ -54,8 +54,6 @@ Outcome fork_host_process(Thread& thread, ChildMemory memory, std::vector<int> k
       memory == ChildMemory::kCopy ? std::optional(thread.vcpu().save()) : std::nullopt;
 
   const ProcessLock lock;
-  process.answers.before_cloning();
-  thread.state().descriptors.share_with_child(!cpu);
   TaskRecord& record = cell.usage->record_for(place);
   describe_child(thread, record, next_program);
   GroupChange group_change(thread.pending_child());
@@ -94,7 +92,7 @@ Outcome fork_process(Thread& thread, ChildMemory memory, std::vector<int> kept,
   const Outcome child = fork_host_process(thread, memory, std::move(kept), next_program);
   if (const auto pending = thread.swap_pending_child(nullptr)) {
     thread.vcpu().registers() = pending->parent_registers;
-    thread.vcpu().registers().set_result(child ? *child : -child.error());
+    thread.vcpu().registers().set_result(return_value(child));
     thread.signals() = pending->parent_signals;
     thread.keep_registers();
     needs_attention = true;
@@ -107,9 +105,11 @@ Outcome begin_vfork(Thread& thread, GuestAddress stack) {
   if (needs_attention) return Errno{kRestart};
   const ProcessLock lock;
   Registers& registers = thread.vcpu().registers();
-  thread.process().answers.before_cloning();
-  thread.swap_pending_child(std::unique_ptr<PendingChild>(new PendingChild{
-      .state = thread.process().state, .parent_registers = registers, .parent_signals = thread.signals()}));
+  thread.swap_pending_child(
+      std::unique_ptr<PendingChild>(new PendingChild{.state = thread.process().state,
+                                                     .parent_registers = registers,
+                                                     .parent_signals = thread.signals(),
+                                                     .pause = Mailboxes::Pause(thread.process().mailboxes)}));
   if (stack) registers.set_stack(stack);
   return 0;
 }

@@ -1,22 +1,11 @@
 #include "vmm/linux/processes/process.hpp"
 
-#include <sched.h>
-
 #include "base/error.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/sessions/attribution.hpp"
 
 namespace cordon::vmm {
-
-namespace {
-
-// The kernel refuses while the user's queue of signals is full, and an order would then wait for ever.
-void kick(const Thread& thread) {
-  while (host_call(SYS_tgkill, ::getpid(), thread.id(), kKickSignal).error() == EAGAIN) ::sched_yield();
-}
-
-}  // namespace
 
 Process::Process() {
   limits.fill({RLIM_INFINITY, RLIM_INFINITY});
@@ -84,7 +73,7 @@ Outcome Process::order_others(Thread& self, std::function<void(Thread&)> task) {
     order_ = std::move(task);
     orders_followed(self) = ++orders_given_;
     for (const Member& other : threads_) {
-      if (other.thread != &self) kick(*other.thread);
+      if (other.thread != &self) kick(other.thread->id());
     }
   }
   for (std::uint32_t seen = progress_; !all_have_followed(); seen = progress_) progress_.wait(seen);
@@ -99,9 +88,14 @@ bool Process::all_have_followed() const {
                              [&](const Member& member) { return member.orders_followed == orders_given_; });
 }
 
+bool Process::has_order_for(const Thread& thread) {
+  const ProcessLock lock;
+  return orders_followed(thread) != orders_given_;
+}
+
 void Process::follow_order(Thread& thread) {
   const ProcessLock lock;
-  if (orders_followed(thread) == orders_given_) return;
+  if (!has_order_for(thread)) return;
   order_(thread);
   // A thread that was told to finish has followed only once it has left.
   if (thread.finished()) return;
@@ -115,6 +109,7 @@ Outcome Process::end_others(Thread& self) { return order_others(self, &Thread::a
 Outcome Process::exit(Thread& self, int code) {
   if (::getpid() != kFirstGuestPid) ::_exit(code);
   TRY(end_others(self));
+  mailboxes.stop();
   output.drain();
   // With no other process to wait for, the result need not wait for this one's teardown either.
   if (cell.usage->has_forked) ::_exit(code);
@@ -145,7 +140,7 @@ void Process::become_child(Thread& thread, std::vector<int> kept) {
   timers.clear();
   clock.after_fork();
   output.after_fork();
-  answers.after_fork();
+  mailboxes.after_fork();
 }
 
 }  // namespace cordon::vmm

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "vmm/linux/files/output_ring.hpp"
+#include "vmm/linux/mailbox/hot_sites.hpp"
 #include "vmm/linux/memory/address_space.hpp"
 #include "vmm/linux/process_lock.hpp"
 #include "vmm/linux/processes/thread.hpp"
@@ -38,11 +39,13 @@ class Process {
   // The process ends with its last thread.
   void leave(Thread& thread);
   std::vector<pid_t> thread_ids() const;
+  std::size_t thread_count() const { return threads_.size(); }
 
   // Has every other thread run `task` between two of its instructions, and waits for that. kRestart if
   // another thread's order came first.
   Outcome order_others(Thread& self, std::function<void(Thread&)> task);
   Outcome end_others(Thread& self);
+  bool has_order_for(const Thread& thread);
   void follow_order(Thread& thread);
 
   // Returns only with kRestart.
@@ -57,7 +60,8 @@ class Process {
   ProcessState state;
   GuestClock clock;
   OutputRing output;
-  PreparedAnswers answers;
+  Mailboxes mailboxes{*this};
+  HotSites hot_sites{*this};
   Fd descriptor_links;  // the host's /proc/self/fd, which is slow to look up
   GuestAddress line_reporter = 0;
   ProgramIdentity program;

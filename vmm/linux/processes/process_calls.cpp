@@ -124,12 +124,6 @@ Outcome sys_waitid(Thread& thread, int kind, int id, GuestPtr<siginfo_t> info, i
                             options, usage.for_kernel());
 }
 
-Outcome sys_getpid(Thread& thread) {
-  const pid_t id = ::getpid();
-  thread.process().answers.after_getpid(id);
-  return id;
-}
-
 Outcome sys_pidfd_open(Thread& thread, pid_t pid, unsigned flags) {
   if (flags & ~O_NONBLOCK) return Errno{EINVAL};
   return thread.adopt(host_call(SYS_pidfd_open, pid, flags), true);
@@ -234,7 +228,7 @@ constexpr Syscall kProcessCalls[] = {
     FORWARDED(wait4, kValue, kStruct, kValue, kStruct),
     CHECKED(waitid),
     CHECKED(pidfd_open),
-    CHECKED(getpid),
+    FORWARDED(getpid),
     FORWARDED(getppid),
     FORWARDED(gettid),
     FORWARDED(getpgrp),

@@ -20,7 +20,6 @@ Outcome sys_rt_sigaction(Thread& thread, int signal, GuestPtr<SignalAction> want
   const ProcessLock lock;
   const SignalAction old = thread.state().actions[signal];
   if (next) {
-    PreparedAnswers::touch_signal(signal);
     thread.state().actions[signal] = *next;
     if (!thread.pending_child()) mirror_action(signal, *next);
   }

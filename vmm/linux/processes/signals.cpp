@@ -1,5 +1,7 @@
 #include "vmm/linux/processes/signals.hpp"
 
+#include <sched.h>
+
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/x86/signal_frame.hpp"
@@ -54,6 +56,11 @@ void run_handler(Thread& thread, const siginfo_t& info, const SignalAction& acti
 }
 
 }  // namespace
+
+// The kernel refuses while the user's queue of signals is full, and the sender would then wait for ever.
+void kick(pid_t thread) {
+  while (host_call(SYS_tgkill, ::getpid(), thread, kKickSignal).error() == EAGAIN) ::sched_yield();
+}
 
 void mirror_action(int signal, const SignalAction& action) {
   // With the guest's SA_RESTART, the kernel itself tells which interrupted calls restart and which give

@@ -21,6 +21,7 @@ constexpr SignalSet signal_bit(int signal) { return 1ULL << (signal - 1); }
 // Makes a thread leave the guest, or a blocking call. It is the cell's own: the guest can neither catch nor
 // block it.
 inline constexpr int kKickSignal = 64;
+void kick(pid_t thread);
 
 // The kernel's struct sigaction.
 struct SignalAction {

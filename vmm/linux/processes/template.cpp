@@ -100,7 +100,7 @@ Outcome save_template(Thread& thread) {
     image.threads.push_back(other.image());
     other.abandon();
   }));
-  process.answers.before_cloning();
+  process.mailboxes.stop();
   image.zones = process.memory.zones();
   image.regions = process.memory.regions();
   image.actions = process.state.actions;

@@ -17,6 +17,18 @@ namespace {
 
 thread_local Thread* current_thread = nullptr;
 
+// The new thread begins with the guest's signals blocked. Throws std::system_error.
+template <typename Work>
+void start_host_thread(Process& process, Work work) {
+  block_host_signals();
+  needs_attention = true;
+  std::thread(std::move(work)).detach();
+  // The cell's libc takes a signal for itself along with its first thread.
+  constexpr int kSetIdSignal = 33;
+  const ProcessLock lock;
+  mirror_action(kSetIdSignal, process.state.actions[kSetIdSignal]);
+}
+
 }  // namespace
 
 Thread* Thread::current() { return current_thread; }
@@ -55,8 +67,7 @@ Outcome Thread::spawn(const ThreadImage& image, std::vector<GuestPtr<pid_t>> id_
   std::promise<pid_t> started;
   std::future<pid_t> id = started.get_future();
   const std::string name = this_task()->name.get();
-  block_host_signals();
-  std::thread([=, this, turn = current_turn, started = std::move(started)]() mutable {
+  start_host_thread(process_, [=, this, turn = current_turn, started = std::move(started)]() mutable {
     current_turn = std::move(turn);
     run_here(process_, *vcpu, image, [&](Thread& thread) {
       process_.inherit_orders(thread, *this);
@@ -65,21 +76,26 @@ Outcome Thread::spawn(const ThreadImage& image, std::vector<GuestPtr<pid_t>> id_
       for (const GuestPtr<pid_t> id_place : id_places) id_place.write(thread.id()).ignore_error();
       started.set_value(thread.id());
     });
-  }).detach();
-  const pid_t new_id = id.get();
-  // The cell's libc takes a signal for itself along with its first thread.
-  constexpr int kSetIdSignal = 33;
-  const ProcessLock lock;
-  mirror_action(kSetIdSignal, process_.state.actions[kSetIdSignal]);
-  needs_attention = true;
-  return new_id;
+  });
+  return id.get();
 } catch (const std::exception&) {
-  needs_attention = true;
   return Errno{EAGAIN};
 }
 
-// The thread leaves the guest every few milliseconds of its running. That bounds how long printed output,
-// a prepared answer or a signal that found the stub at work can wait.
+bool Thread::start_server(Process& process, std::function<void(Thread&)> serve) try {
+  start_host_thread(process, [&process, serve = std::move(serve)] {
+    Thread server(process);
+    server.is_server_ = true;
+    current_thread = &server;
+    serve(server);
+  });
+  return true;
+} catch (const std::system_error&) {
+  return false;
+}
+
+// The thread leaves the guest every few milliseconds of its running. That bounds how long printed output and
+// the throttle can wait.
 void Thread::start_tick() {
   sigevent event{.sigev_signo = kKickSignal, .sigev_notify = SIGEV_THREAD_ID};
   event._sigev_un._tid = id_;
@@ -113,17 +129,15 @@ void Thread::run() {
     // An order may end the thread, and a signal changes the registers that it enters with.
     handle_interruptions();
     if (finished_) return;
-    // These two come last before entry, so that the guest finds no stale clock and no other thread's offer.
+    // Last before entry, so that the guest finds no stale clock.
     process_.clock.refresh(process_.memory.zones().system_area, vcpu_->counter_khz());
-    process_.answers.before_entry();
+    const Mailboxes::Clock::time_point entered = Mailboxes::Clock::now();
     const VcpuExit exit = process_.explain(*vcpu_, vcpu_->run());
-    // What the guest read, closed and printed without an exit came before this call or fault, and so must
-    // reach the host before it.
-    process_.answers.after_exit();
+    // What the guest printed came before this call or fault, and so must reach the host before it.
     process_.output.drain();
     switch (exit.kind) {
       case VcpuExit::kSyscall:
-        make_syscall();
+        make_syscall(exit, Mailboxes::Clock::now() - entered);
         break;
       case VcpuExit::kInterrupted:
         needs_attention = true;
@@ -156,6 +170,8 @@ void Thread::handle_interruptions() {
 }
 
 void Thread::catch_signal(const siginfo_t& info) {
+  // A server cannot block the two signals that end a wild copy, so it passes them on when they are sent.
+  if (is_server_) return host_call(SYS_tgkill, ::getpid(), ::getpid(), info.si_signo).ignore_error();
   caught_[info.si_signo == SIGSEGV ? 1 : info.si_signo == SIGBUS ? 2 : 0] = info;
 }
 
@@ -163,16 +179,20 @@ bool Thread::has_caught_signal() const {
   return std::ranges::any_of(caught_, [](const siginfo_t& info) { return info.si_signo != 0; });
 }
 
-void Thread::make_syscall() {
+void Thread::make_syscall(const VcpuExit& exit, Mailboxes::Clock::duration in_guest) {
   const std::uint64_t number = vcpu_->registers().syscall_number();
   if (number != SYS_execve) refused_program_.clear();
-  const Outcome outcome = dispatch(*this, number, vcpu_->registers().syscall_arguments());
+  const std::optional<Outcome> served =
+      exit.mailbox ? process_.mailboxes.collect(*exit.mailbox, *this) : std::nullopt;
+  if (!exit.redirected) process_.hot_sites.note_call(number, vcpu_->registers().instruction());
+  const Outcome outcome = served ? *served : dispatch(*this, number, vcpu_->registers().syscall_arguments());
+  if (!served) process_.mailboxes.note_exit(number, in_guest);
   if (!std::exchange(keep_registers_, false)) {
     // A kick is no reason for the guest to see EINTR.
     if (outcome.error() == kRestart || (outcome.error() == EINTR && !has_caught_signal())) {
       vcpu_->registers().restart_syscall();
     } else {
-      vcpu_->registers().set_result(outcome ? *outcome : -outcome.error());
+      vcpu_->registers().set_result(return_value(outcome));
     }
   }
   if (line_wanted_ && !pending_child_) report_line();

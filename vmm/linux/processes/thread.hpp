@@ -5,8 +5,8 @@
 
 #include "vmm/linux/broker_client.hpp"
 #include "vmm/linux/files/descriptors.hpp"
-#include "vmm/linux/files/prepared_answers.hpp"
 #include "vmm/linux/host_call.hpp"
+#include "vmm/linux/mailbox/mailboxes.hpp"
 #include "vmm/linux/processes/signals.hpp"
 
 namespace cordon::vmm {
@@ -28,7 +28,7 @@ struct PendingChild {
   bool new_group = false;
   Registers parent_registers{};
   ThreadSignals parent_signals;
-  PreparedAnswers::Pause pause;  // an offer names a descriptor of the parent's
+  Mailboxes::Pause pause;  // a mailbox's thread would use the parent's descriptors
 };
 
 // All that a guest thread needs to start, or to start again in a clone of a template.
@@ -51,6 +51,8 @@ class Thread {
                        const std::function<void(Thread&)>& prepare);
   // Starts a sibling on a new host thread, and returns its id, which it has by then stored at `id_places`.
   Outcome spawn(const ThreadImage& image, std::vector<GuestPtr<pid_t>> id_places);
+  // Starts one with no vCPU on a new host thread, to serve a mailbox. False if no thread is to be had.
+  static bool start_server(Process& process, std::function<void(Thread&)> serve);
 
   Process& process() { return process_; }
   Vcpu& vcpu() { return *vcpu_; }
@@ -67,6 +69,7 @@ class Thread {
   ThreadSignals& signals() { return signals_; }
   // For the host's handler: keeps a signal until the run loop can deliver it.
   void catch_signal(const siginfo_t& info);
+  bool has_caught_signal() const;
 
   // Null unless the thread is running the child of a vfork.
   PendingChild* pending_child() { return pending_child_.get(); }
@@ -93,15 +96,17 @@ class Thread {
   // In the child of a fork, whose VM is a new one.
   void leave_vcpu();
   void move_to(Vcpu& vcpu);
+  // A server cannot tell whose call it is making. Where that matters, as it does for any report, the call
+  // gives kRestart, and is made again by the guest's own thread.
+  bool is_server() const { return is_server_; }
   bool has_vcpu() const { return vcpu_ != nullptr; }
 
  private:
   void start_tick();
   void run();
   void handle_interruptions();
-  void make_syscall();
+  void make_syscall(const VcpuExit& exit, Mailboxes::Clock::duration in_guest);
   void report_line();
-  bool has_caught_signal() const;
 
   Process& process_;
   Vcpu* vcpu_ = nullptr;
@@ -113,6 +118,7 @@ class Thread {
   std::string refused_program_;
   BrokerClient broker_;
   int tick_timer_ = -1;
+  bool is_server_ = false;
   bool finished_ = false;
   bool keep_registers_ = false;
   bool line_wanted_ = false;

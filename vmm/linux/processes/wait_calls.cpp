@@ -39,7 +39,7 @@ Outcome poll_list(Thread& thread, GuestPtr<pollfd> list, unsigned count, void* t
   std::vector<FileRef> held;
   for (pollfd& request : translated) {
     if (request.fd < 0) continue;
-    const Result<FileRef> file = thread.state().descriptors.watch(GuestFd{request.fd});
+    const Result<FileRef> file = thread.file(GuestFd{request.fd});
     request.fd = file ? held.emplace_back(*file)->fd() : kNeverOpen;
   }
   const long ready = TRY(wait_under_mask(thread, mask, mask_size, [&](const SignalSet* for_host) {
@@ -91,7 +91,7 @@ Outcome select_files(Thread& thread, int count, const std::array<DescriptorSet, 
     const Bits bits = sets[set] ? TRY(sets[set].read(words)) : Bits();
     for (int number = 0; number < count; ++number) {
       if (!has_bit(bits, number)) continue;
-      wishes.push_back({set, number, TRY(thread.state().descriptors.watch(GuestFd{number}))});
+      wishes.push_back({set, number, TRY(thread.file(GuestFd{number}))});
       host_count = std::max(host_count, wishes.back().file->fd() + 1);
     }
   }

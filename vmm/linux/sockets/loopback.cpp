@@ -202,7 +202,6 @@ Outcome settle_port(Thread& thread, const FileRef& socket) {
 }
 
 Outcome prepare_to_pass(Thread& thread, const FileRef& file) {
-  file->may_read_ahead = false;
   TRY(settle_port(thread, file));
   if (!file->traits.socket || TRY(SocketAddress::of(file->fd(), SYS_getsockname)).port() != 0) return 0;
   return move_if_possible(thread, file);
