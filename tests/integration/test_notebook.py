@@ -115,6 +115,12 @@ def test_each_figure_is_returned_once(serve):
         result = server.run(PLOT + code, notebook=True)
         assert [colours(bundle["image/png"]) for bundle in result["results"]] == shown, code
         assert [colours(file["content"]) for file in result["files"]] == saved, code
+        # A script gets the same images as files, and one that it has saved is not added again.
+        as_files = [colours(file["content"]) for file in server.run(PLOT + code)["files"]]
+        assert as_files == saved + shown, code
+    assert [file["path"] for file in server.run(PLOT + red + "plt.savefig('a'); plt.show()")["files"]] == [
+        "/output/a.png"
+    ]
 
 
 def test_mcp_shows_values_and_each_image_once(cordon):

@@ -70,11 +70,12 @@ def evaluate(code: CodeType, module: ModuleType) -> None:
 
 
 def run_script(source: bytes, filename: str, module: ModuleType) -> None:
+    if b".show(" in source or b"savefig" in source or b"matplotlib" in source:
+        figures.watch_pyplot()
     try:
         evaluate(tools.compile_action(source, filename), module)
     finally:
-        if "matplotlib.pyplot" in sys.modules:
-            figures.save_open()
+        figures.show_remaining()
 
 
 def run_cell(source: bytes, filename: str, module: ModuleType) -> None:

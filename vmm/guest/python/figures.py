@@ -9,7 +9,7 @@ import os
 import sys
 import weakref
 
-from . import bundles
+from . import bundles, imports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,23 +17,10 @@ if TYPE_CHECKING:
 
 OUTPUT = "/output/"
 
-# Figures that the caller already gets as they now look: from this file, or with None as a result.
+# Figures that the caller already gets as they now look: in this file of its own, or with None from `show`.
 _returned: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
 _last_shown: Any = None
-
-
-def save_open() -> None:
-    """Writes each as figure-N.png, under a name that is still free."""
-    pyplot = sys.modules["matplotlib.pyplot"]
-    paths = (f"{OUTPUT}figure-{index}.png" for index in itertools.count(1))
-    for number in pyplot.get_fignums():
-        try:
-            image = io.BytesIO()
-            pyplot.figure(number).savefig(image, format="png")
-            with open(next(path for path in paths if not os.path.lexists(path)), "xb") as file:
-                file.write(image.getbuffer())
-        except Exception as error:  # drawing runs the action's own callbacks
-            print(f"cordon: cannot save figure {number}: {error}", file=sys.stderr)
+_as_results = False
 
 
 def is_figure(value: object) -> bool:
@@ -57,36 +44,62 @@ def _png(figure: Any) -> bytes:
     return image.getvalue()
 
 
+def _save_numbered(figure: Any) -> None:
+    """Writes it as figure-N.png, under a name that is still free."""
+    paths = (f"{OUTPUT}figure-{index}.png" for index in itertools.count(1))
+    try:
+        image = io.BytesIO()
+        figure.savefig(image, format="png")
+        with open(next(path for path in paths if not os.path.lexists(path)), "xb") as file:
+            file.write(image.getbuffer())
+    except Exception as error:  # drawing runs the action's own callbacks
+        print(f"cordon: cannot save figure {getattr(figure, 'number', '')}: {error}", file=sys.stderr)
+
+
 def show(figure: Any) -> None:
-    bundles.publish({"text/plain": repr(figure), "image/png": _png(figure)})
+    if _as_results:
+        bundles.publish({"text/plain": repr(figure), "image/png": _png(figure)})
+    elif figure not in _returned:
+        _save_numbered(figure)
     _note_returned(figure, None)
 
 
-def _take_open() -> list[Any]:
-    """Closes pyplot's figures, and gives those that have something on them."""
-    pyplot = sys.modules.get("matplotlib.pyplot")
-    if pyplot is None:
+def _open_figures() -> list[Any]:
+    """Those of pyplot's that have something on them beside their background."""
+    if "matplotlib.pyplot" not in sys.modules:
         return []
-    figures = [pyplot.figure(number) for number in pyplot.get_fignums()]
-    pyplot.close("all")
-    return [figure for figure in figures if len(figure.get_children()) > 1]  # one is the background
+    managers = sys.modules["matplotlib._pylab_helpers"].Gcf.figs
+    figures = (managers[number].canvas.figure for number in sorted(managers))
+    return [figure for figure in figures if len(figure.get_children()) > 1]
 
 
-def show_remaining(but: object) -> None:
-    """At a cell's end, shows the open figures that the caller would not otherwise get."""
-    for figure in _take_open():
+def show_remaining(but: object = None) -> None:
+    """At an action's end, shows the open figures that the caller would not otherwise get."""
+    for figure in _open_figures():
         if figure is not but and figure not in _returned:
             show(figure)
 
 
-def close_all() -> None:
-    global _last_shown
-    _take_open()
-    _returned.clear()
-    _last_shown = None
+def begin_cell() -> None:
+    global _as_results
+    _as_results = True
 
 
-def adjust_pyplot(pyplot: Any) -> None:
+def end_cell() -> None:
+    """As in Jupyter, the next cell starts with no figure."""
+    global _as_results, _last_shown
+    _as_results, _last_shown = False, None
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        _returned.clear()
+        pyplot.close("all")
+
+
+@functools.cache
+def watch_pyplot() -> None:
+    imports.when_imported({"matplotlib.pyplot": _adjust_pyplot})
+
+
+def _adjust_pyplot(pyplot: Any) -> None:
     save = pyplot.Figure.savefig
 
     @functools.wraps(save)
@@ -103,8 +116,9 @@ def adjust_pyplot(pyplot: Any) -> None:
     @functools.wraps(pyplot.show)
     def show_open(*_: object, **__: object) -> None:
         global _last_shown
-        for _last_shown in _take_open():
+        for _last_shown in _open_figures():
             show(_last_shown)
+        pyplot.close("all")
 
     @functools.wraps(pyplot.savefig)
     def save_current(*arguments: Any, **options: Any) -> None:

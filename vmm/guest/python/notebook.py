@@ -59,11 +59,11 @@ def _locate_classes(inspect: Any) -> None:
 def _install() -> None:
     vars(builtins).update(display=display)
     magics.install()
+    figures.watch_pyplot()
     imports.when_imported(
         {
             "IPython.core.display_functions": _take_over_display,
             "inspect": _locate_classes,
-            "matplotlib.pyplot": figures.adjust_pyplot,
             "pandas": _widen_frames,
         }
     )
@@ -95,11 +95,12 @@ def parse(source: bytes, filename: str) -> ast.Module:
 def showing_results(module: ModuleType) -> Iterator[None]:
     """Around the code that `parse` gave. An interrupted cell draws nothing more, so that it stops in time."""
     _install()
+    figures.begin_cell()
     try:
         try:
             yield
         except (Exception, SystemExit):
-            figures.show_remaining(but=None)
+            figures.show_remaining()
             raise
         value = vars(module).pop(_VALUE, None)
         figures.show_remaining(but=value)
@@ -107,4 +108,4 @@ def showing_results(module: ModuleType) -> Iterator[None]:
             vars(builtins)["_"] = value
             display(value)
     finally:
-        figures.close_all()
+        figures.end_cell()
