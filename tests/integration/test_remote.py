@@ -6,6 +6,7 @@ import http.client
 import json
 import os
 import pathlib
+import re
 import signal
 import ssl
 import subprocess
@@ -277,19 +278,30 @@ def test_a_draining_controller_is_not_ready_and_answers_what_it_took(remote, rec
     assert remote.server.process.wait(60) == 0
 
 
-def test_two_controllers_behind_nginx_keep_serving_when_one_stops(remote, tmp_path):
+@contextlib.contextmanager
+def behind_nginx(remote):
+    """Puts two controllers behind the example configuration, and gives them and their logs."""
+    tmp_path = remote.folder
     site = (PACKAGING / "nginx.conf").read_text().replace("/etc/cordon/tls", str(tmp_path))
     logs, servers = [tmp_path / "first.jsonl", tmp_path / "second.jsonl"], []
     for example, log in zip((8441, 8442), logs):
         servers.append(remote.start("--audit-log", log).server)
-        site = site.replace(f":{example};", f":{remote.port};")
+        site = re.sub(rf":{example}\b", f":{remote.port}", site)
     remote.port = free_port()
     scratch = "".join(f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     site = f"access_log off; {scratch}\n" + site.replace(":8443 ", f":{remote.port} ")
     (tmp_path / "nginx.conf").write_text(
         f"daemon off; master_process off; pid pid; events {{}} http {{ {site} }}"
     )
+    with subprocess.Popen(["/usr/sbin/nginx", "-p", tmp_path, "-c", "nginx.conf", "-e", "errors"]) as nginx:
+        try:
+            wait_until((tmp_path / "pid").exists)
+            yield servers, logs
+        finally:
+            nginx.terminate()
 
+
+def test_two_controllers_behind_nginx_keep_serving_when_one_stops(remote):
     def ran(log):
         return log.read_text().count('"action_end"')
 
@@ -297,16 +309,11 @@ def test_two_controllers_behind_nginx_keep_serving_when_one_stops(remote, tmp_pa
         status, result = remote.call({"code": f"print({number})"})
         return status == 200 and result["stdout"] == f"{number}\n"
 
-    with subprocess.Popen(["/usr/sbin/nginx", "-p", tmp_path, "-c", "nginx.conf", "-e", "errors"]) as nginx:
-        try:
-            wait_until((tmp_path / "pid").exists)
-            with concurrent.futures.ThreadPoolExecutor(4) as pool:
-                assert all(pool.map(work, range(12))) and all(map(ran, logs))
-                during = pool.map(work, range(60))
-                wait_until(lambda: sum(map(ran, logs)) > 20)
-                servers[0].process.terminate()
-                assert all(during) and servers[0].process.wait(60) == 0
-                assert all(pool.map(work, range(12)))
-        finally:
-            nginx.terminate()
+    with behind_nginx(remote) as (servers, logs), concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(12))) and all(map(ran, logs))
+        during = pool.map(work, range(60))
+        wait_until(lambda: sum(map(ran, logs)) > 20)
+        servers[0].process.terminate()
+        assert all(during) and servers[0].process.wait(60) == 0
+        assert all(pool.map(work, range(12)))
     assert sum(map(ran, logs)) == 84

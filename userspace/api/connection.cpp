@@ -2,6 +2,7 @@
 
 #include "userspace/api/client_tools.hpp"
 #include "userspace/api/file_transfer.hpp"
+#include "userspace/api/session_json.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/policy/policy.hpp"
 
@@ -80,6 +81,15 @@ RpcPeer::Step SocketConnection::read(RpcRequest request) {
   if (method == "kill") {
     return answer_with(request.id, [this, action_id = required_text(params, "action_id")] {
       return Json{{"killed", controller_.kill(caller_, action_id)}};
+    });
+  }
+  if (method == "list_sessions")
+    return answer_with(request.id, [this] {
+      return Json{{"sessions", sessions_json(controller_.sessions({caller_}))}};
+    });
+  if (method == "close_session") {
+    return answer_with(request.id, [this, name = required_text(params, "session")] {
+      return Json{{"closed", controller_.close_session({caller_}, name)}};
     });
   }
   if (method == "describe") {
@@ -233,9 +243,12 @@ Json SocketConnection::list() const {
                        {"pid", action.pid},
                        {"language", action.runtime->name},
                        {"profile", action.context.profile},
+                       {"session", action.session},
                        {"agent", action.context.agent}});
   }
-  return {{"actions", std::move(actions)}, {"ready_cells", controller_.load().ready_cells}};
+  return {{"actions", std::move(actions)},
+          {"sessions", sessions_json(controller_.list_sessions(caller_))},
+          {"ready_cells", controller_.load().ready_cells}};
 }
 
 Json SocketConnection::describe(const std::string& profile) const {

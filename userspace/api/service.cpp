@@ -73,6 +73,7 @@ void raise_descriptor_limit() {
 std::vector<audit::Metric> load_metrics(const controller::Load& load) {
   return {{"actions_running", "Actions that are running.", {{"", load.running}}},
           {"actions_queued", "Actions that wait for their turn.", {{"", load.queued}}},
+          {"sessions", "Sessions that are open.", {{"", load.sessions}}},
           {"ready_cells", "Cells in the pools.", {{"", load.ready_cells}}}};
 }
 

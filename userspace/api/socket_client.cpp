@@ -57,6 +57,8 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
     run->request_id = peer_.call(request.runtime->takes_code ? "run" : "exec", params,
                                  [this, run](RpcResponse response) { finish(*run, std::move(response)); });
     runs_.emplace(run->request_id, run);
+    if (!request.session.empty() && (run->tools || run->approver))
+      lasting_runs_.emplace(run->request_id, run);
     if (lost_) defer(io_, [self = shared_from_this()] { self->lose(); });
     return run;
   }
@@ -123,7 +125,8 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
   void serve(const RpcRequest& request) {
     const Json& params = request.params;
     if (request.method == "cancel_call") return abandon_call(dump_json(params.at("id")));
-    Run& run = *runs_.at(dump_json(params.at("request_id")));
+    const std::string request_id = dump_json(params.at("request_id"));
+    Run& run = *(runs_.contains(request_id) ? runs_ : lasting_runs_).at(request_id);
     run.action_id = params.at("action_id");
     if (request.method == "output") {
       const auto stream =
@@ -167,6 +170,8 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
 
   IoContext& io_;
   std::map<std::string, std::shared_ptr<Run>> runs_;  // by request id
+  // A session's background work may call tools after its action's result.
+  std::map<std::string, std::shared_ptr<Run>> lasting_runs_;
   std::map<std::string, broker::Cancel> open_calls_;  // by the id of the controller's request
   bool lost_ = false;
   RpcPeer peer_;

@@ -17,6 +17,7 @@ void set_body(CLI::App& command, std::function<int()> body);
 void add_run_commands(CLI::App& app);
 
 void add_service_commands(CLI::App& app);
+void add_session_commands(CLI::App& app);
 
 void add_doctor_command(CLI::App& app);
 

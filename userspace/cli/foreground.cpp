@@ -178,10 +178,8 @@ void print_notices(const controller::ActionResult& result) {
   if (result.signal)
     notice(fmt::format("the action ended with signal {} ({})", result.signal, ::strsignal(result.signal)));
   if (!result.reason.empty()) notice(result.reason);
-  if (!result.session) return;
-  if (!result.session->previous_ended.empty())
+  if (result.session && !result.session->previous_ended.empty())
     notice("this is a new session; the last one ended: " + result.session->previous_ended);
-  if (!result.session->ended.empty()) notice("the session has ended: " + result.session->ended);
 }
 
 }  // namespace cordon::cli

@@ -44,6 +44,7 @@ int main(int argc, char** argv) {
   app.require_subcommand(1);
   add_run_commands(app);
   add_service_commands(app);
+  add_session_commands(app);
   add_audit_commands(app);
   add_sink_commands(app);
   add_doctor_command(app);

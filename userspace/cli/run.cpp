@@ -87,7 +87,9 @@ int run_python(const CLI::App& command, const RunArguments& arguments) {
 std::string locate_program(const controller::ActionRequest& request) {
   const std::string& name = request.argv[0];
   if (name.find('/') != std::string::npos)
-    return request.workspace.empty() && request.cwd.empty() ? std::filesystem::absolute(name).string() : name;
+    return request.workspace.empty() && request.cwd.empty() && request.session.empty()
+               ? std::filesystem::absolute(name).string()
+               : name;
   if (request.env.contains("PATH")) return name;
   const char* path = std::getenv("PATH");
   return search_path(path ? path : "", name).value_or(name);

@@ -6,6 +6,7 @@
 #include "userspace/api/service.hpp"
 #include "userspace/api/socket_client.hpp"
 #include "userspace/cli/command.hpp"
+#include "userspace/cli/manage_options.hpp"
 #include "userspace/cli/options.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
@@ -13,10 +14,8 @@
 namespace cordon::cli {
 namespace {
 
-struct ManageOptions {
-  std::string socket = "/run/cordon/cordon.sock";
+struct KillOptions : ManageOptions {
   std::string action_id;
-  bool json = false;
 };
 
 int list_actions(const ManageOptions& options) {
@@ -25,8 +24,8 @@ int list_actions(const ManageOptions& options) {
     fmt::print("{}\n", dump_json(answer));
     return 0;
   }
-  constexpr std::string_view kRow = "{:26}  {:7}  {:>8}  {:>6}  {:12}  {}\n";
-  fmt::print(kRow, "ACTION", "STATE", "AGE", "UID", "PROFILE", "TOOL CALL");
+  constexpr std::string_view kRow = "{:26}  {:7}  {:>8}  {:>6}  {:12}  {:12}  {}\n";
+  fmt::print(kRow, "ACTION", "STATE", "AGE", "UID", "PROFILE", "SESSION", "TOOL CALL");
   for (const Json& action : answer.at("actions")) {
     const auto text = [&](const char* key) {
       const std::string value = action.at(key);
@@ -34,26 +33,21 @@ int list_actions(const ManageOptions& options) {
     };
     fmt::print(kRow, text("action_id"), text("state"),
                fmt::format("{:.1f}s", action.at("age_s").get<double>()), action.at("uid").get<unsigned>(),
-               text("profile"), text("tool_call_id"));
+               text("profile"), text("session"), text("tool_call_id"));
   }
+  if (answer.at("sessions").empty()) return 0;
+  fmt::print("\n");
+  print_sessions(answer["sessions"]);
   return 0;
 }
 
-int kill_action(const ManageOptions& options) {
+int kill_action(const KillOptions& options) {
   const Json answer = api::call_controller(options.socket, "kill", {{"action_id", options.action_id}});
   const bool killed = answer.at("killed");
   if (options.json) fmt::print("{}\n", dump_json(answer));
   if (!killed)
     fmt::print(stderr, "cordon: you have no action {}; see `cordon ps`\n", printable(options.action_id));
   return killed ? 0 : 1;
-}
-
-void add_manage_options(CLI::App& command, ManageOptions& options) {
-  command.add_option("--socket", options.socket, "The controller's socket")
-      ->type_name("PATH")
-      ->envname("CORDON_SOCKET")
-      ->capture_default_str();
-  command.add_flag("--json", options.json, "Print JSON");
 }
 
 }  // namespace
@@ -72,13 +66,13 @@ void add_service_commands(CLI::App& app) {
     return 0;
   });
 
-  const auto manage = std::make_shared<ManageOptions>();
-  CLI::App& ps = *app.add_subcommand("ps", "List a controller's actions");
+  const auto manage = std::make_shared<KillOptions>();
+  CLI::App& ps = *app.add_subcommand("ps", "List a controller's actions and sessions");
   add_manage_options(ps, *manage);
   set_body(ps, [manage] { return list_actions(*manage); });
 
-  CLI::App& kill = *app.add_subcommand("kill", "End one of a controller's actions");
-  kill.add_option("id", manage->action_id, "The action's id")->type_name("")->required();
+  CLI::App& kill = *app.add_subcommand("kill", "End one of a controller's actions or sessions");
+  kill.add_option("id", manage->action_id, "Its id")->type_name("")->required();
   add_manage_options(kill, *manage);
   set_body(kill, [manage] { return kill_action(*manage); });
 }

@@ -73,7 +73,7 @@ HttpResponse refusal_response(const controller::Refusal& refusal) {
                                           : error_response(500, "set_up", refusal.message);
 }
 
-void post_action(HttpCall call) {
+void post_action(HttpCall& call) {
   const std::size_t bytes = call.request.body.size();
   call.client->worker().process(
       bytes,

@@ -25,6 +25,8 @@ class RemoteClient final : public controller::Runner {
   const std::string& profile() const { return profile_; }
   std::shared_ptr<const policy::Policy> policy() const { return controller_.policy_for(origin_, profile_); }
   Worker& worker() const { return controller_.worker_for(origin_); }
+  std::vector<controller::SessionSummary> sessions() const { return controller_.sessions(origin_); }
+  bool close_session(const std::string& name) { return controller_.close_session(origin_, name); }
 
   std::shared_ptr<controller::RunningAction> start(controller::ActionRequest request,
                                                    controller::ActionEvents events) override;

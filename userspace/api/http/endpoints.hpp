@@ -26,13 +26,15 @@ struct HttpCall {
   std::string file;     // under /v1/sessions/NAME/files
 };
 
-void post_action(HttpCall call);
+void post_action(HttpCall& call);
 
 // MCP's Streamable HTTP. It keeps no state of its own, so any controller of a fleet can take any request,
 // unless the URL names a session.
-void post_mcp(HttpCall call);
+void post_mcp(HttpCall& call);
 
-void get_file(HttpCall call);
-void put_file(HttpCall call);
+void list_sessions(HttpCall& call);
+void delete_session(HttpCall& call);
+void get_file(HttpCall& call);
+void put_file(HttpCall& call);
 
 }  // namespace cordon::api

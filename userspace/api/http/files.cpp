@@ -73,7 +73,7 @@ void send_parts(const std::shared_ptr<const HttpCall>& call, std::uint64_t offse
 
 }  // namespace
 
-void get_file(HttpCall call) {
+void get_file(HttpCall& call) {
   const auto shared = std::make_shared<const HttpCall>(std::move(call));
   try {
     send_parts(shared, offset_in(shared->request), std::nullopt);
@@ -82,7 +82,7 @@ void get_file(HttpCall call) {
   }
 }
 
-void put_file(HttpCall call) {
+void put_file(HttpCall& call) {
   try {
     const std::uint64_t offset = offset_in(call.request);
     start_transfer(call, put_file_request(request_in(call), call.file, offset, std::move(call.request.body)),

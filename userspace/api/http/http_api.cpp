@@ -18,12 +18,14 @@ std::string_view route_of(const HttpRequest& request) {
 struct Endpoint {
   std::string_view method;
   std::string_view route;  // in which * is a session's name, and a file's path
-  void (*serve)(HttpCall);
+  void (*serve)(HttpCall&);
 };
 
 constexpr Endpoint kEndpoints[] = {
     {"POST", "/v1/actions", post_action},
     {"POST", "/mcp", post_mcp},
+    {"GET", "/v1/sessions", list_sessions},
+    {"DELETE", "/v1/sessions/*", delete_session},
     {"POST", "/v1/sessions/*/actions", post_action},
     {"POST", "/v1/sessions/*/mcp", post_mcp},
     {"GET", "/v1/sessions/*/files/*", get_file},
@@ -123,8 +125,9 @@ void HttpApi::handle(HttpRequest request, const std::shared_ptr<HttpReply>& repl
   // A reload may have revoked the sender while its body arrived.
   if (const auto refusal = answer_from_head(request)) return reply->send(*refusal);
   Route route = find_route(request);
-  route.endpoint->serve(
-      {io_, sender(request), std::move(request), reply, std::move(route.session), std::move(route.file)});
+  HttpCall call{io_,   sender(request),          std::move(request),
+                reply, std::move(route.session), std::move(route.file)};
+  route.endpoint->serve(call);
 }
 
 }  // namespace cordon::api

@@ -97,7 +97,7 @@ void answer_post(IoContext& io, const std::shared_ptr<RemoteClient>& client, con
 
 }  // namespace
 
-void post_mcp(HttpCall call) {
+void post_mcp(HttpCall& call) {
   const std::size_t bytes = call.request.body.size();
   call.client->worker().process(
       bytes, [request = std::move(call.request)] { return read_post(request); },
