@@ -19,7 +19,7 @@ import pytest
 HERE = pathlib.Path(__file__).resolve().parent
 POLICY = HERE.parents[1] / "policies/coding-agent.toml"
 QUICK = ["c", "git", "pytest"]
-SLOW = ["chromium", "go", "java", "node", "python", "rust"]
+SLOW = ["go", "java", "node", "python", "rust"]
 
 
 def publish_wheel(folder):
@@ -112,6 +112,7 @@ def test_a_project_gives_the_same_result_confined(project, checkout, registry, r
         capture_output=True,
         text=True,
         check=False,
+        timeout=600,
     )
     assert native.returncode == 0 and native.stdout, native.stderr
 
@@ -130,3 +131,21 @@ def test_a_project_gives_the_same_result_confined(project, checkout, registry, r
     refused = [f"{violation['operation']} {violation['target']}" for violation in result["violations"]]
     assert (result["exit_code"], refused) == (0, []), "\n".join([*refused, result["stderr"]])
     assert result["stdout"] == native.stdout
+
+
+@pytest.mark.toolchains
+def test_chromium_renders_a_page_served_inside_the_action(checkout, run):
+    workspace = checkout("chromium")
+    result = run(["./work.sh"], "-p", POLICY, "--workspace", workspace)
+    assert '<p id="total">total 42</p>' in result["stdout"], result["stderr"]
+    assert (workspace / "page.png").read_bytes().startswith(b"\x89PNG")
+    # It asks for a route to a public address, to learn whether IPv6 works. That is a true violation.
+    assert {violation["target"] for violation in result["violations"]} <= {"[2001:4860:4860::8888]:443"}
+
+
+def test_launchers_find_the_processors_real_features(run):
+    def flags(text):
+        return set(next(line for line in text.splitlines() if line.startswith("flags")).split()[2:])
+
+    host = flags(pathlib.Path("/proc/cpuinfo").read_text())
+    assert host & {"sse2", "pni", "sse4_2", "avx2"} <= flags(run(["cat", "/proc/cpuinfo"])["stdout"]) <= host

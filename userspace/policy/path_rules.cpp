@@ -218,10 +218,10 @@ class Gatherer {
     rules_.demands.push_back({what, workspace_, rule.access});
   }
 
-  // Build tools search by listing: esbuild every folder above a project, and CMake each installation prefix.
-  // They are refused, and carry on.
+  // Build tools search by listing: esbuild every folder above a project, CMake each installation prefix, and
+  // Chromium watches /etc. They are refused, and carry on.
   void excuse_listings() {
-    std::vector<std::string> folders{"/usr", "/usr/local", "/opt"};
+    std::vector<std::string> folders{"/etc", "/usr", "/usr/local", "/opt"};
     for (std::string above = workspace_; above != "/";) folders.push_back(above = parent_of(above));
     for (const std::string& folder : folders)
       rules_.host.push_back({.glob = Glob::literal(folder), .effect = Effect::kAbsent, .exact = true});

@@ -10,6 +10,7 @@
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/task_status.hpp"
+#include "vmm/x86/features.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -22,13 +23,14 @@ int cpu_count() {
 std::string cpu_range() { return fmt::format("0-{}\n", cpu_count() - 1); }
 
 std::string cpu_information() {
+  const std::string flags = x86::feature_flags();
   std::string text;
   for (int cpu = 0, count = cpu_count(); cpu < count; ++cpu) {
     text += fmt::format(
         "processor\t: {0}\nmodel name\t: Cordon virtual CPU\ncpu MHz\t\t: 0.000\nphysical id\t: 0\n"
         "siblings\t: {1}\ncore id\t\t: {0}\ncpu cores\t: {1}\n"
-        "flags\t\t: fpu tsc cx8 cmov mmx fxsr sse sse2 syscall lm\n\n",
-        cpu, count);
+        "flags\t\t:{2}\n\n",
+        cpu, count, flags);
   }
   return text;
 }

@@ -1,6 +1,5 @@
 import http.server
 import os
-import pathlib
 import subprocess
 import threading
 
@@ -16,6 +15,7 @@ flags = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--disable-extensions",
     "--dump-dom",
     "--screenshot=page.png",
     "--window-size=320,240",
@@ -25,4 +25,3 @@ no_bus = {"DBUS_SESSION_BUS_ADDRESS": "disabled:", "DBUS_SYSTEM_BUS_ADDRESS": "d
 subprocess.run(
     ["chromium", *flags, f"http://127.0.0.1:{server.server_port}/"], env=os.environ | no_bus, check=True
 )
-print(pathlib.Path("page.png").read_bytes()[:24])
