@@ -47,7 +47,7 @@ class Session:
         return self.out(code, language="bash", **params)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def secrets(tmp_path_factory):
     """Files that `session` refuses, in a folder that it may list."""
     folder = tmp_path_factory.mktemp("secrets")
@@ -162,7 +162,7 @@ while True:
         env={"SERVER": server},
         tool_call_id="start",
     )
-    assert (first["status"], first["violations"]) == ("ok", [])
+    assert (first["status"], first["violations"]) == ("ok", []), first
     second = session(
         f"""
         import socket
