@@ -221,6 +221,23 @@ def test_naming_a_program_grants_it_to_that_action_alone(serve):
         ]
 
 
+def test_a_turn_that_is_busy_with_calls_keeps_its_own_streams(session):
+    """Such a process has its calls made by another host thread."""
+    busy = """
+        import os, select
+        for n in range(3000):
+            os.write(1, os.read(0, 1) if select.select([0], [], [])[0] else b"")
+            os.stat("/tmp")
+            poll = select.poll(); poll.register(1)
+            assert poll.poll() == [(1, select.POLLOUT)]
+        for n in range(1000):
+            with open("/dev/stderr", "w") as errors: errors.write("e")
+    """
+    for letter in "ab":
+        result = session(busy, stdin=letter * 3000)
+        assert (result["stdout"], result["stderr"]) == (letter * 3000, "e" * 1000)
+
+
 def test_a_background_job_that_prints_much_is_not_held_up(session):
     session.bash("{ until [ -e /tmp/go ]; do sleep 0.01; done; seq 200000 && : > /tmp/done; } &")
     assert session.out(UNTIL + "open('/tmp/go', 'w').close(); until('/tmp/done')") == ""

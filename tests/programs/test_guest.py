@@ -34,10 +34,11 @@ def test_hypercalls_refuse_wild_pointers_and_a_second_start(run):
         def call(number, *arguments):
             failed = libc.syscall(0x1000 + number, *map(ctypes.c_long, arguments)) == -1
             return errno.errorcode[ctypes.get_errno()] if failed else "ok"
-        print(call(0, 8), call(1), call(2, 8, 99), call(3, 8, 99, 8, -1), call(3, 8, 99, 1 << 45, 9), call(7))
+        print(call(0, 8), call(1), call(2, 8, 99), call(3, 8, 99, 8, -1), call(3, 8, 99, 1 << 45, 9))
+        print(call(7), call(99))
         print(list_tools())
     """)
-    assert result["stdout"] == "EBUSY EPERM EPERM EMSGSIZE EFAULT ENOSYS\n[]\n", result["stderr"]
+    assert result["stdout"] == "EBUSY EPERM EPERM EMSGSIZE EFAULT\nEPERM ENOSYS\n[]\n", result["stderr"]
 
 
 def test_proc_shows_nothing_of_the_host_or_the_cell(run):

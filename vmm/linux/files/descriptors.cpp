@@ -20,7 +20,10 @@ Result<FileRef> DescriptorTable::get(GuestFd fd) const {
   if (index >= slots_.size() || !slots_[index].file) return Errno{EBADF};
   if (slots_[index].file->traits.socket) TRY(follow_replacement(*slots_[index].file));
   const int stream = slots_[index].file->traits.standard_stream;
-  if (stream >= 0 && Thread::current() && Thread::current()->is_server()) return Errno{kRestart};
+  if (stream >= 0 && Thread::current() && Thread::current()->is_server()) {
+    call_needs_its_own_thread = true;
+    return Errno{kRestart};
+  }
   return stream >= 0 && current_turn ? current_turn->stream(stream) : slots_[index].file;
 }
 

@@ -7,6 +7,7 @@
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/mailbox/served_calls.hpp"
 #include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/sessions/attribution.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -126,7 +127,8 @@ long Mailbox::answer(Thread& server, GuestAddress address) {
   const auto& [number, flags, arguments] = *posted;
   // As after an exit, what the guest has printed goes first.
   server.process().output.drain();
-  const std::optional<Outcome> outcome = serve_call(server, number, arguments);
+  std::optional<Outcome> outcome = serve_call(server, number, arguments);
+  if (std::exchange(call_needs_its_own_thread, false)) outcome.reset();
   const long result = outcome ? return_value(*outcome) : CORDON_HANDED_BACK;
   if (outcome && !(flags & CORDON_JUMPED_FLAG)) {
     if (const Result<GuestAddress> way_back =

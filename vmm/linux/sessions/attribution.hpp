@@ -29,6 +29,10 @@ struct Turn {
 // Null outside a session's interpreter.
 inline thread_local std::shared_ptr<Turn> current_turn;
 
+// Set when a mailbox's thread meets a standard stream, since it cannot tell whose that is. Some calls, such
+// as poll, do not pass the error on.
+inline thread_local bool call_needs_its_own_thread = false;
+
 // The action that this thread acts for, or 0 outside a session.
 std::uint32_t current_action();
 // Makes the calling thread act for `turn`, or with null for the session itself.
