@@ -10,20 +10,14 @@ import subprocess
 import threading
 
 
-def make_certificate(folder: pathlib.Path, name, hosts=(), issuer=None):
-    """Writes NAME.crt and NAME.key, and gives the first. Without an issuer it is an authority."""
+def make_certificate(folder: pathlib.Path, name, hosts=(), issuer=None, signs=False):
+    """Writes NAME.crt and NAME.key, and gives the first. An authority has no issuer, or `signs`."""
     certificate = folder / f"{name}.crt"
     command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
     command += ["-subj", f"/CN={name}", "-out", certificate, "-keyout", certificate.with_suffix(".key")]
     if issuer:
-        command += [
-            "-CA",
-            issuer,
-            "-CAkey",
-            issuer.with_suffix(".key"),
-            "-addext",
-            "basicConstraints=CA:FALSE",
-        ]
+        command += ["-CA", issuer, "-CAkey", issuer.with_suffix(".key")]
+        command += ["-addext", f"basicConstraints=CA:{'TRUE' if signs else 'FALSE'}"]
     if hosts:
         command += ["-addext", "subjectAltName=" + ",".join(f"DNS:{host}" for host in hosts)]
     subprocess.run(command, check=True, capture_output=True)

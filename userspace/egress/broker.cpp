@@ -296,8 +296,8 @@ std::vector<vmm::ProvidedFile> Broker::files(const policy::Policy& policy) {
   Shared& shared = state_->shared;
   const std::string own = inspects_any_host(policy) ? shared.authority()->certificate_pem() : "";
   // Clients are slow to load the system's authorities, which are no use to one that meets no real server.
-  return guest_files(policy, inspects_everything(policy) ? sealed_memory_file("authority", own)
-                                                         : shared.network->trust.bundle(own));
+  if (inspects_everything(policy)) return guest_files(policy, TrustFiles(own));
+  return guest_files(policy, shared.network->trust.bundle(own));
 }
 
 std::unique_ptr<NetworkAccess> Broker::open(std::shared_ptr<const policy::Policy> policy, uid_t uid,

@@ -1,5 +1,6 @@
 #include "userspace/egress/connection.hpp"
 
+#include <fmt/core.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -7,7 +8,8 @@
 #include <thread>
 
 #include "userspace/common/text.hpp"
-#include "userspace/egress/http_wire.hpp"
+#include "userspace/egress/http2_wire.hpp"
+#include "userspace/egress/request_check.hpp"
 
 namespace cordon::egress {
 namespace {
@@ -15,6 +17,7 @@ namespace {
 constexpr char kTlsHandshakeRecord = 0x16;
 // Each piece of an opening is read again from the start.
 constexpr int kMaxOpeningPieces = 256;
+constexpr std::chrono::seconds kHandshakeTimeout{30};
 
 enum class Protocol { kTls, kHttp, kOther };
 
@@ -51,7 +54,24 @@ std::optional<Protocol> identify(GuestConnection& connection) {
   throw Refusal("the first message arrives in too many pieces");
 }
 
-// The server is not resolved or dialled until a request has been allowed.
+// A client may wait for the server's settings before its first request, so the server is dialled at once.
+void inspect_http2(GuestConnection& connection) {
+  Outbox::Entry entry(*connection.outbox, connection.exchange(connection.guest.encrypted() ? "h2" : "h2c"));
+  try {
+    connection.route = connection.network->dialler.route(*connection.policy, connection.destination,
+                                                         connection.interrupts());
+    connection.dial(HttpVersion::k2);
+  } catch (const Refusal&) {
+    entry.withdraw();
+    throw;
+  } catch (const Error& error) {
+    return entry.update([&](Exchange& exchange) { exchange.error = error.what(); });
+  }
+  entry.update([&](Exchange& exchange) { connection.note_route(exchange); });
+  relay_http2(connection, entry, Http2Start::kPreface);
+}
+
+// In HTTP/1, the server is not resolved or dialled until a request has been allowed.
 void inspect(GuestConnection& connection) {
   answer_connect(connection.guest.fd(), 0);
   const auto protocol = identify(connection);
@@ -66,7 +86,7 @@ void inspect(GuestConnection& connection) {
       return;
     }
   }
-  relay_http(connection);
+  opens_as_http2(connection.guest) ? inspect_http2(connection) : relay_http(connection);
 }
 
 // Returns the errno for the guest.
@@ -87,6 +107,20 @@ int dial_for_tunnel(GuestConnection& connection, Outbox::Entry& entry) {
   }
 }
 
+// Whether the server speaks first, as a database's may, so that the guest's opening cannot be waited for. An
+// HTTP/2 server does too, but its client does not wait for it.
+bool server_greets(GuestConnection& connection) {
+  Stream& server = connection.upstream.value().stream;
+  if (is_web_port(connection.destination.port)) return false;
+  if (server.pending().empty()) {
+    if (wait_for({{connection.guest.fd(), POLLIN}, {server.fd(), POLLIN}}, connection.interrupts()) !=
+        server.fd())
+      return false;
+    server.fill();
+  }
+  return !begins_with_settings(server.pending());
+}
+
 void pass_through(GuestConnection& connection) {
   Outbox::Entry entry(*connection.outbox, connection.exchange("tcp"));
   Stream& guest = connection.guest;
@@ -94,12 +128,12 @@ void pass_through(GuestConnection& connection) {
   if (!connection.upstream) return;
 
   Stream& server = connection.upstream->stream;
-  const bool server_is_first =
-      !is_web_port(connection.destination.port) &&
-      (!server.pending().empty() ||
-       wait_for({{guest.fd(), POLLIN}, {server.fd(), POLLIN}}, connection.interrupts()) == server.fd());
-  const auto protocol = server_is_first ? Protocol::kOther : identify(connection);
+  const auto protocol = server_greets(connection) ? Protocol::kOther : identify(connection);
   if (!protocol) return;
+  if (protocol == Protocol::kHttp && opens_as_http2(guest)) {
+    entry.update([](Exchange& exchange) { exchange.protocol = "h2c"; });
+    return relay_http2(connection, entry, Http2Start::kPreface);
+  }
   if (protocol == Protocol::kHttp) {
     entry.withdraw();  // each request has its own
     return relay_http(connection);
@@ -141,6 +175,40 @@ void GuestConnection::note_route(Exchange& exchange) const {
 
 void GuestConnection::report(const char* operation, const Refusal& refusal) const {
   outbox->report(network_violation(operation, destination.text(), refusal.rule, refusal.what()));
+}
+
+std::string GuestConnection::explain(const Refusal& refusal) const {
+  return fmt::format("Cordon refused a request to {}: {} ({})", destination.text(), refusal.what(),
+                     refusal.rule);
+}
+
+AllowedRequest GuestConnection::authorise(Head& request, std::string protocol) const {
+  check_host(request, destination);
+  AllowedRequest allowed{exchange(std::move(protocol))};
+  if (decision.inspect) {
+    policy::RequestDecision verdict = check_request(request, destination, *policy);
+    allowed.exchange.rule = verdict.rule;
+    allowed.secrets = std::move(verdict.secrets);
+    if (!verdict.trial_rule.empty() && verdict.trial_rule != decision.trial_rule) {
+      Violation trial = network_violation("request", destination.text(), verdict.trial_rule,
+                                          shorten(request.method, 32) + ' ' + logged_path(request));
+      trial.trial = true;
+      outbox->report(std::move(trial));
+    }
+  }
+  allowed.exchange.method = shorten(request.method, 32);
+  allowed.exchange.path = logged_path(request);
+  return allowed;
+}
+
+void GuestConnection::dial(HttpVersion version) {
+  Stream& server = upstream.emplace(network->dialler.dial(route, destination, interrupts())).stream;
+  if (!guest.encrypted()) return;
+  server.set_deadline(after(kHandshakeTimeout));
+  server.start_tls(network->trust.verify(destination.host, version));
+  server.set_deadline({});
+  if (version == HttpVersion::k2 && server.agreed_protocol() != "h2")
+    throw NetworkError(EPROTO, "the server does not speak HTTP/2");
 }
 
 void answer_connect(int guest, std::int32_t code) {

@@ -12,9 +12,11 @@ namespace {
 
 // Not *.pem, which policies often deny.
 constexpr const char* kBundleName = "ca-certificates.crt";
-constexpr const char* kBundleVariables[] = {"SSL_CERT_FILE",  "REQUESTS_CA_BUNDLE",  "CURL_CA_BUNDLE",
-                                            "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE",
-                                            "PIP_CERT"};
+constexpr const char* kBundleVariables[] = {
+    "SSL_CERT_FILE",       "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE",      "PIP_CERT",       "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "CARGO_HTTP_CAINFO"};
+constexpr const char* kJavaStoreName = "java-cacerts";
 constexpr std::size_t kMaxGitPorts = 256;
 
 // libcurl takes "localhost" for 127.0.0.1 without asking, so curl and git are told where the broker has it.
@@ -55,15 +57,23 @@ std::vector<std::string> guest_environment(const policy::Policy& policy) {
   if (!policy.has_host_rules()) return environment;
   for (const char* name : kBundleVariables)
     environment.push_back(fmt::format("{}=/run/cordon/{}", name, kBundleName));
+  // These would otherwise send DNS themselves, in place of asking the C library.
+  environment.insert(environment.end(), {"GRPC_DNS_RESOLVER=native", "GODEBUG=netdns=cgo"});
+  // Java announces this variable on standard error, so it is set only where it is needed.
+  if (inspects_any_host(policy)) {
+    environment.push_back(
+        fmt::format("JAVA_TOOL_OPTIONS=-Djavax.net.ssl.trustStore=/run/cordon/{}", kJavaStoreName));
+  }
   if (!localhost_ports(policy).empty())
     environment.insert(environment.end(),
                        {"CURL_HOME=/run/cordon", "GIT_CONFIG_SYSTEM=/run/cordon/gitconfig"});
   return environment;
 }
 
-std::vector<vmm::ProvidedFile> guest_files(const policy::Policy& policy, Fd trust_bundle) {
+std::vector<vmm::ProvidedFile> guest_files(const policy::Policy& policy, const TrustFiles& trust) {
   std::vector<vmm::ProvidedFile> files;
-  files.push_back({kBundleName, std::move(trust_bundle)});
+  files.push_back({kBundleName, trust.pem()});
+  if (inspects_any_host(policy)) files.push_back({kJavaStoreName, trust.java()});
   const std::vector<unsigned> ports = localhost_ports(policy);
   if (ports.empty()) return files;
   const std::string address = HostTable::text(HostTable::kLocalhost);

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "userspace/egress/tls.hpp"
 #include "userspace/policy/policy.hpp"
 #include "vmm/channel/messages.hpp"
 
@@ -12,6 +13,6 @@ namespace cordon::egress {
 bool inspects_any_host(const policy::Policy& policy);
 bool inspects_everything(const policy::Policy& policy);
 std::vector<std::string> guest_environment(const policy::Policy& policy);
-std::vector<vmm::ProvidedFile> guest_files(const policy::Policy& policy, Fd trust_bundle);
+std::vector<vmm::ProvidedFile> guest_files(const policy::Policy& policy, const TrustFiles& trust);
 
 }  // namespace cordon::egress

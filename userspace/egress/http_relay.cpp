@@ -1,8 +1,11 @@
 #include <fmt/core.h>
+#include <sys/socket.h>
+
+#include <atomic>
+#include <future>
 
 #include "userspace/common/text.hpp"
 #include "userspace/egress/connection.hpp"
-#include "userspace/egress/request_check.hpp"
 #include "userspace/egress/secret.hpp"
 
 namespace cordon::egress {
@@ -13,7 +16,6 @@ constexpr const char* kBrokerHeader = "Cordon-Broker";
 constexpr const char* kHopHeaders[] = {"Connection", "Keep-Alive", "Proxy-Connection", "Proxy-Authorization",
                                        "TE",         "Trailer",    "Upgrade",          "HTTP2-Settings",
                                        "Expect",     kBrokerHeader};
-constexpr std::chrono::seconds kHandshakeTimeout{30};
 constexpr std::chrono::seconds kLinger{5};
 constexpr int kMaxInterimResponses = 1000;
 
@@ -26,13 +28,20 @@ bool is_compressed(const Head& head) {
          !(header_is(head, "Content-Encoding", "") || header_is(head, "Content-Encoding", "identity"));
 }
 
-void set_hop_headers(Head& head, bool keep_alive, bool websocket) {
-  for (const char* name : kHopHeaders) head.erase(name);
-  if (websocket) {
-    head.headers.insert(head.headers.end(), {{"Connection", "Upgrade"}, {"Upgrade", "websocket"}});
-  } else if (!keep_alive) {
-    head.headers.emplace_back("Connection", "close");
+// Replaces the headers that concern one connection, apart from an upgrade if it `may_upgrade`.
+void set_hop_headers(Head& head, bool keep_alive, bool may_upgrade) {
+  HttpHeaders kept;
+  std::string connection;
+  for (const char* name : {"Upgrade", "HTTP2-Settings"}) {
+    const std::optional<std::string> value = find_header(head.headers, name);
+    if (!value || !may_upgrade) break;
+    kept.emplace_back(name, *value);
+    connection += (connection.empty() ? "" : ", ") + std::string(name);
   }
+  if (connection.empty() && !keep_alive) connection = "close";
+  if (!connection.empty()) kept.emplace_back("Connection", connection);
+  for (const char* name : kHopHeaders) head.erase(name);
+  head.headers.insert(head.headers.end(), kept.begin(), kept.end());
 }
 
 void write_piece(Stream& to, std::string_view piece, bool chunked) {
@@ -40,50 +49,34 @@ void write_piece(Stream& to, std::string_view piece, bool chunked) {
   chunked ? to.write(fmt::format("{:x}\r\n{}\r\n", piece.size(), piece)) : to.write(piece);
 }
 
-// One request and its response.
+// One request and its response. A body is sent on a thread of its own, since a server may answer at any time.
 class Transaction {
  public:
   explicit Transaction(GuestConnection& connection) : connection_(connection), guest_(connection.guest) {}
+  Transaction(const Transaction&) = delete;
+  ~Transaction() { abandon_upload(); }
 
   // Returns whether the guest may send another.
   bool run() {
     try {
-      MessageReader request(guest_, MessageReader::kRequest);
-      authorise(request.head());
+      MessageReader& request = request_.emplace(guest_, MessageReader::kRequest);
+      AllowedRequest allowed = connection_.authorise(request.head(), guest_.encrypted() ? "https" : "http");
+      secrets_ = std::move(allowed.secrets);
+      entry_.emplace(*connection_.outbox, std::move(allowed.exchange));
       connect();
       send(request);
-      return respond(request);
+      return respond(request.head());
     } catch (const Refusal& refusal) {
       refuse(403, "Forbidden", refusal);
-    } catch (const MalformedMessage& error) {
-      awaiting_server_ ? fail(error) : refuse(400, "Bad Request", Refusal(error.what()));
-    } catch (const Error& error) {
-      fail(error);
+    } catch (const Error&) {
+      // A body that goes wrong cuts the server off, so that is the real cause.
+      blame(upload_failed_ ? upload_error_ : std::current_exception(), upload_failed_ || !awaiting_server_);
     }
     return false;
   }
 
  private:
   Stream& server() { return connection_.upstream.value().stream; }
-
-  void authorise(Head& request) {
-    check_host(request, connection_.destination);
-    Exchange exchange = connection_.exchange(guest_.encrypted() ? "https" : "http");
-    if (connection_.decision.inspect) {
-      policy::RequestDecision decision = check_request(request, connection_.destination, *connection_.policy);
-      exchange.rule = decision.rule;
-      secrets_ = std::move(decision.secrets);
-      if (!decision.trial_rule.empty() && decision.trial_rule != connection_.decision.trial_rule) {
-        Violation trial = network_violation("request", connection_.destination.text(), decision.trial_rule,
-                                            shorten(request.method, 32) + ' ' + logged_path(request));
-        trial.trial = true;
-        connection_.outbox->report(std::move(trial));
-      }
-    }
-    exchange.method = shorten(request.method, 32);
-    exchange.path = logged_path(request);
-    entry_.emplace(*connection_.outbox, std::move(exchange));
-  }
 
   void connect() {
     awaiting_server_ = true;
@@ -92,14 +85,7 @@ class Transaction {
     if (!c.upstream) c.route = c.network->dialler.route(*c.policy, c.destination, c.interrupts());
     if (!secrets_.empty() && !guest_.encrypted() && !c.route.is_loopback())
       throw Refusal("a secret is sent only over TLS; use https", c.decision.rule);
-    if (!c.upstream) {
-      c.upstream = c.network->dialler.dial(c.route, c.destination, c.interrupts());
-      if (guest_.encrypted()) {
-        server().set_deadline(after(kHandshakeTimeout));
-        server().start_tls(c.network->trust.verify(c.destination.host));
-        server().set_deadline({});
-      }
-    }
+    if (!c.upstream) c.dial(HttpVersion::k1);
     note([&](Exchange& exchange) { c.note_route(exchange); });
   }
 
@@ -121,22 +107,25 @@ class Transaction {
   void send(MessageReader& request) {
     Head& head = request.head();
     const bool inspect = connection_.decision.inspect;
-    const bool expects_continue = header_is(head, "Expect", "100-continue");
+    expects_continue_ = head.version == 11 && !request.done() && header_is(head, "Expect", "100-continue");
     // Nothing can be checked after an upgrade, so an inspected request is sent without one.
-    websocket_ = !inspect && header_is(head, "Upgrade", "websocket");
+    may_upgrade_ = !inspect && head.version == 11 && head.count("Upgrade") > 0;
     // A server that ignored the body would read it as further requests, which nobody has checked.
     reuse_server_ = head.version == 11 && (request.done() || !inspect);
-    set_hop_headers(head, reuse_server_, websocket_);
+    guest_keeps_alive_ = head.version == 11 && request.keep_alive();
+    set_hop_headers(head, reuse_server_, may_upgrade_);
+    if (expects_continue_) head.headers.emplace_back("Expect", "100-continue");
     note([size = serialise(head).size()](Exchange& exchange) { exchange.bytes_sent = size; });
     add_secrets(head);
     server().write(serialise(head));
-    if (request.done()) return;
+    body_is_read_ = request.done();
+    if (!body_is_read_) upload_ = std::async(std::launch::async, [this, &request] { upload(request); });
+  }
 
-    if (expects_continue) guest_.write(serialise({.status = 100, .reason = "Continue"}));
+  void upload(MessageReader& request) try {
     for (bool server_listens = true; !request.done();) {
-      awaiting_server_ = false;
       const std::string_view piece = request.read_body();
-      awaiting_server_ = true;
+      body_is_read_ = request.done();
       if (!server_listens) continue;
       note([&](Exchange& exchange) { exchange.bytes_sent += piece.size(); });
       try {
@@ -144,28 +133,50 @@ class Transaction {
         if (request.done() && request.chunked()) server().write("0\r\n\r\n");
       } catch (const NetworkError& error) {
         if (error.code == ECANCELED) throw;
-        server_listens = reuse_server_ = false;  // it may have said why before it closed
+        // It may have said why before it closed, which a client may read only once it has sent everything.
+        server_listens = reuse_server_ = false;
       }
     }
+  } catch (const std::exception&) {
+    upload_error_ = std::current_exception();
+    upload_failed_ = true;
+    if (!responding_) shutdown(server().fd(), SHUT_RDWR);
   }
 
-  bool respond(MessageReader& request) {
-    const auto kind =
-        request.head().method == "HEAD" ? MessageReader::kBodilessResponse : MessageReader::kResponse;
+  // Sends no more of the body, and gives the guest some time to finish writing it.
+  void discard_upload() {
+    if (upload_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) return upload_.get();
+    reuse_server_ = false;
+    shutdown(server().fd(), SHUT_RDWR);
+    upload_.wait_for(kLinger) == std::future_status::ready ? upload_.get() : abandon_upload();
+  }
+
+  void abandon_upload() {
+    if (!upload_.valid()) return;
+    shutdown(server().fd(), SHUT_RDWR);
+    shutdown(guest_.fd(), SHUT_RDWR);
+    std::exchange(upload_, {}).wait();
+  }
+
+  bool respond(const Head& request) {
+    const auto kind = request.method == "HEAD" ? MessageReader::kBodilessResponse : MessageReader::kResponse;
     std::optional<MessageReader> response;
     int heads = 0;
     do {
       if (++heads > kMaxInterimResponses) throw Error("the server sends only interim responses");
       response.emplace(server(), kind);
+      if (response->head().status == 100 && std::exchange(expects_continue_, false))
+        guest_.write(serialise({.status = 100, .reason = "Continue"}));
     } while (response->head().status < 200 && response->head().status != 101);
 
     Head& head = response->head();
     const bool upgraded = head.status == 101;
-    if (upgraded && !websocket_) throw Error("the server switched protocols unasked");
+    if (upgraded && !may_upgrade_) throw Error("the server switched protocols unasked");
     if (!mask_.empty() && !response->done() && is_compressed(head))
       throw Error("the server compressed its response unasked, so it cannot be searched for the secret");
     const bool framed = response->done() || response->chunked() || head.count("Content-Length") > 0;
-    const bool keep_guest = request.head().version == 11 && request.keep_alive() && framed;
+    // After an early answer, there is no telling whether the guest will send the rest of its body.
+    const bool keep_guest = guest_keeps_alive_ && framed && body_is_read_;
     head.version = 11;
     set_hop_headers(head, keep_guest, upgraded);
     std::string text = serialise(head);
@@ -177,7 +188,9 @@ class Transaction {
     responding_ = true;
     guest_.write(text);
     if (upgraded) {
-      relay_bytes(guest_, server(), entry_.value());
+      if (upload_.valid()) upload_.get();
+      header_is(head, "Upgrade", "h2c") ? relay_http2(connection_, entry_.value(), Http2Start::kUpgrade)
+                                        : relay_bytes(guest_, server(), entry_.value());
       return false;
     }
 
@@ -191,17 +204,26 @@ class Transaction {
       if (mask_.empty()) response->splice_body(guest_, count);
       if (response->done() && response->chunked()) guest_.write("0\r\n\r\n");
     }
-    if (!reuse_server_ || !response->keep_alive()) connection_.upstream.reset();
     if (!keep_guest) guest_.finish_writing();
+    // A server that has accepted the request early still wants the body.
+    if (upload_.valid()) head.status < 300 ? upload_.get() : discard_upload();
+    if (!reuse_server_ || !response->keep_alive()) connection_.upstream.reset();
     return keep_guest;
+  }
+
+  void blame(const std::exception_ptr& cause, bool is_guests) try {
+    std::rethrow_exception(cause);
+  } catch (const MalformedMessage& error) {
+    awaiting_server_ = !is_guests;
+    is_guests && !responding_ ? refuse(400, "Bad Request", Refusal(error.what())) : fail(error);
+  } catch (const Error& error) {
+    fail(error);
   }
 
   void refuse(unsigned status, const char* reason, const Refusal& refusal) {
     connection_.report("request", refusal);
     if (entry_ && awaiting_server_) entry_->withdraw();  // refused before anything was sent
-    answer(status, reason, "refused",
-           fmt::format("Cordon refused a request to {}: {} ({})", connection_.destination.text(),
-                       refusal.what(), refusal.rule));
+    answer(status, reason, "refused", connection_.explain(refusal));
   }
 
   void fail(const Error& error) {
@@ -213,8 +235,11 @@ class Transaction {
   }
 
   void answer(unsigned status, const char* reason, const char* outcome, const std::string& message) {
-    entry_.reset();
-    connection_.upstream.reset();
+    {
+      const std::lock_guard lock(entry_mutex_);
+      entry_.reset();
+    }
+    if (connection_.upstream) shutdown(server().fd(), SHUT_RDWR);
     const std::string body = printable(message) + '\n';
     guest_.write(serialise({.status = status,
                             .reason = reason,
@@ -225,6 +250,7 @@ class Transaction {
                  body);
     guest_.finish_writing();
     // A client that is still sending a body reads the answer only once it has finished.
+    if (upload_.valid()) discard_upload();
     guest_.set_deadline(after(kLinger));
     do {
       guest_.consume(guest_.pending().size());
@@ -233,18 +259,29 @@ class Transaction {
 
   template <typename Change>
   void note(const Change& change) {
+    const std::lock_guard lock(entry_mutex_);
     if (entry_) entry_->update(change);
   }
 
   GuestConnection& connection_;
   Stream& guest_;
+  std::optional<MessageReader> request_;
   std::optional<Outbox::Entry> entry_;
+  std::mutex entry_mutex_;
   std::vector<policy::Secret> secrets_;
   SecretMask mask_;
-  bool websocket_ = false;
-  bool reuse_server_ = false;
+  bool may_upgrade_ = false;
+  bool expects_continue_ = false;
+  bool guest_keeps_alive_ = false;
   bool awaiting_server_ = false;  // a malformed message is then the server's
-  bool responding_ = false;
+
+  // The upload's thread shares these.
+  std::future<void> upload_;
+  std::exception_ptr upload_error_;  // set before upload_failed_
+  std::atomic<bool> upload_failed_ = false;
+  std::atomic<bool> body_is_read_ = false;
+  std::atomic<bool> reuse_server_ = false;
+  std::atomic<bool> responding_ = false;
 };
 
 }  // namespace

@@ -177,7 +177,7 @@ std::optional<bool> looks_like_http(std::string_view bytes) {
   if (line.size() < bytes.size()) return line.find(" HTTP/") != line.npos;
   // Waiting for the end of the line would stall a protocol that has none, so only these earn a wait.
   for (const std::string_view start :
-       {"GET /", "HEAD /", "POST /", "PUT /", "PATCH /", "DELETE /", "OPTIONS /"}) {
+       {"GET /", "HEAD /", "POST /", "PUT /", "PATCH /", "DELETE /", "OPTIONS /", "PRI * HTTP/2.0\r"}) {
     if (line.starts_with(start) || start.starts_with(line)) return {};
   }
   return false;

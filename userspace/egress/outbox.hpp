@@ -19,7 +19,7 @@ namespace cordon::egress {
 struct Exchange {
   std::string target;
   std::string rule;
-  std::string protocol;  // tcp, tls, http or https
+  std::string protocol;  // tcp, tls, http, https, h2c or h2
   std::string address;
   bool proxied = false;
   std::string method;

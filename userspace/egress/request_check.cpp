@@ -48,6 +48,15 @@ policy::RequestDecision check_request(Head& request, const Destination& destinat
   RequestPath path = normalise_path(request.target);
   policy::RequestDecision decision =
       policy.decide_request(destination.host, destination.port, request.method, path.decoded);
+  if (decision.allowed && path.decoded_but_slashes != path.decoded) {
+    const policy::RequestDecision other =
+        policy.decide_request(destination.host, destination.port, request.method, path.decoded_but_slashes);
+    if (!other.allowed)
+      throw Refusal(subject + " is not allowed where an encoded slash is part of a name", other.rule);
+    std::erase_if(decision.secrets,
+                  [&](const auto& secret) { return !std::ranges::count(other.secrets, secret); });
+    if (decision.trial_rule.empty()) decision.trial_rule = other.trial_rule;
+  }
   if (!decision.allowed) {
     throw Refusal(subject + (path.ambiguity.empty() ? " is not allowed" : " is ambiguous: " + path.ambiguity),
                   decision.rule);

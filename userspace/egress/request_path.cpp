@@ -10,9 +10,20 @@
 namespace cordon::egress {
 namespace {
 
-// Why a server might not read the segment as the one name that it decodes to.
+// Whether a server that splits the name at its encoded slashes would find a part that is no plain name.
+bool splits_oddly(std::string_view name) {
+  if (name.find('/') == name.npos) return false;
+  for (std::size_t start = 0, end = 0; end != name.npos; start = end + 1) {
+    end = name.find('/', start);
+    if (name.substr(start, end - start).find_first_not_of(". ") == name.npos) return true;
+  }
+  return false;
+}
+
+// Why a server might read the segment in a way that neither of RequestPath's readings covers.
 std::string_view segment_ambiguity(std::string_view raw, const std::string& name) {
-  if (name.find_first_of("/\\") != name.npos) return "a backslash or an encoded slash";
+  if (name.find('\\') != name.npos) return "a backslash";
+  if (splits_oddly(name)) return "an encoded slash beside a dot segment or an empty one";
   if (name.find(';') != name.npos) return "a semicolon, where some servers end a name";
   if (std::ranges::any_of(name, [](unsigned char c) { return std::iscntrl(c); }))
     return "a control character";
@@ -58,6 +69,8 @@ RequestPath normalise_path(std::string_view target) {
   for (const auto& [raw, name] : segments) {
     result.target.append("/").append(raw);
     result.decoded.append("/").append(name);
+    result.decoded_but_slashes += '/';
+    for (const char byte : name) result.decoded_but_slashes += byte == '/' ? "%2f" : std::string(1, byte);
   }
   result.target += target.substr(path.size());
   return result;

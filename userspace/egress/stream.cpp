@@ -69,6 +69,13 @@ Stream::Stream(Fd socket, Interrupts interrupts)
   check(fcntl(fd(), F_SETFL, O_NONBLOCK), "set up a socket");
 }
 
+std::string_view Stream::agreed_protocol() const {
+  const unsigned char* name = nullptr;
+  unsigned size = 0;
+  if (ssl_) SSL_get0_alpn_selected(ssl_.get(), &name, &size);
+  return {reinterpret_cast<const char*>(name), size};
+}
+
 Stream::Attempt Stream::tls_outcome(int result) const {
   if (result > 0) return {static_cast<std::size_t>(result)};
   switch (SSL_get_error(ssl_.get(), result)) {
@@ -92,6 +99,7 @@ Stream::Attempt Stream::tls_outcome(int result) const {
 
 Stream::Attempt Stream::try_read(char* data, std::size_t size) {
   if (ssl_) {
+    const std::lock_guard lock(*ssl_mutex_);
     Attempt attempt = tls_outcome(SSL_read(ssl_.get(), data, size));
     // Further records that have arrived come too. What stops this shows again at the next read.
     while (attempt.size > 0 && attempt.size < size && BIO_pending(SSL_get_rbio(ssl_.get())) > 0) {
@@ -109,7 +117,10 @@ Stream::Attempt Stream::try_read(char* data, std::size_t size) {
 }
 
 Stream::Attempt Stream::try_write(std::string_view bytes) {
-  if (ssl_) return tls_outcome(SSL_write(ssl_.get(), bytes.data(), bytes.size()));
+  if (ssl_) {
+    const std::lock_guard lock(*ssl_mutex_);
+    return tls_outcome(SSL_write(ssl_.get(), bytes.data(), bytes.size()));
+  }
   const ssize_t sent = send(fd(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
   if (sent >= 0) return {static_cast<std::size_t>(sent)};
   if (errno != EAGAIN) throw_socket_error();
@@ -152,23 +163,26 @@ void Stream::write(std::string_view bytes) {
       throw NetworkError(EPIPE, "the peer closed the connection");
     }
   }
-  if (ssl_) flush();
+  while (ssl_ && !try_flush()) await_room(POLLOUT);
 }
 
-void Stream::flush() {
+bool Stream::try_flush() {
+  const std::lock_guard lock(*ssl_mutex_);
   BIO* output = SSL_get_wbio(ssl_.get());
-  while (BIO_flush(output) <= 0) {
-    if (!BIO_should_retry(output)) throw_socket_error();
-    await_room(POLLOUT);
-  }
+  if (BIO_flush(output) > 0) return true;
+  if (!BIO_should_retry(output)) throw_socket_error();
+  return false;
 }
 
 void Stream::finish_writing() {
   if (ssl_) {
-    SSL_shutdown(ssl_.get());
-    while (BIO_flush(SSL_get_wbio(ssl_.get())) <= 0 && BIO_should_retry(SSL_get_wbio(ssl_.get())))
-      wait_for({{fd(), POLLOUT}}, interrupts_, deadline_);
-    ERR_clear_error();
+    const auto is_closed = [this] {
+      const std::lock_guard lock(*ssl_mutex_);
+      if (!(SSL_get_shutdown(ssl_.get()) & SSL_SENT_SHUTDOWN)) SSL_shutdown(ssl_.get());
+      ERR_clear_error();
+      return BIO_flush(SSL_get_wbio(ssl_.get())) > 0 || !BIO_should_retry(SSL_get_wbio(ssl_.get()));
+    };
+    while (!is_closed()) wait_for({{fd(), POLLOUT}}, interrupts_, deadline_);
   }
   shutdown(fd(), SHUT_WR);
 }
@@ -199,6 +213,7 @@ bool Stream::splice_to(Stream& to, std::uint64_t most, const std::function<void(
 
 void Stream::start_tls(Ssl ssl) {
   ssl_ = std::move(ssl);
+  ssl_mutex_ = std::make_unique<std::mutex>();
   SSL_set0_wbio(ssl_.get(), buffered_socket(fd()));
   BIO* received = BIO_new_mem_buf(pending().data(), pending().size());
   if (!received) throw std::bad_alloc();

@@ -8,6 +8,7 @@
 #include <functional>
 #include <initializer_list>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string_view>
 
@@ -44,8 +45,8 @@ struct FreeSsl {
 };
 using Ssl = std::unique_ptr<SSL, FreeSsl>;
 
-// A socket with a read buffer and, after start_tls(), encryption. Failures throw NetworkError. Without TLS,
-// one thread may read while another writes.
+// A socket with a read buffer and, after start_tls(), encryption. Failures throw NetworkError. One thread
+// may read while another writes.
 class Stream {
  public:
   static constexpr std::size_t kBufferSize = 256 << 10;
@@ -55,6 +56,8 @@ class Stream {
 
   int fd() const { return socket_.get(); }
   bool encrypted() const { return ssl_ != nullptr; }
+  // What ALPN settled on, if anything.
+  std::string_view agreed_protocol() const;
   void set_deadline(Deadline deadline) { deadline_ = deadline; }
 
   std::string_view pending() const { return {buffer_.get() + begin_, end_ - begin_}; }
@@ -82,11 +85,13 @@ class Stream {
   Attempt try_read(char* data, std::size_t size);
   Attempt try_write(std::string_view bytes);
   Attempt tls_outcome(int result) const;
-  void flush();
+  // Whether all that OpenSSL has buffered is sent.
+  bool try_flush();
   void await_room(short event);
 
   Fd socket_;
   Ssl ssl_;
+  std::unique_ptr<std::mutex> ssl_mutex_;  // never held across a wait
   Interrupts interrupts_;
   Deadline deadline_;
   std::unique_ptr<char[]> buffer_;

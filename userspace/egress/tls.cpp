@@ -9,6 +9,8 @@
 #include <span>
 #include <vector>
 
+#include "userspace/egress/java_trust.hpp"
+
 namespace cordon::egress {
 namespace {
 
@@ -114,6 +116,23 @@ int note_server_name(SSL* ssl, int* /*alert*/, void* /*argument*/) {
   return SSL_CLIENT_HELLO_ERROR;
 }
 
+// In ALPN's form: each name follows its size.
+constexpr unsigned char kOnlyHttp2[] = {2, 'h', '2'};
+
+// HTTP/2 is for clients that offer nothing older, as gRPC's do, since only HTTP/1 can carry a secret.
+int choose_protocol(SSL* /*ssl*/, const unsigned char** chosen, unsigned char* size,
+                    const unsigned char* offered, unsigned offered_size, void* /*argument*/) {
+  bool has_http2 = false;
+  for (unsigned at = 0; at < offered_size; at += 1 + offered[at]) {
+    const std::string_view name(reinterpret_cast<const char*>(offered + at + 1), offered[at]);
+    if (name.starts_with("http/1.")) return SSL_TLSEXT_ERR_NOACK;
+    has_http2 = has_http2 || name == "h2";
+  }
+  *chosen = kOnlyHttp2 + 1;
+  *size = kOnlyHttp2[0];
+  return has_http2 ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_NOACK;
+}
+
 }  // namespace
 
 Authority::Authority()
@@ -123,7 +142,9 @@ Authority::Authority()
                          {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
                           {NID_key_usage, "critical,keyCertSign,cRLSign"}})),
       context_(new_context(TLS_server_method())),
-      pem_(to_pem(certificate_.get())) {}
+      pem_(to_pem(certificate_.get())) {
+  SSL_CTX_set_alpn_select_cb(context_.get(), choose_protocol, nullptr);
+}
 
 std::shared_ptr<X509> Authority::certificate_for(const policy::HostName& host) {
   const std::lock_guard lock(mutex_);
@@ -146,6 +167,14 @@ Ssl Authority::impersonate(const policy::HostName& host) {
   return ssl;
 }
 
+TrustFiles::TrustFiles(std::string pem)
+    : pem_(std::move(pem)), pem_file_(sealed_memory_file("authorities", pem_)) {}
+
+Fd TrustFiles::java() const {
+  if (!java_file_) java_file_ = sealed_memory_file("authorities", java_trust_store(pem_));
+  return duplicate(java_file_.get());
+}
+
 Trust::Trust(const std::vector<std::string>& ca_files) {
   for (const std::string& file : ca_files) {
     const auto certificates = from_pem(read_file(file));
@@ -154,23 +183,23 @@ Trust::Trust(const std::vector<std::string>& ca_files) {
   }
 }
 
-Fd Trust::bundle(const std::string& first) {
+const TrustFiles& Trust::bundle(const std::string& first) {
   const char* chosen = std::getenv(X509_get_default_cert_file_env());
   const std::string file = chosen ? chosen : X509_get_default_cert_file();
   std::error_code missing;
   const auto changed = std::filesystem::last_write_time(file, missing);
   if (std::exchange(system_changed_, changed) != changed) bundles_.clear();
-  Fd& made = bundles_[first];
-  if (!made)
-    made = sealed_memory_file("authorities",
-                              first + private_pem_ + (missing ? "" : certificate_blocks(read_file(file))));
-  return duplicate(made.get());
+  if (const auto made = bundles_.find(first); made != bundles_.end()) return made->second;
+  const std::string system = missing ? "" : certificate_blocks(read_file(file));
+  return bundles_.try_emplace(first, first + private_pem_ + system).first->second;
 }
 
-Ssl Trust::verify(const policy::HostName& host) {
+Ssl Trust::verify(const policy::HostName& host, HttpVersion version) {
   std::call_once(loaded_, [this] {
     context_ = new_context(TLS_client_method());
     SSL_CTX_set_verify(context_.get(), SSL_VERIFY_PEER, nullptr);
+    // An intermediate that is trusted needs no root above it.
+    X509_STORE_set_flags(SSL_CTX_get_cert_store(context_.get()), X509_V_FLAG_PARTIAL_CHAIN);
     tls_check(SSL_CTX_set_default_verify_paths(context_.get()));
     for (const auto& certificate : from_pem(private_pem_))
       tls_check(X509_STORE_add_cert(SSL_CTX_get_cert_store(context_.get()), certificate.get()));
@@ -179,6 +208,8 @@ Ssl Trust::verify(const policy::HostName& host) {
   SSL_set_hostflags(ssl.get(), X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
   tls_check(SSL_set1_host(ssl.get(), host.text().c_str()));
   tls_check(SSL_set_tlsext_host_name(ssl.get(), host.text().c_str()));
+  if (version == HttpVersion::k2)
+    tls_check(SSL_set_alpn_protos(ssl.get(), kOnlyHttp2, sizeof kOnlyHttp2) == 0);
   SSL_set_connect_state(ssl.get());
   return ssl;
 }

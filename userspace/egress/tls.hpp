@@ -14,6 +14,8 @@
 
 namespace cordon::egress {
 
+enum class HttpVersion { k1, k2 };
+
 // The certificate authority that only guests trust. Its key never leaves memory. Any thread may use it.
 class Authority {
  public:
@@ -35,21 +37,36 @@ class Authority {
   std::map<policy::HostName, std::shared_ptr<X509>> issued_;
 };
 
+// Some authorities as sealed files, in the forms that clients read.
+class TrustFiles {
+ public:
+  explicit TrustFiles(std::string pem);
+
+  Fd pem() const { return duplicate(pem_file_.get()); }
+  // Made on first use.
+  Fd java() const;
+
+ private:
+  std::string pem_;
+  Fd pem_file_;
+  mutable Fd java_file_;
+};
+
 // The authorities that real servers are verified against. Any thread may use it.
 class Trust {
  public:
   // Throws Error if a file holds no certificate.
   explicit Trust(const std::vector<std::string>& ca_files);
 
-  // A sealed PEM file of `first`, the private authorities and the system's. For one thread only.
-  Fd bundle(const std::string& first);
+  // `first`, the private authorities and the system's. For one thread only.
+  const TrustFiles& bundle(const std::string& first);
   // The client's end of a connection that succeeds only if the server is `host`.
-  Ssl verify(const policy::HostName& host);
+  Ssl verify(const policy::HostName& host, HttpVersion version);
 
  private:
   std::string private_pem_;
   std::filesystem::file_time_type system_changed_;
-  std::map<std::string, Fd> bundles_;  // by `first`
+  std::map<std::string, TrustFiles> bundles_;  // by `first`
   std::once_flag loaded_;
   std::shared_ptr<SSL_CTX> context_;
 };

@@ -59,6 +59,7 @@ TEST(RequestPath, ResolvesDotsAndEscapes) {
            {"/a/b/..", "/a/", "/a/"},
            {"/a/..", "/", "/"},
            {"/%61dmin/caf%C3%A9%20x", "/admin/café x", "/%61dmin/caf%C3%A9%20x"},
+           {"/@a%2Fb/c", "/@a/b/c", "/@a%2Fb/c"},
            {"/100%25", "/100%", "/100%25"},
        }) {
     const RequestPath path = normalise_path(target);
@@ -69,20 +70,12 @@ TEST(RequestPath, ResolvesDotsAndEscapes) {
 
 TEST(RequestPath, NamesEachAmbiguity) {
   for (const auto& [target, cause] : std::vector<std::pair<const char*, const char*>>{
-           {"*", "no slash"},
-           {"/a//b", "empty segment"},
-           {"/a%2Fb", "encoded slash"},
-           {"/a\\b", "backslash"},
-           {"/a/%2e%2e/b", "disguised"},
-           {"/a/..%20/b", "disguised"},
-           {"/a/..;/b", "semicolon"},
-           {"/a%00", "control"},
-           {"/%c0%ae", "UTF-8"},
-           {"/%252e%252e", "double"},
-           {"/%252e%252e%25", "double"},
-           {"/a%2", "malformed"},
-           {"/a%u002e", "malformed"},
-           {"/../a", "leaves the root"},
+           {"*", "no slash"},           {"/a//b", "empty segment"}, {"/a%2F..%2fb", "encoded slash"},
+           {"/a%2F", "encoded slash"},  {"/%2fa", "encoded slash"}, {"/a%2f%2e%2e", "encoded slash"},
+           {"/a%252fb", "double"},      {"/a\\b", "backslash"},     {"/a/%2e%2e/b", "disguised"},
+           {"/a/..%20/b", "disguised"}, {"/a/..;/b", "semicolon"},  {"/a%00", "control"},
+           {"/%c0%ae", "UTF-8"},        {"/%252e%252e", "double"},  {"/%252e%252e%25", "double"},
+           {"/a%2", "malformed"},       {"/a%u002e", "malformed"},  {"/../a", "leaves the root"},
            {"/a#/../b", "fragment"},
        }) {
     const RequestPath path = normalise_path(target);
@@ -92,7 +85,7 @@ TEST(RequestPath, NamesEachAmbiguity) {
 }
 
 TEST(RequestPath, WhatIsSentIsAlreadyNormal) {
-  const std::array pieces = {"/", "/", ".", "..", "a", "%2e", "%41", "%", "?", "%25"};
+  const std::array pieces = {"/", "/", ".", "..", "a", "%2e", "%41", "%", "?", "%25", "%2f"};
   std::mt19937 random(1);
   int accepted = 0;
   for (int round = 0; round < 20000; ++round) {
@@ -105,6 +98,7 @@ TEST(RequestPath, WhatIsSentIsAlreadyNormal) {
     ASSERT_EQ(again.target, path.target) << target;
     ASSERT_EQ(again.decoded, path.decoded) << target;
     ASSERT_EQ((path.decoded + '/').find("/../"), std::string::npos) << target;
+    ASSERT_EQ(path.decoded.find("//"), std::string::npos) << target;
   }
   EXPECT_GT(accepted, 1000);
 }
