@@ -140,7 +140,7 @@ class Transaction {
   } catch (const std::exception&) {
     upload_error_ = std::current_exception();
     upload_failed_ = true;
-    if (!responding_) shutdown(server().fd(), SHUT_RDWR);
+    shutdown(server().fd(), responding_ ? SHUT_WR : SHUT_RDWR);
   }
 
   // Sends no more of the body, and gives the guest some time to finish writing it.
