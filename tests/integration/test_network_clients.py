@@ -62,7 +62,6 @@ def test_npm_installs_a_scoped_package_under_a_paths_rule(site):
         out, violations = site.start(PROGRAMS + site.rule("api.test", "paths = ['/npm/**']")).run("""
             import subprocess
             options = ["--no-audit", "--no-update-notifier", f"--registry=http://api.test:{DATABASE}/npm/"]
-            options.append("--globalconfig=/dev/null")
             subprocess.run(["npm", "install", *options, "@demo/pad"], check=True, stdout=2, cwd="/tmp")
             out = json.load(open("/tmp/node_modules/@demo/pad/package.json"))["name"]
         """)

@@ -71,10 +71,17 @@ constexpr SocketOption kSettings[] = {
 // In the order of their bits in SO_BUF_LOCK.
 constexpr SocketOption kBufferSizes[] = {{SOL_SOCKET, SO_SNDBUF}, {SOL_SOCKET, SO_RCVBUF}};
 constexpr SocketOption kFacts[] = {
-    {SOL_SOCKET, SO_TYPE},       {SOL_SOCKET, SO_ERROR},    {SOL_SOCKET, SO_PEERCRED},
-    {SOL_SOCKET, SO_ACCEPTCONN}, {SOL_SOCKET, SO_PROTOCOL}, {SOL_SOCKET, SO_DOMAIN},
-    {SOL_SOCKET, SO_SNDLOWAT},   {IPPROTO_TCP, TCP_INFO},   {IPPROTO_IP, IP_MTU},
+    {SOL_SOCKET, SO_TYPE},
+    {SOL_SOCKET, SO_ERROR},
+    {SOL_SOCKET, SO_PEERCRED},
+    {SOL_SOCKET, SO_ACCEPTCONN},
+    {SOL_SOCKET, SO_PROTOCOL},
+    {SOL_SOCKET, SO_DOMAIN},
+    {SOL_SOCKET, SO_SNDLOWAT},
+    {IPPROTO_TCP, TCP_INFO},
+    {IPPROTO_IP, IP_MTU},
     {IPPROTO_IPV6, IPV6_MTU},
+    {SOL_SOCKET, SO_INCOMING_NAPI_ID},
 };
 
 Outcome require_known_option(const char* call, const OpenFile& socket, SocketOption option) {
