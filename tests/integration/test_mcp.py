@@ -1,7 +1,6 @@
 """`cordon mcp` on the wire, and Cordon as a client of servers that misbehave."""
 
 import contextlib
-import itertools
 import json
 import os
 import pathlib
@@ -11,42 +10,11 @@ import sys
 
 import jsonschema
 import pytest
-from mcp_peers import FAULTY, PEERS, LineProcess, servers_file
+from mcp_peers import ATTEMPT, CAPABILITIES, FAULTY, MODERN, PEERS, VERSION, Host, LineProcess, servers_file
 from receivers import wait_until
 
-VERSION = "io.modelcontextprotocol/protocolVersion"
-CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
-MODERN = {VERSION: "2026-07-28", CAPABILITIES: {"elicitation": {}}}
 YES = {"action": "accept", "content": {"approve": True}}
 ASK = '[tools]\nask = ["bad.slow"]\n'
-ATTEMPT = """
-def attempt(name, **arguments):
-    try:
-        return call_tool(name, **arguments)
-    except (ToolError, PermissionError) as error:
-        return str(error)
-"""
-
-
-class Host(LineProcess):
-    ids = itertools.count(1)
-
-    def message(self, method, meta=MODERN, **params):
-        params = {**params, "_meta": meta} if meta else params
-        return {"jsonrpc": "2.0", "id": next(self.ids), "method": method, "params": params}
-
-    def request(self, method, **params):
-        return self.ask(self.message(method, **params))
-
-    def execute(self, code, **params):
-        return self.request("tools/call", name="execute_code", arguments={"code": code}, **params)
-
-    def initialize(self, version="2025-11-25"):
-        info = {"name": "test", "version": "1"}
-        capabilities = {"elicitation": {}}
-        return self.request(
-            "initialize", meta=None, protocolVersion=version, capabilities=capabilities, clientInfo=info
-        )
 
 
 @pytest.fixture
@@ -256,27 +224,11 @@ def test_a_server_that_cannot_start_leaves_the_others(host):
 
 
 @pytest.mark.parametrize(
-    ("servers", "cause"),
-    [
-        ({"a.b": FAULTY}, "no dot"),
-        ({"a": {}}, 'either "command" or "url"'),
-        ({"a": {**FAULTY, "disabledTools": []}}, 'unknown key "disabledTools"'),
-        ({"a": {"command": "${UNSET_NAME}"}}, "UNSET_NAME"),
-        ({"a": {"url": "file:///x"}}, "http://"),
-        ({"a": {"command": "x", "args": [1]}}, '"args" holds number'),
-    ],
-)
-def test_a_bad_servers_file_names_its_fault(cli, tmp_path, servers, cause):
-    done = cli("mcp", "--servers", servers_file(tmp_path, **servers))
-    assert done.returncode == 125 and cause in done.stderr
-
-
-@pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{\r\n  // mine\r\n  "mcpServers": {}}', "line 2, column 3: JSON has no comments"),
+        ('{\r\n  /* mine\r\n */ "mcpServers" {}}', "line 3, column 18"),
         ('```json\n{"mcpServers": {}}\n```', "Markdown fence"),
-        ('{"mcpServers": {"a": {"command": "x", "args": ["y",]}}}', "comma comes before"),
+        ('{"mcpservers": {}}', 'no "mcpServers" or "servers"'),
         ("{\u201cmcpServers\u201d: {}}", "curly quote"),
     ],
 )

@@ -11,6 +11,7 @@
 #include "userspace/common/json.hpp"
 #include "userspace/common/run_length.hpp"
 #include "userspace/common/text.hpp"
+#include "userspace/egress/percent.hpp"
 
 namespace cordon::broker {
 namespace {
@@ -93,6 +94,40 @@ Mismatch check_number(const Json& schema, long double number) {
   return {};
 }
 
+// Schemas hold ECMAScript's patterns, in which \s covers Unicode's spaces and \uXXXX is a character.
+std::string in_re2_syntax(std::string_view pattern) {
+  constexpr std::string_view kSpaces =
+      R"(\t-\r \xA0\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000}\x{FEFF})";
+  constexpr std::string_view kOthers =
+      R"(\x00-\x08\x0E-\x1F!-\x9F\xA1-\x{167F}\x{1681}-\x{1FFF}\x{200B}-\x{2027}\x{202A}-\x{202E})"
+      R"(\x{2030}-\x{205E}\x{2060}-\x{2FFF}\x{3001}-\x{FEFE}\x{FF00}-\x{10FFFF})";
+  std::string translated;
+  bool in_class = false;
+  while (!pattern.empty()) {
+    const std::string_view token = pattern.substr(0, pattern[0] == '\\' ? 2 : 1);
+    pattern.remove_prefix(token.size());
+    if (token == "[" || token == "]") in_class = token == "[";
+    if (token == "\\s" || token == "\\S") {
+      translated.append(in_class ? "" : "[").append(token == "\\s" ? kSpaces : kOthers);
+      if (!in_class) translated += ']';
+      if (in_class && pattern.starts_with('-')) translated += '\\';  // no range starts at a class
+    } else if (token == "\\u" && pattern.size() >= 4 && pattern[0] != '{') {
+      translated.append("\\x{").append(pattern.substr(0, 4)).append("}");
+      pattern.remove_prefix(4);
+    } else {
+      translated += token == "\\u" ? "\\x" : token;
+    }
+  }
+  return translated;
+}
+
+// Until draft 7, the keywords beside a $ref mean nothing.
+bool has_lone_references(const Json& root) {
+  const Json* dialect = keyword(root, "$schema");
+  return dialect != nullptr && dialect->is_string() &&
+         dialect->get_ref<const std::string&>().find("/draft-0") != std::string::npos;
+}
+
 // Owns one check: the steps that it has left, and the patterns that it has compiled.
 class SchemaChecker {
  public:
@@ -103,17 +138,29 @@ class SchemaChecker {
     if (schema.is_boolean()) return schema.get<bool>() ? Mismatch() : fails("is not allowed");
     if (!schema.is_object()) throw Error("a subschema is neither an object nor a boolean");
     if (++depth_ > kMaxSchemaDepth) throw Error("its references go round in a circle");
+    Mismatch mismatch = check_keywords(schema, value);
+    --depth_;
+    return mismatch;
+  }
+
+ private:
+  Mismatch check_keywords(const Json& schema, const Json& value) {
+    if (const Json* nullable = value.is_null() ? keyword(schema, "nullable") : nullptr;
+        nullable != nullptr && *nullable == true) {
+      ++unchecked_;  // OpenAPI's keyword, which a tool may not know
+      return {};
+    }
+    if (const Json* reference = lone_references_ ? keyword(schema, "$ref") : nullptr)
+      return check(resolve(*reference), value);
     Mismatch mismatch = check_identity(schema, value);
     if (!mismatch && value.is_number()) mismatch = check_number(schema, exact(value));
     if (!mismatch && value.is_string()) mismatch = check_string(schema, value.get_ref<const std::string&>());
     if (!mismatch && value.is_array()) mismatch = check_array(schema, value);
     if (!mismatch && value.is_object()) mismatch = check_object(schema, value);
     if (!mismatch) mismatch = check_combinations(schema, value);
-    --depth_;
     return mismatch;
   }
 
- private:
   void spend(std::size_t steps) {
     if (steps > steps_) throw Error("checking these arguments against it takes too long");
     steps_ -= steps;
@@ -123,12 +170,8 @@ class SchemaChecker {
   std::optional<bool> matches(const std::string& pattern, const std::string& text) {
     spend(text.size() / 16);
     auto compiled = patterns_.find(pattern);
-    if (compiled == patterns_.end()) {
-      static const RE2 unicode_escape(R"(\\u([[:xdigit:]]{4}))");
-      std::string translated = pattern;
-      RE2::GlobalReplace(&translated, unicode_escape, R"(\\x{\1})");
-      compiled = patterns_.try_emplace(pattern, translated, RE2::Quiet).first;
-    }
+    if (compiled == patterns_.end())
+      compiled = patterns_.try_emplace(pattern, in_re2_syntax(pattern), RE2::Quiet).first;
     if (compiled->second.ok()) return RE2::PartialMatch(text, compiled->second);
     ++unchecked_;
     return {};
@@ -146,7 +189,10 @@ class SchemaChecker {
   const Json& resolve(const std::string& reference) const {
     if (reference != "#" && !reference.starts_with("#/"))
       throw Error("$ref " + cited(reference) + " is not a pointer into the schema itself");
-    return root_.at(Json::json_pointer(reference.substr(1)));
+    // Some generators encode the pointer, as a URI's fragment should be, and some do not.
+    const std::string written = reference.substr(1);
+    const Json::json_pointer decoded(egress::percent_decode(written).value_or(written));
+    return root_.at(root_.contains(decoded) ? decoded : Json::json_pointer(written));
   }
 
   Mismatch check_identity(const Json& schema, const Json& value) {
@@ -294,6 +340,7 @@ class SchemaChecker {
   }
 
   const Json& root_;
+  const bool lone_references_ = has_lone_references(root_);
   std::size_t steps_;
   int depth_ = 0;
   std::size_t unchecked_ = 0;  // how often a keyword was left to the tool

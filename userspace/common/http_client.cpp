@@ -40,6 +40,14 @@ CurlHeaders curl_headers(const HttpHeaders& headers) {
   return list;
 }
 
+using CurlUrl = std::unique_ptr<CURLU, decltype(&curl_url_cleanup)>;
+
+std::optional<std::string> url_part(const CurlUrl& url, CURLUPart which, unsigned flags = 0) {
+  char* value = nullptr;
+  if (LIBCURL(url_get)(url.get(), which, &value, flags) != CURLUE_OK) return {};
+  return std::unique_ptr<char, decltype(&curl_free)>(value, LIBCURL(free)).get();
+}
+
 struct Transfer {
   const HttpCall& call;
   CURL* easy;
@@ -77,13 +85,23 @@ struct Transfer {
 
 }  // namespace
 
-Url parse_url(const std::string& text) {
-  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> parsed(LIBCURL(url)(), LIBCURL(url_cleanup));
-  const auto part = [&](CURLUPart which) -> std::optional<std::string> {
-    char* value = nullptr;
-    if (LIBCURL(url_get)(parsed.get(), which, &value, 0) != CURLUE_OK) return {};
-    return std::unique_ptr<char, decltype(&curl_free)>(value, LIBCURL(free)).get();
+std::optional<std::string> same_origin_location(const std::string& url, const std::string& location) {
+  const CurlUrl parsed(LIBCURL(url)(), LIBCURL(url_cleanup));
+  const auto origin_after = [&](const std::string& text) -> std::string {
+    if (LIBCURL(url_set)(parsed.get(), CURLUPART_URL, text.c_str(), 0) != CURLUE_OK) return {};
+    std::string origin;
+    for (const CURLUPart which : {CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT})
+      origin += url_part(parsed, which, CURLU_DEFAULT_PORT).value_or("") + " ";
+    return origin;
   };
+  const std::string origin = origin_after(url);
+  if (origin.empty() || strcasecmp(origin.c_str(), origin_after(location).c_str()) != 0) return {};
+  return url_part(parsed, CURLUPART_URL);
+}
+
+Url parse_url(const std::string& text) {
+  const CurlUrl parsed(LIBCURL(url)(), LIBCURL(url_cleanup));
+  const auto part = [&](CURLUPart which) { return url_part(parsed, which); };
   const CURLUcode code =
       LIBCURL(url_set)(parsed.get(), CURLUPART_URL, text.c_str(), CURLU_NON_SUPPORT_SCHEME);
   if (code == CURLUE_BAD_PORT_NUMBER || part(CURLUPART_PORT) == "0")
@@ -131,7 +149,8 @@ HttpResponse HttpClient::send(const HttpCall& call) {
   LIBCURL(easy_reset)(transfer.easy);
   set(CURLOPT_URL, call.url.c_str());
   set(CURLOPT_PROTOCOLS_STR, "http,https");
-  set(CURLOPT_PROXY, "");
+  set(CURLOPT_PROXY, call.proxy.url.c_str());
+  set(CURLOPT_NOPROXY, call.proxy.except.c_str());
   set(CURLOPT_NOSIGNAL, 1L);
   set(CURLOPT_USERAGENT, "cordon/" CORDON_VERSION);
   set(CURLOPT_CUSTOMREQUEST, call.method.c_str());

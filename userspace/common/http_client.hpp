@@ -23,6 +23,14 @@ struct Url {
 // libcurl, which takes milliseconds, so keep it off an action's path.
 Url parse_url(const std::string& text);
 
+// Where the Location header of a reply from `url` leads, if that has the same scheme, host and port.
+std::optional<std::string> same_origin_location(const std::string& url, const std::string& location);
+
+struct HttpProxy {
+  std::string url;     // empty for none
+  std::string except;  // hosts to reach directly, as in NO_PROXY
+};
+
 struct HttpCall {
   std::string method = "POST";
   std::string url;  // http or https
@@ -35,6 +43,7 @@ struct HttpCall {
   std::function<bool(const HttpResponse& head, std::string_view chunk)> on_body;
   std::stop_token stop;        // ends the call at once, from any thread
   bool keeps_cookies = false;  // for the later calls of the same client
+  HttpProxy proxy;
 };
 
 // Blocking HTTP for one thread at a time. It keeps connections open between calls, always verifies TLS,

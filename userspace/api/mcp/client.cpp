@@ -53,7 +53,7 @@ void Client::connect() {
                         std::string_view structured) { receive(std::move(message), structured); },
       .failed = [this](std::int64_t id, const std::string& why) { settle(id, {.failure = why}); },
       .garbled = [this](const std::string& why, bool like_answer) { suspect_lost_answer(why, like_answer); },
-      .expired = [this](std::int64_t id) { renew_session(id); },
+      .expired = [this](std::int64_t id, const std::string& why) { renew_session(id, why); },
       .closed = [this](const std::string& why) { lose(why); }};
   try {
     transport_ = (server_.url.empty() ? open_stdio : open_http)(io_, server_, std::move(events));
@@ -113,7 +113,8 @@ void Client::become_ready(bool modern, std::string version) {
 }
 
 void Client::transmit(std::optional<std::int64_t> id, const Request& request) {
-  Outgoing message{id, request_text(id, request, modern_)};
+  Outgoing message{
+      .id = id, .text = request_text(id, request, modern_), .opens_session = request.method == "initialize"};
   if (!server_.url.empty()) {
     if (modern_) {
       message.headers = request.headers;
@@ -168,10 +169,10 @@ void Client::suspect_lost_answer(const std::string& why, bool like_answer) {
   }
 }
 
-void Client::renew_session(std::int64_t id) {
+void Client::renew_session(std::int64_t id, const std::string& why) {
   const auto pending = pending_.find(id);
   if (pending == pending_.end() || std::exchange(pending->second.resent, true))
-    return settle(id, {.failure = "it does not keep its session"});
+    return settle(id, {.failure = why});
   pending->second.sent = false;
   if (phase_ == Phase::kReady) initialize();
 }

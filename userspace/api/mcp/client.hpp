@@ -54,7 +54,7 @@ class Client {
   void receive(Json message, std::string_view structured);
   void settle(std::int64_t id, const Answer& answer);
   void suspect_lost_answer(const std::string& why, bool like_answer);
-  void renew_session(std::int64_t id);
+  void renew_session(std::int64_t id, const std::string& why);
   void lose(const std::string& why);
 
   boost::asio::io_context& io_;

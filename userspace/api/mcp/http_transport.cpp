@@ -1,5 +1,9 @@
+#include <algorithm>
+#include <charconv>
+#include <condition_variable>
 #include <deque>
 #include <list>
+#include <mutex>
 #include <thread>
 #include <utility>
 
@@ -16,10 +20,12 @@ namespace {
 
 constexpr std::size_t kMaxPosts = 32;  // at once; each has a thread
 constexpr std::size_t kMaxEventsPerPost = 100'000;
+constexpr int kMaxRedirects = 5;
+constexpr int kMaxResumptions = 3;  // in a row that bring no event
 constexpr std::chrono::seconds kNotificationTimeout{10};
 constexpr const char* kSessionHeader = "Mcp-Session-Id";
 
-// The data of each event in a text/event-stream.
+// The data of each event in a text/event-stream, and where to resume it.
 class EventStream {
  public:
   std::vector<std::string> feed(std::string_view chunk) {
@@ -36,10 +42,31 @@ class EventStream {
     return events;
   }
 
+  // Drops the event that was cut off.
+  void reconnect() {
+    line_.clear();
+    data_.clear();
+    id_ = last_id_;
+  }
+
+  const std::string& last_id() const { return last_id_; }
+  std::chrono::milliseconds retry() const {
+    return std::chrono::milliseconds(std::clamp(retry_ms_, 10, 60'000));
+  }
+
  private:
+  std::optional<std::string_view> field(std::string_view label) const {
+    if (!line_.starts_with(label)) return {};
+    const std::string_view value = std::string_view(line_).substr(label.size());
+    return value.substr(value.starts_with(' ') ? 1 : 0);
+  }
+
   void end_line(std::vector<std::string>& events) {
-    if (line_.starts_with("data:")) data_.append(line_, std::strlen("data:")).append("\n");
+    if (const auto data = field("data:")) data_.append(*data).append("\n");
+    if (const auto id = field("id:")) id_ = *id;
+    if (const auto retry = field("retry:")) std::from_chars(retry->begin(), retry->end(), retry_ms_);
     if (line_.empty()) {
+      last_id_ = id_;
       if (data_.find_first_not_of(" \n") != std::string::npos) events.push_back(std::move(data_));
       data_.clear();
     }
@@ -48,6 +75,9 @@ class EventStream {
 
   std::string line_;
   std::string data_;
+  std::string id_;
+  std::string last_id_;  // of the last whole event
+  int retry_ms_ = 500;
   bool after_cr_ = false;
 };
 
@@ -59,46 +89,121 @@ struct PostReply {
   std::string problem;  // why there is none
 };
 
-// Blocks until the response. The server's own requests and notifications go to `aside` as they come.
-PostReply post_message(HttpClient& client, HttpCall call, const std::function<void(Json)>& aside) {
-  PostReply reply;
-  EventStream stream;
-  std::string body;
-  std::size_t bytes = 0;
-  std::size_t events = 0;
-  const auto take = [&](std::string_view text) {
-    if (++events > kMaxEventsPerPost) throw Error("it sent a flood of events");
-    auto [message, structured] = parse_server_message(text);
-    if (message.contains("method")) return aside(std::move(message));
-    if (!message.contains("result") && !member(message, "error").is_object()) return;
-    reply.response = std::move(message);
-    reply.structured = structured;
-  };
-  call.on_body = [&](const HttpResponse& head, std::string_view chunk) {
-    bytes += chunk.size();
-    if (bytes > kMaxServerMessageBytes)
-      throw Error("its reply is larger than " + std::to_string(kMaxServerMessageBytes) + " bytes");
-    reply.status = head.status;
-    if (!find_header(head.headers, "Content-Type").value_or("").starts_with("text/event-stream")) {
-      body.append(chunk);
-      return true;
-    }
-    for (const std::string& data : stream.feed(chunk)) take(data);
-    return !reply.response;
-  };
-  try {
-    const HttpResponse head = client.send(call);
-    reply.status = head.status;
-    reply.session = find_header(head.headers, kSessionHeader).value_or("");
-    reply.problem = "its reply ended without an answer";
-    if (!body.empty()) take(body);
-  } catch (const Error& error) {
-    reply.problem = error.what();
-  }
-  if (reply.status >= 300)
-    reply.problem = "HTTP status " + std::to_string(reply.status) + " " + printable(shorten(body, 200));
-  return reply;
+// The specification says 404. Many servers say 400, as they also do to a request that is itself at fault.
+bool disowns_session(const PostReply& reply) {
+  if (reply.status != 400 || !reply.response) return reply.status == 400 || reply.status == 404;
+  return member(member(*reply.response, "error"), "code") != static_cast<int>(RpcCode::kInvalidParams);
 }
+
+// Returns false if it was stopped.
+bool pause_for(std::chrono::milliseconds delay, const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, delay, [] { return false; });
+  return !stop.stop_requested();
+}
+
+// Owns one message's exchange: its POST, and the GETs that resume a stream that ends before the response.
+class MessageExchange {
+ public:
+  // The server's own requests and notifications go to `aside` as they come.
+  MessageExchange(HttpClient& client, HttpCall call, std::function<void(Json)> aside)
+      : client_(client), call_(std::move(call)), aside_(std::move(aside)) {
+    call_.on_body = [this](const HttpResponse& head, std::string_view chunk) {
+      return take_chunk(head, chunk);
+    };
+  }
+
+  // Blocks until the response.
+  PostReply run() {
+    fetch();
+    reply_.status = head_.status;
+    const bool had_session = find_header(call_.headers, kSessionHeader).has_value();
+    reply_.session = find_header(head_.headers, kSessionHeader).value_or("");
+    if (!had_session && !reply_.session.empty()) call_.headers.emplace_back(kSessionHeader, reply_.session);
+    resume();
+    return std::move(reply_);
+  }
+
+ private:
+  void resume() {
+    call_.method = "GET";
+    call_.body = {};
+    call_.headers.emplace_back("Last-Event-ID", "");
+    for (int fruitless = 0; !reply_.response && !unreadable_ && head_.status < 300;) {
+      std::string& resumed_at = call_.headers.back().second;
+      fruitless = resumed_at == stream_.last_id() ? fruitless + 1 : 0;
+      resumed_at = stream_.last_id();
+      if (resumed_at.empty() || fruitless == kMaxResumptions || !pause_for(stream_.retry(), call_.stop))
+        return;
+      stream_.reconnect();
+      fetch();
+    }
+  }
+
+  // A redirect stays within the origin, since the headers hold that origin's credentials.
+  void fetch() {
+    for (int redirects = 0;; ++redirects) {
+      fetch_once();
+      const auto location = find_header(head_.headers, "Location");
+      if (head_.status / 100 != 3 || head_.status == 303 || !location || redirects == kMaxRedirects) return;
+      const auto url = same_origin_location(call_.url, *location);
+      if (!url) {
+        reply_.problem = "it redirects to another origin; if you trust that one, give it as the \"url\"";
+        return;
+      }
+      call_.url = *url;
+    }
+  }
+
+  void fetch_once() {
+    head_ = {};
+    body_.clear();
+    try {
+      head_ = client_.send(call_);
+      reply_.problem = "its reply ended without an answer";
+      if (!body_.empty() && head_.status / 100 != 3) take_message(body_);
+    } catch (const Error& error) {
+      reply_.problem = error.what();
+    }
+    if (head_.status >= 300)
+      reply_.problem = "HTTP status " + std::to_string(head_.status) + " " + printable(shorten(body_, 200));
+  }
+
+  bool take_chunk(const HttpResponse& head, std::string_view chunk) {
+    if (head_.status == 0) head_ = head;
+    unreadable_ = true;  // if this throws
+    bytes_ += chunk.size();
+    if (bytes_ > kMaxServerMessageBytes)
+      throw Error("its reply is larger than " + std::to_string(kMaxServerMessageBytes) + " bytes");
+    if (find_header(head.headers, "Content-Type").value_or("").starts_with("text/event-stream"))
+      for (const std::string& data : stream_.feed(chunk)) take_message(data);
+    else
+      body_.append(chunk);
+    unreadable_ = false;
+    return !reply_.response;
+  }
+
+  void take_message(std::string_view text) {
+    if (++messages_ > kMaxEventsPerPost) throw Error("it sent a flood of events");
+    auto [message, structured] = parse_server_message(text);
+    if (message.contains("method")) return aside_(std::move(message));
+    if (!message.contains("result") && !member(message, "error").is_object()) return;
+    reply_.response = std::move(message);
+    reply_.structured = structured;
+  }
+
+  HttpClient& client_;
+  HttpCall call_;
+  std::function<void(Json)> aside_;
+  PostReply reply_;
+  EventStream stream_;
+  HttpResponse head_;  // of the latest request
+  std::string body_;
+  std::size_t bytes_ = 0;
+  std::size_t messages_ = 0;
+  bool unreadable_ = false;
+};
 
 // Owns the server's session, and a thread and an HTTP client for each request in flight.
 class HttpTransport : public Transport, public std::enable_shared_from_this<HttpTransport> {
@@ -113,7 +218,8 @@ class HttpTransport : public Transport, public std::enable_shared_from_this<Http
       HttpClient().send({.method = "DELETE",
                          .url = server_.url,
                          .headers = headers({}),
-                         .timeout = std::chrono::seconds(1)});
+                         .timeout = std::chrono::seconds(1),
+                         .proxy = server_.proxy});
     } catch (const Error&) {
       return;  // the server will expire the session
     }
@@ -160,6 +266,7 @@ class HttpTransport : public Transport, public std::enable_shared_from_this<Http
   }
 
   void start_post(Outgoing message) {
+    if (message.opens_session) session_.clear();
     if (idle_.empty()) idle_.push_back(std::make_unique<HttpClient>());
     const auto post =
         posts_.emplace(posts_.end(), Post{std::move(message), session_, std::move(idle_.back())});
@@ -167,17 +274,19 @@ class HttpTransport : public Transport, public std::enable_shared_from_this<Http
     HttpCall call{.url = server_.url,
                   .headers = headers(post->message.headers),
                   .body = post->message.text,
-                  .timeout = post->message.id ? std::chrono::seconds(0) : kNotificationTimeout};
+                  .timeout = post->message.id ? std::chrono::seconds(0) : kNotificationTimeout,
+                  .proxy = server_.proxy};
     call.headers.emplace_back("Content-Type", "application/json");
     call.headers.emplace_back("Accept", "application/json, text/event-stream");
     post->thread =
         std::jthread([&io = io_, weak = weak_from_this(), post, call](std::stop_token stop) mutable {
           call.stop = std::move(stop);
-          PostReply reply = post_message(*post->client, std::move(call), [&](Json aside) {
-            defer(io, [weak, aside = std::move(aside)]() mutable {
-              if (const auto self = weak.lock()) self->events_.message(std::move(aside), {});
-            });
-          });
+          PostReply reply = MessageExchange(*post->client, std::move(call), [&](Json aside) {
+                              defer(io, [weak, aside = std::move(aside)]() mutable {
+                                if (const auto self = weak.lock())
+                                  self->events_.message(std::move(aside), {});
+                              });
+                            }).run();
           defer(io, [weak, post, reply = std::move(reply)]() mutable {
             if (const auto self = weak.lock()) self->end_post(post, std::move(reply));
           });
@@ -187,14 +296,13 @@ class HttpTransport : public Transport, public std::enable_shared_from_this<Http
   void end_post(std::list<Post>::iterator post, PostReply reply) {
     post->thread.join();
     const std::optional<std::int64_t> id = post->message.id;
-    const bool expired = reply.status == 404 && !post->session.empty();
-    if (expired && post->session == session_) session_.clear();
-    if (post->session.empty() && !reply.session.empty()) session_ = reply.session;
+    const bool expired = !post->session.empty() && disowns_session(reply);
+    if (post->message.opens_session) session_ = reply.session;
     idle_.push_back(std::move(post->client));
     posts_.erase(post);
     start_posts();
     if (!id) return;
-    if (expired) return events_.expired(*id);
+    if (expired) return events_.expired(*id, reply.problem);
     if (!reply.response) return events_.failed(*id, reply.problem);
     (*reply.response)["id"] = *id;  // an HTTP error's body need not repeat it
     events_.message(*std::move(reply.response), reply.structured);

@@ -83,6 +83,7 @@ class StdioTransport : public Transport, public std::enable_shared_from_this<Std
       : events_(std::move(events)), parser_(io) {
     auto [its_input, to_server] = make_server_pipe();
     auto [from_server, its_output] = make_server_pipe();
+    output_ = duplicate(from_server.get());
     stream_.emplace(
         io, std::move(from_server), std::move(to_server),
         api::LineLimits{
@@ -140,14 +141,18 @@ class StdioTransport : public Transport, public std::enable_shared_from_this<Std
     events_.closed(symptom + " and ended by signal " + std::to_string(WTERMSIG(status)));
   }
 
-  // Closing its input asks the server to exit. The group is killed before the leader is reaped, while the
-  // number cannot yet belong to another.
+  // Closing its input asks the server to exit, and then SIGTERM does. The group is signalled before the
+  // leader is reaped, while the number cannot yet belong to another.
   int stop(int patience_ms) {
     if (pid_ == 0) return 0;
     stream_.reset();
     const Fd process(static_cast<int>(syscall(SYS_pidfd_open, pid_, 0)));
     pollfd exit{.fd = process.get(), .events = POLLIN};
     poll(&exit, 1, patience_ms);
+    kill(-pid_, SIGTERM);
+    // A launcher may exit before the server that it started, which still holds the pipe.
+    pollfd hang_up{.fd = output_.get()};
+    if (poll(&hang_up, 1, 2 * patience_ms) > 0) poll(&exit, 1, patience_ms);
     kill(-pid_, SIGKILL);
     kill(pid_, SIGKILL);
     int status = 0;
@@ -157,6 +162,7 @@ class StdioTransport : public Transport, public std::enable_shared_from_this<Std
 
   TransportEvents events_;
   pid_t pid_ = 0;
+  Fd output_;
   Worker parser_;
   std::optional<api::LineStream> stream_;
 };

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <list>
+#include <set>
 
 #include "base/error.hpp"
 #include "userspace/api/mcp/client.hpp"
@@ -12,7 +13,8 @@
 namespace cordon::mcp {
 namespace {
 
-constexpr std::chrono::seconds kReadyPatience{30};  // clients give up on tools/list after 60
+constexpr std::chrono::seconds kUsualStart{4};
+constexpr std::chrono::seconds kSlowestStart{30};  // clients give up on a request after 60
 constexpr std::chrono::seconds kListLifetime{60};
 constexpr std::size_t kMaxListPages = 1000;
 constexpr std::size_t kMaxListBytes = 64 << 20;
@@ -21,6 +23,10 @@ constexpr int kMaxCallRounds = 10;
 void warn_of_server(const std::string& server, const std::string& problem) {
   std::fprintf(stderr, "cordon: MCP server %s: %s\n", server.c_str(),
                printable(shorten(problem, 500)).c_str());
+}
+
+std::string problem_line(const std::string& server, const std::string& problem) {
+  return server + ": " + printable(shorten(problem, 200));
 }
 
 // The value is structuredContent if there is one, else the text if all content is text, else the blocks.
@@ -45,6 +51,7 @@ struct RemoteTool {
 
 struct Listing {
   std::map<std::string, RemoteTool> tools;  // by the server's own name
+  std::set<std::string> cursors;
   std::size_t pages = 0;
   std::size_t bytes = 0;
 };
@@ -61,8 +68,16 @@ struct Remote {
   const std::string& name() const { return client->server().name; }
 };
 
+struct Waiter {
+  std::vector<const Remote*> needs;
+  std::function<void()> ready;
+};
+
 void add_listed_tool(Remote& remote, const Json& tool) {
   const std::string& name = text_member(tool, "name");
+  const ServerEntry& server = remote.client->server();
+  if (server.disabled_tools.contains(name) || (server.only_tools && !server.only_tools->contains(name)))
+    return;
   const auto schema_text = [&](const char* key) {
     return member(tool, key).is_object() ? dump_json(member(tool, key)) : "";
   };
@@ -70,7 +85,7 @@ void add_listed_tool(Remote& remote, const Json& tool) {
                     schema_text("outputSchema")}};
   try {
     if (name.empty() || printable(name) != name) throw Error("its name is not printable");
-    if (remote.client->is_modern() && !remote.client->server().url.empty())
+    if (remote.client->is_modern() && !server.url.empty())
       entry.header_arguments = find_header_arguments(member(tool, "inputSchema"));
   } catch (const Error& error) {
     return warn_of_server(remote.name(), "the tool \"" + name + "\" is left out: " + error.what());
@@ -111,24 +126,36 @@ struct RemoteCall : std::enable_shared_from_this<RemoteCall> {
 
 class Toolbox::State {
  public:
-  State(boost::asio::io_context& io, std::vector<ServerEntry> servers) : overdue_(io) {
+  State(boost::asio::io_context& io, std::vector<ServerEntry> servers) : slow_(io), overdue_(io) {
     for (ServerEntry& server : servers) {
+      if (!server.problem.empty()) {
+        warn_of_server(server.name, "skipped: " + server.problem);
+        skipped.push_back(problem_line(server.name, server.problem));
+        continue;
+      }
       Remote& remote = remotes.emplace_back();
       remote.client = std::make_unique<Client>(io, std::move(server), [this, &remote] { list(remote); });
     }
   }
 
-  void when_ready(std::function<void()> ready) {
-    for (Remote& remote : remotes)
+  void when_ready(const std::function<bool(const Remote&)>& needs, std::function<void()> ready) {
+    Waiter waiter{.ready = std::move(ready)};
+    for (Remote& remote : remotes) {
       if (!remote.listing && Clock::now() >= remote.stale_at) list(remote);
-    if (ready_ || remotes.empty()) return ready();
-    waiting_.push_back(std::move(ready));
-    if (waiting_.size() > 1) return;
-    overdue_.set(kReadyPatience, [this] { release_waiting(); });
+      if (!remote.answered && needs(remote)) waiter.needs.push_back(&remote);
+    }
+    if (!std::exchange(started_, true) && !remotes.empty()) {
+      slow_.set(kUsualStart, [this] { give_up(is_slow_); });
+      overdue_.set(kSlowestStart, [this] { give_up(is_overdue_); });
+    }
+    waiting_.push_back(std::move(waiter));
+    release_waiting();
   }
 
   std::list<Remote> remotes;
+  std::vector<std::string> skipped;
   std::vector<broker::Tool> tools;
+  std::function<void()> listener;
 
  private:
   void list(Remote& remote) {
@@ -139,18 +166,29 @@ class Toolbox::State {
   }
 
   void list_page(Remote& remote, Json params) {
-    remote.client->send({"tools/list", std::move(params)}, [this, &remote](const Client::Answer& answer) {
-      if (answer.failure) return end_listing(remote, answer.failure);
-      const Json& page = answer.result;
-      if (!member(page, "tools").is_array()) return end_listing(remote, "its list of tools is malformed");
-      for (const Json& tool : page["tools"]) add_listed_tool(remote, tool);
-      if (++remote.listing->pages > kMaxListPages || remote.listing->bytes > kMaxListBytes)
-        return end_listing(remote, "its list of tools is too long");
-      const Json& cursor = member(page, "nextCursor");  // an empty string is a cursor too
-      if (cursor.is_string()) return list_page(remote, {{"cursor", cursor}});
-      remote.listed = *std::move(remote.listing);
-      end_listing(remote, std::nullopt);
-    });
+    // The specification makes "" a cursor, but some servers end their list with it, and refuse it.
+    const bool may_be_over = member(params, "cursor") == "";
+    remote.client->send(
+        {"tools/list", std::move(params)}, [this, &remote, may_be_over](const Client::Answer& answer) {
+          const Json& page = answer.result;
+          if (!member(page, "tools").is_array()) {
+            if (may_be_over) return keep_listing(remote);
+            return end_listing(remote, answer.failure.value_or("its list of tools is malformed"));
+          }
+          for (const Json& tool : page["tools"]) add_listed_tool(remote, tool);
+          const Json& cursor = member(page, "nextCursor");
+          remote.listing->bytes += text_member(page, "nextCursor").size();
+          if (++remote.listing->pages > kMaxListPages || remote.listing->bytes > kMaxListBytes)
+            return end_listing(remote, "its list of tools is too long");
+          if (cursor.is_string() && remote.listing->cursors.insert(cursor.get<std::string>()).second)
+            return list_page(remote, {{"cursor", cursor}});
+          keep_listing(remote);
+        });
+  }
+
+  void keep_listing(Remote& remote) {
+    remote.listed = *std::move(remote.listing);
+    end_listing(remote, std::nullopt);
   }
 
   void end_listing(Remote& remote, const std::optional<std::string>& problem) {
@@ -163,25 +201,52 @@ class Toolbox::State {
     tools.clear();
     for (const Remote& each : remotes)
       for (const auto& [name, tool] : each.listed.tools) tools.push_back(tool.offered);
-    if (std::ranges::all_of(remotes, &Remote::answered)) release_waiting();
+    if (listener) listener();
+    release_waiting();
+  }
+
+  void give_up(bool& stage) {
+    stage = true;
+    release_waiting();
   }
 
   void release_waiting() {
-    ready_ = true;
-    overdue_.cancel();
-    for (const auto& ready : std::exchange(waiting_, {})) ready();
+    const bool all_answered = std::ranges::all_of(remotes, &Remote::answered);
+    if (all_answered) {
+      slow_.cancel();
+      overdue_.cancel();
+    }
+    for (Waiter& waiter : std::exchange(waiting_, {})) {
+      if (all_answered || is_overdue_ || (is_slow_ && std::ranges::all_of(waiter.needs, &Remote::answered)))
+        waiter.ready();
+      else
+        waiting_.push_back(std::move(waiter));
+    }
   }
 
+  Alarm slow_;
   Alarm overdue_;
-  std::vector<std::function<void()>> waiting_;
-  bool ready_ = false;
+  std::vector<Waiter> waiting_;
+  bool started_ = false;
+  bool is_slow_ = false;
+  bool is_overdue_ = false;
 };
 
 Toolbox::Toolbox(boost::asio::io_context& io, std::vector<ServerEntry> servers)
     : state_(std::make_unique<State>(io, std::move(servers))) {}
 Toolbox::~Toolbox() = default;
 
-void Toolbox::when_ready(std::function<void()> ready) { state_->when_ready(std::move(ready)); }
+void Toolbox::when_ready(std::function<void()> ready) {
+  state_->when_ready([](const Remote&) { return true; }, std::move(ready));
+}
+
+void Toolbox::when_ready_for(std::string_view code, std::function<void()> ready) {
+  const auto holds = [&](std::string_view word) { return code.find(word) != std::string_view::npos; };
+  state_->when_ready([&](const Remote& remote) { return holds(remote.name()) || holds("list_tools"); },
+                     std::move(ready));
+}
+
+void Toolbox::on_listing(std::function<void()> changed) { state_->listener = std::move(changed); }
 
 void Toolbox::close() {
   state_->tools.clear();
@@ -189,20 +254,20 @@ void Toolbox::close() {
 }
 
 std::vector<std::string> Toolbox::problems() const {
-  std::vector<std::string> lines;
+  std::vector<std::string> lines = state_->skipped;
   for (const Remote& remote : state_->remotes)
     if (remote.listed.pages == 0)
-      lines.push_back(remote.name() + ": " +
-                      printable(shorten(remote.problem.value_or("it has not listed its tools yet"), 200)));
+      lines.push_back(
+          problem_line(remote.name(), remote.problem.value_or("it has not listed its tools yet")));
   return lines;
 }
 
 const std::vector<broker::Tool>& Toolbox::tools() const { return state_->tools; }
 
 broker::Cancel Toolbox::call(const broker::ToolCall& call, Done done) {
-  const std::size_t dot = call.tool.find('.');
-  const std::string name = call.tool.substr(dot + 1);
-  const auto remote = std::ranges::find(state_->remotes, call.tool.substr(0, dot), &Remote::name);
+  const auto remote = std::ranges::find_if(
+      state_->remotes, [&](const Remote& each) { return call.tool.starts_with(each.name() + "."); });
+  const std::string name = remote == state_->remotes.end() ? "" : call.tool.substr(remote->name().size() + 1);
   if (remote == state_->remotes.end() || !remote->listed.tools.contains(name)) {
     done({false, "its server no longer offers it"});
     return {};

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "userspace/api/mcp/servers_file.hpp"
@@ -24,6 +25,11 @@ class Toolbox : public broker::ToolSource {
   // Calls `ready`, perhaps at once, when each server has listed its tools, has failed or is overdue. It also
   // asks again, in the background, for a list that is stale or could not be had.
   void when_ready(std::function<void()> ready);
+  // The same, for what can do without a slow server: after a few seconds, it waits only for one whose tools
+  // `code` may want.
+  void when_ready_for(std::string_view code, std::function<void()> ready);
+  // `changed` is called after each listing, and replaces any earlier listener.
+  void on_listing(std::function<void()> changed);
   // A line for each server that has no list of tools.
   std::vector<std::string> problems() const;
 

@@ -29,6 +29,7 @@ struct Outgoing {
   std::optional<std::int64_t> id;  // of a request
   std::string text;
   HttpHeaders headers;  // for HTTP
+  bool opens_session = false;
 };
 
 // Never called from within a method of the transport, nor after its destruction, which they may cause.
@@ -39,8 +40,8 @@ struct TransportEvents {
   std::function<void(std::int64_t id, const std::string& why)> failed;
   // The server sent something unreadable, which may or may not have been an answer.
   std::function<void(const std::string& why, bool like_answer)> garbled;
-  // The server has forgotten the session and did not act on that request.
-  std::function<void(std::int64_t id)> expired;
+  // The server seems to have forgotten the session, and did not act on that request.
+  std::function<void(std::int64_t id, const std::string& why)> expired;
   std::function<void(const std::string& why)> closed;
 };
 
