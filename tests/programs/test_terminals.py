@@ -160,9 +160,15 @@ def test_a_request_without_input_has_dev_null(serve):
 def test_ps_lists_the_actions_live_processes_and_no_other(run):
     script = "cat /proc/self/stat >/dev/null; sleep 999 & until pgrep -x sleep >/dev/null; do :; done"
     result = run(["/bin/sh", "-c", f"{script}; ps -eo ppid=,comm=; cat /proc/$!/environ"], policy=TOOLS)
-    listed = sorted(line.split() for line in result["stdout"].splitlines())
-    assert listed == [["1", "sh"], ["2", "ps"], ["2", "sleep"]]
+    listed = [line.split() for line in result["stdout"].splitlines()]
+    assert listed == [["1", "sh"], ["2", "sleep"], ["2", "ps"]]
     assert (result["stderr"].endswith("Permission denied\n"), result["violations"]) == (True, [])
+
+
+def test_each_action_of_a_session_is_told_what_is_missing(serve):
+    server = serve()
+    code = "import ctypes; ctypes.CDLL(None).fcntl(0, 1024, 0)"
+    assert [server.run(code, session="s")["unsupported"] for _ in range(2)] == [["fcntl 0x400"]] * 2
 
 
 def test_a_missing_flag_is_named_and_a_probe_is_not(run):

@@ -44,12 +44,28 @@ wait_for_state(child.pid, "Z")
 child.wait()
 print(os.path.exists(folder), str(child.pid) in os.listdir("/proc"), os.path.exists("/proc/0"))
 
+with open("/proc/uptime", "rb", buffering=0) as kept_open:
+    first = kept_open.read()
+    time.sleep(0.03)
+    kept_open.seek(0)
+    print(kept_open.read() != first)
+
 done = threading.Event()
 thread = threading.Thread(target=done.wait)
 thread.start()
 print(sorted(map(int, os.listdir("/proc/self/task"))) == sorted([os.getpid(), thread.native_id]))
 print(str(thread.native_id) in os.listdir("/proc"), stat("self")[20], stat("thread-self")[3])
 done.set()
+
+
+def own_folder():
+    ids = {int(read("/proc/thread-self/stat").split()[0]) for _ in range(100)}
+    print(ids == {threading.get_native_id()})
+
+
+thread = threading.Thread(target=own_folder)
+thread.start()
+thread.join()
 
 before = int(stat("self")[24])
 memory = b"x" * (64 << 20)

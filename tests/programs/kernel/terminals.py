@@ -152,6 +152,7 @@ print(outcome(child), os.read(heard, 99))
 child = os.fork()
 if child == 0:
     os.setsid()
+    os.kill(0, signal.SIGTSTP)  # does nothing in an orphaned group
     before = error_of(os.open, "/dev/tty", os.O_RDWR)
     master, slave = os.openpty()
     os.open(os.ttyname(slave), os.O_RDWR)

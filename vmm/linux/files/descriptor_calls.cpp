@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "vmm/linux/files/disk_meter.hpp"
+#include "vmm/linux/files/open_reports.hpp"
 #include "vmm/linux/files/private_files.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/sockets/interfaces.hpp"
@@ -172,6 +173,20 @@ Outcome sys_fallocate(Thread& thread, GuestFd fd, int mode, std::int64_t offset,
                               : extend();
 }
 
+Outcome sys_lseek(Thread& thread, GuestFd fd, off_t offset, int whence) {
+  const FileRef file = TRY(thread.file(fd));
+  const long position = TRY(host_call(SYS_lseek, file->fd(), offset, whence));
+  if (position == 0 && whence == SEEK_SET) refresh_report(thread, *file);
+  return position;
+}
+
+Outcome sys_getdents64(Thread& thread, GuestFd fd, GuestBytes entries, unsigned room) {
+  const FileRef folder = TRY(thread.file(fd));
+  const long size = TRY(blocking_host_call(SYS_getdents64, folder->fd(), entries.for_kernel(room), room));
+  TRY(sort_process_listing(*folder, entries, size));
+  return size;
+}
+
 constexpr Syscall kDescriptorCalls[] = {
     CHECKED(close),
     EMULATED(close_range),
@@ -189,12 +204,12 @@ constexpr Syscall kDescriptorCalls[] = {
     EMULATED(memfd_create, "Counts against the disk limit. No seals"),
     CHECKED(ftruncate),
     CHECKED(fallocate, "Mode 0"),
-    FORWARDED(lseek, kDescriptor, kValue, kValue),
+    CHECKED(lseek),
     FORWARDED(flock, kDescriptor, kValue),
     FORWARDED(fsync, kDescriptor),
     FORWARDED(fdatasync, kDescriptor),
     FORWARDED(fadvise64, kDescriptor, kValue, kValue, kValue),
-    FORWARDED(getdents64, kDescriptor, kBuffer, kValue),
+    CHECKED(getdents64),
     DECLINED(io_uring_setup, ENOSYS),
 };
 

@@ -137,6 +137,8 @@ Result<Location> resolve(Thread& thread, GuestFd folder, const std::string& path
                          Follow follow) {
   if (path.empty()) return Errno{ENOENT};
   if (!cell.started) return Errno{EACCES};
+  // The mailbox does not know which thread is asking.
+  if (thread.is_server() && path.find("thread-self") != path.npos) return Errno{kRestart};
   std::string start = path.starts_with('/') ? "/" : TRY(folder_name(thread, folder));
   const std::string_view last = std::string_view(path).substr(0, path.find_last_not_of('/') + 1);
   const bool ends_in_dot = last == "." || last == ".." || last.ends_with("/.") || last.ends_with("/..");

@@ -9,6 +9,7 @@
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/processes/task_table.hpp"
+#include "vmm/linux/unsupported.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -78,7 +79,9 @@ Outcome AddressSpace::mmap(GuestAddress address, std::uint64_t size, int protect
                            off_t offset) {
   const bool fixed = flags & (MAP_FIXED | MAP_FIXED_NOREPLACE);
   if (size == 0 || offset % kPage || (fixed && address % kPage)) return Errno{EINVAL};
-  if (flags & (MAP_HUGETLB | MAP_GROWSDOWN | MAP_LOCKED)) return Errno{EINVAL};
+  // Few hosts reserve huge pages, so programs that ask for them are ready to do without.
+  if (flags & MAP_HUGETLB) return Errno{EINVAL};
+  if (const int missing = flags & (MAP_GROWSDOWN | MAP_LOCKED)) return unsupported(EINVAL, "mmap", missing);
   size = TRY(page_size(size, ENOMEM));
   protection &= kReadWrite | PROT_EXEC;
   address = round_down(address, kPage);
@@ -139,6 +142,7 @@ Outcome AddressSpace::mprotect(GuestAddress address, std::uint64_t size, int pro
 Outcome AddressSpace::mremap(GuestAddress address, std::uint64_t size, std::uint64_t new_size, int flags,
                              GuestAddress target) {
   const bool fixed = flags & MREMAP_FIXED, may_move = flags & MREMAP_MAYMOVE;
+  if (flags & MREMAP_DONTUNMAP) return unsupported(EINVAL, "mremap MREMAP_DONTUNMAP");
   if (address % kPage || (flags & ~(MREMAP_FIXED | MREMAP_MAYMOVE)) || (fixed && !may_move))
     return Errno{EINVAL};
   if (size == 0 || new_size == 0) return Errno{EINVAL};

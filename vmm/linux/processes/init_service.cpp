@@ -42,6 +42,7 @@ void serve_init_requests() {
     watcher.run_until_readable(service_socket);
     std::optional<InitRequest> request = next_init_request();
     if (!request) continue;
+    cell.shares->throttle.wait_for_turn();
     if (const auto* stat = std::get_if<StatRequest>(&*request)) {
       answer_stat_request(*stat);
     } else if (auto* watch = std::get_if<SessionWatch>(&*request)) {

@@ -31,6 +31,11 @@ Outcome start_session() {
   return self;
 }
 
+bool is_in_orphaned_group() {
+  const long session = *session_of(0);
+  return session != kFirstSession && session == ::getpgid(0);
+}
+
 Outcome set_process_group(pid_t pid, pid_t group) {
   if (group < 0) return Errno{EINVAL};
   if (pid == 0) pid = ::getpid();

@@ -13,4 +13,7 @@ Outcome start_session();
 Outcome session_of(pid_t pid);
 Outcome set_process_group(pid_t pid, pid_t group);
 
+// Whether this process is in the group of a session's leader, which has no parent in the session.
+bool is_in_orphaned_group();
+
 }  // namespace cordon::vmm

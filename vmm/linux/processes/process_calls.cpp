@@ -235,7 +235,7 @@ constexpr Syscall kProcessCalls[] = {
     FORWARDED(getpgid, kValue),
     EMULATED(getsid),
     CHECKED(setpgid),
-    EMULATED(setsid, "The new group is not orphaned, so a `SIGTSTP` from `kill` still stops it"),
+    EMULATED(setsid, "Another process can still stop the new group with `SIGTSTP`"),
     EMULATED(set_tid_address),
     EMULATED(arch_prctl, "The FS and GS bases"),
     EMULATED(prctl,

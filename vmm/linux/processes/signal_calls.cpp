@@ -2,6 +2,7 @@
 #include <sys/signalfd.h>
 
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/processes/posix_session.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/processes/waiting.hpp"
 #include "vmm/linux/syscall_table.hpp"
@@ -86,13 +87,24 @@ Outcome admit_signal(int signal) {
   return signal >= __SIGRTMIN ? cell.shares->quota.admit_queued_signal() : 0;
 }
 
+// Linux does not let an orphaned group suspend itself, since no shell would continue it. The host cannot
+// tell, as sessions are emulated.
+bool suspends_orphan(Thread& thread, pid_t target, int signal) {
+  if (signal != SIGTSTP || (thread.signals().mask & signal_bit(signal))) return false;
+  const ProcessLock lock;
+  return (target == 0 || target == ::getpid() || target == -::getpgid(0)) &&
+         thread.state().actions[signal].handler == 0 && is_in_orphaned_group();
+}
+
 template <long Number>
-Outcome signal_one(Thread&, pid_t id, int signal) {
+Outcome signal_one(Thread& thread, pid_t id, int signal) {
+  if (suspends_orphan(thread, id, signal)) return 0;
   TRY(admit_signal(signal));
   return host_call(Number, id, signal);
 }
 
-Outcome sys_tgkill(Thread&, pid_t pid, pid_t id, int signal) {
+Outcome sys_tgkill(Thread& thread, pid_t pid, pid_t id, int signal) {
+  if (id == thread.id() && suspends_orphan(thread, pid, signal)) return 0;
   TRY(admit_signal(signal));
   return host_call(SYS_tgkill, pid, id, signal);
 }

@@ -64,7 +64,7 @@ TaskStatus status_of(const TaskRecord& task, Extent extent) {
   const TaskRecord* parent = cell.usage->tasks.find_on_host(status.parent);
   status.parent = parent ? parent->id.load() : 1;
   // The host saw the reader waiting for its answer.
-  if (&task == this_task()) status.state = 'R';
+  if (&task == (this_task() ? this_task() : this_process())) status.state = 'R';
   return status;
 }
 

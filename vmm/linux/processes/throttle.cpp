@@ -41,7 +41,8 @@ void Throttle::pay_for_processor_time(std::uint32_t milli_cpus) {
   static thread_local nanoseconds paid{};
 
   // The child of a fork inherits these, but its clock starts again.
-  if (const pid_t id = Thread::current()->id(); std::exchange(payer, id) != id) paid = {};
+  const Thread* thread = Thread::current();
+  if (const pid_t id = thread ? thread->id() : ::gettid(); std::exchange(payer, id) != id) paid = {};
   timespec clock{};
   ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &clock);
   const nanoseconds owed = std::chrono::seconds(clock.tv_sec) + nanoseconds(clock.tv_nsec) - paid;

@@ -7,6 +7,7 @@
 #include "vmm/linux/processes/waiting.hpp"
 #include "vmm/linux/sockets/socket_state.hpp"
 #include "vmm/linux/syscall_table.hpp"
+#include "vmm/linux/unsupported.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -26,7 +27,7 @@ Outcome sys_futex(Thread&, GuestPtr<int> word, int operation, unsigned value, un
       return host_call(SYS_futex, word.for_kernel(), operation, value, timeout_or_count, other.for_kernel(),
                        other_value);
     default:
-      return Errno{ENOSYS};
+      return unsupported(ENOSYS, "futex", operation & FUTEX_CMD_MASK);
   }
 }
 
