@@ -38,6 +38,7 @@ for _ in range(200):
     reply = client.execute_interactive(sys.argv[1], output_hook=lambda message: None)
     times.append(time.perf_counter() - began)
     assert reply["content"]["status"] == "ok"
+client.stop_channels()
 manager.shutdown_kernel(now=True)
 print(sorted(times)[100])
 """
@@ -45,7 +46,8 @@ print(sorted(times)[100])
 
 def jupyter_seconds(code: str) -> float:
     with tempfile.TemporaryDirectory() as home:
-        return float(subprocess.check_output([PYTHON, "-c", JUPYTER, code, home], env={"HOME": home}))
+        environment = {"HOME": home, "PYDEVD_DISABLE_FILE_VALIDATION": "1"}
+        return float(subprocess.check_output([PYTHON, "-c", JUPYTER, code, home], env=environment))
 
 
 def cpu_seconds(pids: list[int]) -> float:
