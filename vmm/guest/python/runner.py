@@ -48,7 +48,7 @@ def renew_input() -> None:
         new.buffer.raw.name = "<stdin>"  # type: ignore[attr-defined]
         if sys.stdin is old:
             sys.stdin = new
-        sys.__stdin__ = new  # type: ignore[misc,assignment]
+        sys.__stdin__ = new
 
 
 def run(fields: bytes, module: ModuleType | None = None) -> int:
