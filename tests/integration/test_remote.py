@@ -48,7 +48,7 @@ class Remote:
         self.authority = make_certificate(folder, "ca")
         make_certificate(folder, "tls", ["localhost"], self.authority)
         (folder / "token").write_text(TOKEN + "\n")
-        (folder / "reader.toml").write_text(f"version = 1\n[files]\nread = ['/var/lib/dpkg', '{folder}']")
+        (folder / "reader.toml").write_text(f"version = 1\n[files]\nread = ['/var/lib/apt', '{folder}']")
 
     def start(self, *arguments, more="", size="64KiB"):
         self.port = free_port()
@@ -91,7 +91,7 @@ def test_credentials_choose_the_profile_and_results_fit_the_description(remote, 
         jsonschema.validate(value, {**description, "$ref": f"#/components/schemas/{schema}"})
 
     code = (
-        "import os; open('a.txt', 'w').write(input()); print(os.getuid()); os.listdir('/var/lib/dpkg/info')"
+        "import os; open('a.txt', 'w').write(input()); print(os.getuid()); os.listdir('/var/lib/apt/lists')"
     )
     action = {"code": code, "stdin": "hi", "tool_call_id": "call_1", "timeout": 60}
     check(action, "Action")
@@ -102,7 +102,7 @@ def test_credentials_choose_the_profile_and_results_fit_the_description(remote, 
 
     worker = make_certificate(remote.folder, "worker", issuer=remote.authority)
     _, result = remote.call(action, token=None, certificate=worker)
-    assert [violation["target"] for violation in result["violations"]] == ["/var/lib/dpkg/info"]
+    assert [violation["target"] for violation in result["violations"]] == ["/var/lib/apt/lists"]
     check(result, "Result")
     callers = [(record["principal"], record["profile"]) for record in records("action_start")]
     assert callers == [("by-token", "reader"), ("by-certificate", "bare")]
@@ -119,7 +119,7 @@ def test_refused_requests_run_nothing(remote, records):
         (401, "bearer token", action, {"token": None, "certificate": stranger, "path": "/mcp"}),
         (403, "web pages", action, {"Origin": "https://example.test"}),
         (403, "the profile reader", {**action, "profile": "bare"}, {}),
-        (400, "host paths", {**action, "input": "/var/lib/dpkg"}, {}),
+        (400, "host paths", {**action, "input": "/var/lib/apt"}, {}),
         (400, "host paths", {**action, "output": str(remote.folder)}, {}),
         (400, "host paths", {**action, "working_directory": "/usr"}, {}),
         (400, "socket API", {**action, "tools": [{"name": "a"}]}, {}),
@@ -238,7 +238,7 @@ def test_mcp_in_both_eras(remote, records):
     assert "42" in legacy("tools/call", 2, **execute)[1]["result"]["content"][0]["text"]
     assert legacy("unknown", 3)[0] == 200
 
-    assert "/var/lib/dpkg" in remote.call(**modern("tools/list"))[1]["result"]["tools"][0]["description"]
+    assert "/var/lib/apt" in remote.call(**modern("tools/list"))[1]["result"]["tools"][0]["description"]
     call = modern("tools/call", **execute, _meta={"tool_call_id": "toolu_9"})
     assert "42" in remote.call(**call)[1]["result"]["content"][0]["text"]
     for request, expected in [
