@@ -219,7 +219,9 @@ Explanation Explainer::explain_place(const vmm::Place& place, Access access) con
   if (place.is_private) explanation.note = "the path is in the action's private folders, not on the host";
   if (explanation.verdict != Verdict::kAllow) {
     if (access != Access::kWrite && seems_missing(place))
-      explanation.note = "an action is told that there is no such file, and no violation is recorded";
+      explanation.note = leads_to_grant(path) && is_folder(path)
+                             ? "an action may pass through this folder, and listing it is no violation"
+                             : "an action is told that there is no such file, and no violation is recorded";
     return explanation;
   }
   if (access == Access::kWrite && place.read_only && parent_of(path) != "/proc/self/fd")
