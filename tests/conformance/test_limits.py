@@ -282,6 +282,8 @@ if "CORDON_RIG" in os.environ:
         assert int((own / "pids.max").read_text()) == 100
 
         assert server.run(f"{ALLOW_FILES}{FILL}{HOARDS['in flight']}\ntime.sleep(30)")["status"] == "memory"
+        hoard = HOARDS["closed loopback connections"]
+        assert server.run(f"{FILL}{hoard}\ntime.sleep(30)")["status"] == "memory"
         assert server.run("b'x' * (1 << 30)")["status"] == "memory"
         assert server.run("b'x' * (64 << 20)")["status"] == "ok"
         server.clients[1].close()

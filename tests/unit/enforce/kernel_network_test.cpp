@@ -95,6 +95,8 @@ TEST_F(Kernel, NeverServes) {
 
 TEST_F(Kernel, ServesOnlyOnAPrivateLoopback) {
   use_policy("");
+  // The namespace has this address too, but it is no loopback address.
+  const Endpoint outside = internet("192.0.2.1", 7003);
   Fd server, client, datagrams;
   std::thread([&] {
     ASSERT_EQ(::unshare(CLONE_NEWNET), 0);
@@ -104,9 +106,11 @@ TEST_F(Kernel, ServesOnlyOnAPrivateLoopback) {
     ifreq loopback{{"lo"}};
     loopback.ifr_flags = IFF_UP;
     ASSERT_EQ(::ioctl(server.get(), SIOCSIFFLAGS, &loopback), 0);
+    ifreq alias{{"lo:1"}};
+    alias.ifr_addr = outside.any;
+    ASSERT_EQ(::ioctl(server.get(), SIOCSIFADDR, &alias), 0);
   }).join();
   const Endpoint here = internet("127.0.0.1", 7003), mapped = internet("::ffff:127.0.0.1", 7003);
-  const Endpoint outside = internet("192.0.2.1", 7003);
 
   EXPECT_EQ(attempt([&] { return ::bind(server.get(), &here.any, here.length) | ::listen(server.get(), 1); }),
             Outcome{});

@@ -52,6 +52,9 @@ bool is_private_peer(int type, const SocketAddress& peer, bool is_granted) {
   return !is_granted && !listens(LoopbackQuestion::kHostListens, type, peer);
 }
 
+// Chromium connects a UDP socket here to learn whether IPv6 has a route, and sends nothing.
+constexpr std::string_view kChromiumsProbe = "[2001:4860:4860::8888]:443";
+
 Result<std::uint64_t> namespace_of(int socket) {
   return read_option<std::uint64_t>(socket, SOL_SOCKET, SO_NETNS_COOKIE);
 }
@@ -181,6 +184,9 @@ Outcome reach_internet(Thread& thread, const FileRef& socket, cordon_operation o
                           peer.text()};
   const int type = TRY(type_of(socket->fd()));
   if (TRY(family_of(socket->fd())) == AF_UNIX) return Errno{EINVAL};
+  if (!decision.allowed() && type == SOCK_DGRAM && operation == CORDON_OP_CONNECT &&
+      decision.target == kChromiumsProbe)
+    return Errno{ENETUNREACH};
 
   const bool is_private = is_private_peer(type, peer, decision.allowed());
   const Fd pinned = TRY(is_private           ? socket_for(Side::kPrivate, thread, socket, operation)

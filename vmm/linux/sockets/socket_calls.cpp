@@ -27,6 +27,8 @@ Outcome create_socket(int family, int type, int protocol, const std::function<Ou
   if (family == AF_UNIX || family == AF_INET || family == AF_INET6) return attempt(decision, create);
   // seccomp keeps the other families from the kernel altogether. Some are a way round the network rules.
   if (family <= AF_UNSPEC || family >= AF_MAX) return Errno{EAFNOSUPPORT};
+  // libudev asks to hear of new devices, and does without.
+  if (family == AF_NETLINK && protocol == NETLINK_KOBJECT_UEVENT) return Errno{EPROTONOSUPPORT};
   const Errno missing = family == AF_NETLINK ? unsupported(EPROTONOSUPPORT, "socket AF_NETLINK", protocol)
                                              : unsupported(EAFNOSUPPORT, "socket family", family);
   return family == AF_PACKET || family == AF_VSOCK || family == AF_XDP ? require(decision) : missing;
