@@ -12,6 +12,7 @@
 #include "vmm/linux/files/standard_input.hpp"
 #include "vmm/linux/syscall_table.hpp"
 #include "vmm/linux/terminals/terminal.hpp"
+#include "vmm/linux/unsupported.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -185,6 +186,7 @@ Outcome sys_linkat(Thread& thread, GuestFd from_folder, GuestBytes from_path, Gu
 
 Outcome sys_renameat2(Thread& thread, GuestFd from_folder, GuestBytes from_path, GuestFd to_folder,
                       GuestBytes to_path, unsigned flags) {
+  if (flags & RENAME_WHITEOUT) return unsupported(EINVAL, "renameat2 RENAME_WHITEOUT");
   if (flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE)) return Errno{EINVAL};
   const Fd lock = TRY(lock_folder_names());
   const Location from = TRY(resolve(thread, from_folder, from_path, CORDON_OP_RENAME, Follow::kNever));

@@ -7,6 +7,7 @@
 #include "vmm/linux/files/private_files.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/syscall_table.hpp"
+#include "vmm/linux/unsupported.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -74,6 +75,8 @@ Outcome sys_madvise(Thread& thread, GuestAddress address, std::uint64_t size, in
   // template.
   constexpr int kAdvice[] = {MADV_NORMAL, MADV_RANDOM,   MADV_SEQUENTIAL, MADV_WILLNEED, MADV_DONTNEED,
                              MADV_FREE,   MADV_HUGEPAGE, MADV_NOHUGEPAGE, MADV_DONTDUMP, MADV_DODUMP};
+  // The rest of Linux's are hints, or are tried and done without.
+  if (advice == MADV_REMOVE || advice == MADV_DONTFORK) return unsupported(EINVAL, "madvise", advice);
   if (std::ranges::find(kAdvice, advice) == std::end(kAdvice) || address + size < address)
     return Errno{EINVAL};
   return host_call(SYS_madvise, TRY(mapped_range(thread, address, size)), size, advice);
