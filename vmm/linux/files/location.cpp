@@ -18,11 +18,12 @@ Result<Fd> hold_without_links(bool is_private, const std::string& path, unsigned
   return own(host_call(SYS_openat2, cell.private_root.get(), name, &how, sizeof how));
 }
 
-// The host's /proc, mounted somewhere that the policy grants, would show the cell and its neighbours. So a
-// file system that will not say what it is counts as that one.
+// The host's /proc, mounted somewhere that the policy grants, would show the cell and its neighbours. It
+// fails to say what it is only if a security module refuses. A remote file system fails in other ways.
 long file_system_of(const Fd& file) {
   struct statfs system {};
-  return host_call(SYS_fstatfs, file.get(), &system) ? system.f_type : PROC_SUPER_MAGIC;
+  const Outcome asked = host_call(SYS_fstatfs, file.get(), &system);
+  return asked.error() == EACCES || asked.error() == EPERM ? PROC_SUPER_MAGIC : system.f_type;
 }
 
 bool is_stored(const struct stat& status) { return major(status.st_dev) != 0 || status.st_blocks != 0; }
