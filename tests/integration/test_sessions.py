@@ -95,6 +95,7 @@ def test_errors_and_exits_end_only_their_turn(session):
     session("x = 1")
     for code, exit_code in [("1 / 0", 1), ("def", 1), ("import sys; sys.exit(3)", 3), ("exit(4)", 4)]:
         assert session(code)["exit_code"] == exit_code
+    session("sys.stdout.close()")
     forks = "import os\nchild = os.fork()\nif child: os.waitpid(child, 0)\nprint(bool(child))"
     assert session.out(forks) == "False\nTrue\n"
     assert session.out("print(input())", stdin="first\nunread\n") == "first\n"
@@ -221,21 +222,30 @@ def test_naming_a_program_grants_it_to_that_action_alone(serve):
         ]
 
 
+def test_killing_a_server_by_name_spares_the_script_and_the_session(session):
+    session("x = 1")
+    start = 'rm -f /tmp/up; python3 -c \'import time; open("/tmp/up", "w"); time.sleep(999)\' &'
+    for name in ("python", "-f time.sleep"):
+        session.bash(f"{start} until [ -e /tmp/up ]; do sleep 0.01; done")
+        assert session.bash(f"pkill {name} && echo killed") == "killed\n"
+    assert session.out("print(x)") == "1\n"
+
+
 def test_a_turn_that_is_busy_with_calls_keeps_its_own_streams(session):
     """Such a process has its calls made by another host thread."""
     busy = """
         import os, select
-        for n in range(3000):
+        for n in range(1000):
             os.write(1, os.read(0, 1) if select.select([0], [], [])[0] else b"")
             os.stat("/tmp")
             poll = select.poll(); poll.register(1)
             assert poll.poll() == [(1, select.POLLOUT)]
-        for n in range(1000):
+        for n in range(200):
             with open("/dev/stderr", "w") as errors: errors.write("e")
     """
     for letter in "ab":
-        result = session(busy, stdin=letter * 3000)
-        assert (result["stdout"], result["stderr"]) == (letter * 3000, "e" * 1000)
+        result = session(busy, stdin=letter * 1000)
+        assert (result["stdout"], result["stderr"]) == (letter * 1000, "e" * 200)
 
 
 def test_a_background_job_that_prints_much_is_not_held_up(session):

@@ -146,9 +146,13 @@ void Action::on_output(Stream stream, std::string_view bytes) {
 
 // An interrupt does not end the wait for a tool.
 void Action::on_stop() {
-  if (!session_) return;
-  defer(services_.io, [weak = weak_from_this()] {
-    if (const auto self = weak.lock()) self->brokers_->finish_tools();
+  if (session_) soon([](Action& self) { self.brokers_->finish_tools(); });
+}
+
+// Unlike an alarm, this makes no system call.
+void Action::soon(std::function<void(Action&)> step) {
+  defer(services_.io, [weak = weak_from_this(), step = std::move(step)] {
+    if (const auto self = weak.lock()) step(*self);
   });
 }
 
@@ -306,9 +310,11 @@ void Action::answer() {
   }
   events_ = {};
   input_.close();
-  const auto pool = pool_.lock();
-  const bool in_a_hurry = !pool || pool->ready_cells() == 0;
-  next_step_.set(in_a_hurry ? Clock::duration() : kPauseAfterAnswer, [this] { tear_down(); });
+  if (const auto pool = pool_.lock(); pool && pool->ready_cells() > 0) {
+    next_step_.set(kPauseAfterAnswer, [this] { tear_down(); });
+  } else {
+    soon(&Action::tear_down);
+  }
   hooks_.answered(*this);
 }
 

@@ -59,6 +59,7 @@ class Action final : public Job, public std::enable_shared_from_this<Action> {
   void give_up(const std::string& reason) override;
   void on_end() override;
 
+  void soon(std::function<void(Action&)> step);
   void find_cell();
   void add_late_violations();
   void note_unsupported(const std::string& name);

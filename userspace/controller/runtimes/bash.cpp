@@ -7,6 +7,8 @@ namespace cordon::controller {
 namespace {
 
 constexpr const char* kBash = "/bin/bash";
+// On the command line, a script that says `pkill -f server` would kill itself.
+constexpr const char* kRunScript = R"(export -n __cordon_script; eval "$__cordon_script")";
 
 // Each script has a shell of its own, so that scripts can run side by side, and one that exits or is killed
 // costs the session nothing. A shell replays a journal as it starts, and adds only its own changes as it
@@ -67,8 +69,9 @@ builtin trap '{ __cordon_save && :; } 2>/dev/null' EXIT
 )bash";
 
 void set_bash_task(vmm::Start& start, const ActionRequest& request, const policy::Policy& policy) {
-  vmm::Program shell{{kBash, "-c", request.code, request.filename.empty() ? "bash" : request.filename},
+  vmm::Program shell{{kBash, "-c", kRunScript, request.filename.empty() ? "bash" : request.filename},
                      with_request_variables(action_environment(policy, ""), request)};
+  shell.environment.push_back("__cordon_script=" + request.code);
   if (!request.argv.empty())
     shell.argv.insert(shell.argv.end(), request.argv.begin() + 1, request.argv.end());
   if (!request.session.empty()) {

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import sys
+from collections.abc import Callable
 from types import FrameType, ModuleType
 
 import _cordon
@@ -41,7 +43,7 @@ def take_turn(fields: bytes, module: ModuleType) -> int:
         return 1
 
 
-def serve() -> int:
+def serve(renew_output: Callable[[str], None]) -> int:
     """Returns only in a forked child that reaches the end of its code, with the result for shut_down."""
     interpreter = os.getpid()
     module = runner.new_main_module("")
@@ -62,3 +64,7 @@ def serve() -> int:
         if used_input or getattr(sys.__stdin__, "closed", False):
             # What one turn left unread is not the next one's input, and `exit()` closes the stream.
             runner.renew_input()
+        for name in ("stdout", "stderr"):
+            if getattr(getattr(sys, name, None), "closed", False) is True:
+                with contextlib.suppress(Exception):  # the code has closed the descriptor too
+                    renew_output(name)

@@ -46,11 +46,13 @@ class ErrorWriter(io.BufferedWriter):
     write = staticmethod(_cordon.write_error)
 
 
-def print_through_ring(name: str, writer: type[io.BufferedWriter]) -> None:
-    old = getattr(sys, name)
-    old.flush()
-    raw = io.FileIO(old.fileno(), "wb", closefd=False)
-    raw.name = old.name
+def print_through_ring(name: str) -> None:
+    number, writer = (1, OutputWriter) if name == "stdout" else (2, ErrorWriter)
+    old = getattr(sys, f"__{name}__")
+    if not old.closed:
+        old.flush()
+    raw = io.FileIO(number, "wb", closefd=False)
+    raw.name = f"<{name}>"
     new = io.TextIOWrapper(writer(raw), old.encoding, old.errors, "\n", write_through=True)
     new.mode = "w"  # type: ignore[misc]
     setattr(sys, name, new)
@@ -103,8 +105,8 @@ def main() -> None:
     del sys.path[:2]
     for name in COMMON_MODULES.split():
         importlib.import_module(name)
-    print_through_ring("stdout", OutputWriter)
-    print_through_ring("stderr", ErrorWriter)
+    print_through_ring("stdout")
+    print_through_ring("stderr")
     tools.install()
     transfer.install()
     web.install()
@@ -128,4 +130,4 @@ def main() -> None:
         shutdown.close_forgotten_files()
         forget_rehearsal()
     fields = _cordon.next_action()
-    shutdown.shut_down(runner.run(fields) if fields else session.serve())
+    shutdown.shut_down(runner.run(fields) if fields else session.serve(print_through_ring))

@@ -74,6 +74,11 @@ void open_session(Thread& thread) {
   for (const int number : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (Result<FileRef> file = thread.file(GuestFd{number})) (*file)->traits.standard_stream = number;
   }
+  // `pkill python` is meant for a server, and must not cost the session its state.
+  ProgramIdentity shown = thread.process().program;
+  shown.name = "cordon-session";
+  shown.command_line = shown.name + '\0';
+  publish_program(shown);
   cell.send(Opened{});
 }
 
