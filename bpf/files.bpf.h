@@ -49,10 +49,13 @@ HOOK(file_open, struct file* file) {
   } else if (is_own_task_stat(dentry)) {
     return true;
   }
+  if ((flags & O_ACCMODE) != O_RDONLY) question.outlet = file;
   return permits(cell, &question);
 }
 
-HOOK(mmap_file, struct file* file, unsigned long requested, unsigned long protection) {
+HOOK(mmap_file, struct file* file, unsigned long requested, unsigned long protection, unsigned long flags) {
+  enum { SHARED = 1 };
+  if (file && (flags & SHARED)) keep_outlet_for_ever(file);
   if (!file || !(protection & PROT_EXEC)) return true;
   struct question question = about_file(file, CORDON_OP_EXEC);
   return permits(cell, &question);
@@ -103,6 +106,7 @@ static __always_inline bool permits_new_name(struct cordon_cell* cell, const str
   const unsigned type = type_of(from);
   question.dentry = to;
   question.places_link = type == S_IFLNK;
+  question.named_from = question.state;
   question.moved_from = type == S_IFDIR ? question.state : 0;
   return permits(cell, &question);
 }

@@ -152,6 +152,7 @@ struct sock {
 };
 struct socket {
   short type;
+  struct file* file;
   struct sock* sk;
 };
 struct unix_sock {

@@ -12,7 +12,10 @@ struct cordon_cell {
   __u64 policy;
   __u64 events;         /* all that it caused, whether or not the ring had room */
   __u64 private_device; /* in the kernel's encoding */
+  __u64 label_slot;     /* in `label_states`; 0 if it can hold no label */
 };
+
+enum { CORDON_LABEL_SLOTS = 2048 };
 
 /* The argument of the program `bind_cell`. */
 struct cordon_binding {
@@ -58,4 +61,5 @@ struct cordon_event {
   __u8 unused;
   __u32 words[4];
   __u64 number;
+  __u64 labels; /* that the operation gave */
 };

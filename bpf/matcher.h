@@ -30,16 +30,20 @@ enum cordon_header_word {
   CORDON_PRIVATE_START, /* the same for a path in the action's private file system */
   CORDON_RANGES,        /* index of the first address range */
   CORDON_RANGE_COUNT,
+  CORDON_LABEL_TABLE,  /* see labels.h; 0 if nothing has marks */
   CORDON_BYTE_CLASSES, /* 256 words: each byte's column among a row's transitions */
   CORDON_HEADER_WORDS = CORDON_BYTE_CLASSES + 256,
 };
 
 enum cordon_row_word {
   CORDON_ROW_RIGHTS,
-  CORDON_ROW_SUBTREE,   /* equal for two folders when every name beneath both has the same file rights */
+  CORDON_ROW_SUBTREE,   /* equal for two folders when every name beneath both has the same rights and marks */
   CORDON_ROW_READ_RULE, /* the rule that decides each access */
   CORDON_ROW_WRITE_RULE,
   CORDON_ROW_EXEC_RULE,
+  CORDON_ROW_LABELS, /* the marks of labels.h */
+  CORDON_ROW_WRITE_RESTRICTIONS,
+  CORDON_ROW_EXEC_RESTRICTIONS,
   CORDON_ROW_NEXT,
 };
 

@@ -72,6 +72,30 @@ __noinline int match_range(struct peer_search* search, __u32 index) {
 
 static long range_step(__u32 index, struct peer_search* search) { return match_range(search, index) ? 1 : 0; }
 
+struct peer_marking {
+  struct marked_use use;
+  __u32 address[4];
+};
+
+__noinline int mark_peer(struct peer_marking* marking, __u32 index) {
+  if (marking) cordon_mark_peer(&marking->use.tables, index, marking->address, &marking->use.marks);
+  return 0;
+}
+
+static long marking_step(__u32 index, struct peer_marking* marking) {
+  return mark_peer(marking, index) ? 1 : 0;
+}
+
+static __always_inline void heed_peer_marks(const struct cordon_cell* cell, const struct socket* socket,
+                                            struct peer_search* search) {
+  struct peer_marking marking = {{search->tables, .file = (__u64)BPF_CORE_READ(socket, file)}};
+  __builtin_memcpy(marking.address, search->event.words, sizeof marking.address);
+  marking.use.marks.restrictions = cordon_label_word(&search->tables, CORDON_LABELS_NETWORK);
+  const unsigned count = cordon_label_word(&search->tables, CORDON_LABELS_PEER_COUNT);
+  bpf_loop(count < CORDON_MAX_MARKED_PEERS ? count : CORDON_MAX_MARKED_PEERS, marking_step, &marking, 0);
+  search->event.labels = heed_marks(cell, &marking.use, &search->verdict);
+}
+
 /* A path is judged once the kernel has found its file. An abstract name is shared with the whole host. */
 static __always_inline bool permits_unix_name(struct cordon_cell* cell, const void* name, int length,
                                               enum cordon_operation operation) {
@@ -103,6 +127,7 @@ static __always_inline bool permits_peer(struct cordon_cell* cell, const struct 
   if (is_local_address(search.event.words) && is_private_socket(socket)) return true;
   const unsigned count = cordon_word(&search.tables, CORDON_RANGE_COUNT);
   bpf_loop(count < CORDON_MAX_RANGES ? count : CORDON_MAX_RANGES, range_step, &search, 0);
+  heed_peer_marks(cell, socket, &search);
   report(cell, search.verdict, &search.event, &search.event, sizeof search.event);
   return search.verdict.allowed;
 }

@@ -1,7 +1,7 @@
 /* The decision on a file: spell its path, run the automaton over it, and report. */
 #pragma once
 
-#include "bpf/cell.bpf.h"
+#include "bpf/labels.bpf.h"
 
 enum {
   PATH_END = CORDON_MAX_PATH + 1,
@@ -45,8 +45,10 @@ struct question {
   struct vfsmount* mount; /* without one, a host file is unresolved */
   struct dentry* dentry;
   enum cordon_operation operation;
-  unsigned moved_from; /* the state of a folder that is moving here */
-  bool places_link;    /* a symbolic link is arriving here */
+  const struct file* outlet; /* that is being opened for writing */
+  unsigned named_from;       /* the state of anything that is getting this name */
+  unsigned moved_from;       /* the state of a folder that is moving here */
+  bool places_link;          /* a symbolic link is arriving here */
   bool private_only;
   bool forbidden; /* whatever the policy says */
   /* These come back with the answer. */
@@ -188,6 +190,7 @@ __noinline int decide(const struct cordon_cell* cell, const struct question* que
   if (by_path.allowed) {
     verdict->rule = CORDON_RULE_SAFEGUARD;
     if (question->places_link && !cordon_may_place_link(&tables, state)) return 0;
+    if (question->named_from && !cordon_may_rename(&tables, question->named_from, state)) return 0;
     if (question->moved_from && !cordon_may_move_folder(&tables, question->moved_from, state)) return 0;
   }
   *verdict = by_path;
@@ -212,7 +215,11 @@ __noinline int permits(struct cordon_cell* cell, struct question* question) {
   question->folder_state = scratch->climb.folder_state;
   struct cordon_verdict verdict;
   decide(cell, question, &verdict);
-  scratch->event = (struct cordon_event){.operation = question->operation, .target = CORDON_TARGET_PATH};
+  struct marked_use use = {.tables = scratch->climb.tables, .file = (__u64)question->outlet};
+  use.marks = cordon_path_marks(&use.tables, question->state, question->operation);
+  const unsigned labels = heed_marks(cell, &use, &verdict);
+  scratch->event =
+      (struct cordon_event){.operation = question->operation, .target = CORDON_TARGET_PATH, .labels = labels};
   __u64 start = (scratch->climb.start - 1) % PATH_END + 1; /* unchanged, but now the verifier bounds it */
   barrier_var(start);
   report(cell, verdict, &scratch->event, scratch->text + start, PATH_END - start + sizeof scratch->event);

@@ -10,7 +10,7 @@ broker::Cancel ClientTools::call(const broker::ToolCall& call, ToolSource::Done 
 }
 
 broker::Cancel ClientTools::ask(const broker::ToolCall& call, const std::string& rule, Approver::Done done) {
-  return send("approve", call, ObjectText().add("rule", rule),
+  return send("approve", call, ObjectText().add("rule", rule).add("reason", call.reason),
               [done = std::move(done)](const RpcResponse& response) {
                 done(!response.error && response.result == "true");
               });

@@ -83,6 +83,19 @@ std::vector<broker::Tool> take_tools(Json& value) {
   return tools;
 }
 
+// A name, or an element of an earlier result's `label_sources`.
+std::vector<HeldLabel> take_labels(const Json& value) {
+  const auto is_label = [](const Json& item) {
+    return item.is_string() ||
+           (item.is_object() && item.contains("name") && std::ranges::all_of(item, &Json::is_string));
+  };
+  expect_param(value.is_array() && std::ranges::all_of(value, is_label), "labels", "a list of names");
+  std::vector<HeldLabel> labels;
+  for (const Json& item : value)
+    labels.push_back(item.is_string() ? HeldLabel{item.get<std::string>()} : item.get<HeldLabel>());
+  return labels;
+}
+
 void take_param(WireRequest& wire, const std::string& name, Json& value) {
   ActionRequest& action = wire.action;
   const auto* text = std::ranges::find(kTextParams, name, [](const auto& param) { return param.first; });
@@ -90,6 +103,8 @@ void take_param(WireRequest& wire, const std::string& name, Json& value) {
     action.*text->second = take_bytes(value, name);
   } else if (name == "argv") {
     action.argv = take_list(value, name);
+  } else if (name == "labels") {
+    action.labels = take_labels(value);
   } else if (name == "ceilings") {
     action.ceilings = take_list(value, name);
   } else if (name == "env") {
@@ -210,6 +225,7 @@ Json request_params(const ActionRequest& request, bool stream) {
     params["stdin"] = {{"base64", base64_encode(read_all(request.stdin_file->get(), "stdin"))}};
     params["stdin_is_file"] = true;
   }
+  if (!request.labels.empty()) params["labels"] = request.labels;
   if (request.timeout) params["timeout"] = *request.timeout;
   if (request.file_content) params["file_content"] = *request.file_content;
   if (request.tools)

@@ -138,7 +138,7 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
     const broker::ToolCall call{
         params.at("seq"), params.at("name"),
         std::string(parse_around(request.text, {"params", "arguments"}, "a call", kTrustedJson).member),
-        params.at("line")};
+        params.at("line"), params.value("reason", "")};
     open_calls_[id];
     broker::Cancel cancel;
     if (request.method == "call_tool" && run.tools) {

@@ -49,6 +49,7 @@ std::string describe(const Record& record) {
                {"by=", kEnforcer},
                {"line=", kLine},
                {"after=", kAfterCallTool}});
+    for (const LabelSource& label : record.labels()) text += " label=" + one_word(label.name);
     if (record.has(kRepeat) || record.integer(kCount) > 1)
       add_words(text, record, {{record.has(kRepeat) ? "again=" : "count=", kCount}});
   } else if (type == Type::kActionStart) {
@@ -59,6 +60,7 @@ std::string describe(const Record& record) {
                {"uid=", kUid},
                {"principal=", kPrincipal},
                {"agent=", kAgent},
+               {"labels=", kHeldLabels},
                {"profile=", kProfile}});
   } else if (type == Type::kActionEnd) {
     text += "ended";
@@ -72,6 +74,10 @@ std::string describe(const Record& record) {
                {"uid=", kUid},
                {"principal=", kPrincipal},
                {"actions=", kCount}});
+  } else if (type == Type::kLabel) {
+    text += "gained the label";
+    add_words(text, record, {{"", kName}, {"from ", kKind}});
+    if (record[kKind] != "request") add_words(text, record, {{"", kTarget}});
   } else if (type == Type::kToolCall) {
     text += "called";
     add_words(text, record,
@@ -98,6 +104,14 @@ std::string describe(const Record& record) {
   }
   add_words(text, record, {{"reason=", kReason}, {"error=", kError}});
   return text;
+}
+
+std::string describe(const LabelSource& label) {
+  std::string text = one_word(label.name);
+  if (!label.kind.empty()) text += " from " + one_word(label.kind);
+  if (!label.target.empty() && label.kind != "request") text += " " + one_word(label.target);
+  if (!label.tool_call_id.empty()) return text + " in tool call " + one_word(label.tool_call_id);
+  return label.action_id.empty() ? text : text + " in action " + one_word(label.action_id);
 }
 
 std::string describe_with_ids(const Record& record) {

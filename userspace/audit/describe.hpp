@@ -14,7 +14,10 @@ std::string one_word(std::string_view text);
 // What happened, as in: denied file read /srv/.env rule=org.toml:12 by=bpf-lsm line=3
 std::string describe(const Record& record);
 
-// The same, after the time and the ids.
+// As in: customer-data from file /srv/crm/a.csv in tool call toolu_1
+std::string describe(const LabelSource& label);
+
+// A record, after the time and the ids.
 std::string describe_with_ids(const Record& record);
 
 enum class Severity { kInfo, kLow, kMedium, kHigh };

@@ -34,6 +34,7 @@ EntryOf<kEntry> operation_entry(const Violation& operation) {
       .set_after_call(operation.after_call)
       .set(kReason, reason)
       .set(kError, operation.error);
+  if (!operation.labels.empty()) entry.members.add(kLabels, operation.labels);
   return entry;
 }
 
@@ -58,6 +59,8 @@ void Members::add(Field field, const std::vector<std::string>& list) {
   text_ += ']';
   end();
 }
+
+void Members::add(Field field, const std::vector<HeldLabel>& labels) { add_json(field, dump_json(labels)); }
 
 void Members::add(Field field, double number) { add_json(field, dump_json(number)); }
 

@@ -23,6 +23,7 @@ class Members {
 
   void add(Field field, std::string_view text);
   void add(Field field, const std::vector<std::string>& list);
+  void add(Field field, const std::vector<HeldLabel>& labels);
   void add(Field field, double number);
   void add(Field field, std::integral auto number) {
     add_json(field, spec_of(field).type != FieldType::kFlag ? std::to_string(number)

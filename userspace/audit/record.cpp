@@ -4,6 +4,7 @@
 #include <charconv>
 #include <vector>
 
+#include "userspace/audit/describe.hpp"
 #include "userspace/common/json_scanner.hpp"
 
 namespace cordon::audit {
@@ -16,6 +17,7 @@ class Record::Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, H
   bool Key(const char* text, rapidjson::SizeType size, bool) {
     const std::string_view key(text, size);
     field_ = nullptr;
+    key_ = key;
     if (depth_ == 1) {
       parent_ = key;
       field_ = find({}, key);
@@ -26,6 +28,7 @@ class Record::Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, H
   }
   bool String(const char* text, rapidjson::SizeType size, bool) {
     if (list_ == nullptr) return set(FieldType::kText, {text, size});
+    if (is_in_label()) return set_label({text, size});
     if (list_->field == Field::kArgv && lists_.size() == list_start_) record_.first_argument_ = {text, size};
     lists_.append(lists_.size() > list_start_ ? " " : "").append(text, size);
     record_.value(list_->field) = std::string_view(lists_).substr(list_start_);
@@ -35,7 +38,11 @@ class Record::Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, H
     return set(FieldType::kNumber, {text, size});
   }
   bool Bool(bool on) { return set(FieldType::kFlag, on ? "true" : ""); }
-  bool StartObject() { return enter(); }
+  bool StartObject() {
+    if (!enter()) return false;
+    if (list_ != nullptr && list_->field == Field::kLabels && depth_ == 3) record_.labels_.emplace_back();
+    return true;
+  }
   bool EndObject(rapidjson::SizeType) { return leave(); }
   bool StartArray() {
     if (depth_ == 1 && field_ != nullptr && field_->type == FieldType::kList) {
@@ -74,20 +81,32 @@ class Record::Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, H
     if (field_ != nullptr && field_->type == type) record_.value(field_->field) = text;
     return true;
   }
+  bool is_in_label() const {
+    return list_->field == Field::kLabels && depth_ == 3 && !record_.labels_.empty();
+  }
+  bool set_label(std::string_view text) {
+    LabelSource& label = record_.labels_.back();
+    if (key_ == "name") label.name = text;
+    if (key_ == "kind") label.kind = text;
+    if (key_ == "target") label.target = text;
+    if (key_ == "tool_call_id") label.tool_call_id = text;
+    if (key_ == "action_id") label.action_id = text;
+    return true;
+  }
   bool enter() {
     field_ = nullptr;
     return ++depth_ <= kMaxDepth;
   }
   bool leave() {
-    field_ = list_ = nullptr;
-    --depth_;
+    field_ = nullptr;
+    if (--depth_ <= 1) list_ = nullptr;
     return true;
   }
 
   Record& record_;
   std::string& lists_;
   int depth_ = 0;
-  std::string_view parent_;
+  std::string_view parent_, key_;
   const FieldSpec* field_ = nullptr;
   const FieldSpec* list_ = nullptr;
   std::size_t list_start_ = 0;
@@ -103,7 +122,12 @@ bool Record::read(std::string_view json, Source& source) {
 bool Record::parse(std::string_view line) {
   values_ = {};
   first_argument_ = {};
+  labels_.clear();
   if (!read(line, line_)) return false;
+  labels_text_.clear();
+  for (const LabelSource& label : labels_)
+    labels_text_ += (labels_text_.empty() ? "" : "; ") + describe(label);
+  value(Field::kLabels) = labels_text_;
   withhold();
   type_ = static_cast<Type>(std::ranges::find(kTypeNames, type()) - kTypeNames.begin());
   const std::optional<Time> time = parse_time((*this)[Field::kTime]);

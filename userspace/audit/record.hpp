@@ -12,6 +12,11 @@
 
 namespace cordon::audit {
 
+// One of a violation's labels, and what gave it.
+struct LabelSource {
+  std::string_view name, kind, target, tool_call_id, action_id;
+};
+
 // One parsed line, reused from line to line so that a scan allocates nothing.
 class Record {
  public:
@@ -29,6 +34,9 @@ class Record {
   // `otherwise` if the field is not a whole number from zero up.
   std::uint64_t integer(Field field, std::uint64_t otherwise = 0) const;
   double real(Field field) const;
+
+  // kLabels is these in words.
+  const std::vector<LabelSource>& labels() const { return labels_; }
 
   std::uint64_t seq() const { return integer(Field::kSeq); }
   std::string_view type() const { return (*this)[Field::kType]; }
@@ -56,7 +64,8 @@ class Record {
   void withhold();
 
   Source line_, kept_;
-  std::string code_, code_error_;
+  std::string code_, code_error_, labels_text_;
+  std::vector<LabelSource> labels_;
   std::string_view first_argument_;
   std::vector<std::pair<Field, std::string_view>> withheld_;
   std::array<std::string_view, kFields.size()> values_;

@@ -166,6 +166,8 @@ std::string timeline_card(const Timeline& timeline, std::string_view code, bool 
                         html(step.text));
     if (const std::string_view line = source_line(code, step.line); !line.empty())
       rows += fmt::format(R"(<code class="source">{} | {}</code>)", step.line, html(line));
+    for (const std::string& link : step.chain)
+      rows += fmt::format(R"(<code class="source">^ {}</code>)", html(link));
   }
   if (timeline.omitted_steps > 0)
     rows += fmt::format("<tr><td><td>and {} more, in <code>cordon audit show</code>", timeline.omitted_steps);

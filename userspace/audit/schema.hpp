@@ -99,6 +99,9 @@ enum class FieldType { kText, kNumber, kFlag, kList };
   FIELD(kCodeError, "code_error", kText)                   \
   FIELD(kSessionId, "session_id", kText)                   \
   FIELD(kSession, "session", kText)                        \
+  FIELD(kName, "name", kText)                              \
+  FIELD(kLabels, "labels", kList)                          \
+  FIELD(kHeldLabels, "held_labels", kList)                 \
   FIELD(kPrivateSha256, "private_sha256", kText)           \
   FIELD(kPrivateBytes, "private_bytes", kNumber)           \
   FIELD(kPrivateOffset, "private_offset", kNumber)         \
@@ -157,11 +160,13 @@ inline constexpr KeptFields kKeptPrivate{Field::kPrivateSha256, Field::kPrivateB
 // clang-format off
 #define CORDON_RECORD_TYPES(TYPE)                                                                          \
   TYPE(ActionStart, "action_start", (kLanguage, kEnforcers, kTimeout, kPid),                               \
-       (kProgram, kArgv, kFilename, kInput, kOutput, kWorkingDirectory, kWorkspace, kCwd, kEnvNames))      \
+       (kHeldLabels,                                                                                       \
+        kProgram, kArgv, kFilename, kInput, kOutput, kWorkingDirectory, kWorkspace, kCwd, kEnvNames))      \
   TYPE(ActionEnd, "action_end", (kStatus, kExitCode, kDurationMs, kViolations, kToolCalls),                \
        (kTruncated, kError, kUnsupported))                                                                 \
   TYPE(Violation, "violation", (kKind, kOperation, kTarget, kRule, kEnforcer, kCount),                     \
-       (kTargetBase64, kNewTarget, kLine, kAfterCallSeq, kAfterCallTool, kReason, kError, kTrial, kRepeat))\
+       (kTargetBase64, kNewTarget, kLine, kAfterCallSeq, kAfterCallTool, kReason, kError, kTrial, kRepeat, \
+        kLabels))                                                                                          \
   TYPE(Access, "access", (kKind, kOperation, kTarget, kRule, kEnforcer, kCount),                           \
        (kTargetBase64, kNewTarget, kLine, kAfterCallSeq, kAfterCallTool, kReason, kError))                 \
   TYPE(ToolCall, "tool_call",                                                                              \
@@ -174,6 +179,7 @@ inline constexpr KeptFields kKeptPrivate{Field::kPrivateSha256, Field::kPrivateB
   TYPE(PolicyLoad, "policy_load", (kPolicySha256, kFiles, kStatus), (kProfile, kError))                    \
   TYPE(Gap, "gap", (kReason), (kCount, kBytes, kFragmentBase64, kSink, kError))                            \
   TYPE(Retention, "retention", (kRemovedThrough), ())                                                      \
+  TYPE(Label, "label", (kName, kKind, kTarget), ())                                                        \
   TYPE(SessionStart, "session_start", (kSession, kPid), ())                                                \
   TYPE(SessionEnd, "session_end", (kSession, kReason, kDurationMs, kCount), ())
 // clang-format on

@@ -20,11 +20,13 @@ void Timeline::add(const Record& record, std::uint64_t segment, std::size_t max_
   if (end) status = record[kStatus];
   if (record.is(Type::kActionRefused)) status = "refused";
   if (violation && !record.has(kTrial)) violations += record.integer(kCount, 1);
-  if (end || steps.size() / (violation ? 2 : 1) < max_steps)
-    steps.push_back(
-        {record.time(), verdict_of(record), describe(record), violation ? record.integer(kLine) : 0});
-  else
+  if (!end && steps.size() / (violation ? 2 : 1) >= max_steps) {
     ++omitted_steps;
+    return;
+  }
+  steps.push_back(
+      {record.time(), verdict_of(record), describe(record), violation ? record.integer(kLine) : 0});
+  for (const LabelSource& label : record.labels()) steps.back().chain.push_back("holds " + describe(label));
 }
 
 double Timeline::milliseconds_to(const Step& step) const {
@@ -43,6 +45,7 @@ std::string Timeline::text(std::string_view source) const {
     text += fmt::format("{:>+10.3f} ms  {}\n", milliseconds_to(step), step.text);
     if (const std::string_view line = source_line(source, step.line); !line.empty())
       text += fmt::format("{:>19} | {}\n", step.line, printable(shorten(line, 400)));
+    for (const std::string& link : step.chain) text += fmt::format("{:>19} ^ {}\n", "", link);
   }
   if (status.empty()) text += "no end is recorded: the action is running, or its controller was killed\n";
   return text;

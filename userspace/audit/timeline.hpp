@@ -14,8 +14,9 @@ struct Timeline {
   struct Step {
     Time time;
     Verdict verdict;
-    std::string text;    // safe to print
-    std::uint64_t line;  // of the action's code; zero if none
+    std::string text;                // safe to print
+    std::uint64_t line;              // of the action's code; zero if none
+    std::vector<std::string> chain;  // what gave each label behind a violation; safe to print
   };
 
   // Past `max_steps`, only the action's end and the violations, up to as many again, are kept.

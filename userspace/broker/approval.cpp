@@ -24,6 +24,7 @@ std::string approval_question(const ToolCall& call, const std::string& rule) {
   std::string question = "The program wants to call " + printable(call.tool);
   if (call.line != 0) question += fmt::format(" at line {}", call.line);
   question += ", which needs approval (" + printable(rule) + ").";
+  if (!call.reason.empty()) question += "\nWhy: " + printable(call.reason);
   const Json arguments = parse_json(call.arguments, "the argument object", kTrustedJson);
   std::size_t count = 0;
   for (const auto& [name, value] : arguments.items()) {

@@ -55,7 +55,8 @@ bool holds_huge_number(const Json& value) {
   return value.is_number_float() && std::abs(value.get<double>()) >= 0x1p63;
 }
 
-CheckedArguments check_arguments(std::string text, const std::string& schema, std::size_t limit_bytes) {
+CheckedArguments check_arguments(std::string text, const std::string& schema, std::size_t limit_bytes,
+                                 const ArgumentTests& tests) {
   CheckedArguments checked{.text = std::move(text)};
   const std::size_t most_values = std::max(JsonLimits().values, limit_bytes / kLimitBytesPerValue);
   Json value;
@@ -71,6 +72,7 @@ CheckedArguments check_arguments(std::string text, const std::string& schema, st
   } catch (const Error& error) {
     return {.sha256 = sha256_hex(checked.text), .problem = error.what()};
   }
+  if (tests) checked.objections = tests(value);
   if (schema.empty()) return checked;
   try {
     const std::size_t steps = kFreeSteps + kStepsPerByte * checked.text.size();

@@ -27,16 +27,18 @@ void Call::start(std::string arguments) {
   static const std::string none;
   const std::string& schema = tool == nullptr ? none : tool->input_schema;
   const std::size_t limit = options_.max_value_bytes;
+  const ArgumentTests tests = options_.tests_for ? options_.tests_for(record_.tool) : nullptr;
   if (!options_.checker || !Worker::is_large(arguments.size()))
-    return authorise(check_arguments(std::move(arguments), schema, limit));
+    return authorise(check_arguments(std::move(arguments), schema, limit, tests));
 
   // Only the call keeps the text, so one that ends while it waits for the thread costs no memory and no
   // check.
   const auto checked = std::make_shared<CheckedArguments>(CheckedArguments{std::move(arguments)});
   abandon_ = [checked] {};
   options_.checker->run(
-      [wanted = std::weak_ptr(checked), schema, limit] {
-        if (const auto slot = wanted.lock()) *slot = check_arguments(std::move(slot->text), schema, limit);
+      [wanted = std::weak_ptr(checked), schema, limit, tests] {
+        if (const auto slot = wanted.lock())
+          *slot = check_arguments(std::move(slot->text), schema, limit, tests);
       },
       [wanted = std::weak_ptr(checked), call = weak_from_this()] {
         const auto self = call.lock();
@@ -48,35 +50,45 @@ void Call::authorise(CheckedArguments arguments) {
   record_.arguments_sha256 = std::move(arguments.sha256);
   if (options_.record_arguments) record_.arguments = arguments.text;
   const bool supplied = find_tool() != nullptr;
-  const ToolVerdict verdict = options_.decide(record_.tool, supplied);
+  ToolVerdict verdict = options_.decide(record_.tool, supplied);
   record_.rule = verdict.rule;
   if (verdict.effect == ToolVerdict::kDeny) return refuse(supplied ? "" : kNoSuchTool);
   if (!supplied) return reject(kNoSuchTool);
   if (arguments.problem) return reject(*arguments.problem);
+  if (options_.restrict) verdict = options_.restrict(std::move(verdict), record_.tool, arguments.objections);
+  record_.rule = verdict.rule;
+  if (verdict.effect == ToolVerdict::kDeny) return refuse(verdict.reason);
   if (!verdict.trial_rule.empty()) report(verdict.trial_rule, "", true);
 
-  ToolCall request{record_.seq, record_.tool, std::move(arguments.text), record_.line};
+  ToolCall request{record_.seq, record_.tool, std::move(arguments.text), record_.line, verdict.reason};
   if (verdict.effect == ToolVerdict::kAsk) return ask(std::move(request));
   dispatch(request);
 }
 
 void Call::ask(ToolCall request) {
   record_.approval = "unanswered";
-  if (!options_.approver) return refuse("it needs approval, and there is nobody to ask");
+  const std::string why = request.reason.empty() ? "" : request.reason + "; ";
+  if (!options_.approver) return refuse(why + "it needs approval, and there is nobody to ask");
   const auto asked = std::make_shared<const ToolCall>(std::move(request));
   Cancel withdraw =
-      options_.approver->ask(*asked, record_.rule, [call = weak_from_this(), asked](bool approved) {
+      options_.approver->ask(*asked, record_.rule, [call = weak_from_this(), asked, why](bool approved) {
         const auto self = call.lock();
         if (!self || !self->ended_ || self->record_.approval != "unanswered") return;
         self->abandon_ = {};
         self->record_.approval = approved ? "approved" : "refused";
-        if (!approved) return self->refuse("it needs approval, which was not given");
+        if (!approved) return self->refuse(why + "it needs approval, which was not given");
         self->dispatch(*asked);
       });
   if (ended_ && record_.approval == "unanswered") abandon_ = std::move(withdraw);
 }
 
 void Call::dispatch(const ToolCall& request) {
+  if (options_.before_dispatch) {
+    if (const ToolVerdict last = options_.before_dispatch(record_.tool); last.effect == ToolVerdict::kDeny) {
+      record_.rule = last.rule;
+      return refuse(last.reason);
+    }
+  }
   Cancel abandon = options_.tools->call(request, [call = weak_from_this()](ToolReply reply) {
     const auto self = call.lock();
     if (!self || !self->ended_) return;

@@ -22,6 +22,7 @@ struct ToolCall {
   std::string tool;
   std::string arguments;   // a JSON object on one line, checked against the tool's schema
   std::uint32_t line = 0;  // as the guest reports it; 0 if unknown
+  std::string reason;      // why it needs approval, where the rule alone does not say
 };
 
 struct ToolReply {

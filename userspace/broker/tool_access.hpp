@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/fd.hpp"
+#include "userspace/broker/arguments.hpp"
 #include "userspace/broker/tool.hpp"
 #include "userspace/common/violation.hpp"
 #include "userspace/common/worker.hpp"
@@ -23,6 +24,7 @@ struct ToolVerdict {
   Effect effect = kDeny;
   std::string rule;        // "file:line" or "default-deny"
   std::string trial_rule;  // a report-only ceiling that would have refused, if any
+  std::string reason;
 };
 
 // One finished call, for the audit log and the result's `tool_calls`.
@@ -48,6 +50,11 @@ struct ToolAccessOptions {
   std::shared_ptr<Approver> approver;  // null: the answer is no
   // `supplied` says whether `tools` has that name.
   std::function<ToolVerdict(std::string_view tool, bool supplied)> decide;
+  // For a policy with labels or restrictions. The first must be safe to keep, and to call on any thread. The
+  // second narrows a verdict. The third gives the tool's labels, and may still refuse.
+  std::function<ArgumentTests(const std::string& tool)> tests_for;
+  std::function<ToolVerdict(ToolVerdict, std::string_view tool, const Objections&)> restrict;
+  std::function<ToolVerdict(const std::string& tool)> before_dispatch;
   std::uint64_t max_calls = 1000;
   std::uint64_t max_value_bytes = 64 << 20;         // each call's arguments, and its result
   std::chrono::milliseconds call_timeout{120'000};  // not counting the wait for an approval

@@ -63,6 +63,13 @@ void add_action_options(CLI::App& command, ActionOptions& options) {
   add_policy_options(command, options.policies, options.ceilings);
   command.add_option("--tool-call-id", options.tool_call_id, "The id that results and records carry")
       ->type_name("ID");
+  command.add_option("--agent", options.agent, "The agent's name, for the records")->type_name("NAME");
+  command.add_option("--conversation-id", options.conversation_id, "Actions with this id share their labels")
+      ->type_name("ID");
+  command.add_option("--label", options.labels, "Hold this label from the start (repeatable)")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+  require_values(command, {"--agent", "--conversation-id", "--label"});
   command.add_option("--input", options.input, "A folder to show, read-only, at /input")->type_name("DIR");
   command.add_option("--output", options.output, "A folder to show, writable, at /output")->type_name("DIR");
   command.add_option("--workspace", options.workspace, "A folder to start in, writable under its own path")
@@ -101,6 +108,9 @@ void add_code_options(CLI::App& command, ActionOptions& options) {
 controller::ActionRequest make_request(const ActionOptions& options) {
   controller::ActionRequest request;
   request.tool_call_id = options.tool_call_id;
+  request.agent = options.agent;
+  request.conversation_id = options.conversation_id;
+  for (const std::string& name : options.labels) request.labels.push_back({name});
   if (!options.language.empty()) request.runtime = &controller::find_language(options.language);
   request.session = options.session;
   request.notebook = options.notebook;

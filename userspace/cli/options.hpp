@@ -22,6 +22,9 @@ struct ActionOptions {
   std::vector<std::string> policies;
   std::vector<std::string> ceilings;
   std::string tool_call_id;
+  std::string agent;
+  std::string conversation_id;
+  std::vector<std::string> labels;
   std::string input;
   std::string output;
   std::string workspace;

@@ -28,6 +28,10 @@ void add_policy_commands(CLI::App& app) {
         add("explain", "Give one verdict and its rule; exit 0 for allow, 1 for deny", explain_policy);
     explain->add_option("KIND", options->kind, "read, write, exec, connect, request or tool")->required();
     explain->add_option("TARGET", options->target, "A path, host:port, \"METHOD URL\" or tool")->required();
+    explain->add_option("--label", options->labels, "A label that the action holds (repeatable)")
+        ->type_name("NAME")
+        ->allow_extra_args(false);
+    explain->add_option("--arguments", options->arguments, "The tool call's arguments")->type_name("JSON");
     explain->add_option("--input", options->grants.input, "As for run")->type_name("DIR");
     explain->add_option("--output", options->grants.output, "As for run")->type_name("DIR");
 

@@ -8,6 +8,7 @@
 #include "userspace/audit/history.hpp"
 #include "userspace/audit/kept_code.hpp"
 #include "userspace/audit/log.hpp"
+#include "userspace/cli/label_trail.hpp"
 #include "userspace/cli/policy_reports.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
@@ -87,7 +88,8 @@ policy::Grants logged_grants(const Json& start) {
 }
 
 std::map<LoggedOperation, Occurrences> read_operations(const PolicyOptions& options,
-                                                       const std::vector<std::string>& types) {
+                                                       const std::vector<std::string>& types,
+                                                       LabelTrail* trail = nullptr) {
   std::map<LoggedOperation, Occurrences> operations;
   std::map<std::string, policy::Grants> running;
   const std::string path = options.audit_log.empty() ? audit::default_log_path() : options.audit_log;
@@ -100,6 +102,7 @@ std::map<LoggedOperation, Occurrences> read_operations(const PolicyOptions& opti
     if (type == "action_start") running[action] = logged_grants(record);
     if (type == "action_end") running.erase(action);
     paths.add(logged_text(record, "code_error"));
+    if (trail) trail->hear(record);
     const auto question = logged_question(record);
     if (!question) return;
     LoggedOperation operation{
@@ -114,6 +117,7 @@ std::map<LoggedOperation, Occurrences> read_operations(const PolicyOptions& opti
                                                          : !reason.ends_with(kRequestRefused);
       if (objects) operation.objection = reason;
     }
+    if (trail) trail->follow(record, operation);
     Occurrences& seen = operations[operation];
     seen.count += record.value("count", 1U);
     seen.last_action = action;
@@ -225,13 +229,15 @@ int learn_policy(const PolicyOptions& options) {
 
 int replay_policy(const PolicyOptions& options) {
   policy::Replayer replayer(policy::load(options.sources));
+  LabelTrail trail(replayer);
   ReplayList changes;
   ReplayList undecided;
   std::uint64_t total = 0;
   std::uint64_t malformed = 0;
   bool saw_allowed_access = false;
   for (const auto& [operation, seen] : read_operations(
-           options, {"action_start", "action_end", "violation", "access", "egress", "tool_call"})) {
+           options, {"action_start", "action_end", "violation", "access", "egress", "tool_call", "label"},
+           &trail)) {
     saw_allowed_access |= operation.verdict == Verdict::kAllow && operation.question.is_about_a_path();
     std::optional<policy::Explanation> now;
     try {
@@ -246,7 +252,8 @@ int replay_policy(const PolicyOptions& options) {
     // A call that needs approval may have been given it or not.
     const bool may_be_unapproved =
         now && now->verdict == Verdict::kAsk && operation.verdict == Verdict::kDeny;
-    if (!now) undecided.add(operation, std::nullopt, operation.rule, seen);
+    if (!now)
+      undecided.add(operation, std::nullopt, operation.rule.empty() ? "its arguments" : operation.rule, seen);
     if (now && now->verdict != operation.verdict && !may_be_unapproved)
       changes.add(operation, now->verdict, now->rule, seen);
   }

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "userspace/audit/log.hpp"
+#include "userspace/broker/arguments.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/controller/template_cache.hpp"
@@ -152,7 +153,8 @@ int explain_policy(const PolicyOptions& options) {
   grants.protected_paths = audit::protected_paths(audit::default_log_path());
   grants.protected_paths.push_back(controller::TemplateCache(controller::default_cache_folder()).folder());
   const Explainer explainer(policy::load(options.sources), grants);
-  const Explanation answer = explainer.explain(question);
+  if (const auto problem = broker::check_arguments(options.arguments, "").problem) throw Error(*problem);
+  const Explanation answer = explain_in(explainer, question, {options.labels, options.arguments});
   if (const auto problem = unmet_demand(explainer.compiled(), explainer.rules())) {
     fmt::print(stderr, "cordon: no action would run: {}\n", printable(*problem));
   }
@@ -219,10 +221,10 @@ int test_policies(const PolicyOptions& options) {
     std::ranges::copy(options.sources.ceilings, std::back_inserter(file.sources.ceilings));
     const Explainer explainer(load_for_review(file.sources), file.grants, policy::Purpose::kTest);
     if (const auto problem = unmet_demand(explainer.compiled(), explainer.rules())) throw Error(*problem);
-    for (const auto& [question, expected, at] : file.cases) {
+    for (const auto& [question, expected, at, circumstances] : file.cases) {
       Explanation answer;
       try {
-        answer = explainer.explain(question);
+        answer = explain_in(explainer, question, circumstances);
       } catch (const Error& error) {
         throw policy::InvalidPolicy({{file.path, at.line, at.column, error.what()}});
       }

@@ -16,6 +16,8 @@ struct PolicyOptions {
 
   std::string kind;  // explain
   std::string target;
+  std::vector<std::string> labels;
+  std::string arguments = "{}";
   bool runtime = false;      // show
   bool strict = false;       // check
   bool as_ceilings = false;  // check and diff

@@ -51,6 +51,19 @@ std::string dump_json(const Json& value) {
   return text;
 }
 
+void to_json(Json& json, const HeldLabel& label) {
+  json = {{"name", label.name},
+          {"kind", label.kind},
+          {"target", label.target},
+          {"tool_call_id", label.tool_call_id},
+          {"action_id", label.action_id}};
+}
+
+void from_json(const Json& json, HeldLabel& label) {
+  label = {json.at("name"), json.value("kind", ""), json.value("target", ""), json.value("tool_call_id", ""),
+           json.value("action_id", "")};
+}
+
 void to_json(Json& json, const Violation& violation) {
   const std::string target = escape_name(violation.target);
   json = {{"kind", violation.kind}, {"operation", violation.operation}, {"target", target},
@@ -62,6 +75,7 @@ void to_json(Json& json, const Violation& violation) {
     json["after_call"] = {{"seq", call->seq}, {"tool", call->tool}};
   if (!violation.reason.empty()) json["reason"] = violation.reason;
   if (violation.trial) json["trial"] = true;
+  if (!violation.labels.empty()) json["labels"] = violation.labels;
   if (!violation.action_id.empty()) {
     json["action_id"] = violation.action_id;
     json["tool_call_id"] = violation.tool_call_id;
@@ -80,6 +94,7 @@ void from_json(const Json& json, Violation& violation) {
                .new_target = unescape_name(json.value("new_target", "")),
                .action_id = json.value("action_id", ""),
                .tool_call_id = json.value("tool_call_id", "")};
+  if (json.contains("labels")) json.at("labels").get_to(violation.labels);
   if (json.contains("target_base64")) violation.target = base64_decode(json.value("target_base64", ""));
   if (json.contains("line")) violation.line = json.at("line").get<std::uint32_t>();
   if (const auto call = json.find("after_call"); call != json.end())

@@ -31,5 +31,7 @@ std::string dump_json(const Json& value);
 // A target that is not UTF-8 is written with \xNN escapes, and exactly in `target_base64`.
 void to_json(Json& json, const Violation& violation);
 void from_json(const Json& json, Violation& violation);
+void to_json(Json& json, const HeldLabel& label);
+void from_json(const Json& json, HeldLabel& label);
 
 }  // namespace cordon

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace cordon {
 
@@ -11,6 +12,16 @@ struct CallReference {
   std::uint64_t seq = 0;
   std::string tool;
   bool operator==(const CallReference&) const = default;
+};
+
+// A label, and what gave it.
+struct HeldLabel {
+  std::string name;
+  std::string
+      kind;  // file, exec, network, tool, request or unknown; empty in a request that is the first to give it
+  std::string target;  // valid UTF-8
+  std::string tool_call_id;
+  std::string action_id;
 };
 
 // One refused operation, or `count` identical ones.
@@ -30,6 +41,7 @@ struct Violation {
   // Only in the result of a later action of the session: whose violation it is.
   std::string action_id;
   std::string tool_call_id;
+  std::vector<HeldLabel> labels;  // that made the rule bind, if it is a restriction
 };
 
 }  // namespace cordon

@@ -24,6 +24,7 @@ AccessMonitor::AccessMonitor(Enforcement& enforcement, Cell& cell,
                              std::shared_ptr<const Confinement> confinement, Job& job)
     : enforcement_(enforcement), confinement_(std::move(confinement)), job_(job) {
   const auto handler = [this](const enforce::Event& event) {
+    if (event.labels && job_.labels()) job_.labels()->hear(event.labels, event.operation, event.target);
     // A hook runs before its call, so what was allowed is recorded from the cell's report, which has the
     // outcome.
     if (event.allowed && !confinement_->compiled->is_trial(event.rule)) return;
@@ -33,7 +34,8 @@ AccessMonitor::AccessMonitor(Enforcement& enforcement, Cell& cell,
   };
   const std::optional<Cell::Share> share = cell.share();
   if (!share) {
-    binding_ = enforcement_.bind(cell.jail(), *confinement_, handler);
+    binding_ = enforcement_.bind(cell.jail(), *confinement_,
+                                 job.labels() ? job.labels()->of_cell()->in_kernel() : nullptr, handler);
   } else if (confinement_->kernel_policy) {
     if (!share->binding) throw Error("the session is not under BPF LSM");
     action_binding_ = enforcement_.bind_action(*share->binding, share->action, *confinement_, handler);
@@ -41,6 +43,7 @@ AccessMonitor::AccessMonitor(Enforcement& enforcement, Cell& cell,
 }
 
 void AccessMonitor::hear(vmm::Access access) {
+  if (job_.labels()) job_.labels()->catch_up();
   const char* const enforcer = access.judged_by_kernel ? enforce::kKernelEnforcer : enforce::kCellEnforcer;
   Violation event = describe(access.operation, access.target, access.rule, enforcer);
   if (!access.allowed) return job_.add_violation(std::move(event));
@@ -76,8 +79,11 @@ void AccessMonitor::finish() {
 
 Violation AccessMonitor::describe(std::uint32_t operation, const std::string& target, std::uint32_t rule,
                                   const char* enforcer) const {
-  return enforce::describe(operation, shorten(target, kLongestTarget),
-                           confinement_->compiled->rule_name(rule), enforcer);
+  const policy::Compiled& compiled = *confinement_->compiled;
+  Violation violation =
+      enforce::describe(operation, shorten(target, kLongestTarget), compiled.rule_name(rule), enforcer);
+  if (compiled.withholds_label(rule)) violation.reason = kWithheldLabel;
+  return violation;
 }
 
 }  // namespace cordon::controller

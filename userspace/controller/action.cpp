@@ -88,7 +88,11 @@ void Action::on_start(LiveCell& cell) {
     plan_.output = std::make_shared<OutputFolder>(origin_.caller, std::move(cell.jail().private_output),
                                                   OutputFolder::Kind::kPrivate);
   }
-  brokers_.emplace(services_, origin_.caller, request_, plan_.policy, ledger_,
+  labels_.emplace(services_, *this, origin_,
+                  session_ ? session_->labels()->of_cell()
+                           : std::make_shared<CellLabels>(services_.enforcement, plan_.confinement),
+                  request_.labels);
+  brokers_.emplace(services_, origin_.caller, request_, plan_.policy, ledger_, *labels_,
                    session_ ? session_->host_names() : nullptr);
 
   vmm::Start start = plan_.confinement->start_message();
@@ -102,7 +106,11 @@ void Action::on_start(LiveCell& cell) {
              {plan_.timeout, plan_.policy->limits().memory, plan_.policy->limits().cpu_cap()});
   input_.attach(std::move(cell.jail().input));
   record(
-      start_entry(), [](std::string why) { return Ending::refused(std::move(why)); }, [this] { release(); });
+      start_entry(), [](std::string why) { return Ending::refused(std::move(why)); },
+      [this] {
+        labels_->log_requested();
+        release();
+      });
 }
 
 void Action::on_message(vmm::CellMessage message) {
@@ -124,6 +132,7 @@ void Action::note_unsupported(const std::string& name) {
 }
 
 void Action::add_violation(Violation violation) {
+  labels_->explain(violation);
   violation.after_call = brokers_->last_call();
   if (request_.runtime->reports_lines && !violation.trial)
     return ledger_.add_before_line(std::move(violation));
@@ -131,6 +140,7 @@ void Action::add_violation(Violation violation) {
 }
 
 void Action::on_output(Stream stream, std::string_view bytes) {
+  if (!labels_->catch_up()) return;
   const std::uint64_t limit = plan_.policy->limits().output;
   const std::string_view kept = bytes.substr(0, limit - output_bytes_);
   output_bytes_ += kept.size();
@@ -190,6 +200,8 @@ void Action::on_end() {
   result_.duration_ms = std::chrono::round<std::chrono::microseconds>(cell_->run_time()).count() / 1e3;
   // The brokers may still add violations, and outside a session action_end is the action's last record.
   session_ ? brokers_->catch_up() : brokers_->finish();
+  const bool has_kept_labels = labels_->catch_up();
+  result_.labels = labels_->listed();
   policy::Usage usage = brokers_->usage();
   usage.duration_ms = static_cast<std::uint64_t>(result_.duration_ms);
   usage.output_bytes = output_bytes_;
@@ -201,8 +213,8 @@ void Action::on_end() {
   result_.violations_omitted = ledger_.total();
   for (const Violation& violation : result_.violations) result_.violations_omitted -= violation.count;
   if (session_) add_late_violations();
-  if (request_.is_notebook()) result_.results = brokers_->take_results();
-  events_.finished ? collect_files() : log_end();
+  if (request_.is_notebook() && has_kept_labels) result_.results = brokers_->take_results();
+  events_.finished&& has_kept_labels ? collect_files() : log_end();
 }
 
 void Action::log_end() {
@@ -234,6 +246,7 @@ audit::Entry Action::start_entry() const {
       .set(kTimeout, std::chrono::duration<double>(plan_.timeout).count())
       .set(kPid, pid())
       .set(kArgv, request_.argv)
+      .set(kHeldLabels, labels_->names())
       .set(kFilename, request_.filename)
       .set(kInput, request_.input)
       .set(kOutput, request_.output)

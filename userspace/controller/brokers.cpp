@@ -28,13 +28,14 @@ audit::Entry call_entry(const broker::CallRecord& call) {
 }  // namespace
 
 Brokers::Brokers(Services& services, const Caller& caller, const ActionRequest& request,
-                 std::shared_ptr<const policy::Policy> policy, ViolationLedger& ledger,
+                 std::shared_ptr<const policy::Policy> policy, ViolationLedger& ledger, ActionLabels& labels,
                  std::shared_ptr<egress::HostTable> host_names)
     : services_(services),
       caller_(caller),
       request_(request),
       policy_(std::move(policy)),
       ledger_(ledger),
+      labels_(labels),
       host_names_(std::move(host_names)) {}
 
 void Brokers::adopt(vmm::CellMessage message) {
@@ -50,8 +51,12 @@ broker::ToolAccess& Brokers::tools() {
   options.checker = &services_.worker_for({caller_});
   options.tools = request_.tools;
   options.approver = request_.approver;
-  options.on_violation = [this](Violation violation) { ledger_.add(std::move(violation)); };
+  options.on_violation = [this](Violation violation) {
+    labels_.explain(violation);
+    ledger_.add(std::move(violation));
+  };
   options.on_call = [this](const broker::CallRecord& call) { ledger_.record(call_entry(call)); };
+  labels_.restrict(options);
   return tools_.emplace(services_.io, std::move(options));
 }
 
@@ -60,10 +65,12 @@ egress::NetworkAccess& Brokers::egress() {
   egress::Observer observer;
   observer.violation = [this](Violation violation) {
     violation.after_call = last_call();
+    labels_.explain(violation);
     ledger_.add(std::move(violation));
   };
   observer.record = [this](const audit::Entry& entry) { ledger_.record(entry); };
   const auto shown = [&](unsigned id) { return caller_.uid == 0 ? swap_root(id) : id; };
+  labels_.restrict(observer);
   egress_ = services_.egress.open(policy_, shown(caller_.uid), shown(caller_.gid), std::move(observer),
                                   host_names_);
   return *egress_;

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "userspace/broker/tool_access.hpp"
+#include "userspace/controller/action_labels.hpp"
 #include "userspace/controller/runner.hpp"
 #include "userspace/controller/services.hpp"
 #include "userspace/controller/violation_ledger.hpp"
@@ -15,7 +16,7 @@ namespace cordon::controller {
 class Brokers {
  public:
   Brokers(Services& services, const Caller& caller, const ActionRequest& request,
-          std::shared_ptr<const policy::Policy> policy, ViolationLedger& ledger,
+          std::shared_ptr<const policy::Policy> policy, ViolationLedger& ledger, ActionLabels& labels,
           std::shared_ptr<egress::HostTable> host_names);
 
   // Takes the stream of a message that is for a broker, and ignores any other.
@@ -48,6 +49,7 @@ class Brokers {
   const ActionRequest& request_;
   std::shared_ptr<const policy::Policy> policy_;
   ViolationLedger& ledger_;
+  ActionLabels& labels_;
   std::shared_ptr<egress::HostTable> host_names_;  // null outside a session
   std::optional<broker::ToolAccess> tools_;
   std::unique_ptr<egress::NetworkAccess> egress_;

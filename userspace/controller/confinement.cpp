@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "userspace/enforce/describe.hpp"
 #include "vmm/host/spawner.hpp"
 
@@ -69,10 +70,11 @@ std::shared_ptr<const Confinement> Enforcement::prepare(std::shared_ptr<const po
 }
 
 Enforcement::Binding Enforcement::bind(const vmm::Jailed& cell, const Confinement& confinement,
-                                       Handler handler) {
+                                       std::shared_ptr<enforce::KernelLabels> labels, Handler handler) {
   if (!confinement.kernel_policy) return nullptr;
-  auto binding = kernel_.enforcer->bind({cell.init.get(), cell.pid_namespace, cell.private_device},
-                                        confinement.kernel_policy);
+  auto binding =
+      kernel_.enforcer->bind({cell.init.get(), cell.pid_namespace, cell.private_device, std::move(labels)},
+                             confinement.kernel_policy);
   handlers_[{binding->cookie(), 0}] = std::move(handler);
   return {binding.release(), [this](const enforce::Binding* bound) {
             handlers_.erase({bound->cookie(), 0});
@@ -88,14 +90,17 @@ std::shared_ptr<void> Enforcement::bind_action(enforce::Binding& cell, std::uint
   return {nullptr, [this, key, kept = std::move(policy)](void*) { handlers_.erase(key); }};
 }
 
-void Enforcement::drain() {
-  if (!kernel_.enforcer) return;
+bool Enforcement::drain() {
+  if (!kernel_.enforcer) return true;
+  if (std::exchange(is_draining_, true)) return false;
+  const std::unique_ptr<bool, void (*)(bool*)> reset(&is_draining_, [](bool* flag) { *flag = false; });
   const bool more = kernel_.enforcer->drain([this](enforce::Event event) {
     auto handler = handlers_.find({event.cookie, event.action});
     if (handler == handlers_.end()) handler = handlers_.find({event.cookie, 0});
     if (handler != handlers_.end()) handler->second(std::move(event));
   });
   if (more) backlog_.set({}, [this] { drain(); });
+  return true;
 }
 
 }  // namespace cordon::controller

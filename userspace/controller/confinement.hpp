@@ -42,12 +42,15 @@ class Enforcement {
   // Throws Error.
   std::shared_ptr<const Confinement> prepare(std::shared_ptr<const policy::Compiled> compiled);
   // Null if the cell enforces. `handler` hears the kernel's events while the binding lives. Throws Error.
-  Binding bind(const vmm::Jailed& cell, const Confinement& confinement, Handler handler);
+  Binding bind(const vmm::Jailed& cell, const Confinement& confinement,
+               std::shared_ptr<enforce::KernelLabels> labels, Handler handler);
+  // For a confinement with a kernel_policy. Throws Error.
+  std::shared_ptr<enforce::KernelLabels> new_labels() const { return kernel_.enforcer->new_labels(); }
   // The same for one action of a session whose cell is bound. Its events no longer go to the cell's handler.
   std::shared_ptr<void> bind_action(enforce::Binding& cell, std::uint32_t action,
                                     const Confinement& confinement, Handler handler);
-  // Delivers the kernel's events so far.
-  void drain();
+  // Delivers the kernel's events so far. False if it is already doing so.
+  bool drain();
 
  private:
   bool uses_kernel(const policy::Policy& policy) const;
@@ -57,6 +60,7 @@ class Enforcement {
   std::map<std::pair<std::uint64_t, std::uint64_t>, Handler> handlers_;  // by cookie, and action or 0
   std::optional<Watch> ring_;
   Alarm backlog_;
+  bool is_draining_ = false;
 };
 
 }  // namespace cordon::controller

@@ -47,6 +47,7 @@ const char* find_fault(const Origin& origin, const ActionRequest& request) {
   }
   const std::string host_paths =
       request.input + request.output + request.workspace + request.working_directory;
+  if (const char* fault = ActionLabels::find_fault(request.labels)) return fault;
   std::string names = request.filename + host_paths + request.cwd;
   for (const auto& [name, value] : request.env) {
     if (name.empty() || name.find('=') != std::string::npos)

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "userspace/controller/action_labels.hpp"
 #include "userspace/controller/ending.hpp"
 #include "userspace/controller/live_cell.hpp"
 #include "userspace/controller/pool.hpp"
@@ -27,6 +28,8 @@ class Job {
   bool is_ending() const { return ending_ || has_ended(); }
   const audit::ActionContext& context() const { return context_; }
   ViolationLedger& ledger() { return ledger_; }
+  // Null for a template's build, which can hold no label.
+  ActionLabels* labels() { return labels_ ? &*labels_ : nullptr; }
   // For a refusal by the cell or the kernel.
   virtual void add_violation(Violation violation) { ledger_.add(std::move(violation)); }
 
@@ -65,6 +68,7 @@ class Job {
   Services& services_;
   audit::ActionContext context_;
   ViolationLedger ledger_;
+  std::optional<ActionLabels> labels_;  // set before the cell starts
   std::optional<LiveCell> cell_;
 
  private:

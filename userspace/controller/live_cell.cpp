@@ -37,6 +37,8 @@ void LiveCell::start(std::shared_ptr<const Confinement> confinement, vmm::Start 
              .may_idle = limits.may_idle};
   // The kernel has the policy before the cell is told that the kernel enforces it.
   monitor_.emplace(services_.enforcement, *cell_, std::move(confinement), job_);
+  if (const ActionLabels* labels = job_.labels(); labels && labels->of_cell()->shared())
+    start.labels = duplicate(labels->of_cell()->board().locks);
   cell_->start(std::move(start));
 }
 

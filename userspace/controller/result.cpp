@@ -70,6 +70,8 @@ void append_session(std::string& out, const SessionReport& session) {
 
 void append_bundle(std::string& out, const std::string& bundle) { out += bundle; }
 
+void append_label_name(std::string& out, const HeldLabel& label) { ObjectText::append_text(out, label.name); }
+
 void append_call(std::string& out, const ToolCallSummary& call) {
   ObjectText object(out);
   object.number("seq", call.seq);
@@ -113,6 +115,8 @@ void append_json(std::string& out, const ActionResult& result) {
   object.key("duration_ms") += dump_json(result.duration_ms);
   object.text("policy_sha256", result.policy_sha256);
   object.list("enforcers", result.enforcers, ObjectText::append_text);
+  object.list("labels", result.labels, append_label_name);
+  if (!result.labels.empty()) object.key("label_sources") += dump_json(result.labels);
   object.list("violations", result.violations, append_violation);
   if (result.violations_omitted) object.number("violations_omitted", result.violations_omitted);
   if (!result.unsupported.empty()) object.list("unsupported", result.unsupported, ObjectText::append_text);
@@ -157,6 +161,7 @@ void from_json(const Json& json, ActionResult& result) {
   json.at("duration_ms").get_to(result.duration_ms);
   json.at("policy_sha256").get_to(result.policy_sha256);
   json.at("enforcers").get_to(result.enforcers);
+  result.labels = json.value("label_sources", std::vector<HeldLabel>{});
   json.at("violations").get_to(result.violations);
   result.violations_omitted = json.value("violations_omitted", std::uint64_t{0});
   result.unsupported = json.value("unsupported", std::vector<std::string>{});

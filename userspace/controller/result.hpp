@@ -53,6 +53,7 @@ struct ActionResult {
   double duration_ms = 0;
   std::string policy_sha256;
   std::vector<std::string> enforcers;
+  std::vector<HeldLabel> labels;
   std::vector<Violation> violations;
   std::uint64_t violations_omitted = 0;  // refusals that are logged or counted, but not listed above
   std::vector<std::string> unsupported;  // system calls that got ENOSYS

@@ -32,6 +32,7 @@ struct ActionRequest {
   std::string agent;
   std::string conversation_id;
   std::string traceparent;
+  std::vector<HeldLabel> labels;  // to hold from the start
 
   std::string profile;                // empty for the controller's own policy
   std::vector<std::string> ceilings;  // TOML texts that narrow the profile

@@ -57,6 +57,9 @@ void Session::on_start(LiveCell& cell) {
   const policy::Policy& policy = *confinement_->compiled->policy;
   const policy::Limits& limits = policy.limits();
   pid_ = cell.jail().init_pid;
+  labels_.emplace(services_, *this, origin_,
+                  std::make_shared<CellLabels>(services_.enforcement, confinement_),
+                  std::vector<HeldLabel>());
   vmm::Start start = confinement_->start_message();
   start.files = services_.egress.files(policy);
   start.files.push_back(shell_prelude());

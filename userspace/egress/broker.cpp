@@ -16,6 +16,7 @@
 #include "userspace/egress/guest_setup.hpp"
 #include "userspace/egress/host_table.hpp"
 #include "userspace/egress/name_service.hpp"
+#include "userspace/egress/send_gate.hpp"
 
 namespace cordon::egress {
 namespace {
@@ -115,6 +116,12 @@ class ActionAccess final : public NetworkAccess {
       observer_.violation(std::move(violation));
     }
     if (!decision.allowed) return answer_connect(request.stream.get(), EACCES);
+    if (observer_.before_connect) {
+      const Restricted restricted = observer_.before_connect(*host, destination.text());
+      if (!restricted.rule.empty())
+        observer_.violation(restricted_violation("connect", destination.text(), restricted));
+      if (!restricted.rule.empty() && !restricted.trial) return answer_connect(request.stream.get(), EACCES);
+    }
     if (!decision.blind_trial_rule.empty()) {
       Violation unseen =
           network_violation("connect", destination.text(), decision.blind_trial_rule,
@@ -250,6 +257,7 @@ class ActionAccess final : public NetworkAccess {
                                .destination = destination,
                                .decision = decision,
                                .guest = Stream(std::move(guest), {.ended = outbox_->ended()})};
+    if (observer_.gate_for) watch_sends(connection, observer_.gate_for(destination.host));
     threads_.push_back(std::async(std::launch::async, serve, std::move(connection)));
   }
 

@@ -23,17 +23,31 @@ struct Entry;
 }
 
 namespace cordon::policy {
+class HostName;
 class Policy;
-}
+}  // namespace cordon::policy
 
 namespace cordon::egress {
 
 class HostTable;
+// What restrictions say of a connection. `rule` is empty if they say nothing.
+struct Restricted {
+  std::string rule;
+  std::string reason;
+  bool trial = false;
+};
+
+// Asked on a connection's thread, about bytes that the guest has just sent.
+using SendGate = std::function<Restricted()>;
 
 // Where an action's events go. The controller adds the action's ids. Neither may destroy the NetworkAccess.
 struct Observer {
   std::function<void(Violation)> violation;
   std::function<void(const audit::Entry&)> record;
+  // For a policy with labels or restrictions. The first gives the host's labels, unless it refuses. The
+  // second may return nothing.
+  std::function<Restricted(const policy::HostName& host, const std::string& target)> before_connect;
+  std::function<SendGate(const policy::HostName& host)> gate_for;
 };
 
 // One action's use of the broker. It must not outlive its Broker.

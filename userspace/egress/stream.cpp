@@ -135,6 +135,7 @@ bool Stream::fill() {
   if (end_ == kBufferSize) throw NetworkError(EMSGSIZE, "a line is longer than 256 KiB");
   for (;;) {
     const Attempt attempt = try_read(buffer_.get() + end_, kBufferSize - end_);
+    if (attempt.size > 0 && read_check_) read_check_();
     end_ += attempt.size;
     if (!attempt.wait) return attempt.size > 0;
     wait_for({{fd(), attempt.wait}}, interrupts_, deadline_);
@@ -200,6 +201,7 @@ bool Stream::splice_to(Stream& to, std::uint64_t most, const std::function<void(
       wait_for({{fd(), POLLIN}}, interrupts_, deadline_);
       continue;
     }
+    if (read_check_) read_check_();
     moved(*taken);
     most -= *taken;
     for (std::size_t left = *taken; left > 0;) {

@@ -59,6 +59,8 @@ class Stream {
   // What ALPN settled on, if anything.
   std::string_view agreed_protocol() const;
   void set_deadline(Deadline deadline) { deadline_ = deadline; }
+  // It is called after bytes are read and before they can be used, and may throw NetworkError.
+  void set_read_check(std::function<void()> check) { read_check_ = std::move(check); }
 
   std::string_view pending() const { return {buffer_.get() + begin_, end_ - begin_}; }
   void consume(std::size_t size) { begin_ += size; }
@@ -94,6 +96,7 @@ class Stream {
   std::unique_ptr<std::mutex> ssl_mutex_;  // never held across a wait
   Interrupts interrupts_;
   Deadline deadline_;
+  std::function<void()> read_check_;
   std::unique_ptr<char[]> buffer_;
   std::size_t begin_ = 0;
   std::size_t end_ = 0;

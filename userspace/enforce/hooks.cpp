@@ -19,7 +19,8 @@ struct Hook {
 
 constexpr Hook kHooks[] = {
     {"file_open", "file "},
-    {"mmap_file", "file # # "},
+    {"file_free_security", "file "},
+    {"mmap_file", "file # # # "},
     {"bprm_check_security", ""},
     {"userns_create", ""},
     {"path_mknod", "path dentry # "},

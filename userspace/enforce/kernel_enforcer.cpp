@@ -55,6 +55,7 @@ class BoundCells {
     Fd init;  // also keeps the key from going to another namespace, and so to another cell
     std::uint32_t key = 0;
     std::shared_ptr<const KernelPolicy> policy;
+    std::shared_ptr<KernelLabels> labels;
     std::uint64_t delivered = 0;
   };
 
@@ -83,6 +84,7 @@ class BoundCells {
 
   std::shared_ptr<const Programs> programs;
   Ring ring;
+  std::shared_ptr<LabelSlots> label_slots;        // mapped at their first use
   std::unordered_map<std::uint64_t, Cell> bound;  // by cookie
   std::uint64_t last_id = 0;                      // of cookies and policies
 
@@ -168,14 +170,22 @@ std::unique_ptr<Binding> KernelEnforcer::bind(const CellIdentity& cell,
   constexpr int kKernelMinorBits = 20;
   cells_->forget_gone(0);
   BoundCells::Cell entry{duplicate(cell.init), static_cast<std::uint32_t>(cell.pid_namespace),
-                         std::move(policy)};
+                         std::move(policy), cell.labels};
   const cordon_cell value{
       .cookie = ++cells_->last_id,
       .policy = entry.policy->id(),
-      .private_device = major(cell.private_device) << kKernelMinorBits | minor(cell.private_device)};
+      .private_device = major(cell.private_device) << kKernelMinorBits | minor(cell.private_device),
+      .label_slot = cell.labels ? cell.labels->slot : 0};
   cells_->programs->bind({value, entry.key});
   cells_->bound.emplace(value.cookie, std::move(entry));
   return std::make_unique<CellBinding>(cells_, value.cookie);
+}
+
+std::shared_ptr<KernelLabels> KernelEnforcer::new_labels() {
+  cells_->forget_gone(0);
+  if (!cells_->label_slots)
+    cells_->label_slots = std::make_shared<LabelSlots>(cells_->programs->label_states());
+  return cells_->label_slots->take();
 }
 
 int KernelEnforcer::ring_fd() const { return cells_->programs->ring(); }

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <vector>
+#include "userspace/enforce/kernel_labels.hpp"
 
 namespace cordon::enforce {
 
@@ -18,6 +19,7 @@ struct Event {
   bool allowed = false;
   std::string target;        // as in vmm::Access
   std::uint64_t action = 0;  // of a session, or 0
+  std::uint32_t labels = 0;  // that it gave
 };
 
 class BoundCells;
@@ -25,11 +27,12 @@ class BoundCells;
 // Compiled tables in the kernel. They are freed with the last handle and the last binding that uses them.
 class KernelPolicy;
 
-// What the programs know a cell by. All three come from vmm::Jailed.
+// What the programs know a cell by. The first three come from vmm::Jailed.
 struct CellIdentity {
   int init = -1;  // pidfd, borrowed for the call
   std::uint64_t pid_namespace = 0;
   std::uint64_t private_device = 0;
+  std::shared_ptr<KernelLabels> labels = {};  // without them, what would give a label is refused
 };
 
 // Keeps a cell under a policy. Destroying it kills what is left of the cell, which stays bound until it is
@@ -68,6 +71,9 @@ class KernelEnforcer {
   // These two throw Error. Bind before sending the cell its Start.
   std::shared_ptr<const KernelPolicy> upload(std::span<const std::uint32_t> words);
   std::unique_ptr<Binding> bind(const CellIdentity& cell, std::shared_ptr<const KernelPolicy> policy);
+
+  // For one cell. Throws Error.
+  std::shared_ptr<KernelLabels> new_labels();
 
   // Readable while events wait. The enforcer owns it.
   int ring_fd() const;

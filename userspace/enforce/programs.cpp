@@ -136,6 +136,7 @@ void Programs::bind(cordon_binding binding) const {
 int Programs::cells() const { return bpf_map__fd(skeleton_->maps.cells); }
 int Programs::chunks() const { return bpf_map__fd(skeleton_->maps.chunks); }
 int Programs::action_policies() const { return bpf_map__fd(skeleton_->maps.action_policies); }
+int Programs::label_states() const { return bpf_map__fd(skeleton_->maps.label_states); }
 int Programs::ring() const { return bpf_map__fd(skeleton_->maps.ring); }
 
 }  // namespace cordon::enforce

@@ -23,6 +23,7 @@ class Programs {
   int cells() const;
   int chunks() const;
   int action_policies() const;
+  int label_states() const;
   int ring() const;
 
  private:

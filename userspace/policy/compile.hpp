@@ -38,6 +38,7 @@ struct Compiled {
   // For an event that was allowed and watched: true if it is a trial violation. If false, it belongs in the
   // access record when Policy::recording() asks for one, and is otherwise dropped.
   bool is_trial(unsigned id) const { return id < rules.size() && rules[id].trial; }
+  bool withholds_label(unsigned id) const { return id < rules.size() && rules[id].withholds_label; }
 };
 
 // Throws Error if a folder is missing, if the policy forbids a grant or mount, or if the tables are too

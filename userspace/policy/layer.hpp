@@ -9,6 +9,7 @@
 
 #include "userspace/common/units.hpp"
 #include "userspace/policy/glob.hpp"
+#include "userspace/policy/label_format.hpp"
 #include "userspace/policy/policy.hpp"
 
 namespace cordon::policy {
@@ -91,6 +92,8 @@ struct Layer {
   LocatedList<Glob> exec_allow, exec_deny;
   LocatedList<NetworkRule> network_allow, network_deny;
   LocatedList<Wildcard> tools_allow, tools_ask, tools_deny;
+  LocatedList<LabelRule> labels;
+  LocatedList<Restriction> restrictions;
   std::array<std::optional<Located<std::uint64_t>>, kLimitKeys.size()> limits;
   std::optional<Located<std::string>> interpreter;
   LocatedList<std::string> preload;
@@ -109,6 +112,9 @@ std::vector<Diagnostic> parse_layer(Layer& layer);
 
 // The grants of policies/runtime.toml.
 const Layer& runtime_layer();
+
+// Throws Error.
+Wildcard tool_pattern(std::string_view text);
 
 bool same_header(std::string_view left, std::string_view right);
 

@@ -44,13 +44,6 @@ Glob url_path(std::string_view text) {
   return Glob::parse(text);
 }
 
-Wildcard tool_pattern(std::string_view text) {
-  if (text.empty() || text.front() == ' ' || text.back() == ' ')
-    throw Error("it is empty or has a space at one end");
-  if (text.find("**") != text.npos) throw Error("one * matches any part of a tool's name, dots included");
-  return Wildcard::parse(text);
-}
-
 std::string module_name(std::string_view text) {
   if (!is_made_of(text, "_.")) throw Error("it is not a module name; write it as `import` would");
   return std::string(text);
@@ -223,6 +216,13 @@ void read_settings(TableReader& top, Layer& layer) {
 
 }  // namespace
 
+Wildcard tool_pattern(std::string_view text) {
+  if (text.empty() || text.front() == ' ' || text.back() == ' ')
+    throw Error("it is empty or has a space at one end");
+  if (text.find("**") != text.npos) throw Error("one * matches any part of a tool's name, dots included");
+  return Wildcard::parse(text);
+}
+
 std::vector<Diagnostic> parse_layer(Layer& layer) {
   return TableReader::read(layer.path.empty() ? layer.name : layer.path, layer.text, [&](TableReader& top) {
     top.value("version", [](const toml::node& node) {
@@ -238,6 +238,7 @@ std::vector<Diagnostic> parse_layer(Layer& layer) {
       }
     }
     read_access(top, layer);
+    read_labels(top, layer);
     read_settings(top, layer);
   });
 }

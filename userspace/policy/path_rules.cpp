@@ -9,6 +9,7 @@
 #include "base/fd.hpp"
 #include "userspace/policy/host_paths.hpp"
 #include "userspace/policy/interpreter.hpp"
+#include "userspace/policy/labels.hpp"
 #include "vmm/view/file_view.hpp"
 
 namespace cordon::policy {
@@ -49,6 +50,7 @@ class Gatherer {
     add_runtime();
     add_program();
     for (const auto& layer : policy_.layers()) add_layer(*layer);
+    if (policy_.labels().is_in_tables()) add_marks();
     for (const auto& layer : policy_.layers()) add_secrets(*layer);
     for (const std::string& path : grants_.protected_paths) protect(path, Access::kRead);
     return std::move(rules_);
@@ -355,6 +357,29 @@ class Gatherer {
     const bool may_write = !writable_.empty() || purpose_ == Purpose::kReplay;
     if (purpose_ != Purpose::kCompare && may_write && is_file(layer.path))
       protect(layer.path, Access::kWrite);
+  }
+
+  // Like a denial, a mark follows its files through links and mounts.
+  void add_marks() {
+    const auto add = [&](const Layer& layer, const LocatedList<Glob>& list, Effect effect, Access access,
+                         unsigned bits) {
+      for (const auto& [glob, at] : expanded(list)) {
+        const PathRule mark{glob, effect, access, layer.rule(at), &layer, at, false, bits};
+        for (const PathRule& rule : through_mounts(mark)) add_denial(rule);
+        const bool may_be_private =
+            access == Access::kExec || glob.starts_anywhere() || vmm::is_scratch(glob.prefix());
+        if (effect == Effect::kRestrict && may_be_private) rules_.private_files.push_back(mark);
+      }
+    };
+    for (const auto& layer : policy_.layers()) {
+      for (const auto& [label, at] : layer->labels)
+        add(*layer, label.files, Effect::kLabel, Access::kRead, policy_.labels().given_by(*layer, label));
+    }
+    for (const ActiveRestriction& rule : policy_.labels().restrictions()) {
+      add(*rule.layer, rule.written->write, Effect::kRestrict, Access::kWrite, rule.bit);
+      add(*rule.layer, rule.written->exec, Effect::kRestrict, Access::kExec, rule.bit);
+    }
+    for (const auto& [glob, at] : runtime_layer().write) rules_.host.push_back({glob, Effect::kUnrestricted});
   }
 
   void add_secrets(const Layer& layer) {

@@ -19,6 +19,9 @@ enum class Effect {
   kBound,    // lies within its layer's bound on the access
   kAbsent,
   kNoLink,
+  kLabel,         // gives the labels in `bits`
+  kRestrict,      // the restrictions in `bits` close its access
+  kUnrestricted,  // the likes of /dev/null, which carry nothing anywhere
 };
 
 // One spelling of a file or exec rule. A rule has several where links or mounts give its files more names.
@@ -30,6 +33,7 @@ struct PathRule {
   const Layer* layer = nullptr;  // null for a rule that no file holds
   SourcePosition at;
   bool exact = false;  // it does not cover what lies beneath a match
+  unsigned bits = 0;
 
   bool is_trial() const { return layer && layer->role == Role::kTrial; }
   bool grants() const { return effect == Effect::kGrant || effect == Effect::kRuntime; }

@@ -7,6 +7,7 @@
 
 #include "userspace/common/sha256.hpp"
 #include "userspace/common/units.hpp"
+#include "userspace/policy/labels.hpp"
 #include "userspace/policy/layer.hpp"
 #include "userspace/policy/ranges.hpp"
 
@@ -163,6 +164,7 @@ Policy::Policy(Layers layers) : layers_(std::move(layers)) {
   python_ = merge_python(layers_, errors);
   screen_ = merge_screen(layers_);
   check_mounts_agree(layers_, errors);
+  labels_ = std::make_shared<const LabelRules>(layers_, errors);
   if (!errors.empty()) throw InvalidPolicy(std::move(errors));
   compile_ranges(layers_, range_words_, range_rules_);
 
@@ -235,6 +237,8 @@ std::string Policy::summary() const {
   add("Never writable: ", &Layer::deny_write, as_text, true);
   add("Programs: ", &Layer::exec_allow, as_text);
   add("Network: ", &Layer::network_allow, as_text);
+  add("Labels, kept once gained: ", &Layer::labels, as_text, true);
+  add("Restrictions: ", &Layer::restrictions, as_text, true);
   return text + "Any other host file, program or network address is refused.\nLimits: " +
          format_quantity(limits_.timeout.count(), Unit::kMilliseconds) + ", " +
          format_quantity(limits_.memory, Unit::kBytes) + " of memory, " +

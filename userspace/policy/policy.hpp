@@ -107,10 +107,12 @@ struct RequestDecision : Decision {
 
 struct RuleName {
   std::string name;
-  bool trial = false;  // of a report-only ceiling
+  bool trial = false;            // of a report-only ceiling
+  bool withholds_label = false;  // it refuses what would give a label, as that would close something in use
 };
 
 struct Layer;
+class LabelRules;
 
 // Owns the layers, and answers all that needs no look at the host: settings, tools, names and addresses.
 class Policy {
@@ -133,6 +135,9 @@ class Policy {
 
   // A tool needs an `allow` or `ask` rule if a policy has `tools.allow`, or the caller did not supply it.
   ToolDecision decide_tool(std::string_view name, bool supplied_by_caller = true) const;
+
+  // Restrictions narrow the other decisions, by the labels that an action holds.
+  const LabelRules& labels() const { return *labels_; }
 
   bool has_host_rules() const;
   // Whether the name may be looked up: it is allowed on some port.
@@ -161,6 +166,7 @@ class Policy {
   Python python_;
   Screen screen_;
   Recording recording_;
+  std::shared_ptr<const LabelRules> labels_;
   std::vector<std::string> required_enforcers_;
   std::string canonical_text_;
   std::string sha256_;

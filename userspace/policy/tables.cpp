@@ -5,6 +5,7 @@
 #include <map>
 
 #include "userspace/policy/automaton.hpp"
+#include "userspace/policy/labels.hpp"
 
 namespace cordon::policy {
 namespace {
@@ -18,12 +19,14 @@ struct Mark {
   const Layer* bounding_layer;
   unsigned rule;
   bool pins_link;  // a denial that only keeps a link in place, and lets paths pass through it
+  unsigned bits;
   auto operator<=>(const Mark&) const = default;
 };
 
-struct Label {
+struct Rating {
   unsigned rights = 0;
   std::array<unsigned, std::size(kAccesses)> rules{};
+  std::array<unsigned, std::size(kAccesses)> marks{};  // labels, and the restrictions on write and on exec
 };
 
 bool is_final(const PathRule& rule) {
@@ -35,14 +38,17 @@ unsigned char group_of(const PathRule& rule) {
   return rule.effect == Effect::kDeny ? 1 + 2 * static_cast<int>(rule.access) + rule.is_trial() : 0;
 }
 
-class Labeller {
+class Rater {
  public:
-  explicit Labeller(Compiled& compiled) : compiled_(compiled), granted_(rule_id(kGranted, false)) {}
+  explicit Rater(Compiled& compiled) : compiled_(compiled), granted_(rule_id(kGranted, false)) {}
 
   unsigned mark_for(const PathRule& rule) {
-    const Mark mark{rule.effect, rule.access, rule.effect == Effect::kBound ? rule.layer : nullptr,
+    const Mark mark{rule.effect,
+                    rule.access,
+                    rule.effect == Effect::kBound ? rule.layer : nullptr,
                     rule.effect == Effect::kDeny ? rule_id(rule.name, rule.is_trial()) : 0,
-                    rule.effect == Effect::kDeny && rule.exact};
+                    rule.effect == Effect::kDeny && rule.exact,
+                    rule.bits};
     const auto [known, is_new] = mark_ids_.try_emplace(mark, marks_.size());
     if (is_new) marks_.push_back(mark);
     return known->second;
@@ -50,30 +56,32 @@ class Labeller {
 
   unsigned mark_count() const { return marks_.size(); }
 
-  Label label(std::span<const unsigned> mark_ids) {
+  Rating rate(std::span<const unsigned> mark_ids) {
     matched_.clear();
     for (const unsigned id : mark_ids) matched_.push_back(marks_[id]);
-    Label label;
+    Rating rating;
     for (const Access access : kAccesses) {
-      unsigned& rule = label.rules[static_cast<int>(access)];
+      unsigned& rule = rating.rules[static_cast<int>(access)];
       const auto refused = refusal(access, false);
-      if (denial(access, !refused, true)) label.rights |= CORDON_DENIES_READ << static_cast<int>(access);
+      if (denial(access, !refused, true)) rating.rights |= CORDON_DENIES_READ << static_cast<int>(access);
       if (refused) {
         rule = *refused;
         continue;
       }
-      label.rights |= CORDON_MAY_READ << static_cast<int>(access);
+      rating.rights |= CORDON_MAY_READ << static_cast<int>(access);
       const auto trial = refusal(access, true);
       rule = trial.value_or(granted_);
       const bool recorded = compiled_.policy->recording().allowed_access && !has(Effect::kRuntime, access);
-      if (trial || recorded) label.rights |= CORDON_WATCH;
+      if (trial || recorded) rating.rights |= CORDON_WATCH;
     }
-    if (has(Effect::kNoLink, Access::kRead)) label.rights |= CORDON_NO_LINK;
-    if (has(Effect::kAbsent, Access::kRead) && !(label.rights & CORDON_MAY_READ) &&
+    for (const Mark& mark : matched_) rating.marks.at(static_cast<int>(mark.access)) |= mark.bits;
+    if (has(Effect::kUnrestricted, Access::kRead)) rating.marks = {};
+    if (has(Effect::kNoLink, Access::kRead)) rating.rights |= CORDON_NO_LINK;
+    if (has(Effect::kAbsent, Access::kRead) && !(rating.rights & CORDON_MAY_READ) &&
         !denial(Access::kRead, false)) {
-      label.rights |= CORDON_ABSENT;
+      rating.rights |= CORDON_ABSENT;
     }
-    return label;
+    return rating;
   }
 
  private:
@@ -125,16 +133,16 @@ class Labeller {
   std::vector<Mark> matched_;
 };
 
-Automaton automaton_for(const PathRules& rules, Labeller& labeller) {
+Automaton automaton_for(const PathRules& rules, Rater& rater) {
   for (const PathRule& rule : rules.host) {
-    if (is_final(rule)) labeller.mark_for(rule);
+    if (is_final(rule)) rater.mark_for(rule);
   }
-  const unsigned final_marks = labeller.mark_count();
+  const unsigned final_marks = rater.mark_count();
   std::vector<std::vector<Pattern>> lists;
   for (const auto* list : {&rules.host, &rules.private_files}) {
     auto& patterns = lists.emplace_back();
     for (const PathRule& rule : *list)
-      patterns.push_back({&rule.glob, labeller.mark_for(rule), rule.exact, group_of(rule)});
+      patterns.push_back({&rule.glob, rater.mark_for(rule), rule.exact, group_of(rule)});
   }
   return build_automaton(lists, final_marks);
 }
@@ -149,15 +157,23 @@ unsigned assign_columns(const Automaton& automaton, std::span<unsigned> columns)
   return count;
 }
 
-void write_rows(const Automaton& automaton, const std::vector<Label>& labels, std::vector<unsigned>& words) {
+void write_rows(const Automaton& automaton, const std::vector<Rating>& ratings,
+                std::vector<unsigned>& words) {
   const std::size_t count = automaton.states.size();
   std::vector<char> readable(count);
   std::vector<unsigned> file_rights(count);
   std::vector<unsigned> beneath_writable;
   for (unsigned id = 0; id < count; ++id) {
-    file_rights[id] = labels[automaton.states[id].marks].rights & (CORDON_MAY_READ | CORDON_MAY_WRITE);
+    file_rights[id] = ratings[automaton.states[id].marks].rights & (CORDON_MAY_READ | CORDON_MAY_WRITE);
     readable[id] = file_rights[id] != 0;
     if (file_rights[id] & CORDON_MAY_WRITE) beneath_writable.push_back(automaton.states[id].slash);
+  }
+  // Moving a folder must no more change the marks beneath it than the rights.
+  std::map<std::pair<unsigned, unsigned>, unsigned> mark_ids;
+  for (unsigned id = 0; id < count; ++id) {
+    const auto [labels, on_write, on_exec] = ratings[automaton.states[id].marks].marks;
+    if (file_rights[id] && (labels | on_write))
+      file_rights[id] |= mark_ids.try_emplace({labels, on_write}, (mark_ids.size() + 1) << 2).first->second;
   }
   const std::vector<char> leads = can_reach(automaton, std::move(readable));
   const std::vector<unsigned> subtrees = equivalence_classes(automaton, beneath_writable, file_rights);
@@ -172,12 +188,13 @@ void write_rows(const Automaton& automaton, const std::vector<Label>& labels, st
   words.reserve(first_row + count * width);
   for (unsigned id = 1; id < count; ++id) {
     const Automaton::State& state = automaton.states[id];
-    const Label& label = labels[state.marks];
+    const Rating& rating = ratings[state.marks];
     words.insert(words.end(), width, row_of(state.other));
     unsigned* row = &words[row_of(id)];
-    row[CORDON_ROW_RIGHTS] = label.rights | (leads[state.slash] ? CORDON_LEADS_TO_GRANT : 0);
-    row[CORDON_ROW_SUBTREE] = label.rights & CORDON_MAY_WRITE ? 1 + subtrees[state.slash] : count + 1 + id;
-    std::ranges::copy(label.rules, row + CORDON_ROW_READ_RULE);
+    row[CORDON_ROW_RIGHTS] = rating.rights | (leads[state.slash] ? CORDON_LEADS_TO_GRANT : 0);
+    row[CORDON_ROW_SUBTREE] = rating.rights & CORDON_MAY_WRITE ? 1 + subtrees[state.slash] : count + 1 + id;
+    std::ranges::copy(rating.rules, row + CORDON_ROW_READ_RULE);
+    std::ranges::copy(rating.marks, row + CORDON_ROW_LABELS);
     row[CORDON_ROW_NEXT + 1] = row_of(state.slash);
     for (const auto& [byte, target] : automaton.edges_of(state)) {
       row[CORDON_ROW_NEXT + words[CORDON_BYTE_CLASSES + byte]] = row_of(target);
@@ -195,13 +212,14 @@ Compiled build_tables(std::shared_ptr<const Policy> policy, const PathRules& rul
                         CORDON_HEADER_WORDS - CORDON_BYTE_CLASSES, 0);
   compiled.words[CORDON_RANGES] = CORDON_HEADER_WORDS;
 
-  Labeller labeller(compiled);
-  const Automaton automaton = automaton_for(rules, labeller);
-  std::vector<Label> labels;
-  labels.reserve(automaton.mark_sets.size());
+  Rater rater(compiled);
+  const Automaton automaton = automaton_for(rules, rater);
+  std::vector<Rating> ratings;
+  ratings.reserve(automaton.mark_sets.size());
   for (unsigned set = 0; set < automaton.mark_sets.size(); ++set)
-    labels.push_back(labeller.label(automaton.mark_sets[set]));
-  write_rows(automaton, labels, compiled.words);
+    ratings.push_back(rater.rate(automaton.mark_sets[set]));
+  write_rows(automaton, ratings, compiled.words);
+  compiled.policy->labels().append_table(compiled.words, compiled.rules);
   return compiled;
 }
 

@@ -84,6 +84,7 @@ struct TerminalSize {
 struct Start {
   Fd tables;                     // the compiled policy (bpf/matcher.h), as a sealed file
   bool kernel_enforces = false;  // BPF LSM is bound to this cell; otherwise the cell and Landlock enforce
+  Fd labels;                     // SharedLabels, if the cell enforces and the tables have marks
   std::vector<Root> roots;
   std::vector<Mount> mounts;
   std::vector<ProvidedFile> files;
@@ -102,7 +103,7 @@ struct Start {
     return saving ? saving->file.get() : -1;
   }
   bool saves_template() const { return std::holds_alternative<TemplateProgram>(task); }
-  CORDON_FIELDS(tables, kernel_enforces, roots, mounts, files, working_directory, cwd, memory_limit,
+  CORDON_FIELDS(tables, kernel_enforces, labels, roots, mounts, files, working_directory, cwd, memory_limit,
                 disk_limit, process_limit, input, terminal, task)
 };
 

@@ -18,6 +18,7 @@ using Prototypes = std::map<std::string, std::string>;
 
 Prototypes linux_6_1() {
   Prototypes hooks = {{"file_open", "file"},
+                      {"file_free_security", "file"},
                       {"mmap_file", "file int int int"},
                       {"bprm_check_security", "linux_binprm"},
                       {"userns_create", "cred"},

@@ -62,6 +62,7 @@ class Kernel : public testing::Test {
   std::unique_ptr<Binding> bind_child(const ConfinedChild& child) {
     CellIdentity identity = child.identity();
     identity.private_device = private_device_;
+    identity.labels = labels_;
     return enforcer().bind(identity, uploaded_);
   }
 
@@ -85,6 +86,7 @@ class Kernel : public testing::Test {
   std::shared_ptr<const policy::Compiled> compiled_;
   std::shared_ptr<const KernelPolicy> uploaded_;
   std::uint64_t private_device_ = 0;
+  std::shared_ptr<KernelLabels> labels_;
 };
 
 }  // namespace cordon::enforce

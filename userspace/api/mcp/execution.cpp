@@ -1,5 +1,6 @@
 #include "userspace/api/mcp/execution.hpp"
 
+#include <algorithm>
 #include "userspace/api/mcp/protocol.hpp"
 #include "userspace/api/mcp/tool_result.hpp"
 #include "userspace/broker/approval.hpp"
@@ -49,13 +50,18 @@ Execution::Execution(boost::asio::io_context& io, std::shared_ptr<const OpenRequ
       heartbeat_(io),
       parking_(io) {}
 
-void Execution::start(controller::Runner& runner, controller::ActionRequest action) {
+void Execution::start(controller::Runner& runner, controller::ActionRequest action,
+                      const std::shared_ptr<std::vector<HeldLabel>>& labels) {
   if (!over_) return;
+  action.labels.insert(action.labels.begin(), labels->begin(), labels->end());
   if (request_->can_elicit) action.approver = shared_from_this();
   if (!request_->progress_token.is_null()) beat_later();
   controller::ActionEvents events;
-  events.finished = [weak = weak_from_this(),
+  events.finished = [weak = weak_from_this(), labels,
                      kept = !action.output.empty()](controller::ActionResult result) {
+    for (const HeldLabel& label : result.labels) {
+      if (std::ranges::count(*labels, label.name, &HeldLabel::name) == 0) labels->push_back(label);
+    }
     if (const auto self = weak.lock()) self->conclude(tool_result(std::move(result), kept));
   };
   events.refused = [weak = weak_from_this()](const controller::Refusal& refusal) {

@@ -31,7 +31,9 @@ class Execution : public broker::Approver, public std::enable_shared_from_this<E
   Execution(boost::asio::io_context& io, std::shared_ptr<const OpenRequest> request, std::string code_sha256,
             std::function<void(Execution&)> over);
 
-  void start(controller::Runner& runner, controller::ActionRequest action);
+  // The action holds `labels` from its start, and adds to them before its result goes out.
+  void start(controller::Runner& runner, controller::ActionRequest action,
+             const std::shared_ptr<std::vector<HeldLabel>>& labels);
   // With `tell`, ends the open request's stream.
   void cancel(bool tell);
 

@@ -185,7 +185,7 @@ class Server::State : public std::enable_shared_from_this<State> {
           std::erase_if(executions_, [&](const auto& each) { return each.get() == &over; });
         }));
     when_tools_are_known([execution, action = std::move(action)](State& self) mutable {
-      execution->start(*self.options_.runner, std::move(action));
+      execution->start(*self.options_.runner, std::move(action), self.labels_);
     });
   }
 
@@ -216,6 +216,8 @@ class Server::State : public std::enable_shared_from_this<State> {
   bool initialized_;
   bool legacy_takes_forms_ = false;
   Json legacy_client_;
+  // Whatever one call returned, the model may put in the next.
+  std::shared_ptr<std::vector<HeldLabel>> labels_ = std::make_shared<std::vector<HeldLabel>>();
   std::vector<Request> listings_;  // that wait for the toolbox
   std::vector<std::shared_ptr<Execution>> executions_;
 };

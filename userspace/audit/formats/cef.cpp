@@ -60,9 +60,9 @@ void append_cef(std::string& out, const Record& record, std::string_view host) {
       {"reason", kReason},   {"request", kPath}, {"requestMethod", kMethod}, {"out", kBytesSent},
       {"in", kBytesReceived}};
   constexpr std::pair<std::string_view, Field> kCustom[] = {
-      {"cs1", kActionId}, {"cs2", kToolCallId},  {"cs3", kRule}, {"cs4", kPolicySha256},
-      {"cs5", kAgent},    {"cs6", kPrev},        {"cn1", kSeq},  {"cn2", kLine},
-      {"cn3", kExitCode}, {"flexString1", kCode}};
+      {"cs1", kActionId}, {"cs2", kToolCallId},   {"cs3", kRule},          {"cs4", kPolicySha256},
+      {"cs5", kAgent},    {"cs6", kPrev},         {"cn1", kSeq},           {"cn2", kLine},
+      {"cn3", kExitCode}, {"flexString1", kCode}, {"flexString2", kLabels}};
   std::string name(record.type());
   for (const Field part : {kKind, kOperation})
     if (record.has(part)) name.append(" ").append(record[part]);

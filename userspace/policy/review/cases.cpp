@@ -2,7 +2,9 @@
 
 #include <filesystem>
 
+#include "userspace/common/json.hpp"
 #include "userspace/common/table_reader.hpp"
+#include "userspace/common/toml_json.hpp"
 #include "userspace/policy/host_paths.hpp"
 
 namespace cordon::policy {
@@ -29,6 +31,35 @@ std::string case_path(std::string_view path, const std::string& folder, const st
   return absolute_from(workspace, rest);
 }
 
+Circumstances read_circumstances(TableReader& given) {
+  Circumstances circumstances;
+  for (const auto& label : given.strings("labels", [](std::string_view name) { return std::string(name); }))
+    circumstances.labels.push_back(label.value);
+  given.value("arguments", [&](const toml::node& node) {
+    if (!node.is_table()) throw Error("it must be a table, such as { to = \"ann@example.com\" }");
+    return circumstances.arguments = dump_json(json_of(node));
+  });
+  return circumstances;
+}
+
+void read_verdicts(TableReader& verdicts, const Circumstances& circumstances, const std::string& folder,
+                   CaseFile& file) {
+  for (const Verdict expected : {Verdict::kAllow, Verdict::kAsk, Verdict::kDeny}) {
+    verdicts.table(kVerdictNames[static_cast<int>(expected)], [&](TableReader& table) {
+      for (std::size_t i = 0; i < kKindNames.size(); ++i) {
+        const auto kind = static_cast<Kind>(i);
+        const auto question_about = [&](std::string_view target) {
+          const bool is_path = kind < Kind::kExec || (kind == Kind::kExec && target.find('/') != target.npos);
+          return Question{kind,
+                          is_path ? case_path(target, folder, file.grants.workspace) : std::string(target)};
+        };
+        for (const auto& [question, at] : table.strings(kKindNames[i], question_about))
+          file.cases.push_back({question, expected, at, circumstances});
+      }
+    });
+  }
+}
+
 }  // namespace
 
 CaseFile read_cases(std::string path, const std::string& workspace) {
@@ -50,21 +81,9 @@ CaseFile read_cases(std::string path, const std::string& workspace) {
     if (const auto output = top.string("output", beside)) file.grants.output = output->value;
     if (const auto own = top.string("workspace", beside)) file.grants.workspace = own->value;
     if (!workspace.empty()) file.grants.workspace = workspace;
-    for (const Verdict expected : {Verdict::kAllow, Verdict::kAsk, Verdict::kDeny}) {
-      top.table(kVerdictNames[static_cast<int>(expected)], [&](TableReader& table) {
-        for (std::size_t i = 0; i < kKindNames.size(); ++i) {
-          const auto kind = static_cast<Kind>(i);
-          const auto question_about = [&](std::string_view target) {
-            const bool is_path =
-                kind < Kind::kExec || (kind == Kind::kExec && target.find('/') != target.npos);
-            return Question{kind,
-                            is_path ? case_path(target, folder, file.grants.workspace) : std::string(target)};
-          };
-          for (const auto& [question, at] : table.strings(kKindNames[i], question_about))
-            file.cases.push_back({question, expected, at});
-        }
-      });
-    }
+    read_verdicts(top, {}, folder, file);
+    top.tables("given",
+               [&](TableReader& given) { read_verdicts(given, read_circumstances(given), folder, file); });
   });
   if (errors.empty() && file.cases.empty())
     errors.push_back({path, 0, 0, "it has no cases", "list some under [allow] and [deny]"});

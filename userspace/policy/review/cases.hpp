@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "userspace/policy/review/explain.hpp"
+#include "userspace/policy/review/label_review.hpp"
 
 namespace cordon::policy {
 
@@ -14,6 +14,7 @@ struct Case {
   Question question;
   Verdict expected;
   SourcePosition at;
+  Circumstances circumstances;
 };
 
 // The cases, and the layers and folders to try them under.

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "userspace/policy/review/explore.hpp"
+#include "userspace/policy/review/label_review.hpp"
 #include "userspace/policy/review/network_examples.hpp"
 #include "userspace/policy/review/settings.hpp"
 
@@ -51,6 +52,7 @@ class Comparison {
     compare_mount_bounds();
     compare_ceiling_admissions();
     compare_tools();
+    std::ranges::move(label_changes(before_.policy(), after_.policy()), std::back_inserter(changes_));
     compare_settings();
     std::ranges::stable_sort(changes_, std::greater(), &Change::widens);
     return std::move(changes_);

@@ -9,6 +9,7 @@
 #include "userspace/common/host_port.hpp"
 #include "userspace/policy/host_paths.hpp"
 #include "userspace/policy/interpreter.hpp"
+#include "userspace/policy/labels.hpp"
 #include "vmm/view/path_walk.hpp"
 
 namespace cordon::policy {
@@ -128,6 +129,7 @@ Explanation Explainer::explain_resolved(const std::string& path, Access access, 
   const cordon_verdict verdict = decide_path(compiled_, path, access, is_private);
   Explanation explanation{verdict.allowed ? Verdict::kAllow : Verdict::kDeny,
                           compiled_.rule_name(verdict.rule), "", path};
+  explanation.is_private = is_private;
   if (!verdict.allowed) return explanation;
   if (compiled_.is_trial(verdict.rule)) explanation.trial_rule = explanation.rule;
   explanation.rule = granting_rule(path, access, is_private);
@@ -279,6 +281,9 @@ Explanation Explainer::explain_request(std::string_view request) const {
 std::string Explainer::layer_of(const std::string& rule) const {
   for (const auto& layer : policy().layers()) {
     if (rule.substr(0, rule.rfind(':')) == layer->name) return std::string(role_name(layer->role));
+  }
+  for (const ActiveRestriction& restriction : policy().labels().restrictions()) {
+    if (restriction.name == rule) return std::string(role_name(restriction.layer->role));
   }
   if (rule == kDefaultDeny) return "default";
   const bool is_built_in = rule == "runtime" || rule == "private" || rule == kProtected || rule == kSafeguard;

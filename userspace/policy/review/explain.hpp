@@ -38,6 +38,7 @@ struct Explanation {
   std::string trial_rule;
   std::string resolved;  // the path that was judged
   std::string note;
+  bool is_private = false;
 
   std::string_view verdict_name() const { return kVerdictNames[static_cast<int>(verdict)]; }
 };

@@ -5,6 +5,7 @@
 
 #include "userspace/common/units.hpp"
 #include "userspace/policy/review/explore.hpp"
+#include "userspace/policy/review/label_review.hpp"
 #include "userspace/policy/review/network_examples.hpp"
 #include "userspace/policy/trial_limits.hpp"
 
@@ -18,6 +19,7 @@ class Linter {
       : explainer_(explainer), policy_(explainer.policy()), warnings_(explainer.rules().warnings) {}
 
   std::vector<Diagnostic> run() {
+    warnings_ = label_warnings(policy_);
     check_path_grants();
     for (const auto& layer : policy_.layers()) {
       check_unreachable_paths(*layer);

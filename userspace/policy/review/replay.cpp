@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "userspace/common/json.hpp"
 #include "userspace/policy/host_paths.hpp"
+#include "userspace/policy/review/label_review.hpp"
 
 namespace cordon::policy {
 namespace {
@@ -44,6 +46,25 @@ Explanation decide_with(const Explainer& explainer, const LoggedOperation& opera
   return now;
 }
 
+// Empty if it depends on arguments that were not logged.
+std::optional<Explanation> restricted(const Explainer& explainer, const LoggedOperation& operation,
+                                      Explanation answer) {
+  const LabelRules& rules = explainer.policy().labels();
+  const Question& question = operation.question;
+  if (rules.empty() || operation.name == "stat" || operation.name == "resolve") return answer;
+  const auto given = [&](const Objections& objections) {
+    return with_restrictions(explainer, question, answer, operation.labels, objections);
+  };
+  if (question.kind != Kind::kTool) return given({});
+  try {
+    return given(rules.test_arguments(question.target, parse_json(operation.arguments)));
+  } catch (const Error&) {
+    // What is not an object fails every test.
+    const Explanation at_worst = given(rules.test_arguments(question.target, Json()));
+    return at_worst.verdict == given({}).verdict ? std::optional(at_worst) : std::nullopt;
+  }
+}
+
 }  // namespace
 
 Replayer::Replayer(std::shared_ptr<const Policy> candidate)
@@ -69,11 +90,20 @@ void Replayer::use_grants(const Grants& grants) {
 
 std::optional<Explanation> Replayer::decide(const LoggedOperation& operation) {
   use_grants(operation.grants);
-  Explanation now = decide_with(explainer_for(operation.question), operation);
-  if (operation.verdict == Verdict::kDeny && now.verdict == Verdict::kAllow &&
+  const Explainer& explainer = explainer_for(operation.question);
+  std::optional<Explanation> now = restricted(explainer, operation, decide_with(explainer, operation));
+  if (now && operation.verdict == Verdict::kDeny && now->verdict == Verdict::kAllow &&
       !is_cleared_by_a_grant(operation))
     return std::nullopt;
   return now;
+}
+
+unsigned Replayer::labels_given_by(const LoggedOperation& operation) const try {
+  const Question& question = operation.question;
+  if (operation.name == "stat" || operation.name == "getxattr") return 0;
+  return marks_of(without_request_, question, {.resolved = question.target}).labels;
+} catch (const Error&) {
+  return 0;  // decide() reports the malformed target
 }
 
 // Every action may have folders of its own, and compiling for each would be slow. But most requests only add

@@ -18,6 +18,8 @@ struct LoggedOperation {
   Verdict verdict = Verdict::kDeny;
   std::string rule;       // that refused it
   std::string objection;  // of a broker, if that was not about the question alone
+  unsigned labels = 0;    // of the candidate's, that the action would have held
+  std::string arguments;  // of a tool call, if they were logged
 
   auto operator<=>(const LoggedOperation&) const = default;
 };
@@ -30,6 +32,9 @@ class Replayer {
   // Empty if the verdict depends on something that the log does not hold. It is quickest with the operations
   // in order. Throws Error if the target is malformed, or the policy rules out the request.
   std::optional<Explanation> decide(const LoggedOperation& operation);
+
+  const Policy& candidate() const { return *candidate_; }
+  unsigned labels_given_by(const LoggedOperation& operation) const;
 
  private:
   void use_grants(const Grants& grants);

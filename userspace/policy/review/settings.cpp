@@ -103,6 +103,8 @@ std::vector<WrittenRule> rules_of(const Layer& layer) {
   add("tools.allow", layer.tools_allow, true);
   add("tools.ask", layer.tools_ask, false);
   add("tools.deny", layer.tools_deny, false);
+  add("labels", layer.labels, false);
+  add("restrict", layer.restrictions, false);
   return rules;
 }
 

@@ -42,6 +42,9 @@ class SessionOptions(TypedDict, total=False):
     profile: str
     agent: str
     conversation_id: str
+    """Actions with the same id share their labels."""
+    labels: Iterable[str]
+    """To hold from the start, such as those of a result from another controller."""
 
 
 class RunOptions(SessionOptions, total=False):
@@ -69,6 +72,9 @@ def as_params(options: Mapping[str, Any]) -> dict[str, Any]:
         params[folder] = os.path.abspath(params[folder])
     if "cwd" in params:
         params["cwd"] = os.fspath(params["cwd"])
+    if "labels" in params:
+        labels = params["labels"]
+        params["labels"] = [labels] if isinstance(labels, str) else list(labels)
     if "env" in params:
         params["env"] = dict(params["env"])
     return params
@@ -179,5 +185,6 @@ class Exchange:
             params["rule"],
             params.get("line") or None,
             params["action_id"],
+            params.get("reason", ""),
         )
         return Job(id, functools.partial(self._approve, request), self._approve, True)

@@ -29,6 +29,17 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
+class Label:
+    """A label, and what gave it."""
+
+    name: str
+    kind: str
+    target: str
+    tool_call_id: str
+    action_id: str
+
+
+@dataclass(frozen=True)
 class Violation:
     kind: str
     operation: str
@@ -40,6 +51,8 @@ class Violation:
     after_call: CallReference | None
     reason: str
     trial: bool
+    labels: list[Label]
+    """Those that made the rule bind, if it is a restriction."""
     action_id: str | None = None
     """With `tool_call_id`, set only if the violation is by background work of a session's earlier action."""
     tool_call_id: str | None = None
@@ -61,6 +74,8 @@ class ApprovalRequest:
     rule: str
     line: int | None
     action_id: str
+    reason: str = ""
+    """The labels and arguments that made a restriction ask."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +99,7 @@ class Result:
     truncated: bool
     duration_ms: float
     enforcers: list[str]
+    labels: list[str]
     violations: list[Violation]
     tool_calls: list[ToolCall]
     files: list[File]
@@ -116,6 +132,7 @@ def _violation(raw: dict[str, Any]) -> Violation:
         after_call=CallReference(call["seq"], call["tool"]) if call else None,
         reason=raw.get("reason", ""),
         trial=raw.get("trial", False),
+        labels=[Label(*(one[key] for key in Label.__annotations__)) for one in raw.get("labels", ())],
         action_id=raw.get("action_id"),
         tool_call_id=raw.get("tool_call_id") or None,
     )
@@ -138,6 +155,7 @@ def read_result(raw: dict[str, Any]) -> Result:
         truncated=raw["truncated"],
         duration_ms=raw["duration_ms"],
         enforcers=raw["enforcers"],
+        labels=raw["labels"],
         violations=[_violation(one) for one in raw["violations"]],
         tool_calls=[ToolCall(one["seq"], one["tool"], one["status"]) for one in raw["tool_calls"]],
         files=[_file(one) for one in raw["files"]],

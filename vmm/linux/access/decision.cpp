@@ -26,6 +26,7 @@ Decision decide_file(cordon_operation operation, const Place& place, bool is_fol
     return unseen_by_hooks(refusal(operation, place.real, CORDON_RULE_SAFEGUARD));
   Decision decision = decision_on(operation, verdict, place.real);
   const unsigned rights = cordon_row(&cell.tables, state, CORDON_ROW_RIGHTS);
+  decision.marks = cordon_path_marks(&cell.tables, state, operation);
   decision.absent = !cordon_needs_write(operation) && (rights & CORDON_ABSENT);
   decision.is_passable = is_folder && (rights & CORDON_LEADS_TO_GRANT);
   return decision;
@@ -34,6 +35,8 @@ Decision decide_file(cordon_operation operation, const Place& place, bool is_fol
 Decision decide_file(cordon_operation operation, const Location& location) {
   const bool is_folder = location.kind == Location::kFolder;
   Decision decision = decide_file(operation, location, is_folder);
+  if (location.kind == Location::kMissing && operation != CORDON_OP_CREATE)
+    decision.missing_because = location.missing_because;
   if (decision.allowed() || decision.absent || cordon_needs_write(operation)) return decision;
   // A name that the guest can list is not said to be missing.
   if (file_view().decide_status(location, is_folder).allowed) decision.error = EACCES;
@@ -41,6 +44,19 @@ Decision decide_file(cordon_operation operation, const Location& location) {
                           (location.missing_because == ENOENT || location.missing_because == ENOTDIR);
   decision.absent = is_missing && file_view().is_plainly_missing(location);
   return decision;
+}
+
+Decision decide_open(cordon_operation operation, const Location& location) {
+  Decision decision = decide_file(operation, location);
+  if (operation == CORDON_OP_CREATE && location.kind == Location::kMissing &&
+      cordon_word(&cell.tables, CORDON_LABEL_TABLE))
+    decision.marks = cordon_path_marks(&cell.tables, state_of(location), CORDON_OP_WRITE);
+  return decision;
+}
+
+bool differ_in_marks(const Location& from, const Location& to) {
+  return cordon_word(&cell.tables, CORDON_LABEL_TABLE) &&
+         !cordon_may_rename(&cell.tables, state_of(from), state_of(to));
 }
 
 Decision decide_status(const Location& location) {
@@ -66,7 +82,7 @@ Decision decide_new_name(cordon_operation operation, const Location& from, const
   Decision target =
       from.kind == Location::kLink ? decide_symbolic_link(operation, to) : decide_file(operation, to);
   if (target.allowed() && from.kind == Location::kFolder && from.is_private == to.is_private &&
-      !cordon_may_move_folder(&cell.tables, state_of(from), state_of(to))) {
+      !differ_in_marks(from, to) && !cordon_may_move_folder(&cell.tables, state_of(from), state_of(to))) {
     return refusal(operation, to.real, CORDON_RULE_SAFEGUARD);
   }
   if (!target.allowed()) return target;

@@ -1,10 +1,12 @@
 // What the policy says of an operation. Nothing here enforces or reports it: guard.hpp does.
 #pragma once
 
-#include "bpf/matcher.h"
+#include "bpf/labels.h"
 #include "vmm/linux/files/location.hpp"
 
 namespace cordon::vmm {
+
+struct Outlet;
 
 // A verdict, with all that a report of it needs.
 struct Decision {
@@ -19,6 +21,9 @@ struct Decision {
   int error = EACCES;        // what any other refusal gives
   std::string new_target;    // the other end of a rename or link that is allowed
   cordon_verdict new_verdict{};
+  cordon_marks marks{};            // `verdict` does not heed them yet
+  const Outlet* outlet = nullptr;  // if the call leaves a file or socket open for sending
+  int missing_because = 0;         // the errno, if there is no such file and the call would not make one
 };
 
 inline Decision unseen_by_hooks(Decision decision) {
@@ -39,8 +44,12 @@ Decision decide_file(cordon_operation operation, const Location& location);
 Decision decide_status(const Location& location);
 // For a path as it is spelled, at a symbolic link on its way.
 Decision decide_name(cordon_operation operation, const Place& spelled);
+// For an open, which gives the labels even of a file that it creates.
+Decision decide_open(cordon_operation operation, const Location& location);
 // For giving what is at `from` the name `to`, by link or rename.
 Decision decide_new_name(cordon_operation operation, const Location& from, const Location& to);
 Decision decide_symbolic_link(cordon_operation operation, const Location& location);
+// Whether the two have other marks, so that a file has to be copied from one to the other.
+bool differ_in_marks(const Location& from, const Location& to);
 
 }  // namespace cordon::vmm

@@ -1,5 +1,6 @@
 #include "vmm/linux/access/guard.hpp"
 
+#include "vmm/linux/access/marks.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/processes/thread.hpp"
 
@@ -21,11 +22,7 @@ Errno refuse(const Decision& decision) {
   return refused(decision);
 }
 
-}  // namespace
-
-Outcome attempt(const Decision& decision, const std::function<Outcome()>& call) {
-  const Thread* thread = Thread::current();
-  if (thread && thread->is_server() && is_reported(decision)) return Errno{kRestart};
+Outcome carry_out(const Decision& decision, const std::function<Outcome()>& call) {
   const bool kernel_judges = cell.start.kernel_enforces && decision.seen_by_hook && !decision.absent;
   if (!kernel_judges && !decision.allowed()) return refuse(decision);
   const Outcome outcome = call();
@@ -38,6 +35,22 @@ Outcome attempt(const Decision& decision, const std::function<Outcome()>& call) 
                      decision.new_verdict.rule, outcome.error(), kernel_judges});
   }
   return outcome;
+}
+
+}  // namespace
+
+Outcome attempt(const Decision& decision, const std::function<Outcome()>& call) {
+  const bool is_marked = decision.marks.labels || decision.marks.restrictions;
+  const Thread* thread = Thread::current();
+  if (thread && thread->is_server() && (is_marked || is_reported(decision))) return Errno{kRestart};
+  if (!is_marked || !decision.allowed() || !cell.started || cell.start.kernel_enforces)
+    return carry_out(decision, call);
+  // A search gives no label, and must not find a file that has appeared since.
+  if (decision.marks.labels && decision.missing_because) return Errno{decision.missing_because};
+  Decision restricted = decision;
+  restricted.verdict = heed_marks(decision);
+  restricted.absent = false;
+  return carry_out(restricted, call);
 }
 
 }  // namespace cordon::vmm

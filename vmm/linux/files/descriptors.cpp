@@ -95,7 +95,8 @@ void DescriptorTable::close_for_exec() {
 void DescriptorTable::take_over(std::vector<int>& kept) {
   for (Slot& slot : slots_) {
     if (!slot.file) continue;
-    FileRef owner = make_file(std::move(slot.file->host), slot.file->traits);
+    FileRef owner = make_file(std::move(slot.file->host), slot.file->traits, std::move(slot.file->outlet));
+    kept.push_back(owner->outlet.token.get());
     owner->brokered_peer = slot.file->brokered_peer.load();
     slot.file = std::move(owner);
     kept.push_back(slot.file->fd());

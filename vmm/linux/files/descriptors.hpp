@@ -23,12 +23,19 @@ struct FileTraits {
   int standard_stream = -1;  // in a session's interpreter, it stands for that stream of the thread's action
 };
 
+// Stands for a file or socket that a restriction may come to close: see vmm/view/label_board.hpp.
+struct Outlet {
+  Fd token;  // open in every process that has the file
+  unsigned restrictions = 0;
+};
+
 // Owns a host descriptor that the guest has a number for.
 struct OpenFile {
   int fd() const { return host.get(); }
   // The S_IFMT bits, which are looked up once.
   mode_t type() const;
 
+  Outlet outlet;  // first, so that it goes last
   Fd host;
   FileTraits traits;
   // Address and port, once a TCP socket has been swapped for a stream to the egress broker.
@@ -39,8 +46,8 @@ struct OpenFile {
 // Keeps the host descriptor open, and its number taken, for as long as a call uses it.
 using FileRef = std::shared_ptr<OpenFile>;
 
-inline FileRef make_file(Fd host, FileTraits traits = {}) {
-  return std::make_shared<OpenFile>(std::move(host), traits);
+inline FileRef make_file(Fd host, FileTraits traits = {}, Outlet outlet = {}) {
+  return std::make_shared<OpenFile>(std::move(outlet), std::move(host), traits);
 }
 
 // Guest descriptor numbers. Only what was put here has one, so the cell's own descriptors cannot be named.

@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "vmm/linux/access/guard.hpp"
+#include "vmm/linux/access/marks.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/disk_meter.hpp"
 #include "vmm/linux/files/resolver.hpp"
@@ -104,7 +105,9 @@ Outcome sys_openat(Thread& thread, GuestFd folder, GuestBytes path, int flags, m
       return reopen_input_file(thread, flags & O_CLOEXEC);
   }
 
-  const Decision decision = decide_file(operation, location);
+  Decision decision = decide_open(operation, location);
+  Outlet outlet = new_outlet((flags & O_ACCMODE) == O_RDONLY ? 0 : decision.marks.restrictions);
+  if (outlet.restrictions) decision.outlet = &outlet;
   if (goes_on_to_list_etc(location, operation) && !decision.allowed()) return Errno{EACCES};
   if (decision.allowed() && is_forbidden_device(location))
     TRY(require(refusal(operation, location.real, CORDON_RULE_SAFEGUARD)));
@@ -120,7 +123,7 @@ Outcome sys_openat(Thread& thread, GuestFd folder, GuestBytes path, int flags, m
 
   FileTraits traits = location.traits();
   traits.metered = writes && S_ISREG(TRY(status_of(file.get())).st_mode);
-  const FileRef opened = make_file(std::move(file), traits);
+  const FileRef opened = make_file(std::move(file), traits, std::move(outlet));
   if (is_within(location.real, "/dev/pts") && !(flags & O_PATH)) note_opened_terminal(thread, *opened, flags);
   return thread.state().descriptors.add(opened, flags & O_CLOEXEC);
 }
@@ -175,7 +178,9 @@ Outcome sys_linkat(Thread& thread, GuestFd from_folder, GuestBytes from_path, Gu
       resolve(thread, from_folder, source_path, CORDON_OP_LINK, follow_unless(!(flags & AT_SYMLINK_FOLLOW))));
   const Location to = TRY(resolve(thread, to_folder, to_path, CORDON_OP_LINK, Follow::kNever));
   if (from.read_only) return Errno{EXDEV};
-  return create_name(decide_new_name(CORDON_OP_LINK, from, to), to, [&]() -> Outcome {
+  const Decision decision = decide_new_name(CORDON_OP_LINK, from, to);
+  if (decision.allowed() && differ_in_marks(from, to)) return Errno{EXDEV};
+  return create_name(decision, to, [&]() -> Outcome {
     const PinnedName source = from.descriptor ? PinnedName{from.descriptor->fd()} : TRY(from.pinned());
     TRY(make_path_call({SYS_linkat, TRY(to.pinned()), source}));
     // A file that was made without a name is watched as a deleted one, until it is seen to have one.
@@ -197,6 +202,8 @@ Outcome sys_renameat2(Thread& thread, GuestFd from_folder, GuestBytes from_path,
     if (Decision back = decide_new_name(CORDON_OP_RENAME, to, from); !back.allowed())
       decision = std::move(back);
   }
+  // That makes mv and its like copy the file.
+  if (decision.allowed() && differ_in_marks(from, to)) return Errno{EXDEV};
   return change_name(decision, from, [&]() -> Outcome {
     if (to.is_anchor || to.ends_in_dot) return Errno{EBUSY};
     const auto rename = [&]() -> Outcome {

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
+#include "vmm/linux/access/marks.hpp"
 #include "vmm/linux/files/disk_meter.hpp"
 #include "vmm/linux/files/private_files.hpp"
 #include "vmm/linux/processes/process.hpp"
@@ -39,6 +40,7 @@ Outcome sys_mmap(Thread& thread, GuestAddress address, std::uint64_t size, int p
     return process.memory.mmap(address, size, protection, flags & ~MAP_ANONYMOUS, backing.get(),
                                offset % kPage);
   }
+  if ((flags & MAP_SHARED) && file) keep_outlet_for_ever(*file);
   if ((flags & MAP_SHARED) && file && !file->traits.is_private) {
     TRY(meter_holes(*file));
     TRY(clear_set_id_bits(*file));

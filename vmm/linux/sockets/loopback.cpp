@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "vmm/channel/socket.hpp"
 #include "vmm/linux/access/guard.hpp"
+#include "vmm/linux/access/marks.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/sockets/loopback_messages.hpp"
 #include "vmm/linux/sockets/socket_options.hpp"
@@ -180,8 +181,9 @@ Outcome listen_internet(Thread& thread, const FileRef& socket, int backlog) {
 Outcome reach_internet(Thread& thread, const FileRef& socket, cordon_operation operation,
                        const SocketAddress& peer, const PeerCall& call) {
   const in6_addr address = peer.host();
-  const Decision decision{operation, cordon_decide_peer(&cell.tables, address.s6_addr32, peer.port()),
-                          peer.text()};
+  Decision decision{operation, cordon_decide_peer(&cell.tables, address.s6_addr32, peer.port()), peer.text()};
+  decision.marks = cordon_peer_marks(&cell.tables, address.s6_addr32);
+  decision.outlet = &socket->outlet;
   const int type = TRY(type_of(socket->fd()));
   if (TRY(family_of(socket->fd())) == AF_UNIX) return Errno{EINVAL};
   if (!decision.allowed() && type == SOCK_DGRAM && operation == CORDON_OP_CONNECT &&
@@ -208,6 +210,7 @@ Outcome settle_port(Thread& thread, const FileRef& socket) {
 }
 
 Outcome prepare_to_pass(Thread& thread, const FileRef& file) {
+  keep_outlet_for_ever(*file);
   TRY(settle_port(thread, file));
   if (!file->traits.socket || TRY(SocketAddress::of(file->fd(), SYS_getsockname)).port() != 0) return 0;
   return move_if_possible(thread, file);

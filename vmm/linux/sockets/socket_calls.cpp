@@ -4,6 +4,7 @@
 
 #include "vmm/channel/socket.hpp"
 #include "vmm/linux/access/guard.hpp"
+#include "vmm/linux/access/marks.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/sockets/abstract_names.hpp"
 #include "vmm/linux/sockets/backlog.hpp"
@@ -41,9 +42,10 @@ Outcome sys_socket(Thread& thread, int family, int type, int protocol) {
   return create_socket(family, type, protocol, [&]() -> Outcome {
     Fd host = TRY(own(host_call(SYS_socket, family, type, protocol)));
     const bool may_be_replaced = family != AF_UNIX || (type & ~kSocketFlags) == SOCK_DGRAM;
-    return descriptors.add(
-        may_be_replaced ? make_replaceable_socket(std::move(host)) : make_file(std::move(host)),
-        type & SOCK_CLOEXEC);
+    const FileRef socket =
+        may_be_replaced ? make_replaceable_socket(std::move(host)) : make_file(std::move(host));
+    if (family != AF_UNIX) socket->outlet = new_socket_outlet();
+    return descriptors.add(socket, type & SOCK_CLOEXEC);
   });
 }
 
