@@ -42,9 +42,9 @@ std::uint64_t count_attributes(int fd) {
 
 // The holder may be a stopped process, so the wait has an end. What is done without the lock is charged in
 // full and credited with nothing.
-DiskAccount::Lock::Lock(pthread_mutex_t& mutex) : mutex_(&mutex) {
+DiskAccount::Lock::Lock(pthread_mutex_t& mutex, bool waits) : mutex_(&mutex) {
   int error = ::pthread_mutex_trylock(mutex_);
-  if (error == EBUSY) {
+  if (error == EBUSY && waits) {
     timespec deadline{};
     ::clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += 2;
@@ -139,15 +139,18 @@ void DiskAccount::make_room(std::uint64_t wanted) {
 }
 
 DiskAccount::LockedFile::LockedFile(DiskAccount& account, int folder, const char* name) : account_(account) {
-  // The status that counts is one read under its own inode's lock.
-  for (std::size_t locked = kStripes;;) {
+  // The status that counts is one read under its own inode's lock. Calls come in runs on one file, so trying
+  // the last one's lock usually saves a read.
+  thread_local std::size_t latest = 0;
+  lock_.emplace(account_.file_mutexes_[latest], false);
+  for (std::size_t locked = lock_->held() ? latest : kStripes;;) {
     if (!host_call(SYS_newfstatat, folder, name, &status_, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH)) status_ = {};
     if (!is_regular()) {
       lock_.reset();
       return;
     }
     if (status_.st_ino % kStripes == locked) break;
-    locked = status_.st_ino % kStripes;
+    latest = locked = status_.st_ino % kStripes;
     lock_.emplace(account_.file_mutexes_[locked]);
   }
   if (holes_in(status_) == 0) return;

@@ -43,7 +43,7 @@ class DiskAccount {
   // A lock that the kernel releases if its holder is killed.
   class Lock {
    public:
-    explicit Lock(pthread_mutex_t& mutex);
+    explicit Lock(pthread_mutex_t& mutex, bool waits = true);
     Lock(const Lock&) = delete;
     ~Lock();
     bool held() const { return mutex_ != nullptr; }
