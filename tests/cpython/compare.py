@@ -15,7 +15,7 @@ import tomllib
 
 HERE = Path(__file__).resolve().parent
 SETTINGS = tomllib.loads((HERE / "suite.toml").read_text())
-REQUIRED_SHARE = 0.98
+REQUIRED_SHARE = 0.995
 TIMEOUT = 600
 # An action has no capability, and with them the suite would set the machine's clock.
 UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []

@@ -50,9 +50,11 @@ std::string missing(std::initializer_list<std::size_t> header) {
 }
 std::string terminated(std::string_view text) { return std::string(text) + '\0'; }
 
-// The only users and groups are the action's own and root, either of which `key` may name or number.
+// The only users and groups are the action's own, root, and the one that stands for an id with no mapping.
 std::optional<std::pair<std::string, unsigned>> find_name(std::string_view key, bool by_id, unsigned own_id) {
-  for (const auto& [name, id] : {std::pair<std::string, unsigned>(vmm::kGuestUser, own_id), {"root", 0}}) {
+  constexpr unsigned kOverflowId = 65534;
+  for (const auto& [name, id] :
+       {std::pair<std::string, unsigned>(vmm::kGuestUser, own_id), {"root", 0}, {"nobody", kOverflowId}}) {
     if (key == (by_id ? std::to_string(id) : name)) return std::pair(terminated(name), id);
   }
   return std::nullopt;
@@ -63,10 +65,10 @@ std::string user_reply(std::string_view key, bool by_id, const Directory& direct
   if (!user) return missing({0, 0, 0, 0, 0, 0, 0});
   const auto& [name, id] = *user;
   // A root caller's guest is root itself where it can have no stand-in.
-  const bool is_own = id == directory.uid || directory.uid == kRootStandIn;
+  const bool is_own = id == directory.uid || (id == 0 && directory.uid == kRootStandIn);
   const std::string password = terminated("x"), shell = terminated("/bin/sh");
-  const std::string home = terminated(is_own ? vmm::kGuestHome : "/root");
-  return found({name.size(), password.size(), id, id == directory.uid ? directory.gid : 0, name.size(),
+  const std::string home = terminated(is_own ? vmm::kGuestHome : id == 0 ? "/root" : "/nonexistent");
+  return found({name.size(), password.size(), id, id == directory.uid ? directory.gid : id, name.size(),
                 home.size(), shell.size()}) +
          name + password + name + home + shell;
 }

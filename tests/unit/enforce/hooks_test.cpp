@@ -37,7 +37,7 @@ Prototypes linux_6_1() {
   for (const char* name : {"path_mknod", "path_mkdir", "path_symlink", "path_unlink", "path_rmdir"}) {
     hooks[name] = "path dentry int";
   }
-  for (const char* name : {"path_truncate", "path_chmod", "path_chown", "inode_getattr"})
+  for (const char* name : {"path_truncate", "path_notify", "path_chmod", "path_chown", "inode_getattr"})
     hooks[name] = "path";
   for (const char* name : {"inode_getxattr", "inode_listxattr", "inode_readlink", "inode_follow_link"}) {
     hooks[name] = "dentry";
