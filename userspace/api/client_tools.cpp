@@ -3,10 +3,11 @@
 namespace cordon::api {
 
 broker::Cancel ClientTools::call(const broker::ToolCall& call, ToolSource::Done done) {
-  return send("call_tool", call, {}, [done = std::move(done)](RpcResponse response) {
-    if (response.error) return done({false, response.error->what()});
-    done({true, std::move(response.result)});
-  });
+  return send("call_tool", call, ObjectText().add_text("whole", call.whole ? "true" : ""),
+              [done = std::move(done)](RpcResponse response) {
+                if (response.error) return done({false, response.error->what()});
+                done({true, std::move(response.result)});
+              });
 }
 
 broker::Cancel ClientTools::ask(const broker::ToolCall& call, const std::string& rule, Approver::Done done) {

@@ -2,6 +2,7 @@
 
 #include "userspace/api/client_tools.hpp"
 #include "userspace/api/file_transfer.hpp"
+#include "userspace/api/mcp/description.hpp"
 #include "userspace/api/session_json.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/policy/policy.hpp"
@@ -253,7 +254,10 @@ Json SocketConnection::list() const {
 
 Json SocketConnection::describe(const std::string& profile) const {
   const auto policy = controller_.policy_for({caller_}, profile);
-  return {{"version", CORDON_VERSION}, {"policy_sha256", policy->sha256()}, {"summary", policy->summary()}};
+  return {{"version", CORDON_VERSION},
+          {"policy_sha256", policy->sha256()},
+          {"summary", policy->summary()},
+          {"python", mcp::python_summary(*policy)}};
 }
 
 }  // namespace cordon::api

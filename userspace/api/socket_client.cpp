@@ -135,10 +135,11 @@ class SocketClient::State : public std::enable_shared_from_this<State> {
     }
 
     const std::string& id = request.id;
-    const broker::ToolCall call{
+    broker::ToolCall call{
         params.at("seq"), params.at("name"),
         std::string(parse_around(request.text, {"params", "arguments"}, "a call", kTrustedJson).member),
         params.at("line"), params.value("reason", "")};
+    call.whole = params.value("whole", false);
     open_calls_[id];
     broker::Cancel cancel;
     if (request.method == "call_tool" && run.tools) {

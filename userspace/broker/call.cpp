@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "userspace/broker/catalogue.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::broker {
@@ -22,7 +23,8 @@ const Tool* Call::find_tool() const {
   return found == tools.end() ? nullptr : &*found;
 }
 
-void Call::start(std::string arguments) {
+void Call::start(std::string arguments, bool whole) {
+  whole_ = whole;
   const Tool* tool = find_tool();
   static const std::string none;
   const std::string& schema = tool == nullptr ? none : tool->input_schema;
@@ -50,6 +52,8 @@ void Call::authorise(CheckedArguments arguments) {
   record_.arguments_sha256 = std::move(arguments.sha256);
   if (options_.record_arguments) record_.arguments = arguments.text;
   const bool supplied = find_tool() != nullptr;
+  if (const std::string intended = supplied ? "" : intended_tool(options_, record_.tool); !intended.empty())
+    return reject("there is no such tool; did you mean \"" + intended + "\"?");
   ToolVerdict verdict = options_.decide(record_.tool, supplied);
   record_.rule = verdict.rule;
   if (verdict.effect == ToolVerdict::kDeny) return refuse(supplied ? "" : kNoSuchTool);
@@ -61,6 +65,7 @@ void Call::authorise(CheckedArguments arguments) {
   if (!verdict.trial_rule.empty()) report(verdict.trial_rule, "", true);
 
   ToolCall request{record_.seq, record_.tool, std::move(arguments.text), record_.line, verdict.reason};
+  request.whole = whole_;
   if (verdict.effect == ToolVerdict::kAsk) return ask(std::move(request));
   dispatch(request);
 }

@@ -34,7 +34,7 @@ class Call : public std::enable_shared_from_this<Call> {
   Call(IoContext& io, const ToolAccessOptions& options, CallRecord record, Ended ended);
 
   // `ended` runs once, perhaps before these return.
-  void start(std::string arguments);
+  void start(std::string arguments, bool whole);
   void reject(const std::string& problem);
   void cancel();
 
@@ -50,6 +50,7 @@ class Call : public std::enable_shared_from_this<Call> {
   const ToolAccessOptions& options_;
   CallRecord record_;
   Ended ended_;
+  bool whole_ = false;
   Cancel abandon_;  // of the step in progress
   Alarm deadline_;
   Clock::time_point began_ = Clock::now();

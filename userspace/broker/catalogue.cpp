@@ -5,6 +5,9 @@
 #include <boost/algorithm/string/split.hpp>
 #include <cstring>
 
+#include "base/error.hpp"
+#include "userspace/common/edit_distance.hpp"
+#include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::broker {
@@ -22,7 +25,123 @@ int relevance(const Tool& tool, const std::vector<std::string>& words) {
   return score;
 }
 
+// Without case and separators, which models often get wrong.
+std::string letters_of(std::string_view name) {
+  std::string letters;
+  for (const unsigned char letter : name.substr(name.starts_with("mcp__") ? 5 : 0))
+    if (std::isalnum(letter) != 0 || letter > 127) letters += static_cast<char>(std::tolower(letter));
+  return letters;
+}
+
+// Writes a schema as TypeScript would write its type. What is too deep or too long is left to the schema.
+class TypeWriter {
+ public:
+  explicit TypeWriter(const std::string& schema) : root_(parse_json(schema.empty() ? "{}" : schema)) {}
+
+  std::string parameters() { return members(resolved(root_), 0); }
+  std::string whole() { return type(root_, 0); }
+
+ private:
+  static constexpr int kMaxDepth = 4;
+  static constexpr std::size_t kMaxChoices = 8;
+
+  static const Json& part(const Json& schema, const char* key) {
+    static const Json absent;
+    const auto found = schema.find(key);
+    return found == schema.end() ? absent : *found;
+  }
+
+  const Json& resolved(const Json& schema) const {
+    const Json& reference = part(schema, "$ref");
+    if (!reference.is_string() || !reference.get_ref<const std::string&>().starts_with("#/")) return schema;
+    try {
+      return root_.at(Json::json_pointer(reference.get<std::string>().substr(1)));
+    } catch (const Json::exception&) {
+      return schema;
+    }
+  }
+
+  template <typename Write>
+  static std::string either(const Json& choices, Write write) {
+    std::string text;
+    for (std::size_t i = 0; i < std::min(choices.size(), kMaxChoices); ++i)
+      text.append(i == 0 ? "" : " | ").append(write(choices[i]));
+    return choices.size() > kMaxChoices ? text + " | ..." : text;
+  }
+
+  std::string members(const Json& schema, int depth) {
+    const Json& properties = part(schema, "properties");
+    const Json& required = part(schema, "required");
+    std::string text;
+    if (!properties.is_object()) return text;
+    for (const auto& [name, property] : properties.items()) {
+      if (!text.empty()) text += ", ";
+      if (steps_ <= 0) return text + "...";
+      const bool optional = std::find(required.begin(), required.end(), name) == required.end();
+      text.append(name).append(optional ? "?: " : ": ").append(type(property, depth + 1));
+    }
+    return text;
+  }
+
+  std::string named_type(const Json& name, const Json& schema, int depth) {
+    if (name == "array" && part(schema, "items").is_object()) {
+      const std::string item = type(schema["items"], depth + 1);
+      return item.find(" | ") == std::string::npos ? item + "[]" : "(" + item + ")[]";
+    }
+    if ((name == "object" || name.is_null()) && !part(schema, "properties").empty())
+      return "{" + members(schema, depth) + "}";
+    return name.is_string() ? name.get<std::string>() : "any";
+  }
+
+  std::string type(const Json& written, int depth) {
+    if (--steps_ < 0 || depth > kMaxDepth) return "...";
+    const Json& schema = resolved(written);
+    const auto literal = [](const Json& value) { return shorten(dump_json(value), 60); };
+    if (schema.contains("const")) return literal(schema["const"]);
+    if (part(schema, "enum").is_array()) return either(schema["enum"], literal);
+    for (const char* key : {"anyOf", "oneOf"})
+      if (part(schema, key).is_array() && !schema.contains("type"))
+        return either(schema[key], [&](const Json& choice) { return type(choice, depth); });
+    if (const Json& all = part(schema, "allOf"); all.is_array() && all.size() == 1)
+      return type(all[0], depth);
+    const auto named = [&](const Json& name) { return named_type(name, schema, depth); };
+    const Json& names = part(schema, "type");
+    return (names.is_array() ? either(names, named) : named(names)) +
+           (part(schema, "nullable") == true ? " | null" : "");
+  }
+
+  const Json root_;
+  int steps_ = 100;
+};
+
 }  // namespace
+
+std::string signature(const Tool& tool) {
+  try {
+    return printable(tool.name + "(" + TypeWriter(tool.input_schema).parameters() + ")" +
+                     (tool.output_schema.empty() ? "" : " -> " + TypeWriter(tool.output_schema).whole()));
+  } catch (const Error&) {
+    return printable(tool.name + "(...)");
+  }
+}
+
+std::string intended_tool(const ToolAccessOptions& options, std::string_view name) {
+  if (!options.tools) return "";
+  const std::string typed = letters_of(name);
+  std::size_t nearest = std::min<std::size_t>(typed.size() / 4, 2) + 1;
+  std::string intended;
+  for (const Tool& tool : options.tools->tools()) {
+    const std::string_view without_server = std::string_view(tool.name).substr(tool.name.rfind('.') + 1);
+    for (const std::string& known : {letters_of(tool.name), letters_of(without_server)}) {
+      if (std::max(known.size(), typed.size()) - std::min(known.size(), typed.size()) >= nearest) continue;
+      const std::size_t distance = edit_distance(typed, known);
+      if (distance >= nearest) continue;
+      nearest = distance;
+      intended = tool.name;
+    }
+  }
+  return intended.empty() || options.decide(intended, true).effect == ToolVerdict::kDeny ? "" : intended;
+}
 
 std::string search_tools(const ToolAccessOptions& options, std::string_view query) {
   if (!options.tools) return "[]";
@@ -43,6 +162,7 @@ std::string search_tools(const ToolAccessOptions& options, std::string_view quer
     if (effect == ToolVerdict::kDeny) continue;
     append_json_string(json.append(json.size() > 1 ? "," : "").append(R"({"name":)"), tool->name);
     append_json_string(json.append(R"(,"description":)"), tool->description);
+    append_json_string(json.append(R"(,"signature":)"), signature(*tool));
     json.append(R"(,"input_schema":)").append(tool->input_schema.empty() ? "{}" : tool->input_schema);
     if (!tool->output_schema.empty()) json.append(R"(,"output_schema":)").append(tool->output_schema);
     json += effect == ToolVerdict::kAsk ? R"(,"needs_approval":true})" : "}";

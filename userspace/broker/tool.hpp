@@ -23,6 +23,7 @@ struct ToolCall {
   std::string arguments;   // a JSON object on one line, checked against the tool's schema
   std::uint32_t line = 0;  // as the guest reports it; 0 if unknown
   std::string reason;      // why it needs approval, where the rule alone does not say
+  bool whole = false;      // the program wants all of an MCP result, and not just its value
 };
 
 struct ToolReply {

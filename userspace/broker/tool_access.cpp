@@ -1,6 +1,7 @@
 // A request is a verb and its fields, each ended by a newline, and then a payload:
 //
 //   call    LINE TOOL  arguments                  waits for the outcome
+//   whole   LINE TOOL  arguments                  the same, for all of an MCP result
 //   start   ADDRESS NUMBER LINE TOOL  arguments   the outcome if it comes at once, else kPending
 //   next    ADDRESS                               waits for "NUMBER\n" and the outcome of a pending call
 //   cancel  ADDRESS NUMBER
@@ -125,7 +126,8 @@ class ToolAccess::State {
     try {
       std::string_view rest = request.bytes;
       const std::string_view verb = take_field(rest);
-      if (verb == "call") return begin_call(stream, request, rest, std::nullopt);
+      if (verb == "call" || verb == "whole")
+        return begin_call(stream, request, rest, std::nullopt, verb == "whole");
       if (verb == "start") {
         const Ticket ticket{take_number(rest), take_number(rest)};
         return begin_call(stream, request, rest, ticket);
@@ -190,7 +192,7 @@ class ToolAccess::State {
   }
 
   void begin_call(RequestStream& stream, GuestRequest& request, std::string_view rest,
-                  std::optional<Ticket> ticket) {
+                  std::optional<Ticket> ticket, bool whole = false) {
     CallRecord record{.line = take_number(rest), .after_call = last_delivered};
     record.tool = printable(take_field(rest));
     if (begun_ == options_.max_calls) return refuse_past_limit(stream, record);
@@ -208,7 +210,7 @@ class ToolAccess::State {
     else if (size > rest.size())
       call->reject("too much data is in flight; make fewer large calls at once");
     else
-      call->start(std::move(request.bytes.erase(0, head_bytes)));
+      call->start(std::move(request.bytes.erase(0, head_bytes)), whole);
     if (ticket && running_.contains(seq)) release_stream_soon(running_[seq]);
   }
 

@@ -27,11 +27,13 @@ int serve_mcp(const ActionOptions& options) {
   const auto runner = make_runner(io, options, Use::kManyActions);
   server.runner = runner.get();
   server.base.file_content = true;
-  if (options.socket.empty())
+  if (options.socket.empty()) {
     server.policy = policy::load({options.policies, options.ceilings});
-  else
-    server.policy_summary =
-        api::call_controller(options.socket, "describe", {{"profile", options.profile}}).at("summary");
+  } else {
+    const Json described = api::call_controller(options.socket, "describe", {{"profile", options.profile}});
+    server.policy_summary = described.at("summary");
+    server.python_summary = described.value("python", "");
+  }
 
   mcp::serve_stdio(io, std::move(server));
   return 0;

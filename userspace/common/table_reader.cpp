@@ -1,26 +1,13 @@
 #include "userspace/common/table_reader.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
+#include "userspace/common/edit_distance.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon {
 namespace {
-
-std::size_t edit_distance(std::string_view from, std::string_view to) {
-  std::vector<std::size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const unsigned char letter : from) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t i = 1; i < row.size(); ++i) {
-      const std::size_t changed = diagonal + (std::tolower(letter) != to[i - 1]);
-      diagonal = std::exchange(row[i], std::min({changed, row[i] + 1, row[i - 1] + 1}));
-    }
-  }
-  return row.back();
-}
 
 std::string suggest(std::string_view word, std::span<const std::string_view> choices) {
   const auto distance = [&](std::string_view choice) { return edit_distance(word.substr(0, 64), choice); };

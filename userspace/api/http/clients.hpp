@@ -1,10 +1,12 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "userspace/api/http/settings.hpp"
+#include "userspace/api/mcp/file_shelf.hpp"
 #include "userspace/common/http_server.hpp"
 #include "userspace/common/worker.hpp"
 #include "userspace/controller/controller.hpp"
@@ -30,6 +32,10 @@ class RemoteClient final : public controller::Runner {
 
   std::shared_ptr<controller::RunningAction> start(controller::ActionRequest request,
                                                    controller::ActionEvents events) override;
+
+  // What MCP needs from one request to the next.
+  std::shared_ptr<mcp::FileShelf> shelf = std::make_shared<mcp::FileShelf>();
+  std::multimap<std::string, broker::Cancel> open_mcp_requests;
 
  private:
   controller::Controller& controller_;

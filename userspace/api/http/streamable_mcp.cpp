@@ -2,10 +2,14 @@
 #include "userspace/api/http/endpoints.hpp"
 #include "userspace/api/mcp/protocol.hpp"
 #include "userspace/api/mcp/server.hpp"
+#include "userspace/common/ids.hpp"
 #include "userspace/common/json.hpp"
 
 namespace cordon::api {
 namespace {
+
+// It only keeps apart the request ids of hosts that share credentials, so no controller has to remember it.
+constexpr const char* kMcpSessionHeader = "Mcp-Session-Id";
 
 const Json& stated_version(const Json& message) {
   return mcp::member(mcp::member(mcp::member(message, "params"), "_meta"), mcp::kVersionKey);
@@ -38,12 +42,23 @@ struct McpPost {
   bool modern = false;
   bool streaming = false;
   bool answered = false;
+  bool opens_session = false;
+  std::optional<decltype(client->open_mcp_requests)::iterator> listed;
+
+  void unlist() {
+    if (listed) client->open_mcp_requests.erase(*listed);
+    listed.reset();
+  }
 
   void send(mcp::ServerMessage message) {
     auto& [text, last, error] = message;
     answered = last;
-    if (last && !streaming && text)
-      return reply->send(json_text_response(status_for(error, modern), *std::move(text)));
+    if (last) unlist();
+    if (last && !streaming && text) {
+      HttpResponse response = json_text_response(status_for(error, modern), *std::move(text));
+      if (opens_session) response.headers.emplace_back(kMcpSessionHeader, new_id());
+      return reply->send(std::move(response));
+    }
     if (!std::exchange(streaming, true))
       reply->begin(200, {{"Content-Type", "text/event-stream"},
                          {"Cache-Control", "no-store"},
@@ -56,6 +71,8 @@ struct McpPost {
 struct PostedMessage {
   Json message;
   std::optional<HttpResponse> refusal;
+  std::string mcp_session;
+  std::string version;
 };
 
 PostedMessage read_post(const HttpRequest& request) {
@@ -75,13 +92,30 @@ PostedMessage read_post(const HttpRequest& request) {
     const std::string id = mcp::id_text(mcp::member(message, "id"));
     return {{}, json_text_response(400, error_message(id, {failure, error.what()}))};
   }
-  return {std::move(message)};
+  return {std::move(message),
+          {},
+          find_header(request.headers, kMcpSessionHeader).value_or(""),
+          find_header(request.headers, "MCP-Protocol-Version").value_or("")};
 }
 
 void answer_post(IoContext& io, const std::shared_ptr<RemoteClient>& client, const std::string& session,
-                 const Json& message, const std::shared_ptr<HttpReply>& reply) {
+                 const PostedMessage& posted, const std::shared_ptr<HttpReply>& reply) {
+  const Json& message = posted.message;
+  const auto key_of = [&](const Json& id) {
+    return dump_json(Json::array({session, posted.mcp_session, id}));
+  };
+  if (mcp::text_member(message, "method") == "notifications/cancelled") {
+    const std::string key = key_of(mcp::member(mcp::member(message, "params"), "requestId"));
+    if (client->open_mcp_requests.count(key) == 1)
+      broker::Cancel(client->open_mcp_requests.find(key)->second)();
+  }
   const auto post = std::make_shared<McpPost>(McpPost{client, reply, !stated_version(message).is_null()});
-  mcp::ServerOptions options{.runner = client.get(), .policy = client->policy(), .shared = true};
+  post->opens_session = mcp::text_member(message, "method") == "initialize";
+  mcp::ServerOptions options{.runner = client.get(),
+                             .policy = client->policy(),
+                             .shelf = client->shelf,
+                             .legacy_version = posted.version,
+                             .shared = true};
   options.base.session = session;
   const auto server = std::make_shared<mcp::Server>(io, std::move(options));
   const auto cancel =
@@ -91,8 +125,12 @@ void answer_post(IoContext& io, const std::shared_ptr<RemoteClient>& client, con
       });
   if (post->answered) return;
   if (!message.contains("id") || !message.contains("method")) return reply->send({202});
+  post->listed = client->open_mcp_requests.emplace(key_of(message["id"]), cancel);
   // This callback is also what keeps the server until the answer is sent.
-  reply->on_disconnect([server, cancel] { cancel(); });
+  reply->on_disconnect([server, cancel, post = std::weak_ptr(post)] {
+    if (const auto open = post.lock()) open->unlist();
+    cancel();
+  });
 }
 
 }  // namespace
@@ -105,7 +143,7 @@ void post_mcp(HttpCall& call) {
         try {
           PostedMessage posted = read();
           if (posted.refusal) return reply->send(std::move(*posted.refusal));
-          answer_post(io, client, session, posted.message, reply);
+          answer_post(io, client, session, posted, reply);
           // Freeing a large tree takes nearly as long as building it.
           client->worker().process(
               bytes, [tree = std::move(posted.message)]() mutable { tree = nullptr; },

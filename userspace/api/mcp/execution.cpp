@@ -9,8 +9,8 @@
 namespace cordon::mcp {
 namespace {
 
-// Progress keeps alive the requests of clients that give up after a minute of silence.
-constexpr std::chrono::seconds kHeartbeat{10};
+// Progress shows the user that a run is alive, and keeps clients from giving up on it.
+constexpr std::chrono::seconds kHeartbeat{1};
 // Clients allow few rounds, so questions that arise together share one.
 constexpr std::chrono::milliseconds kGatherQuestions{20};
 constexpr std::chrono::minutes kHoldResult{10};
@@ -43,9 +43,11 @@ void OpenRequest::interject(std::string_view method, const Json& params, const J
 }
 
 Execution::Execution(boost::asio::io_context& io, std::shared_ptr<const OpenRequest> request,
-                     std::string code_sha256, std::function<void(Execution&)> over)
+                     std::string code_sha256, std::shared_ptr<FileShelf> shelf,
+                     std::function<void(Execution&)> over)
     : request_(std::move(request)),
       code_sha256_(std::move(code_sha256)),
+      shelf_(std::move(shelf)),
       over_(std::move(over)),
       heartbeat_(io),
       parking_(io) {}
@@ -57,12 +59,14 @@ void Execution::start(controller::Runner& runner, controller::ActionRequest acti
   if (request_->can_elicit) action.approver = shared_from_this();
   if (!request_->progress_token.is_null()) beat_later();
   controller::ActionEvents events;
-  events.finished = [weak = weak_from_this(), labels,
-                     kept = !action.output.empty()](controller::ActionResult result) {
+  events.finished = [weak = weak_from_this(), labels, links = request_->takes_links,
+                     folders = controller::ActionFolders{!action.input.empty(), !action.output.empty()}](
+                        controller::ActionResult result) {
     for (const HeldLabel& label : result.labels) {
       if (std::ranges::count(*labels, label.name, &HeldLabel::name) == 0) labels->push_back(label);
     }
-    if (const auto self = weak.lock()) self->conclude(tool_result(std::move(result), kept));
+    if (const auto self = weak.lock())
+      self->conclude(tool_result(std::move(result), folders, *self->shelf_, links));
   };
   events.refused = [weak = weak_from_this()](const controller::Refusal& refusal) {
     if (const auto self = weak.lock())
@@ -74,10 +78,12 @@ void Execution::start(controller::Runner& runner, controller::ActionRequest acti
 void Execution::beat_later() {
   heartbeat_.set(kHeartbeat, [this] {
     beat_later();
+    seconds_ += kHeartbeat.count();
     if (!request_ || request_->progress_token.is_null()) return;
     const Json params{{"progressToken", request_->progress_token},
-                      {"progress", ++progress_},
-                      {"message", questions_.empty() ? "running" : "waiting for approval"}};
+                      {"progress", seconds_},
+                      {"message", questions_.empty() ? "running for " + std::to_string(seconds_) + " s"
+                                                     : "waiting for approval"}};
     request_->interject("notifications/progress", params);
   });
 }

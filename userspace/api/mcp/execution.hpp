@@ -17,6 +17,7 @@ struct OpenRequest {
   bool modern = false;
   bool can_elicit = false;
   Json progress_token;
+  bool takes_links = true;
 
   void succeed(Json result) const;
   void fail(api::RpcCode code, const std::string& message, std::string_view data = {}) const;
@@ -29,7 +30,7 @@ class Execution : public broker::Approver, public std::enable_shared_from_this<E
  public:
   // `over` is called once nothing more will be sent.
   Execution(boost::asio::io_context& io, std::shared_ptr<const OpenRequest> request, std::string code_sha256,
-            std::function<void(Execution&)> over);
+            std::shared_ptr<FileShelf> shelf, std::function<void(Execution&)> over);
 
   // The action holds `labels` from its start, and adds to them before its result goes out.
   void start(controller::Runner& runner, controller::ActionRequest action,
@@ -60,12 +61,13 @@ class Execution : public broker::Approver, public std::enable_shared_from_this<E
 
   std::shared_ptr<const OpenRequest> request_;  // null while parked
   std::string code_sha256_;
+  std::shared_ptr<FileShelf> shelf_;
   std::function<void(Execution&)> over_;
   std::shared_ptr<controller::RunningAction> action_;
   std::map<std::string, Question> questions_;
-  std::string state_;  // good for one resume()
-  Json held_result_;   // of an action that ended while parked
-  std::uint64_t progress_ = 0;
+  std::string state_;         // good for one resume()
+  Json held_result_;          // of an action that ended while parked
+  std::int64_t seconds_ = 0;  // for which it has run
   Alarm heartbeat_;
   Alarm parking_;
 };

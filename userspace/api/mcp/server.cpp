@@ -17,7 +17,12 @@ constexpr std::size_t kMaxExecutions = 256;
 constexpr std::size_t kMaxClaimBytes = 256;
 constexpr int kListLifetimeMs = 60'000;
 
-Json server_capabilities() { return {{"tools", Json::object()}}; }
+constexpr auto kResourceNotFound = static_cast<RpcCode>(-32002);  // of the legacy revisions
+constexpr std::string_view kFirstVersionWithLinks = "2025-06-18";
+
+Json server_capabilities(bool announces_changes) {
+  return {{"tools", {{"listChanged", announces_changes}}}, {"resources", Json::object()}};
+}
 
 Json supported_versions() {
   Json versions = kLegacyVersions;
@@ -40,9 +45,12 @@ void take_claim(std::string& field, const Json& object, std::initializer_list<co
 }
 
 // MCP has no id for a tool call, so each host has a key of its own.
-void take_identity(controller::ActionRequest& action, const Json& meta, const Json& client) {
+void take_identity(controller::ActionRequest& action, const Json& id, const Json& meta, const Json& client) {
   take_claim(action.tool_call_id, meta,
              {"tool_call_id", "toolCallId", "claudecode/toolUseId", "callId", "vscode.requestId"});
+  if (action.tool_call_id.empty())
+    action.tool_call_id =
+        shorten("mcp-request:" + (id.is_string() ? id.get<std::string>() : dump_json(id)), kMaxClaimBytes);
   take_claim(action.conversation_id, meta,
              {"conversation_id", "threadId", "sessionId", "vscode.conversationId"});
   take_claim(action.agent, client, {"name"});
@@ -59,6 +67,7 @@ class Server::State : public std::enable_shared_from_this<State> {
       : io_(io), options_(std::move(options)), initialized_(options_.shared) {}
 
   void close() {
+    if (!listed_.is_null()) options_.toolbox->on_listing({});
     listings_.clear();
     while (!executions_.empty()) executions_.back()->cancel(false);
   }
@@ -97,10 +106,17 @@ class Server::State : public std::enable_shared_from_this<State> {
     if (method == "ping" && !request->modern) return request->succeed(Json::object());
     if (!admit(*request, meta)) return;
     if (method == "server/discover")
-      return request->succeed(cacheable(
-          *request, {{"supportedVersions", supported_versions()}, {"capabilities", server_capabilities()}}));
+      return request->succeed(cacheable(*request, {{"supportedVersions", supported_versions()},
+                                                   {"capabilities", server_capabilities(false)},
+                                                   {"instructions", instructions(options_)}}));
     if (method == "tools/list") return list(request, params);
     if (method == "tools/call") return call(request, params);
+    if (method == "resources/read") return read(*request, text_member(params, "uri"));
+    // Only results name their files, so that one conversation does not come upon another's.
+    if (method == "resources/list")
+      return request->succeed(cacheable(*request, {{"resources", Json::array()}}));
+    if (method == "resources/templates/list")
+      return request->succeed(cacheable(*request, {{"resourceTemplates", Json::array()}}));
     request->fail(RpcCode::kUnknownMethod, "there is no method " + shorten(method, kMaxClaimBytes));
   }
 
@@ -110,12 +126,21 @@ class Server::State : public std::enable_shared_from_this<State> {
     const std::string& wanted = text_member(params, "protocolVersion");
     if (!options_.shared) {
       initialized_ = true;
+      options_.legacy_version = wanted;
       legacy_takes_forms_ = takes_forms(member(params, "capabilities"));
       legacy_client_ = {{"name", text_member(member(params, "clientInfo"), "name")}};
     }
     request.succeed({{"protocolVersion", is_legacy_version(wanted) ? wanted : kLegacyVersions.front()},
-                     {"capabilities", server_capabilities()},
-                     {"serverInfo", implementation()}});
+                     {"capabilities", server_capabilities(options_.toolbox && options_.notify)},
+                     {"serverInfo", implementation()},
+                     {"instructions", instructions(options_)}});
+  }
+
+  void read(const OpenRequest& request, const std::string& uri) const {
+    if (const FileShelf::File* file = options_.shelf->find(uri))
+      return request.succeed(cacheable(request, {{"contents", Json::array({file->contents()})}}));
+    request.fail(request.modern ? RpcCode::kInvalidParams : kResourceNotFound,
+                 "no such file is kept; only those of recent results are");
   }
 
   // Answers the request itself if it is of neither era.
@@ -132,6 +157,8 @@ class Server::State : public std::enable_shared_from_this<State> {
                    dump_json({{"supported", supported_versions()}, {"requested", version}}));
       return false;
     }
+    request.takes_links = request.modern || !is_legacy_version(options_.legacy_version) ||
+                          options_.legacy_version >= kFirstVersionWithLinks;
     request.can_elicit = request.modern ? takes_forms(capabilities) : legacy_takes_forms_;
     if (const Json& token = member(meta, "progressToken"); token.is_string() || token.is_number_integer())
       request.progress_token = token;
@@ -143,9 +170,9 @@ class Server::State : public std::enable_shared_from_this<State> {
     return result;
   }
 
-  void when_tools_are_known(std::function<void(State&)> step) {
+  void when_tools_are_known(std::string_view code, std::function<void(State&)> step) {
     if (!options_.toolbox) return step(*this);
-    options_.toolbox->when_ready([weak = weak_from_this(), step = std::move(step)] {
+    options_.toolbox->when_ready_for(code, [weak = weak_from_this(), step = std::move(step)] {
       if (const auto self = weak.lock()) step(*self);
     });
   }
@@ -154,9 +181,22 @@ class Server::State : public std::enable_shared_from_this<State> {
     if (!member(params, "cursor").is_null())
       return request->fail(RpcCode::kInvalidParams, "the list has only one page");
     listings_.push_back(request);
-    when_tools_are_known([request](State& self) {
+    when_tools_are_known("", [request](State& self) {
       if (std::erase(self.listings_, request) == 0) return;
-      request->succeed(cacheable(*request, {{"tools", Json::array({describe_execute_code(self.options_)})}}));
+      const Json tool = describe_execute_code(self.options_);
+      if (!request->modern) self.announce_changes_to(tool);
+      request->succeed(cacheable(*request, {{"tools", Json::array({tool})}}));
+    });
+  }
+
+  // A slow server's tools come after the list has gone out.
+  void announce_changes_to(const Json& tool) {
+    if (!options_.toolbox || !options_.notify) return;
+    listed_ = tool;
+    options_.toolbox->on_listing([this] {
+      const Json current = describe_execute_code(options_);
+      if (std::exchange(listed_, current) != current)
+        options_.notify(api::request_message("", "notifications/tools/list_changed", "{}"));
     });
   }
 
@@ -178,13 +218,13 @@ class Server::State : public std::enable_shared_from_this<State> {
     action.notebook = action.notebook.value_or(true);
     action.tools = options_.toolbox;
     const Json& meta = member(params, "_meta");
-    take_identity(action, meta, request->modern ? member(meta, kClientInfoKey) : legacy_client_);
+    take_identity(action, request->id, meta, request->modern ? member(meta, kClientInfoKey) : legacy_client_);
     const auto execution = executions_.emplace_back(std::make_shared<Execution>(
-        io_, request, request->modern && request->can_elicit ? sha256_hex(code) : "",
+        io_, request, request->modern && request->can_elicit ? sha256_hex(code) : "", options_.shelf,
         [this](const Execution& over) {
           std::erase_if(executions_, [&](const auto& each) { return each.get() == &over; });
         }));
-    when_tools_are_known([execution, action = std::move(action)](State& self) mutable {
+    when_tools_are_known(code, [execution, action = std::move(action)](State& self) mutable {
       execution->start(*self.options_.runner, std::move(action), self.labels_);
     });
   }
@@ -216,6 +256,7 @@ class Server::State : public std::enable_shared_from_this<State> {
   bool initialized_;
   bool legacy_takes_forms_ = false;
   Json legacy_client_;
+  Json listed_;                    // as a client that hears of changes last saw it
   // Whatever one call returned, the model may put in the next.
   std::shared_ptr<std::vector<HeldLabel>> labels_ = std::make_shared<std::vector<HeldLabel>>();
   std::vector<Request> listings_;  // that wait for the toolbox

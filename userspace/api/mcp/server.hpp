@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include "userspace/api/mcp/file_shelf.hpp"
 #include "userspace/api/rpc_message.hpp"
 #include "userspace/broker/tool.hpp"
 #include "userspace/controller/runner.hpp"
@@ -25,8 +26,13 @@ struct ServerOptions {
   std::shared_ptr<const policy::Policy> policy;  // for the tool's description only; may be null
   std::string policy_summary;                    // stands in for `policy` where another process holds it
   std::shared_ptr<Toolbox> toolbox;              // the servers of --servers; may be null, or shared
+  std::string python_summary;                    // likewise
+  std::shared_ptr<FileShelf> shelf = std::make_shared<FileShelf>();
+  std::function<void(std::string)> notify;  // sends a message that belongs to no request; may be empty
+  std::string legacy_version;               // that the client speaks, if the transport knows
   // For a server that unrelated clients share, as over HTTP without a session. Their ids may collide, so it
-  // ignores notifications/cancelled; it serves legacy requests without `initialize`, and asks those nothing.
+  // leaves notifications/cancelled to the transport; it serves legacy requests without `initialize`, and asks
+  // those nothing.
   bool shared = false;
 };
 

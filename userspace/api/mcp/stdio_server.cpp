@@ -39,10 +39,15 @@ class StdioServer {
                  .input_ended = [this] { end_input(); },
                  .closed = [&io] { io.stop(); },
                  .output_failed = [&io] { io.stop(); }}),
-        server_(io, std::move(options)),
+        server_(io, with_notifications(std::move(options))),
         deadline_(io) {}
 
  private:
+  ServerOptions with_notifications(ServerOptions options) {
+    options.notify = [this](std::string text) { stream_.send(std::move(text)); };
+    return options;
+  }
+
   void take(std::string_view line) {
     Json message;
     try {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <map>
 #include <set>
 
 #include "base/error.hpp"
@@ -12,92 +13,14 @@
 namespace cordon::mcp {
 namespace {
 
-// Together these keep a response under the 10 MiB that the official clients take.
-constexpr std::size_t kShownTextBytes = 128 << 10;
+// This keeps a response under the 10 MiB that the official clients take.
 constexpr std::size_t kAttachedBytes = 4 << 20;
-constexpr std::size_t kShownViolations = 20;
-constexpr std::size_t kShownFiles = 100;
-constexpr std::size_t kShownCalls = 100;
-constexpr std::size_t kShownTargetBytes = 1024;
-
-constexpr std::string_view kRefusalAdvice =
-    "Retrying will not help, nor will another route to the same thing. Go on without it, or tell the user.";
-constexpr std::string_view kFilesKept = "They are still in /output.";
-constexpr std::string_view kFilesLost =
-    "They are lost: one call may return 100 files and 4 MiB. Write fewer or smaller files, or compress them.";
-constexpr std::string_view kSessionIsNew =
-    "This call started a new session. No variable, import, private file or process of an earlier call "
-    "exists.";
-constexpr std::string_view kStateIsGone =
-    "Its variables, imports, private files and processes are gone, and the next call "
-    "starts from nothing.";
+constexpr std::size_t kEmbeddedFileBytes = 4 << 10;
 
 Json text_block(std::string text) { return {{"type", "text"}, {"text", std::move(text)}}; }
 
-// The end of a stream holds the answer or the exception, so the middle is what goes.
-bool drop_middle(std::string& text) {
-  if (text.size() <= kShownTextBytes) return false;
-  const auto character_start = [&](std::size_t at) {
-    for (int step = 0; step < 3 && (text[at] & 0xC0) == 0x80; ++step) --at;
-    return at;
-  };
-  const std::size_t from = character_start(kShownTextBytes / 2);
-  const std::size_t count = character_start(text.size() - kShownTextBytes / 2) - from;
-  text.replace(from, count, fmt::format("\n[{} bytes left out]\n", count));
-  return true;
-}
-
-std::string violation_line(const Violation& violation) {
-  std::string line = fmt::format("- {} {} {} (rule {}", violation.kind, violation.operation, violation.target,
-                                 violation.rule);
-  if (violation.line) line += fmt::format(", line {}", *violation.line);
-  if (violation.after_call) line += ", after the result of " + violation.after_call->tool;
-  if (!violation.action_id.empty())
-    line += ", by background work of the earlier call " +
-            (violation.tool_call_id.empty() ? violation.action_id : violation.tool_call_id);
-  return printable(line + ")" + (violation.reason.empty() ? "" : ": " + violation.reason)) + "\n";
-}
-
-bool was_refused(const controller::ActionResult& result, const Violation& violation) {
-  return !violation.trial && (violation.kind != "screen" || result.status == controller::Status::kBlocked);
-}
-
-// What the model is told beside the result's own members. Any may be empty.
-struct Remarks {
-  std::string values;    // the text of the notebook results
-  std::string refusals;  // a line for each
-  std::string files;     // what became of those that are not attached
-  std::string session;
-};
-
-std::string narrate(const controller::ActionResult& result, const Remarks& remarks) {
-  std::string text = escape_invalid_utf8(result.out);
-  const auto add = [&](std::string_view lines) {
-    if (!text.empty() && !text.ends_with('\n')) text += '\n';
-    text += lines;
-  };
-  const auto section = [&](std::string_view heading, std::string_view body) {
-    add(fmt::format("[{}]\n{}", heading, body));
-  };
-  if (!remarks.values.empty()) add(remarks.values);
-  if (!result.errors.empty()) section("stderr", escape_invalid_utf8(result.errors));
-  if (result.status != controller::Status::kOk)
-    section(fmt::format("{}, exit code {}", controller::status_name(result.status), result.exit_code),
-            result.reason);
-  if (result.truncated) section("the output was cut short; print less", "");
-  if (!remarks.refusals.empty())
-    section("refused by the policy", remarks.refusals + std::string(kRefusalAdvice));
-  if (!result.files.empty()) section("files", "");
-  for (const controller::ResultFile& file : result.files)
-    text += fmt::format("- {} ({} bytes, {})\n", printable(file.path), file.size, file.media_type);
-  if (result.files_truncated) section("a limit left out some files or their content", remarks.files);
-  if (text.empty()) text = "[the program printed nothing]";
-  if (!remarks.session.empty()) section("session", remarks.session);
-  return text;
-}
-
-std::string file_uri(std::string_view path) {
-  std::string uri = "file://";
+std::string file_uri(const std::string& action_id, std::string_view path) {
+  std::string uri = "cordon://" + action_id;
   for (const unsigned char byte : path)
     uri += std::isalnum(byte) != 0 || std::strchr("/-._~", byte) != nullptr
                ? std::string(1, static_cast<char>(byte))
@@ -113,42 +36,29 @@ bool is_viewable(std::string_view media_type, std::string_view bytes) {
          (media_type == "image/webp" && bytes.starts_with("RIFF"));
 }
 
-// The content blocks that follow the text.
+// What follows the text, or is linked from it.
 class Attachments {
  public:
   // False if there is no room. A figure that was both saved and shown is attached once.
-  bool add(const std::string& path, const std::string& media_type, const std::string& bytes) {
+  bool add(const std::string& path, const std::string& media_type, std::string bytes) {
     const bool is_image = is_viewable(media_type, bytes);
     if (is_image && !path.empty() && shown_.contains(bytes)) return true;
     if (bytes.size() > room_) return false;
     room_ -= bytes.size();
     if (!is_image) {
-      blocks.push_back({{"type", "resource"}, {"resource", resource(path, media_type, bytes)}});
+      others[path] = std::move(bytes);
       return true;
     }
-    if (path.empty()) shown_.insert(bytes);
-    has_image = true;
-    blocks.push_back({{"type", "image"}, {"data", base64_encode(bytes)}, {"mimeType", media_type}});
+    images.push_back({{"type", "image"}, {"data", base64_encode(bytes)}, {"mimeType", media_type}});
+    if (path.empty()) shown_.insert(std::move(bytes));
     return true;
   }
 
-  Json blocks = Json::array();
-  bool has_image = false;
+  Json images = Json::array();
+  std::map<std::string, std::string> others;  // by path
 
  private:
-  Json resource(const std::string& path, const std::string& media_type, const std::string& bytes) {
-    Json json{{"uri", file_uri(path)}, {"mimeType", media_type}};
-    if (bytes.size() <= text_room_ && is_utf8(bytes) && bytes.find('\0') == std::string::npos) {
-      text_room_ -= bytes.size();
-      json["text"] = bytes;
-    } else {
-      json["blob"] = base64_encode(bytes);
-    }
-    return json;
-  }
-
   std::size_t room_ = kAttachedBytes;
-  std::size_t text_room_ = kShownTextBytes;
   std::set<std::string> shown_;
 };
 
@@ -175,67 +85,73 @@ std::string take_values(controller::ActionResult& result, Attachments& attachmen
     values += (markdown.empty() ? text_member(bundle, "text/plain") : markdown) + "\n";
     if (!attach_image(bundle, attachments)) values += "[its image is left out: one call may return 4 MiB]\n";
   }
-  result.truncated |= drop_middle(values);
   return values;
 }
 
 // Takes the content out of the result's files.
 void attach_files(controller::ActionResult& result, Attachments& attachments) {
   for (controller::ResultFile& file : result.files) {
-    const std::optional<std::string> bytes = std::exchange(file.content, {});
-    result.files_truncated |= bytes && !attachments.add(file.path, file.media_type, *bytes);
+    std::optional<std::string> bytes = std::exchange(file.content, {});
+    result.files_truncated |= bytes && !attachments.add(file.path, file.media_type, *std::move(bytes));
   }
 }
 
-std::string session_remark(const controller::ActionResult& result) {
-  if (!result.session) return "";
-  const controller::SessionReport& session = *result.session;
-  std::string text;
-  if (!session.previous_ended.empty())
-    text += fmt::format("The last session ended: {}. ", session.previous_ended);
-  if (session.is_new) text += kSessionIsNew;
-  if (!session.ended.empty())
-    text +=
-        fmt::format("{}The session has ended: {}. {}", text.empty() ? "" : "\n", session.ended, kStateIsGone);
-  return text;
+// A short text comes whole. Anything else is a link, which costs the model nothing until it is read.
+Json file_block(const FileShelf::File& file, const std::string& path, std::size_t& room, Json& listed) {
+  listed["uri"] = file.uri;
+  if (file.bytes.size() <= kEmbeddedFileBytes && file.is_text()) {
+    if (const std::size_t size = dump_json(file.bytes).size(); size <= room) {
+      room -= size;
+      listed["text"] = file.bytes;
+      return {{"type", "resource"}, {"resource", file.contents()}};
+    }
+  }
+  return {{"type", "resource_link"},
+          {"uri", file.uri},
+          {"name", printable(path.substr(path.rfind('/') + 1))},
+          {"mimeType", file.media_type},
+          {"size", file.bytes.size()}};
 }
 
-template <typename Item>
-std::size_t keep_first(std::vector<Item>& items, std::size_t count) {
-  const std::size_t dropped = items.size() - std::min(count, items.size());
-  items.resize(items.size() - dropped);
-  return dropped;
+Json structured_result(const controller::ActionResult& result, const controller::Remarks& remarks) {
+  Json structured = result;
+  for (const char* unread : {"stdout_base64", "stderr_base64", "policy_sha256", "enforcers"})
+    structured.erase(unread);
+  if (!remarks.values.empty()) structured["displayed"] = remarks.values;
+  if (remarks.calls_omitted != 0) structured["tool_calls_omitted"] = remarks.calls_omitted;
+  if (!remarks.advice.empty()) structured["advice"] = remarks.advice;
+  if (!remarks.files.empty()) structured["files_note"] = remarks.files;
+  if (!remarks.session.empty()) structured["session"]["note"] = remarks.session;
+  return structured;
 }
 
 }  // namespace
 
-Json tool_result(controller::ActionResult result, bool output_is_kept) {
-  result.truncated |= drop_middle(result.out);
-  result.truncated |= drop_middle(result.errors);
-  result.files_truncated |= keep_first(result.files, kShownFiles) != 0;
-  result.violations_omitted += keep_first(result.violations, kShownViolations);
-  const std::size_t calls_omitted = keep_first(result.tool_calls, kShownCalls);
+Json tool_result(controller::ActionResult result, const controller::ActionFolders& folders, FileShelf& shelf,
+                 bool takes_links) {
   Attachments attachments;
-  Remarks remarks{.values = take_values(result, attachments), .session = session_remark(result)};
-  for (Violation& violation : result.violations) {
-    violation.target = shorten(violation.target, kShownTargetBytes);
-    if (was_refused(result, violation)) remarks.refusals += violation_line(violation);
-  }
+  std::string values = take_values(result, attachments);
   attach_files(result, attachments);
-  const bool files_last = output_is_kept || (result.session && result.session->ended.empty());
-  if (result.files_truncated) remarks.files = files_last ? kFilesKept : kFilesLost;
-
-  Json& content = attachments.blocks;
-  content.insert(content.begin(), text_block(narrate(result, remarks)));
-  const bool failed = result.status != controller::Status::kOk || (result.files_truncated && !files_last);
+  controller::Remarks remarks = controller::abridge(result, std::move(values), folders);
+  Json structured = structured_result(result, remarks);
+  const bool has_image = !attachments.images.empty();
+  Json content = std::move(attachments.images);
+  content.insert(content.begin(), text_block(controller::narrate(result, remarks)));
+  for (std::size_t i = 0; i < result.files.size(); ++i) {
+    const controller::ResultFile& listed = result.files[i];
+    auto bytes = attachments.others.extract(listed.path);
+    if (!bytes) continue;
+    FileShelf::File file{file_uri(result.action_id, listed.path), listed.media_type,
+                         std::move(bytes.mapped())};
+    Json block = file_block(file, listed.path, remarks.room, structured["files"][i]);
+    const bool is_foreign = block["type"] == "resource_link" && !takes_links;
+    content.push_back(is_foreign ? text_block("resources/read serves " + file.uri) : std::move(block));
+    shelf.keep(std::move(file));
+  }
+  const bool failed = result.status != controller::Status::kOk ||
+                      (result.files_truncated && !controller::files_last(result, folders));
   Json answer{{"content", std::move(content)}, {"isError", failed}};
-  if (attachments.has_image) return answer;
-  Json& structured = answer["structuredContent"] = result;
-  if (!remarks.values.empty()) structured["displayed"] = remarks.values;
-  if (calls_omitted != 0) structured["tool_calls_omitted"] = calls_omitted;
-  if (!remarks.refusals.empty()) structured["advice"] = kRefusalAdvice;
-  if (!remarks.files.empty()) structured["files_note"] = remarks.files;
-  if (!remarks.session.empty()) structured["session"]["note"] = remarks.session;
+  if (!has_image) answer["structuredContent"] = std::move(structured);
   return answer;
 }
 

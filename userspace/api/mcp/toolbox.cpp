@@ -30,9 +30,15 @@ std::string problem_line(const std::string& server, const std::string& problem) 
 }
 
 // The value is structuredContent if there is one, else the text if all content is text, else the blocks.
-broker::ToolReply reply_from(const Json& result, std::string_view structured) {
+broker::ToolReply reply_from(const Json& result, std::string_view structured, bool whole) {
   const Json& content = member(result, "content");
   const bool failed = member(result, "isError") == true;
+  if (whole && !failed) {
+    return {true, ObjectText()
+                      .add("content", content.is_array() ? content : Json::array())
+                      .add_text("structuredContent", structured)
+                      .finish()};
+  }
   if (!failed && !structured.empty() && structured != "null") return {true, std::string(structured)};
   if (!content.is_array()) return {false, "the server's result has no content"};
   std::string text;
@@ -107,7 +113,8 @@ struct RemoteCall : std::enable_shared_from_this<RemoteCall> {
     const auto& [result, failure, structured] = answer;
     if (!done) return;
     if (failure) return done({false, "MCP server " + client.server().name + ": " + *failure});
-    if (text_member(result, "resultType") != "input_required") return done(reply_from(result, structured));
+    if (text_member(result, "resultType") != "input_required")
+      return done(reply_from(result, structured, whole));
     if (!member(result, "inputRequests").empty() || !result.contains("requestState") ||
         ++rounds > kMaxCallRounds)
       return done({false, "the server asks for input, which an action cannot give"});
@@ -120,6 +127,7 @@ struct RemoteCall : std::enable_shared_from_this<RemoteCall> {
   Client::Request request;
   std::int64_t id = 0;
   int rounds = 0;
+  bool whole = false;
 };
 
 }  // namespace
@@ -273,6 +281,7 @@ broker::Cancel Toolbox::call(const broker::ToolCall& call, Done done) {
     return {};
   }
   const auto running = std::make_shared<RemoteCall>(*remote->client, std::move(done));
+  running->whole = call.whole;
   Client::Request& request = running->request;
   request.method = "tools/call";
   request.params["name"] = name;

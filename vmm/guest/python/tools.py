@@ -159,13 +159,18 @@ def call_tool_async(name: str, /, **arguments: Any) -> Coroutine[Any, Any, Any]:
     return _mailboxes[_cordon.action_number()].call(_describe(name, arguments))
 
 
+def call_tool_result(name: str, /, **arguments: Any) -> Any:
+    """call_tool, but for all of an MCP tool's result: its `content` and any `structuredContent`."""
+    return request(b"whole\n" + _describe(name, arguments))
+
+
 def list_tools(query: str = "") -> Any:
     """The tools whose name or description holds a word of `query`, best first, with their schemas."""
     return request(b"list\n" + query.encode())
 
 
 def install() -> None:
-    for name in ("call_tool", "call_tool_async", "list_tools", "ToolError"):
+    for name in ("call_tool", "call_tool_async", "call_tool_result", "list_tools", "ToolError"):
         setattr(builtins, name, globals()[name])
     os.register_at_fork(after_in_child=_mailboxes.clear)
 
