@@ -317,3 +317,27 @@ def test_two_controllers_behind_nginx_keep_serving_when_one_stops(remote):
         assert all(during) and servers[0].process.wait(60) == 0
         assert all(pool.map(work, range(12)))
     assert sum(map(ran, logs)) == 84
+
+
+def test_mcp_serves_links_and_hears_a_cancellation(remote, records):
+    def legacy(method, host, id=None, **params):
+        body = {"jsonrpc": "2.0", "method": method, "params": params, **({"id": id} if id else {})}
+        return {"body": body, "path": "/mcp", "Mcp_Session_Id": host}
+
+    def execute(host, code):
+        return legacy("tools/call", host, 1, name="execute_code", arguments={"code": code})
+
+    remote.start()
+    link = remote.call(**execute("a", "open('a', 'wb').write(bytes(3))"))[1]["result"]["content"][1]
+    read = remote.call(**legacy("resources/read", "a", 2, uri=link["uri"]))[1]
+    assert read["result"]["contents"][0]["blob"] == "AAAA"
+
+    connections = []
+    for host in "ab":
+        connections.append(remote.send(**execute(host, "import time; time.sleep(600)")))
+        wait_until(lambda: len(records("action_start")) == 1 + len(connections))
+    assert remote.call(**legacy("notifications/cancelled", "b", requestId=1))[0] == 202
+    (ended,) = wait_until(lambda: records("action_end")[1:])
+    assert (ended["status"], ended["action_id"]) == ("cancelled", records("action_start")[2]["action_id"])
+    for connection in connections:
+        connection.close()
