@@ -256,7 +256,7 @@ class Server::State : public std::enable_shared_from_this<State> {
   bool initialized_;
   bool legacy_takes_forms_ = false;
   Json legacy_client_;
-  Json listed_;                    // as a client that hears of changes last saw it
+  Json listed_;  // as a client that hears of changes last saw it
   // Whatever one call returned, the model may put in the next.
   std::shared_ptr<std::vector<HeldLabel>> labels_ = std::make_shared<std::vector<HeldLabel>>();
   std::vector<Request> listings_;  // that wait for the toolbox
