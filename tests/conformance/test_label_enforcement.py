@@ -357,6 +357,17 @@ except ConnectionError:
     assert [(one["operation"], one["rule"]) for one in result["violations"]] == [("send", "keep-in")]
 
 
+def test_a_socket_gets_a_copy_of_a_files_pages(world):
+    _, out = world.run("""
+open("/tmp/page", "wb").write(b"......")
+with socket.create_connection(("sink.labels.test", SINK)) as peer, open("/tmp/page", "rb") as page:
+    try:
+        out = [os.sendfile(peer.fileno(), page.fileno(), 0, 6)]
+    except OSError as error:
+        out = [error.strerror, peer.sendfile(page)]""")
+    assert out == ["Invalid argument", 6]
+
+
 RACE = """
 buffer, done = bytearray(b"......"), threading.Event()
 def leak():

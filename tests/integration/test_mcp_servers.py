@@ -37,7 +37,8 @@ def test_a_file_as_an_editor_saves_it(using, tmp_path, monkeypatch):
       "inputs": [], /* a, ] "b */
       "servers": {{"io.example/my notes": {{
         "type": "stdio", "command": "{sys.executable}",
-        "envFile": "${{workspaceFolder}}/.env", "gallery": true,
+        "gallery": true,
+        "envFile": "${{workspaceFolder}}/.env",
         "args": ["{LISTED["args"][0]}", "http://x/*y*/,]\\"//", "${{TOKEN}}", "${{A}}", 8080, /* last */ ],
         "env": {{"TOKEN": "Bearer ${{env:GREETING}}", "PORT": 2, "HOME": null,}},
       }},}},

@@ -79,7 +79,8 @@ class Project:
                 def start(starter: Callable[[list[str]], object], script: str) -> None:
                     starter(["/bin/sh", "-c", f"{script}; exit $?"])
 
-                return timings(lambda: list(pool.map(start, starters, scripts)), 1, pause=0.1)[0]
+                times = timings(lambda: list(pool.map(start, starters, scripts)), 1, pause=0.1)
+            return times[0]
 
         return min(turn() for _ in range(repeats))
 

@@ -2,6 +2,7 @@
 #include <poll.h>
 
 #include "vmm/linux/buffers.hpp"
+#include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/disk_meter.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/syscall_table.hpp"
@@ -94,8 +95,15 @@ Result<std::size_t> size_of_copy(const OpenFile& source, const OpenFile& target,
   return std::min<std::size_t>(asked, status.st_size > 0 ? status.st_size : kUnsizedFile);
 }
 
+// A socket or pipe would hold the file's own pages, which the guest could fill with labelled data after
+// closing it. On EINVAL, programs copy instead.
+bool may_lend_pages_to(const OpenFile& target) {
+  return S_ISREG(target.type()) || !cell.started || !cordon_word(&cell.tables, CORDON_LABEL_TABLE);
+}
+
 Outcome sys_sendfile(Thread& thread, GuestFd to, GuestFd from, GuestPtr<off_t> offset, std::size_t size) {
   const FileRef source = TRY(thread.file(from)), target = TRY(thread.file(to));
+  if (!may_lend_pages_to(*target)) return Errno{EINVAL};
   return meter_write(
       *target, kFilePosition, TRY(size_of_copy(*source, *target, size)), [&](std::uint64_t room) {
         return blocking_host_call(SYS_sendfile, target->fd(), source->fd(), offset.for_kernel(), room);
@@ -138,6 +146,7 @@ Outcome splice_into_file(const OpenFile& pipe, const OpenFile& file, off_t* offs
 Outcome sys_splice(Thread& thread, GuestFd from, GuestPtr<off_t> from_offset, GuestFd to,
                    GuestPtr<off_t> to_offset, std::size_t size, unsigned flags) {
   const FileRef source = TRY(thread.file(from)), target = TRY(thread.file(to));
+  if (!may_lend_pages_to(*target)) return Errno{EINVAL};
   if (!target->traits.metered) {
     return blocking_host_call(SYS_splice, source->fd(), from_offset.for_kernel(), target->fd(),
                               to_offset.for_kernel(), size, flags);
