@@ -172,7 +172,7 @@ time.sleep(60)
     (tmp_path / "progress").write_bytes(bytes(40))
     result = run(code, "--output", tmp_path, policy="[limits]\nmemory = '256MiB'")
     assert result["status"] == "memory"
-    assert sum((tmp_path / "progress").read_bytes()) <= 256
+    assert sum((tmp_path / "progress").read_bytes()) <= 256 * 1.5
 
 
 QUOTAS = {

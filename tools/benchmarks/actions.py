@@ -16,6 +16,10 @@ PANDAS = """import pandas as pd
 frame = pd.DataFrame({"key": [n % 7 for n in range(1000)], "value": range(1000)})
 print(frame.groupby("key").value.sum().to_dict())"""
 LIVE_ACTIONS = 500
+EIGHT_LABELS = "".join(
+    f'[[labels]]\nname = "l{n}"\nfiles = ["/srv/{n}"]\n[[restrict]]\nafter = ["l{n}"]\nnetwork = true\n'
+    for n in range(8)
+)
 
 # Times each fork up to its output, and leaves its teardown out, as a ready pool does.
 FORK_SERVER = """
@@ -69,6 +73,14 @@ def ready_cell_mebibytes(client: Client) -> float:
     return max(mebibytes(rollup, "Private_Clean", "Private_Dirty") for rollup in rollups)
 
 
+def cost_of_labels(cordon: pathlib.Path) -> float:
+    """The two controllers take turns, so that both meet the same noise."""
+    with controller(cordon) as plain, controller(cordon, EIGHT_LABELS) as labelled:
+        turns = [[timings(lambda: each.run(SMALL), 1)[0] for each in (plain, labelled)] for _ in range(200)]  # noqa: B023
+    without, with_labels = map(statistics.median, zip(*turns))
+    return float(with_labels / without)
+
+
 def many_at_once(cordon: pathlib.Path) -> str:
     with controller(cordon) as client:
         before = mebibytes("/proc/meminfo", "MemAvailable")
@@ -117,4 +129,5 @@ def run(cordon: pathlib.Path) -> Iterator[tuple[str, str]]:
     with controller(cordon, '[python]\npreload = ["pandas"]') as client:
         seconds = median_seconds(lambda: client.run(PANDAS), 100, pause=0.1)
         yield "pandas action, preloaded", against(seconds, fork_seconds(PANDAS), "a warm fork")
+    yield "small action under eight labels", f"{cost_of_labels(cordon):.2f}x the time with none"
     yield f"{LIVE_ACTIONS} live actions", many_at_once(cordon)

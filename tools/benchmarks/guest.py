@@ -19,6 +19,7 @@ for n in range(1000):
     with open(str(n), "w") as file: file.write("text")
     with open(str(n)) as file: file.read()
 shutil.rmtree(os.getcwd())""",
+    "10,000 calls of `stat`": "for _ in range(10_000): os.stat(os.__file__)",
     "20 starts of /usr/bin/true": "for _ in range(20): subprocess.run(['/usr/bin/true'], check=True)",
     "5 starts of python3": "for _ in range(5): subprocess.run([sys.executable, '-c', ''], check=True)",
 }
@@ -36,6 +37,6 @@ def run(cordon: pathlib.Path) -> Iterator[tuple[str, str]]:
             code = timed(f"for _ in range({CALLS}): {call}")
             return min(float(client.run(code, tools=[{"name": "one"}])) for _ in range(REPEATS)) / CALLS
 
-        bare, tool = each("os.getppid()"), each("call_tool('one')")
-        yield "a bare VM exit (`getppid`)", f"{bare * 1e6:.0f} µs"
+        bare, tool = each("os.getpgrp()"), each("call_tool('one')")
+        yield "a bare VM exit (`getpgrp`)", f"{bare * 1e6:.0f} µs"
         yield "one `call_tool` over the socket", f"{tool * 1e6:.0f} µs, {tool / bare:.1f}x a bare exit"

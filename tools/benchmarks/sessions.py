@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 
 from actions import SMALL, descendants
-from measuring import PYTHON, Client, controller, median_seconds
+from measuring import PYTHON, Client, controller, median_seconds, timings
 
 IDLE_SECONDS = 10
 DATA_BYTES = 200_000_000
@@ -86,10 +86,16 @@ def run(cordon: pathlib.Path) -> Iterator[tuple[str, str]]:
         fresh = median_seconds(lambda: client.run(SMALL), 300)
         turn = median_seconds(lambda: client.run(SMALL, session="bench"), 300)
         value = median_seconds(lambda: client.run("2 + 2", session="bench"), 300)
+        fresh_rush = sum(timings(lambda: client.run(SMALL), 300, pause=0)) / 300
+        turn_rush = sum(timings(lambda: client.run(SMALL, session="bench"), 300, pause=0)) / 300
         cells, own = idle_cost(client)
     jupyter = jupyter_seconds(SMALL)
     yield "small action in a session", f"{turn * 1e3:.2f} ms, {turn / fresh:.2f} of the time in a new guest"
     yield "the same in a new guest", f"{fresh * 1e3:.2f} ms"
+    yield (
+        "both back to back",
+        f"{turn_rush * 1e3:.2f} ms, {turn_rush / fresh_rush:.2f} of the time in new guests",
+    )
     yield "peer: the same in a Jupyter kernel", f"{jupyter * 1e3:.2f} ms, {jupyter / turn:.1f}x the session's"
     yield "`2 + 2` in a session, returned in `results`", f"{value * 1e3:.2f} ms"
     yield (

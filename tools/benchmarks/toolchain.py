@@ -52,9 +52,9 @@ def write_project(root: pathlib.Path) -> None:
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
-    # Git reads again any file that is as new as its index.
+    # Git reads again any file that is as new as its index or, as root's are in a guest, has another owner.
     script = """find . -type f -exec touch -d 2020-01-01 {} + && tar cf ../tree.tar src
-        git init -q && git add .
+        git init -q && git config core.checkStat minimal && git add .
         git -c user.name=bench -c user.email=bench@example.test commit -qm files"""
     subprocess.run(["sh", "-ec", script], cwd=root / "tree", check=True)
 

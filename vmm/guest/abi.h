@@ -9,6 +9,8 @@
 #define CORDON_VDSO 0x3000 /* vdso.lds finds the clock one page below */
 #define CORDON_VCPU_BLOCKS 0x5000
 #define CORDON_MAILBOXES 0x25000
+#define CORDON_UNTOUCHED_SIGNALS \
+  0x25800 /* a bit, by its number, for each signal whose action is all zeroes */
 #define CORDON_SYSTEM_AREA_SIZE 0x26000
 
 /* The stub, by offset. */

@@ -9,6 +9,7 @@
 
         .text
         .set mailboxes, . + CORDON_MAILBOXES - CORDON_STUB
+        .set untouched_signals, . + CORDON_UNTOUCHED_SIGNALS - CORDON_STUB
         .org CORDON_STUB_LEAVE, 0xcc
 leave_guest:
         out %al, $CORDON_SYSCALL_PORT
@@ -47,6 +48,37 @@ leave_guest:
         .org CORDON_STUB_SYSCALL, 0x90
         test $TRAP_FLAG, %r11d
         jnz leave_guest
+
+/* The child of a vfork has no mailbox, and asks about every signal before it runs a program. If a store here
+ * faults, no register has changed, and the cell makes the call. */
+        cmp $__NR_rt_sigaction, %rax
+        jne post
+        cmp $63, %rdi
+        ja post
+        bt %rdi, untouched_signals(%rip)
+        jnc post
+        test %rsi, %rsi
+        jnz post
+        test %rdx, %rdx
+        jz post
+        cmp $8, %r10
+        jne post
+        .irp at, 0, 8, 16, 24
+        mov %rsi, \at(%rdx)
+        .endr
+        and $~CORDON_JUMPED_FLAG, %r11
+        mov %cs, %eax
+        test $3, %al
+        jnz 1f
+        xor %eax, %eax
+        sysretq
+1:      mov %r11d, %eax
+        xchg %al, %ah
+        and $8, %al
+        add $0x78, %al /* overflows if the flag was set */
+        sahf
+        mov $0, %eax
+        jmp *%rcx
 
 /* With no register to spare for a pointer, each mailbox has code of its own. */
         .macro try_mailbox index
@@ -108,6 +140,7 @@ leave_guest:
 9:
         .endm
 
+post:
         .irp index, 0, 1, 2, 3
         try_mailbox \index
         .endr

@@ -32,7 +32,8 @@ constexpr std::uint64_t kWriting = kReading | kOnAFile | LANDLOCK_ACCESS_FS_REMO
 bool is_systems(const Root& root) {
   const auto holds_it = [&](const char* folder) { return root.path.starts_with(folder); };
   return holds_it("/dev/") ||
-         (!root.writable && (holds_it("/usr/") || holds_it("/etc/") || holds_it("/var/cache/fontconfig")));
+         (!root.writable && (holds_it("/usr/") || holds_it("/etc/") || holds_it("/var/cache/fontconfig") ||
+                             holds_it("/var/lib/dpkg")));
 }
 
 // What a root's rule is tied to, if anything.

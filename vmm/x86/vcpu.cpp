@@ -34,7 +34,7 @@ struct ExceptionFrame {
 // Each vCPU's share of the system area: its TaskState, and above that its exception stack.
 constexpr std::uint64_t kBlockSize = 256;
 static_assert(CORDON_VCPU_BLOCKS + Vm::kMaxVcpus * kBlockSize <= CORDON_MAILBOXES);
-static_assert(CORDON_MAILBOXES + CORDON_MAILBOX_COUNT * CORDON_MAILBOX_SIZE <= CORDON_SYSTEM_AREA_SIZE);
+static_assert(CORDON_MAILBOXES + CORDON_MAILBOX_COUNT * CORDON_MAILBOX_SIZE <= CORDON_UNTOUCHED_SIGNALS);
 
 constexpr kvm_segment kUserCodeSegment{
     .limit = ~0U, .selector = x86::kUserCode, .type = 11, .present = 1, .dpl = 3, .s = 1, .l = 1, .g = 1};
@@ -128,6 +128,7 @@ void Vcpu::fill_system_area(GuestAddress system_area) {
 VcpuExit Vcpu::run() {
   const int error = enter_guest();
   if (error == EINTR) return leave_stub_after_interruption();
+  if (error == EFAULT && is_making_call(registers_.rip)) return leave_stub_after_bad_pointer();
   if (error == EFAULT) return leave_trampoline({VcpuExit::kBadAccess});
   if (error || shared_->exit_reason != KVM_EXIT_IO || registers_.rip - stub_ >= kPage)
     return {VcpuExit::kBroken};
@@ -158,7 +159,7 @@ int Vcpu::enter_guest() {
   while (true) {
     shared_->kvm_dirty_regs = KVM_SYNC_X86_REGS;
     const int error = ::ioctl(fd_.get(), KVM_RUN, 0) == 0 ? 0 : errno == EAGAIN ? EINTR : errno;
-    if (error != EINTR || live.rip < stub_ + CORDON_STUB_JUMP || live.rip >= stub_ + kPage) {
+    if (error != EINTR || !is_making_call(live.rip)) {
       registers_ = {live};
       if (way_back) registers_.rcx = *way_back;
       return error;
@@ -170,18 +171,31 @@ int Vcpu::enter_guest() {
 }
 
 VcpuExit Vcpu::leave_stub_after_syscall() {
-  const bool redirected = registers_.r11 & CORDON_JUMPED_FLAG;
-  if (redirected) {
-    registers_.r11 = (registers_.r11 & ~CORDON_JUMPED_FLAG) | (registers_.rflags & CORDON_UNTOUCHED_FLAGS);
-  } else {
+  if (!(registers_.r11 & CORDON_JUMPED_FLAG)) {
     // `syscall` enters ring 0 with hardware virtualisation, and stays in ring 3 under PVM.
     static const bool enters_ring0 = special_registers().cs.dpl == 0;
     in_ring0_ = enters_ring0;
   }
+  return stand_after_syscall();
+}
+
+VcpuExit Vcpu::stand_after_syscall() {
+  const bool redirected = registers_.r11 & CORDON_JUMPED_FLAG;
+  if (redirected)
+    registers_.r11 = (registers_.r11 & ~CORDON_JUMPED_FLAG) | (registers_.rflags & CORDON_UNTOUCHED_FLAGS);
   registers_.rip = registers_.rcx;
   registers_.rflags = registers_.r11;
   const VcpuExit exit{.kind = VcpuExit::kSyscall, .redirected = redirected};
   return redirected ? leave_trampoline(exit) : exit;
+}
+
+bool Vcpu::is_making_call(GuestAddress instruction) const {
+  return instruction >= stub_ + CORDON_STUB_JUMP && instruction < stub_ + kPage;
+}
+
+VcpuExit Vcpu::leave_stub_after_bad_pointer() {
+  enter_ring3(special_registers());
+  return stand_after_syscall();
 }
 
 VcpuExit Vcpu::leave_stub_after_return() {
@@ -221,6 +235,7 @@ VcpuExit Vcpu::leave_stub_after_exception(unsigned vector) {
   registers_.rip = frame.rip;
   registers_.rsp = frame.rsp;
   registers_.rflags = frame.rflags;
+  if (is_making_call(frame.rip)) return leave_stub_after_bad_pointer();
   const kvm_sregs special = special_registers();
   enter_ring3(special);
   return leave_trampoline({VcpuExit::kException, vector, has_error_code ? frame.error_code : 0, special.cr2});

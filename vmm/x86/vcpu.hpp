@@ -77,6 +77,9 @@ class Vcpu {
   kvm_sregs special_registers() const;
   void enter_ring3(kvm_sregs special);
   int enter_guest();
+  bool is_making_call(GuestAddress instruction) const;
+  VcpuExit stand_after_syscall();
+  VcpuExit leave_stub_after_bad_pointer();
   VcpuExit leave_stub_after_syscall();
   VcpuExit leave_stub_after_exception(unsigned vector);
   VcpuExit leave_stub_after_interruption();

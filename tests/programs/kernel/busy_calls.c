@@ -22,7 +22,7 @@ struct seen {
 };
 void call_with_flags(long flags, struct seen* seen);
 long call_without_stack(void), call_or_skip(int skip), call_then_return(void), neighbour(void);
-long call_stepping(void), advance(int fd);
+long call_stepping(void), advance(int fd), ask_signal(long signal, long*action);
 extern const char after_flags_call[], sites_begin[], sites_end[];
 
 __asm__(
@@ -37,6 +37,8 @@ __asm__(
     "neighbour: mov $42, %eax; ret\n"
     "call_stepping: mov $110, %eax; pushfq; orq $0x100, (%rsp); popfq; nop; syscall; mov %rax, %rdx\n"
     "  pushfq; andq $~0x100, (%rsp); popfq; ret\n"
+    "ask_signal: mov %rsi, %rdx; xor %esi, %esi; mov $8, %r10d; mov $13, %eax; mov $0x7f, %cl; inc %cl; stc\n"
+    "  syscall; mov %rax, %rdx; jno 1f; jnc 1f; jz 1f; ret; 1: mov $1, %eax; ret\n"
     "advance: mov $1, %esi; mov $1, %edx; mov $8, %eax; syscall; cmp $-4096, %rax; ret\n"
     "sites_end: .popsection");
 
@@ -90,6 +92,21 @@ static void other_ways_in(void) {
   handle(SIGTRAP, 0);
   for (int round = 0; round < BUSY / 2; ++round) wrong += call_stepping() != getppid();
   printf("stepping: %d wrong, trapped %d, strayed %d\n", wrong, caught >= BUSY, strayed);
+}
+
+/* ask_signal gives 1 if the call has changed a flag. */
+static void signal_questions(void) {
+  long wrong = 0;
+  char* const closed = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  handle(SIGUSR2, 0);
+  for (int round = 0; round < BUSY; ++round) {
+    long action[4] = {1, 1, 1, 1};
+    wrong += ask_signal(SIGUSR1, action) || action[0] || action[1] || action[2] || action[3];
+    wrong += ask_signal(SIGUSR2, action) || action[0] != (long)note;
+    wrong += ask_signal(0, action) != -EINVAL || ask_signal(65, action) != -EINVAL;
+    wrong += ask_signal(SIGUSR1, (long*)8) != -EFAULT || ask_signal(SIGUSR1, (long*)closed) != -EFAULT;
+  }
+  printf("questions about signals: %ld wrong\n", wrong);
 }
 
 static void* advance_often(void* fd) {
@@ -218,6 +235,7 @@ int main(int argc, char** argv) {
   if (argc > 1)
     return printf("redirected: %d\n", sites_begin[after_flags_call - sites_begin - 2] != 0x0f) < 0;
   other_ways_in();
+  signal_questions();
   exactly_once();
   waiting();
   long_transfers();

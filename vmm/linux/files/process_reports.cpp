@@ -38,7 +38,8 @@ struct TaskFacts : TaskStatus {
 std::string task_statistics(const TaskRecord& record, Extent extent) {
   constexpr unsigned kSlaveMajor = 136;
   const TaskFacts task(record, extent);
-  const std::optional<unsigned> terminal = task.session ? terminal_of_session(task.session) : std::nullopt;
+  std::optional<unsigned> terminal;
+  if (task.session) terminal = terminal_of_session(task.session);
   std::string text = fmt::format("{} ({}) {} {} {} {} ", task.id, task.name, task.state, task.parent,
                                  task.group, task.session);
   text += terminal ? fmt::format("{} {} 0 ", makedev(kSlaveMajor, *terminal),

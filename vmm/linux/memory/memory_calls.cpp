@@ -78,7 +78,7 @@ Outcome sys_madvise(Thread& thread, GuestAddress address, std::uint64_t size, in
   constexpr int kAdvice[] = {MADV_NORMAL, MADV_RANDOM,   MADV_SEQUENTIAL, MADV_WILLNEED, MADV_DONTNEED,
                              MADV_FREE,   MADV_HUGEPAGE, MADV_NOHUGEPAGE, MADV_DONTDUMP, MADV_DODUMP};
   // The rest of Linux's are hints, or are tried and done without.
-  if (advice == MADV_REMOVE || advice == MADV_DONTFORK) return unsupported(EINVAL, "madvise", advice);
+  if (advice == MADV_REMOVE) return unsupported(EINVAL, "madvise", advice);
   if (std::ranges::find(kAdvice, advice) == std::end(kAdvice) || address + size < address)
     return Errno{EINVAL};
   return host_call(SYS_madvise, TRY(mapped_range(thread, address, size)), size, advice);

@@ -144,6 +144,7 @@ void start_executable(Thread& thread, const Executable& executable) {
 
   const Result<CpuState> cpu = load_executable(process, executable);
   if (!cpu) die_of_signal(SIGSEGV);
+  tell_untouched_signals(process.memory.zones().system_area, process.state.actions);
   if (!thread.has_vcpu()) thread.move_to(*process.acquire_vcpu());
   thread.vcpu().load(*cpu);
 }

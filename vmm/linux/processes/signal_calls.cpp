@@ -21,6 +21,7 @@ Outcome sys_rt_sigaction(Thread& thread, int signal, GuestPtr<SignalAction> want
   const ProcessLock lock;
   const SignalAction old = thread.state().actions[signal];
   if (next) {
+    touch_signal(thread.process().memory.zones().system_area, signal);
     thread.state().actions[signal] = *next;
     if (!thread.pending_child()) mirror_action(signal, *next);
   }

@@ -75,6 +75,20 @@ void mirror_action(int signal, const SignalAction& action) {
                    reinterpret_cast<std::uintptr_t>(cordon_signal_return), ~SignalSet{0}});
 }
 
+void tell_untouched_signals(GuestAddress system_area, const SignalActions& actions) {
+  std::uint64_t untouched = 0;
+  for (int signal = 1; signal < kKickSignal; ++signal)
+    untouched |= std::uint64_t{!actions[signal].handler} << signal;
+  GuestPtr<std::uint64_t>{system_area + CORDON_UNTOUCHED_SIGNALS}.write(untouched).ignore_error();
+}
+
+void touch_signal(GuestAddress system_area, int signal) {
+  const GuestPtr<std::uint64_t> place{system_area + CORDON_UNTOUCHED_SIGNALS};
+  const std::uint64_t bit = signal_bit(signal) << 1;
+  if (const Result<std::uint64_t> untouched = place.read(); untouched && (*untouched & bit))
+    place.write(*untouched & ~bit).ignore_error();
+}
+
 void mirror_actions(const SignalActions& actions) {
   for (int signal = 1; signal <= kKickSignal; ++signal) mirror_action(signal, actions[signal]);
 }

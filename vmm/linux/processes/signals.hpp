@@ -63,6 +63,10 @@ void block_host_signals(SignalSet mask = host_mask(~SignalSet{0}));
 // Does nothing while a caught signal waits: delivering it mirrors the mask again.
 void mirror_mask(Thread& thread);
 
+// The stub answers for a signal whose action a program has neither inherited nor set.
+void tell_untouched_signals(GuestAddress system_area, const SignalActions& actions);
+void touch_signal(GuestAddress system_area, int signal);
+
 void deliver_signal(Thread& thread, const siginfo_t& info);
 // Delivers the signal for a fault of the guest's own, which ends the process unless a handler can take it.
 void deliver_fault(Thread& thread, const VcpuExit& exit);
