@@ -22,6 +22,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "rig: also runs in the QEMU rig, on each kernel")
+    config.addinivalue_line("markers", "slow_in_rig: runs there only for `tools/test rig-all`")
 
 
 @pytest.fixture(scope="session")

@@ -265,11 +265,13 @@ if "CORDON_RIG" in os.environ:
         return {"preexec_fn": lambda: (cgroup / "cgroup.procs").write_text("0")}
 
     @pytest.mark.rig
+    @pytest.mark.slow_in_rig
     def test_a_cgroup_that_is_not_delegated_is_left_alone(run, cgroup):
         assert run(["true"], **inside(cgroup))["status"] == "ok"
         assert not [entry for entry in cgroup.iterdir() if entry.is_dir()]
 
     @pytest.mark.rig
+    @pytest.mark.slow_in_rig
     def test_each_action_gets_a_cgroup_of_a_delegated_subtree(serve, cgroup):
         os.setxattr(cgroup, "user.delegate", b"1")
         server = serve(policy=f"{SMALL}\ndisk = '16MiB'\ncpus = 1.5\nprocesses = 18", **inside(cgroup))

@@ -47,6 +47,7 @@ def quiet_output(result):
 
 
 @pytest.mark.rig
+@pytest.mark.slow_in_rig
 def test_nobody_outside_reaches_it_and_two_actions_share_a_port(serve):
     port, name = vacant_port(), f"\0cordon-{os.getpid()}"
     code = f"""
@@ -87,6 +88,7 @@ print(select.select([tcp, udp, local], [], [], 0)[0])
 
 
 @pytest.mark.rig
+@pytest.mark.slow_in_rig
 def test_an_own_server_hides_a_granted_one_while_it_lasts(run):
     def greet(listener):
         with listener.accept()[0] as connection:
@@ -150,6 +152,7 @@ def test_only_an_action_that_uses_it_gets_one(serve):
 
 
 @pytest.mark.rig
+@pytest.mark.slow_in_rig
 @pytest.mark.skipif("CORDON_RIG" not in os.environ, reason="opens /dev/kvm to everybody")
 def test_an_ordinary_user_has_one_too(cordon):
     os.chmod("/dev/kvm", 0o666)

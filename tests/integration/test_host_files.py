@@ -79,6 +79,7 @@ mmap.mmap(os.open("copied", os.O_RDWR), 4, flags=mmap.MAP_PRIVATE)[:] = b"edit"
 
 
 @pytest.mark.rig
+@pytest.mark.slow_in_rig
 @pytest.mark.parametrize("enforcer", ENFORCERS)
 def test_access_records_tell_what_happened_in_order(run, records, folder, enforcer):
     (folder / "full/inner").mkdir(parents=True)
@@ -111,6 +112,7 @@ os.unlink(at + 'also')
 
 
 @pytest.mark.rig
+@pytest.mark.slow_in_rig
 @pytest.mark.parametrize("enforcer", ENFORCERS)
 def test_grants_outlast_the_hosts_replacing_what_they_name(cordon, policy_file, folder, enforcer):
     def release(version):

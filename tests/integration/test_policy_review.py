@@ -140,6 +140,7 @@ def test_a_deny_rule_binds_in_the_private_folder_that_it_names(agreed, policy_fi
 
 
 @pytest.mark.rig
+@pytest.mark.slow_in_rig
 def test_shared_memory_needs_no_folder(run):
     code = """
 import mmap, os

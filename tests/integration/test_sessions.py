@@ -185,6 +185,7 @@ while True:
 
 
 @pytest.mark.rig
+@pytest.mark.slow_in_rig
 def test_threads_and_their_children_stay_with_the_turn_that_started_them(session, secrets, records):
     a, b, c = secrets
     background = f"""import subprocess, threading
@@ -210,6 +211,7 @@ thread.start()
 
 
 @pytest.mark.rig
+@pytest.mark.slow_in_rig
 def test_naming_a_program_grants_it_to_that_action_alone(serve):
     session = Session(serve())
     assert session.out(["/usr/bin/basename", "a/b"]) == "b\n"

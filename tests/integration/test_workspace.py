@@ -42,6 +42,7 @@ for path in {list(map(str, paths))}:
 
 
 @pytest.mark.rig
+@pytest.mark.slow_in_rig
 def test_a_workspace_is_writable_under_its_own_path_and_nothing_beside_it(run, project, records):
     result = run(WHERE + writes("made", project.parent / "beside"), "--workspace", project)
     assert result["stdout"].split() == [str(project), "yes", "no"]
@@ -50,6 +51,7 @@ def test_a_workspace_is_writable_under_its_own_path_and_nothing_beside_it(run, p
 
 
 @pytest.mark.rig
+@pytest.mark.slow_in_rig
 def test_listing_the_folders_above_it_is_refused_without_an_alarm(run, project):
     beside = project.parent / "beside"
     beside.mkdir()

@@ -84,6 +84,7 @@ print(tiny.answer)
 
 
 @pytest.mark.rig
+@pytest.mark.slow_in_rig
 def test_the_guest_is_an_ordinary_user_in_every_call(run, tmp_path):
     with tarfile.open(tmp_path / "foreign.tar", "w") as archive:
         member = tarfile.TarInfo("theirs")

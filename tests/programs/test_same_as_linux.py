@@ -10,6 +10,12 @@ import pytest
 HERE = Path(__file__).parent
 SHELL_TOOLS = '[exec]\nallow = ["/usr/bin/sh", "/usr/bin/sleep", "/usr/bin/pwd", "/output"]'
 
+QUICK_IN_RIG = {"bad_arguments", "descriptors", "memory", "processes", "threads"}
+KERNEL_SCRIPTS = [
+    pytest.param(path, id=path.stem, marks=() if path.stem in QUICK_IN_RIG else pytest.mark.slow_in_rig)
+    for path in sorted(HERE.glob("kernel/*.py"))
+]
+
 
 @pytest.fixture
 def natively(tmp_path):
@@ -29,7 +35,7 @@ def run(run):
     return lambda code, **options: run(code, "--timeout", 120, **options)
 
 
-@pytest.fixture(params=["exits", "mailbox"])
+@pytest.fixture(params=["exits", pytest.param("mailbox", marks=pytest.mark.slow_in_rig)])
 def each_path(request, monkeypatch):
     """Left alone, a guest mixes the two ways of making a call by how busy it and the machine are."""
     monkeypatch.setenv("CORDON_SYSCALLS", request.param)
@@ -49,7 +55,7 @@ def test_library_under_the_default_policy(run, natively, script):
 
 
 @pytest.mark.rig
-@pytest.mark.parametrize("script", sorted(HERE.glob("kernel/*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("script", KERNEL_SCRIPTS)
 def test_kernel_feature(run, natively, script, each_path):
     result = run(script.read_text(), policy=SHELL_TOOLS)
     assert outcome(result) == natively(sys.executable, script), result["stderr"]
@@ -75,7 +81,7 @@ def test_every_call_in_the_table_meets_bad_arguments():
 
 
 @pytest.mark.rig
-@pytest.mark.parametrize("linking", ["dynamic", "static"])
+@pytest.mark.parametrize("linking", [pytest.param("dynamic", marks=pytest.mark.slow_in_rig), "static"])
 @pytest.mark.parametrize("name", ["signals", "busy_calls"])
 def test_c_program(cordon, run, natively, name, linking, each_path):
     program = cordon.parent / "tests" / f"{name}_{linking}"

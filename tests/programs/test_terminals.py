@@ -63,6 +63,7 @@ def test_an_interactive_shell_has_job_control(cordon, serve, policy_file, served
 
 
 @pytest.mark.rig
+@pytest.mark.slow_in_rig
 def test_the_tty_param_types_the_input_and_keeps_all_output(serve):
     server = serve()
     code = "import os, sys; shown = sys.stdin.read(), *os.get_terminal_size(), os.environ['TERM']"
@@ -92,6 +93,7 @@ def test_a_terminal_is_no_session_on_the_host(serve, tmp_path):
 
 
 @pytest.mark.rig
+@pytest.mark.slow_in_rig
 def test_a_deny_rule_forbids_terminals(run):
     result = run("import os; os.openpty()", policy='[files]\ndeny = ["/dev/pts"]')
     assert (result["exit_code"], result["violations"][0]["target"]) == (1, "/dev/pts/ptmx")
@@ -130,6 +132,7 @@ def test_standard_input_keeps_its_kind(run, serve, tmp_path, served):
 
 
 @pytest.mark.rig
+@pytest.mark.slow_in_rig
 def test_a_handed_file_can_only_be_read(run, serve, tmp_path):
     data = tmp_path / "data"
     data.write_text("text")

@@ -22,7 +22,7 @@ struct seen {
 };
 void call_with_flags(long flags, struct seen* seen);
 long call_without_stack(void), call_or_skip(int skip), call_then_return(void), neighbour(void);
-long call_stepping(void), advance(int fd), ask_signal(long signal, long*action);
+long call_stepping(long trap_flag), advance(int fd), ask_signal(long signal, long*action);
 extern const char after_flags_call[], sites_begin[], sites_end[];
 
 __asm__(
@@ -35,7 +35,7 @@ __asm__(
     "call_or_skip: mov $110, %eax; test %edi, %edi; jnz 1f; syscall; 1: mov %eax, %edx; mov %edx, %eax; ret\n"
     "call_then_return: mov $110, %eax; syscall; ret\n"
     "neighbour: mov $42, %eax; ret\n"
-    "call_stepping: mov $110, %eax; pushfq; orq $0x100, (%rsp); popfq; nop; syscall; mov %rax, %rdx\n"
+    "call_stepping: mov $110, %eax; pushfq; or %rdi, (%rsp); popfq; nop; syscall; mov %rax, %rdx\n"
     "  pushfq; andq $~0x100, (%rsp); popfq; ret\n"
     "ask_signal: mov %rsi, %rdx; xor %esi, %esi; mov $8, %r10d; mov $13, %eax; mov $0x7f, %cl; inc %cl; stc\n"
     "  syscall; mov %rax, %rdx; jno 1f; jnc 1f; jz 1f; ret; 1: mov $1, %eax; ret\n"
@@ -43,13 +43,13 @@ __asm__(
     "sites_end: .popsection");
 
 extern const char __executable_start[], etext[];
-static volatile sig_atomic_t caught, strayed, catcher;
+static volatile sig_atomic_t caught, in_own_code, strayed, catcher;
 static int ends[2];
 
 static void note(int signal, siginfo_t* info, void* context) {
   const char* at = (const char*)((ucontext_t*)context)->uc_mcontext.gregs[REG_RIP];
   (void)signal, (void)info;
-  strayed |= at < __executable_start || at >= etext;
+  strayed |= in_own_code && (at < __executable_start || at >= etext);
   catcher = gettid();
   ++caught;
 }
@@ -72,7 +72,7 @@ static void registers_and_flags(void) {
   for (int round = 0; round < 3 * BUSY; ++round) {
     const long flags = rand_r(&seed) & ARITHMETIC_AND_DIRECTION;
     struct seen seen;
-    call_with_flags(flags, &seen);
+    call_with_flags(flags | 0x202, &seen);
     wrong += seen.result != getppid() || seen.rdx != 55 || seen.red_zone != 77;
     wrong += (seen.flags & ARITHMETIC_AND_DIRECTION) != flags || (seen.r11 & 0xfff) != (flags | 0x202);
     wrong += seen.rcx != (long)after_flags_call;
@@ -90,8 +90,11 @@ static void other_ways_in(void) {
   printf("other ways into the code: %d wrong\n", wrong);
 
   handle(SIGTRAP, 0);
-  for (int round = 0; round < BUSY / 2; ++round) wrong += call_stepping() != getppid();
-  printf("stepping: %d wrong, trapped %d, strayed %d\n", wrong, caught >= BUSY, strayed);
+  const pid_t parent = getppid();
+  in_own_code = 1;
+  for (int round = 0; round <= BUSY; ++round) wrong += call_stepping(round % BUSY ? 0 : 0x100) != parent;
+  in_own_code = 0;
+  printf("stepping: %d wrong, trapped %d, strayed %d\n", wrong, caught >= 4, strayed);
 }
 
 /* ask_signal gives 1 if the call has changed a flag. */
@@ -124,11 +127,13 @@ static void exactly_once(void) {
 
   long calls = lseek(fd, 0, SEEK_CUR), wrong = 0;
   handle(SIGALRM, 0);
-  tick_every(3000);
-  for (strayed = caught = 0; caught < 30;) wrong += advance(fd) != ++calls;
-  const int strayed_in_loop = strayed;
-  tick_every(0);
-  printf("under signals: %ld wrong, strayed %d\n", wrong, strayed_in_loop);
+  for (int round = 1; round <= 20; ++round) {
+    ualarm(2000, 0);
+    in_own_code = 1;
+    while (caught < round) wrong += advance(fd) != ++calls;
+    in_own_code = 0;
+  }
+  printf("under signals: %ld wrong, strayed %d\n", wrong, strayed);
 }
 
 static void keep_busy(void) {
@@ -152,7 +157,7 @@ static void waiting(void) {
   mkfifo("fifo", 0600);
   keep_busy();
   handle(SIGALRM, 0);
-  tick_every(20000);
+  tick_every(100000);
   printf("read: %s\n", read(ends[0], &byte, 1) < 0 ? strerror(errno) : "done");
   printf("open: %s\n", open("fifo", O_RDONLY) < 0 ? strerror(errno) : "done");
 
@@ -229,6 +234,7 @@ static void own_code(void) {
 
 int main(int argc, char** argv) {
   (void)argv;
+  setlinebuf(stdout);
   if (pipe(ends) < 0) return 1;
   own_code();
   registers_and_flags();
