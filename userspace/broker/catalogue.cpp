@@ -38,7 +38,7 @@ class TypeWriter {
  public:
   explicit TypeWriter(const std::string& schema) : root_(parse_json(schema.empty() ? "{}" : schema)) {}
 
-  std::string parameters() { return members(resolved(root_), 0); }
+  std::string parameters() { return members(resolved(&root_), 0); }
   std::string whole() { return type(root_, 0); }
 
  private:
@@ -51,13 +51,13 @@ class TypeWriter {
     return found == schema.end() ? absent : *found;
   }
 
-  const Json& resolved(const Json& schema) const {
-    const Json& reference = part(schema, "$ref");
-    if (!reference.is_string() || !reference.get_ref<const std::string&>().starts_with("#/")) return schema;
+  const Json& resolved(const Json* schema) const {
+    const Json& reference = part(*schema, "$ref");
+    if (!reference.is_string() || !reference.get_ref<const std::string&>().starts_with("#/")) return *schema;
     try {
       return root_.at(Json::json_pointer(reference.get<std::string>().substr(1)));
     } catch (const Json::exception&) {
-      return schema;
+      return *schema;
     }
   }
 
@@ -95,7 +95,7 @@ class TypeWriter {
 
   std::string type(const Json& written, int depth) {
     if (--steps_ < 0 || depth > kMaxDepth) return "...";
-    const Json& schema = resolved(written);
+    const Json& schema = resolved(&written);
     const auto literal = [](const Json& value) { return shorten(dump_json(value), 60); };
     if (schema.contains("const")) return literal(schema["const"]);
     if (part(schema, "enum").is_array()) return either(schema["enum"], literal);

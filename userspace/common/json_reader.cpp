@@ -143,7 +143,7 @@ class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeB
     if (followed_ != depth_ - 1 || followed_ == path_.size() || key != path_[followed_]) return;
     member_ = {};
     skipping_ = ++followed_ == path_.size();
-    after_key_ = end_of_string(key.data());
+    after_key_ = end_of_string(std::to_address(key.begin()));
   }
 
   // The scanner gives a string without its escapes, so its size does not say where it ends in the text.

@@ -26,6 +26,7 @@ std::vector<Glob> present_matches(const Glob& pattern) {
   std::vector<Glob> matches;
   glob_t found{};
   ::glob(pattern.text().c_str(), 0, nullptr, &found);
+  matches.reserve(found.gl_pathc);
   for (std::size_t i = 0; i < found.gl_pathc; ++i) matches.push_back(Glob::literal(found.gl_pathv[i]));
   ::globfree(&found);
   return matches;

@@ -159,7 +159,8 @@ static PyObject* next_action(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(no
 
 static PyObject* begin_session(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing)) {
   turn_thread = pthread_self();
-  if (!earlier_filenames && !(earlier_filenames = PyDict_New())) return NULL;
+  if (!earlier_filenames) earlier_filenames = PyDict_New();
+  if (!earlier_filenames) return NULL;
   Py_RETURN_NONE;
 }
 

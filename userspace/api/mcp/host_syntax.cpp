@@ -49,7 +49,7 @@ std::map<std::string, std::string> parse_env_file(std::string_view text, const s
     std::string bare;
     if (!RE2::Consume(&rest, assignment, &name, &escaped, &quoted, &bare))
       throw Error(fmt::format("line {} of {} is not NAME=VALUE",
-                              std::count(text.data(), rest.data(), '\n') + 1, path));
+                              std::count(text.begin(), text.end() - rest.size(), '\n') + 1, path));
     RE2::GlobalReplace(&escaped, newline, "\n");
     RE2::GlobalReplace(&escaped, escape, R"(\1)");
     variables[name] = escaped.append(quoted).append(bare);

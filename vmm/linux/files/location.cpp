@@ -64,8 +64,9 @@ Location Location::examine(Place place, std::string guest) {
   const long system = file_system_of(found.file);
   found.in_procfs = system == PROC_SUPER_MAGIC;
   // Only asking for a folder has the host mount one that waits there.
-  if (system == AUTOFS_SUPER_MAGIC && (file = hold_without_links(false, found.real, O_DIRECTORY))) {
-    found.file = std::move(*file);
+  if (system != AUTOFS_SUPER_MAGIC) return found;
+  if (Result<Fd> mounted = hold_without_links(false, found.real, O_DIRECTORY)) {
+    found.file = std::move(*mounted);
     found.status.reset();
   }
   return found;

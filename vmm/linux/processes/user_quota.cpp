@@ -61,7 +61,7 @@ Outcome UserQuota::admit_queued_signal() {
 }
 
 Outcome UserQuota::admit_descriptors(std::size_t count) {
-  if (count == 0 || (descriptors_sent_ += count) <= kFreeUses) return 0;
+  if (count == 0 || descriptors_sent_.fetch_add(count) + count <= kFreeUses) return 0;
   return probe_under_half(RLIMIT_NOFILE, kMostInFlight, try_sending_descriptor);
 }
 

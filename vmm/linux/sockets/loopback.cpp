@@ -24,7 +24,6 @@ Result<LoopbackReply> ask_keeper(LoopbackRequest request) {
     auto [near, far] = socket_pair(SOCK_SEQPACKET);
     request.reply = std::move(far);
     send_message(loopback_requests, std::move(request));
-    request.reply.reset();
     if (std::optional<LoopbackReply> reply = await_message<LoopbackReply>(near.get()))
       return reply->error ? Result<LoopbackReply>(Errno{reply->error}) : std::move(*reply);
   } catch (const Error&) {

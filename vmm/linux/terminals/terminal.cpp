@@ -108,7 +108,7 @@ Outcome Terminal::type(std::string_view bytes) const {
   do {
     const termios current = TRY(settings());
     const Keystrokes keys(current, bytes, state().next_is_literal);
-    const Outcome count = blocking_host_call(SYS_write, fd, bytes.data(), keys.size);
+    const Outcome count = blocking_host_call(SYS_write, fd, std::to_address(bytes.begin()), keys.size);
     if (!count) return typed ? typed : count;
     typed += *count;
     const Keystrokes taken(current, bytes.substr(0, *count), state().next_is_literal);
