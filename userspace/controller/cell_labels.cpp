@@ -3,7 +3,34 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include <mutex>
+#include <tuple>
+#include <utility>
+
 namespace cordon::controller {
+namespace {
+
+using SharedState = std::pair<Fd, std::shared_ptr<vmm::SharedLabels>>;
+
+// One that has never been used is made whenever another is done with, so that no caller waits for it.
+std::mutex spare_mutex;  // a connection's thread may be the last to hold a CellLabels
+SharedState spare_state;
+
+SharedState new_shared_state() {
+  constexpr std::string_view kAttempt = "share the labels with a cell";
+  Fd file(check(::memfd_create("cordon-labels", MFD_CLOEXEC | MFD_ALLOW_SEALING), kAttempt));
+  check(::ftruncate(file.get(), sizeof(vmm::SharedLabels)), kAttempt);
+  // A cell that shrank the file would kill the controller with SIGBUS.
+  check(::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL), kAttempt);
+  void* memory =
+      ::mmap(nullptr, sizeof(vmm::SharedLabels), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (memory == MAP_FAILED) throw_errno(kAttempt);
+  ::madvise(memory, sizeof(cordon_label_state), MADV_POPULATE_WRITE);
+  return {std::move(file),
+          {static_cast<vmm::SharedLabels*>(memory), [](auto* start) { ::munmap(start, sizeof *start); }}};
+}
+
+}  // namespace
 
 CellLabels::CellLabels(Enforcement& enforcement, std::shared_ptr<const Confinement> confinement)
     : confinement_(std::move(confinement)), board_{compiled().tables(), &own_state_} {
@@ -13,18 +40,18 @@ CellLabels::CellLabels(Enforcement& enforcement, std::shared_ptr<const Confineme
     board_.state = in_kernel_->state;
     return;
   }
-  constexpr std::string_view kAttempt = "share the labels with a cell";
-  file_ = Fd(check(::memfd_create("cordon-labels", MFD_CLOEXEC | MFD_ALLOW_SEALING), kAttempt));
-  check(::ftruncate(file_.get(), sizeof(vmm::SharedLabels)), kAttempt);
-  // A cell that shrank the file would kill the controller with SIGBUS.
-  check(::fcntl(file_.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL), kAttempt);
-  void* memory =
-      ::mmap(nullptr, sizeof(vmm::SharedLabels), PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
-  if (memory == MAP_FAILED) throw_errno(kAttempt);
-  shared_ = {static_cast<vmm::SharedLabels*>(memory),
-             [](vmm::SharedLabels* start) { ::munmap(start, sizeof *start); }};
+  const std::lock_guard lock(spare_mutex);
+  std::tie(file_, shared_) = spare_state.first ? std::exchange(spare_state, {}) : new_shared_state();
   board_.state = &shared_->state;
   board_.locks = file_.get();
+}
+
+CellLabels::~CellLabels() {
+  try {
+    const std::lock_guard lock(spare_mutex);
+    if (file_ && !spare_state.first) spare_state = new_shared_state();
+  } catch (const Error&) {  // the next action meets the same fault, and reports it
+  }
 }
 
 }  // namespace cordon::controller

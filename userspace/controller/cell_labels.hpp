@@ -19,6 +19,7 @@ class CellLabels {
   CellLabels(Enforcement& enforcement, std::shared_ptr<const Confinement> confinement);
   CellLabels(const CellLabels&) = delete;
   CellLabels& operator=(const CellLabels&) = delete;
+  ~CellLabels();
 
   const policy::Compiled& compiled() const { return *confinement_->compiled; }
   const policy::LabelRules& rules() const { return compiled().policy->labels(); }
