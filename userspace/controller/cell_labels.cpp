@@ -26,8 +26,9 @@ SharedState new_shared_state() {
       ::mmap(nullptr, sizeof(vmm::SharedLabels), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (memory == MAP_FAILED) throw_errno(kAttempt);
   ::madvise(memory, sizeof(cordon_label_state), MADV_POPULATE_WRITE);
+  const auto unmap = [](vmm::SharedLabels* start) { ::munmap(start, sizeof *start); };
   return {std::move(file),
-          {static_cast<vmm::SharedLabels*>(memory), [](auto* start) { ::munmap(start, sizeof *start); }}};
+          std::shared_ptr<vmm::SharedLabels>(static_cast<vmm::SharedLabels*>(memory), unmap)};
 }
 
 }  // namespace

@@ -36,19 +36,10 @@ constexpr unsigned kOwnCalls[] = {
 };
 
 constexpr unsigned kKvmRequests[] = {
-    KVM_RUN,
-    KVM_CREATE_VM,
-    KVM_CREATE_VCPU,
-    KVM_SET_USER_MEMORY_REGION,
-    KVM_SET_CPUID2,
-    KVM_GET_SREGS,
-    KVM_SET_SREGS,
-    KVM_SET_MSRS,
-    KVM_SET_XCRS,
-    KVM_GET_XSAVE,
-    KVM_SET_XSAVE,
-    KVM_GET_TSC_KHZ,
-    KVM_SET_DEVICE_ATTR,
+    KVM_RUN,         KVM_CREATE_VM,       KVM_CREATE_VCPU, KVM_SET_USER_MEMORY_REGION,
+    KVM_SET_CPUID2,  KVM_GET_SREGS,       KVM_SET_SREGS,   KVM_SET_MSRS,
+    KVM_SET_XCRS,    KVM_GET_VCPU_EVENTS, KVM_GET_XSAVE,   KVM_SET_XSAVE,
+    KVM_GET_TSC_KHZ, KVM_SET_DEVICE_ATTR,
 };
 
 constexpr unsigned kSocketFamilies[] = {AF_UNIX, AF_INET, AF_INET6};

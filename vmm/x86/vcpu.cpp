@@ -60,6 +60,12 @@ std::uint32_t share_host_counter(int vcpu) {
   return std::max(0, ::ioctl(vcpu, KVM_GET_TSC_KHZ, 0));
 }
 
+bool has_exception_queued(int vcpu) {
+  kvm_vcpu_events events{};
+  check(::ioctl(vcpu, KVM_GET_VCPU_EVENTS, &events), "read a vCPU's events");
+  return events.exception.injected || events.exception.pending;
+}
+
 }  // namespace
 
 CpuState CpuState::initial(GuestAddress entry, GuestAddress stack) {
@@ -156,9 +162,14 @@ int Vcpu::enter_guest() {
   }
 
   std::optional<GuestAddress> way_back;
+  shared_->kvm_dirty_regs = KVM_SYNC_X86_REGS;
   while (true) {
-    shared_->kvm_dirty_regs = KVM_SYNC_X86_REGS;
     const int error = ::ioctl(fd_.get(), KVM_RUN, 0) == 0 ? 0 : errno == EAGAIN ? EINTR : errno;
+    if (error == EINTR && !is_making_call(live.rip) && has_exception_queued(fd_.get())) {
+      // It would strike wherever the program is sent next, a signal handler say. Taking it exits at once.
+      set_interrupt(false);
+      continue;
+    }
     if (error != EINTR || !is_making_call(live.rip)) {
       registers_ = {live};
       if (way_back) registers_.rcx = *way_back;
@@ -166,6 +177,7 @@ int Vcpu::enter_guest() {
     }
     // No program may see the stub's work half done, so the stub goes on, and then returns to an exit.
     if (!way_back) way_back = std::exchange(live.rcx, stub_ + CORDON_STUB_RETURNED);
+    shared_->kvm_dirty_regs = KVM_SYNC_X86_REGS;
     set_interrupt(false);
   }
 }

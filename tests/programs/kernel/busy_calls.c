@@ -97,6 +97,17 @@ static void other_ways_in(void) {
   printf("stepping: %d wrong, trapped %d, strayed %d\n", wrong, caught >= 4, strayed);
 }
 
+/* The way in beside a redirected call is a fault, and a signal may arrive while that is being raised. */
+static void signals_beside_faults(void) {
+  long wrong = 0;
+  handle(SIGALRM, 0);
+  for (int round = 1; round <= 5 * BUSY; ++round) {
+    ualarm(100 + round % 97, 0);
+    while (caught < round) wrong += call_or_skip(1) != SYS_getppid;
+  }
+  printf("signals beside faults: %ld wrong\n", wrong);
+}
+
 /* ask_signal gives 1 if the call has changed a flag. */
 static void signal_questions(void) {
   long wrong = 0;
@@ -241,6 +252,7 @@ int main(int argc, char** argv) {
   if (argc > 1)
     return printf("redirected: %d\n", sites_begin[after_flags_call - sites_begin - 2] != 0x0f) < 0;
   other_ways_in();
+  signals_beside_faults();
   signal_questions();
   exactly_once();
   waiting();
