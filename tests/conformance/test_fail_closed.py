@@ -164,7 +164,9 @@ for _ in range(3):
     for request, (own, other) in zip(requests, pairs):
         result = server.client.wait(request)
         assert result["stdout"] == f"{own.name}\n" * 3, result
-        assert [(v["target"], v["count"]) for v in result["violations"]] == [(f"{other}/file", 3)]
+        # A repeat whose line comes late is listed apart.
+        refused = [v["target"] for v in result["violations"] for _ in range(v["count"])]
+        assert refused == [f"{other}/file"] * 3, str(result["violations"])
         assert result["violations"][0]["enforcer"] == "bpf-lsm" or not IN_RIG
     logged = {(record["tool_call_id"], record["target"]) for record in records("violation")}
     assert logged == {(own.name, f"{other}/file") for own, other in pairs}

@@ -153,7 +153,8 @@ int Vcpu::enter_guest() {
   live.rflags = (live.rflags & x86::kUserFlags) | x86::kFixedFlags;
   if (live.rip == displaced_.original) live.rip = displaced_.copy;
   displaced_ = {};
-  if (in_ring0_ && live.rip == live.rcx && live.rflags == live.r11) {
+  // With the trap flag, `sysret` traps before the program has taken a step.
+  if (in_ring0_ && live.rip == live.rcx && live.rflags == live.r11 && !(live.rflags & x86::kTrapFlag)) {
     live.rip = stub_ + CORDON_STUB_SYSRET;
     live.rflags = x86::kFixedFlags;
     in_ring0_ = false;
