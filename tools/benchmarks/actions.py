@@ -77,8 +77,8 @@ def cost_of_labels(cordon: pathlib.Path) -> float:
     """The two controllers take turns, so that both meet the same noise."""
     with controller(cordon) as plain, controller(cordon, EIGHT_LABELS) as labelled:
         turns = [[timings(lambda: each.run(SMALL), 1)[0] for each in (plain, labelled)] for _ in range(200)]  # noqa: B023
-    without, with_labels = map(statistics.median, zip(*turns))
-    return float(with_labels / without)
+    without, with_labels = (statistics.median(turn[side] for turn in turns) for side in (0, 1))
+    return with_labels / without
 
 
 def many_at_once(cordon: pathlib.Path) -> str:
