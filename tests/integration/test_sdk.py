@@ -166,7 +166,7 @@ def test_the_first_example_runs_once_installed(python, tmp_path, source):
         (package,) = tmp_path.glob("*.whl")
     subprocess.run([*pip, "install", "--no-index", "--target", tmp_path / "site", package], check=True)
     example = re.search(
-        r"```python\n(import cordon\n.*?)```", (ROOT / "docs" / "code-mode.md").read_text(), re.S
+        r"```python\n(import cordon\n.*?)```", (ROOT / "docs" / "sdk.md").read_text(), re.S
     )[1]
     assert len([line for line in example.splitlines() if line]) == 5
     assert python("-c", example, path=tmp_path / "site") == "3\n\n"
