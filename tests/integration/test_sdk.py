@@ -165,9 +165,8 @@ def test_the_first_example_runs_once_installed(python, tmp_path, source):
         subprocess.run([*pip, "wheel", "--no-index", "-w", tmp_path, tree / "userspace" / "sdk"], check=True)
         (package,) = tmp_path.glob("*.whl")
     subprocess.run([*pip, "install", "--no-index", "--target", tmp_path / "site", package], check=True)
-    example = re.search(
-        r"```python\n(import cordon\n.*?)```", (ROOT / "docs" / "sdk.md").read_text(), re.S
-    )[1]
+    page = (ROOT / "docs" / "sdk.md").read_text()
+    example = re.search(r"```python\n(import cordon\n.*?)```", page, re.S)[1]
     assert len([line for line in example.splitlines() if line]) == 5
     assert python("-c", example, path=tmp_path / "site") == "3\n\n"
     assert (tmp_path / "site" / "cordon" / "py.typed").exists()
