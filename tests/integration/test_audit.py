@@ -170,7 +170,7 @@ def test_the_manual_lists_each_records_fields():
     rows = dict(re.findall(r"^\| `(\w+)` \| (.*) \|$", (root / "docs/audit.md").read_text(), re.MULTILINE))
     assert len(types) >= 11
     for type, *fields in types:
-        row = rows["violation" if type == "access" else type]
+        row = rows[type] + (rows["violation"] if type == "access" else "")
         assert [
             name for name in map(names.get, re.findall(r"k\w+", " ".join(fields))) if f"`{name}`" not in row
         ] == []

@@ -24,6 +24,12 @@ bool could_be_torn_record(std::string_view bytes) {
 
 }  // namespace
 
+Chain::Chain(Store store, std::string_view host, bool synced) : store_(std::move(store)), synced_(synced) {
+  Members members;
+  members.add(Field::kHost, host);
+  host_member_ = members.text();
+}
+
 bool Chain::try_lock() {
   for (;;) {
     if (!lock_) {
@@ -108,7 +114,7 @@ void Chain::append(const Entry& entry) {
   line_.clear();
   fmt::format_to(std::back_inserter(line_), R"({}{},"seq":{},"time":"{}","type":"{}")", kRecordOpening,
                  kSchemaVersion, head_.seq + 1, format_time(now()), name_of(entry.type));
-  line_.append(entry.members.text()).append(R"(,"id":")").append(new_id());
+  line_.append(host_member_).append(entry.members.text()).append(R"(,"id":")").append(new_id());
   line_.append(R"(","prev":")").append(head_.sha256).append("\"}");
   if (line_.size() >= kMaxLineBytes) throw Error("cannot write an audit record of more than 4 MiB");
   std::string sha256 = sha256_hex(line_);

@@ -17,7 +17,7 @@ namespace cordon::audit {
 class Chain {
  public:
   // With `synced`, the owner will call take_unsynced() from time to time.
-  Chain(Store store, bool synced) : store_(std::move(store)), synced_(synced) {}
+  Chain(Store store, std::string_view host, bool synced);
 
   // Takes the lock that all writers share, catches up with them, and repairs what a crash has left. False
   // if another has it.
@@ -41,6 +41,7 @@ class Chain {
   void recover();
 
   Store store_;
+  std::string host_member_;
   bool synced_;
   Fd lock_, log_, code_;
   struct stat log_status_ {};

@@ -45,10 +45,14 @@ std::string describe(const Record& record) {
                {"", kOperation},
                {"", kTarget},
                {"to=", kNewTarget},
+               {"", kArgv},
+               {"commands=", kCommands},
                {"rule=", kRule},
+               {"owner=", kRuleOwner},
                {"by=", kEnforcer},
                {"line=", kLine},
                {"after=", kAfterCallTool}});
+    if (record.has(kFiles)) text += " files=" + std::to_string(record.items(kFiles).size());
     for (const LabelSource& label : record.labels()) text += " label=" + one_word(label.name);
     if (record.has(kRepeat) || record.integer(kCount) > 1)
       add_words(text, record, {{record.has(kRepeat) ? "again=" : "count=", kCount}});
@@ -74,6 +78,19 @@ std::string describe(const Record& record) {
                {"uid=", kUid},
                {"principal=", kPrincipal},
                {"actions=", kCount}});
+  } else if (type == Type::kControllerStart || type == Type::kHeartbeat || type == Type::kControllerStop) {
+    text += type == Type::kControllerStart ? "started controller"
+            : type == Type::kHeartbeat     ? "heartbeat of controller"
+                                           : "stopped controller";
+    add_words(text, record,
+              {{"", kControllerId},
+               {"", kStatus},
+               {"version=", kRelease},
+               {"pid=", kPid},
+               {"actions=", kActions},
+               {"sessions=", kSessions},
+               {"enforcers=", kEnforcers},
+               {"stale=", kStale}});
   } else if (type == Type::kLabel) {
     text += "gained the label";
     add_words(text, record, {{"", kName}, {"from ", kKind}});
@@ -102,7 +119,7 @@ std::string describe(const Record& record) {
     text += one_word(record.type());
     add_words(text, record, {{"count=", kCount}, {"sink=", kSink}, {"removed_through=", kRemovedThrough}});
   }
-  add_words(text, record, {{"reason=", kReason}, {"error=", kError}});
+  add_words(text, record, {{"reason=", kReason}, {"error=", kError}, {"occurred=", kOccurred}});
   return text;
 }
 
@@ -121,7 +138,7 @@ std::string describe_with_ids(const Record& record) {
 }
 
 Severity severity_of(const Record& record) {
-  if (record.is(Type::kGap)) return Severity::kHigh;
+  if (record.is(Type::kGap) || record[Field::kStatus] == kLost) return Severity::kHigh;
   if (record.is(Type::kViolation)) {
     const std::string_view operation = record[Field::kOperation];
     const bool only_examined = operation == "stat" || operation == "getxattr";

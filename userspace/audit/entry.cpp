@@ -33,6 +33,8 @@ EntryOf<kEntry> operation_entry(const Violation& operation) {
       .set(kLine, operation.line.value_or(0))
       .set_after_call(operation.after_call)
       .set(kReason, reason)
+      .set(kRuleReason, operation.rule_reason)
+      .set(kRuleOwner, operation.rule_owner)
       .set(kError, operation.error);
   if (!operation.labels.empty()) entry.members.add(kLabels, operation.labels);
   return entry;

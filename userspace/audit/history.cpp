@@ -25,27 +25,26 @@ Json record_json(std::string_view line, const Record& record, std::string_view k
 }
 
 std::size_t for_each_record(const std::string& log_path, const std::vector<std::string>& types,
-                            const std::function<void(const Json&)>& visit) {
-  std::size_t damaged = 0;
-  Record record;
+                            const std::function<void(const Json&)>& visit, const Query& query) {
+  std::size_t undecodable = 0;
   const Store store = existing_store(log_path);
-  for (Cursor cursor(store); const auto line = cursor.next();) {
-    if (!record.parse(*line)) {
-      ++damaged;
-    } else if (types.empty() || std::ranges::find(types, record.type()) != types.end()) {
-      Json parsed;
-      try {
-        const bool request = record[Field::kOperation] == "request";
-        const std::string kept = request ? attach_private_fields(record, store, cursor.place().segment) : "";
-        parsed = record_json(*line, record, kept);
-      } catch (const Error&) {  // only this parser checks the encoding
-        ++damaged;
-        continue;
-      }
-      visit(parsed);
+  Search search(store, query);
+  while (search.next()) {
+    Record& record = search.record();
+    if (!types.empty() && std::ranges::find(types, record.type()) == types.end()) continue;
+    Json parsed;
+    try {
+      const bool request = record[Field::kOperation] == "request";
+      const std::string kept =
+          request ? attach_private_fields(record, store, search.cursor().place().segment) : "";
+      parsed = record_json(search.line(), record, kept);
+    } catch (const Error&) {  // only this parser checks the encoding
+      ++undecodable;
+      continue;
     }
+    visit(parsed);
   }
-  return damaged;
+  return search.damaged_lines() + undecodable;
 }
 
 std::optional<std::string> kept_policy(const std::string& log_path, std::string_view sha256) {

@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "userspace/audit/chain.hpp"
+#include "userspace/audit/formats/format.hpp"
 #include "userspace/audit/retention.hpp"
 #include "userspace/audit/thread.hpp"
 #include "userspace/common/ids.hpp"
@@ -55,7 +56,9 @@ bool can_be_refused(Type type) { return type == Type::kActionStart || type == Ty
 class Log::Writer {
  public:
   Writer(const std::string& path, LogOptions options)
-      : store(path), chain(store, options.sync_interval.count() > 0), options_(options) {
+      : store(path),
+        chain(store, options.host.empty() ? this_host() : options.host, options.sync_interval.count() > 0),
+        options_(std::move(options)) {
     if (chain.try_lock()) chain.unlock();  // finds out early what is wrong with the log
     if (options_.sync_interval.count() > 0)
       housekeeper_ = start_thread([this](const std::stop_token& stop) { keep_house(stop); });
@@ -69,6 +72,25 @@ class Log::Writer {
     if (!written) queue(std::move(record), entry.code, std::move(later));
     after_writing(guard);
     return written;
+  }
+
+  ~Writer() {
+    housekeeper_ = {};
+    if (posture_) attempt([this] { append({}, stop_entry(), {}); });
+  }
+
+  void announce(const Members& posture) {
+    std::unique_lock guard(mutex);
+    const bool first = !posture_;
+    posture_ = posture;
+    next_heartbeat_ = std::min(next_heartbeat_, Clock::now() + options_.heartbeat);
+    guard.unlock();
+    if (!first) return;
+    using enum Field;
+    ControllerStartEntry start;
+    start.set(kControllerId, id_).set(kRelease, CORDON_VERSION).set(kPid, getpid());
+    start.set(kHeartbeat, std::chrono::duration<double>(options_.heartbeat).count()).members.add(posture);
+    append({}, start, {});
   }
 
   const Store store;
@@ -86,6 +108,10 @@ class Log::Writer {
     std::size_t bytes = 0;
     std::optional<Error> error;
   };
+
+  Entry stop_entry() const {
+    return ControllerStopEntry().set(Field::kControllerId, id_).set(Field::kStatus, "ok");
+  }
 
   // The salt keeps a reader of the log from guessing a short secret by its hash.
   std::string private_text(const Entry& entry) {
@@ -279,6 +305,9 @@ class Log::Writer {
   }
 
   const LogOptions options_;
+  const std::string id_ = new_id();
+  std::optional<Members> posture_;
+  Clock::time_point next_heartbeat_ = Clock::time_point::max();
   std::string salt_;
   std::uint64_t lost_ = 0;
   std::string sync_failure_;
@@ -293,7 +322,8 @@ class Log::Writer {
   std::jthread backlog_writer_, housekeeper_;
 };
 
-Log::Log(const std::string& path, LogOptions options) : writer_(std::make_unique<Writer>(path, options)) {}
+Log::Log(const std::string& path, LogOptions options)
+    : writer_(std::make_unique<Writer>(path, std::move(options))) {}
 Log::~Log() = default;
 
 bool Log::append(const ActionContext& action, const Entry& entry, Written later) {
@@ -301,6 +331,8 @@ bool Log::append(const ActionContext& action, const Entry& entry, Written later)
 }
 
 void Log::append(const Entry& entry) { writer_->append({}, entry, {}); }
+
+void Log::announce(const Members& posture) { writer_->announce(posture); }
 
 bool Log::keep_policy(const std::string& sha256, std::string_view text) {
   const std::string path = writer_->store.policy(sha256);

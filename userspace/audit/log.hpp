@@ -27,6 +27,10 @@ struct LogOptions {
   std::chrono::milliseconds sync_interval{0};
   // How long another process may keep the lock before new actions are refused.
   std::chrono::milliseconds lock_patience{5000};
+  std::chrono::milliseconds heartbeat = std::chrono::minutes(5);
+  std::string host;  // as records name it; empty for the machine's own name
+  // Who may read the records and policies, and the code, beside the log's owner.
+  std::optional<gid_t> group, code_group;
   bool operator==(const LogOptions&) const = default;
 };
 
@@ -64,6 +68,10 @@ class Log {
   using Written = std::function<void(const std::optional<Error>& error)>;
   bool append(const ActionContext& action, const Entry& entry, Written later = {});
   void append(const Entry& entry);
+
+  // For a controller that serves many actions. The first call records its start; heartbeats and its stop
+  // follow. Those say `posture` of it, until the next call.
+  void announce(const Members& posture);
 
   // Stores a policy's text under its hash. Returns whether it was new to the store.
   bool keep_policy(const std::string& sha256, std::string_view text);

@@ -29,7 +29,7 @@ class Record::Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, H
   bool String(const char* text, rapidjson::SizeType size, bool) {
     if (list_ == nullptr) return set(FieldType::kText, {text, size});
     if (is_in_label()) return set_label({text, size});
-    if (list_->field == Field::kArgv && lists_.size() == list_start_) record_.first_argument_ = {text, size};
+    record_.items_.emplace_back(list_->field, std::string_view(text, size));
     lists_.append(lists_.size() > list_start_ ? " " : "").append(text, size);
     record_.value(list_->field) = std::string_view(lists_).substr(list_start_);
     return true;
@@ -121,7 +121,7 @@ bool Record::read(std::string_view json, Source& source) {
 
 bool Record::parse(std::string_view line) {
   values_ = {};
-  first_argument_ = {};
+  items_.clear();
   labels_.clear();
   if (!read(line, line_)) return false;
   labels_text_.clear();
@@ -139,7 +139,7 @@ void Record::withhold() {
   using enum Field;
   withheld_.clear();
   const auto take = [this](Field field) { withheld_.emplace_back(field, std::exchange(value(field), {})); };
-  if (has(kArgv) && value(kLanguage) == "program") value(kProgram) = first_argument_;
+  if (has(kArgv) && value(kLanguage) == "program") value(kProgram) = items(kArgv).front();
   for (const Field field : kPrivateFields)
     if (has(field)) take(field);
   if (quotes_path(value(kOperation), value(kReason))) take(kReason);
@@ -148,6 +148,14 @@ void Record::withhold() {
 void Record::reveal(std::string_view kept) {
   for (const auto& [field, text] : withheld_) value(field) = text;
   if (!kept.empty()) read(kept, kept_);
+}
+
+std::vector<std::string_view> Record::items(Field field) const {
+  std::vector<std::string_view> found;
+  if (!has(field)) return found;
+  for (const auto& [list, item] : items_)
+    if (list == field) found.push_back(item);
+  return found;
 }
 
 std::uint64_t Record::integer(Field field, std::uint64_t otherwise) const {

@@ -35,6 +35,8 @@ class Record {
   std::uint64_t integer(Field field, std::uint64_t otherwise = 0) const;
   double real(Field field) const;
 
+  // The items of a list, which may hold spaces.
+  std::vector<std::string_view> items(Field field) const;
   // kLabels is these in words.
   const std::vector<LabelSource>& labels() const { return labels_; }
 
@@ -43,6 +45,10 @@ class Record {
   Type known_type() const { return type_; }
   bool is(Type type) const { return type_ == type; }
   Time time() const { return time_; }
+  // Release 0.1 named no host.
+  std::string_view host_or(std::string_view otherwise) const {
+    return has(Field::kHost) ? (*this)[Field::kHost] : otherwise;
+  }
 
   // Adds the private fields: those in the line, where release 0.1 wrote them, and those of the object `kept`.
   void reveal(std::string_view kept);
@@ -66,8 +72,7 @@ class Record {
   Source line_, kept_;
   std::string code_, code_error_, labels_text_;
   std::vector<LabelSource> labels_;
-  std::string_view first_argument_;
-  std::vector<std::pair<Field, std::string_view>> withheld_;
+  std::vector<std::pair<Field, std::string_view>> items_, withheld_;
   std::array<std::string_view, kFields.size()> values_;
   Time time_;
   Type type_ = Type::kUnknown;

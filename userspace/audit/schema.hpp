@@ -18,7 +18,7 @@ inline constexpr std::string_view kNoRecord =
 enum class FieldType { kText, kNumber, kFlag, kList };
 
 // Each field, as (identifier, name in the log, type). This is the order of the CSV export's columns, so a new
-// field goes just before kPrivateSha256. The fields from that one on never leave the log.
+// field goes just before kPrivateSha256. The fields from that one on are not among an event's details.
 #define CORDON_RECORD_FIELDS(FIELD)                        \
   FIELD(kVersion, "v", kNumber)                            \
   FIELD(kSeq, "seq", kNumber)                              \
@@ -102,9 +102,25 @@ enum class FieldType { kText, kNumber, kFlag, kList };
   FIELD(kName, "name", kText)                              \
   FIELD(kLabels, "labels", kList)                          \
   FIELD(kHeldLabels, "held_labels", kList)                 \
+  FIELD(kRuleReason, "rule_reason", kText)                 \
+  FIELD(kRuleOwner, "rule_owner", kText)                   \
+  FIELD(kCommands, "commands", kList)                      \
+  FIELD(kNewFiles, "new_files", kList)                     \
+  FIELD(kRecorded, "recorded", kText)                      \
+  FIELD(kControllerId, "controller_id", kText)             \
+  FIELD(kRelease, "version", kText)                        \
+  FIELD(kHeartbeat, "heartbeat_s", kNumber)                \
+  FIELD(kActions, "actions", kNumber)                      \
+  FIELD(kSessions, "sessions", kNumber)                    \
+  FIELD(kCeilingsSha256, "ceilings_sha256", kText)         \
+  FIELD(kMeaningSha256, "meaning_sha256", kText)           \
+  FIELD(kProfiles, "profiles", kList)                      \
+  FIELD(kStale, "stale", kList)                            \
+  FIELD(kOccurred, "occurred", kText)                      \
   FIELD(kPrivateSha256, "private_sha256", kText)           \
   FIELD(kPrivateBytes, "private_bytes", kNumber)           \
   FIELD(kPrivateOffset, "private_offset", kNumber)         \
+  FIELD(kHost, "host", kText)                              \
   FIELD(kArguments, "arguments", kText)                    \
   FIELD(kFragmentBase64, "fragment_base64", kText)
 
@@ -146,7 +162,7 @@ class FieldSet {
 };
 
 // These often hold secrets, so they are kept apart with the code, and shown only on request.
-inline constexpr std::array kPrivateFields = {Field::kArgv, Field::kPath};
+inline constexpr std::array kPrivateFields = {Field::kArgv, Field::kPath, Field::kCommands};
 
 // The fields that locate a text in the code file.
 struct KeptFields {
@@ -160,28 +176,35 @@ inline constexpr KeptFields kKeptPrivate{Field::kPrivateSha256, Field::kPrivateB
 // clang-format off
 #define CORDON_RECORD_TYPES(TYPE)                                                                          \
   TYPE(ActionStart, "action_start", (kLanguage, kEnforcers, kTimeout, kPid),                               \
-       (kHeldLabels,                                                                                       \
+       (kHeldLabels, kRecorded,                                                                            \
         kProgram, kArgv, kFilename, kInput, kOutput, kWorkingDirectory, kWorkspace, kCwd, kEnvNames))      \
   TYPE(ActionEnd, "action_end", (kStatus, kExitCode, kDurationMs, kViolations, kToolCalls),                \
        (kTruncated, kError, kUnsupported))                                                                 \
   TYPE(Violation, "violation", (kKind, kOperation, kTarget, kRule, kEnforcer, kCount),                     \
        (kTargetBase64, kNewTarget, kLine, kAfterCallSeq, kAfterCallTool, kReason, kError, kTrial, kRepeat, \
-        kLabels))                                                                                          \
+        kLabels, kRuleReason, kRuleOwner))                                                                 \
   TYPE(Access, "access", (kKind, kOperation, kTarget, kRule, kEnforcer, kCount),                           \
-       (kTargetBase64, kNewTarget, kLine, kAfterCallSeq, kAfterCallTool, kReason, kError))                 \
+       (kTargetBase64, kNewTarget, kLine, kAfterCallSeq, kAfterCallTool, kReason, kError, kRuleReason,     \
+        kRuleOwner, kArgv, kCommands, kFiles, kNewFiles))                                                  \
   TYPE(ToolCall, "tool_call",                                                                              \
        (kCallSeq, kTool, kStatus, kDurationMs, kRule, kArgumentsSha256, kArgumentsBytes, kResultBytes),    \
-       (kLine, kAfterCallSeq, kAfterCallTool, kApproval, kArguments))                                      \
+       (kLine, kAfterCallSeq, kAfterCallTool, kApproval, kArguments, kRuleReason, kRuleOwner))             \
   TYPE(Egress, "egress", (kOperation, kTarget, kRule, kProtocol, kBytesSent, kBytesReceived, kDurationMs), \
-       (kAddress, kProxied, kMethod, kPath, kHttpStatus, kSecret, kError))                                 \
+       (kAddress, kProxied, kMethod, kPath, kHttpStatus, kSecret, kError, kRuleReason, kRuleOwner))        \
   TYPE(ActionRefused, "action_refused", (kError), ())                                                      \
   TYPE(TemplateBuild, "template_build", (kInterpreter, kPreload), (kError))                                \
-  TYPE(PolicyLoad, "policy_load", (kPolicySha256, kFiles, kStatus), (kProfile, kError))                    \
+  TYPE(PolicyLoad, "policy_load", (kPolicySha256, kFiles, kStatus),                                        \
+       (kProfile, kError, kCeilingsSha256, kMeaningSha256, kEnforcers, kStale))                            \
   TYPE(Gap, "gap", (kReason), (kCount, kBytes, kFragmentBase64, kSink, kError))                            \
   TYPE(Retention, "retention", (kRemovedThrough), ())                                                      \
   TYPE(Label, "label", (kName, kKind, kTarget), ())                                                        \
   TYPE(SessionStart, "session_start", (kSession, kPid), ())                                                \
-  TYPE(SessionEnd, "session_end", (kSession, kReason, kDurationMs, kCount), ())
+  TYPE(SessionEnd, "session_end", (kSession, kReason, kDurationMs, kCount), (kStatus))                     \
+  TYPE(ControllerStart, "controller_start", (kControllerId, kRelease, kPid, kHeartbeat),                   \
+       (kCeilingsSha256, kEnforcers, kProfiles, kStale))                                                   \
+  TYPE(Heartbeat, "heartbeat", (kControllerId, kHeartbeat, kActions, kSessions),                           \
+       (kCeilingsSha256, kEnforcers, kProfiles, kStale))                                                   \
+  TYPE(ControllerStop, "controller_stop", (kControllerId, kStatus), (kActions, kSessions, kError))
 // clang-format on
 
 enum class Type : std::uint8_t {
@@ -219,7 +242,9 @@ constexpr const TypeSpec& spec_of(Type type) { return kTypeSpecs[static_cast<std
 inline constexpr auto kKinds =
     std::to_array<std::string_view>({"file", "network", "exec", "tool", "screen", "limit"});
 inline constexpr auto kActionStatuses =
-    std::to_array<std::string_view>({"ok", "error", "timeout", "memory", "blocked", "cancelled"});
+    std::to_array<std::string_view>({"ok", "error", "timeout", "memory", "blocked", "cancelled", "lost"});
+// Of an end that another controller recorded, because the one that began it was gone.
+inline constexpr std::string_view kLost = "lost";
 inline constexpr auto kCallStatuses =
     std::to_array<std::string_view>({"ok", "error", "invalid", "denied", "timeout", "cancelled"});
 

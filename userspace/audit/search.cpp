@@ -8,6 +8,8 @@
 namespace cordon::audit {
 namespace {
 
+constexpr std::string_view kDefaultProfile = "default";
+
 // The longest part of `text` that is free of `special` characters and that JSON spells as it stands.
 std::string longest_plain_run(std::string_view text, std::string_view special) {
   std::string longest, run;
@@ -37,7 +39,9 @@ std::string needle_for_glob(std::string_view glob) {
 
 Search::Search(const Store& store, Query query) : query_(std::move(query)), cursor_(store) {
   needles_.push_back(needle_for_whole(query_.id));
-  needles_.push_back(needle_for_glob(query_.target));
+  target_needle_ = needle_for_glob(query_.target);
+  needles_.push_back(longest_plain_run(target_needle_, "/"));
+  if (query_.profile != kDefaultProfile) needles_.push_back(needle_for_whole(query_.profile));
   for (const auto& [field, value] : query_.equal)
     needles_.push_back(spec_of(field).type == FieldType::kText ? needle_for_whole(value) : value);
   std::erase(needles_, "");
@@ -54,9 +58,10 @@ bool Search::could_match(std::string_view line) const {
     const std::string_view time = key == std::string::npos ? "" : line.substr(key + kKey.size(), kWidth);
     if (time.ends_with('Z') && (time < since_text_ || (query_.until && time >= until_text_))) return false;
   }
-  return std::ranges::all_of(needles_, [line](const std::string& needle) {
+  const auto holds = [line](std::string_view needle) {
     return memmem(line.data(), line.size(), needle.data(), needle.size()) != nullptr;
-  });
+  };
+  return std::ranges::all_of(needles_, holds) && (holds(target_needle_) || holds(R"("files":[)"));
 }
 
 bool Search::matches() const {
@@ -68,13 +73,27 @@ bool Search::matches() const {
                                Field::kConversationId, Field::kId};
   if (!query_.id.empty() && std::ranges::none_of(kIds, [this](Field id) { return record_[id] == query_.id; }))
     return false;
-  return query_.target.empty() || matches_target(Field::kTarget) || matches_target(Field::kNewTarget);
+  if (!query_.profile.empty() && record_[Field::kProfile] != query_.profile &&
+      (query_.profile != kDefaultProfile || record_.has(Field::kProfile) ||
+       !record_.has(Field::kPolicySha256)))
+    return false;
+  return query_.target.empty() || matches_target(Field::kTarget, Field::kFiles) ||
+         matches_target(Field::kNewTarget, Field::kNewFiles);
+}
+
+// A record of several files has their folder as its target.
+bool Search::matches_target(Field field, Field names) const {
+  if (!record_.has(field)) return false;
+  std::string target(record_[field]);
+  if (matches_target(target)) return true;
+  if (!target.ends_with('/')) target += '/';
+  return std::ranges::any_of(record_.items(names), [&](std::string_view name) {
+    return matches_target(target + std::string(name));
+  });
 }
 
 // As in a rule, a folder stands for all beneath it, and a host for all its ports.
-bool Search::matches_target(Field field) const {
-  if (!record_.has(field)) return false;
-  std::string target(record_[field]);
+bool Search::matches_target(std::string target) const {
   const auto fits = [&] {
     return fnmatch(query_.target.c_str(), target.c_str(), FNM_NOESCAPE | FNM_LEADING_DIR) == 0;
   };

@@ -19,9 +19,12 @@ struct Query {
   std::string target;         // a glob in which * matches any text, slashes included
   // Also matches a path: `target` as a policy's rule would read it, if it could be one.
   std::function<bool(std::string_view)> target_as_rule;
+  std::string profile;  // "default" is also that of a request that named none
   std::vector<std::pair<Field, std::string>> equal;
 
-  bool matches_all() const { return !since && !until && id.empty() && target.empty() && equal.empty(); }
+  bool matches_all() const {
+    return !since && !until && id.empty() && target.empty() && profile.empty() && equal.empty();
+  }
 };
 
 // The records that meet a query, oldest first.
@@ -41,11 +44,13 @@ class Search {
  private:
   bool could_match(std::string_view line) const;
   bool matches() const;
-  bool matches_target(Field field) const;
+  bool matches_target(Field field, Field names) const;
+  bool matches_target(std::string target) const;
 
   Query query_;
   // Most lines are ruled out by these, without being parsed.
   std::vector<std::string> needles_;
+  std::string target_needle_;  // in a record of several files, a slash may divide it
   std::string since_text_, until_text_;
   Cursor cursor_;
   Record record_;

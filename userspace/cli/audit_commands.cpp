@@ -43,17 +43,6 @@ struct AuditArguments {
   std::string format, host, output;
 };
 
-Time parse_moment(const std::string& text) {
-  if (const auto time = parse_time(text)) return *time;
-  try {
-    const std::chrono::milliseconds ago(parse_quantity(text, Unit::kMilliseconds));
-    return now() - std::min<std::chrono::milliseconds>(ago, std::chrono::years(1000));
-  } catch (const Error&) {
-    throw Error(audit::one_word(text) +
-                " is not a time; write 2027-01-02, 2027-01-02T15:04:05Z, or 15m, 2h or 7d for that long ago");
-  }
-}
-
 int report_omissions(const audit::Omissions& omissions) {
   if (omissions.count == 0) return 0;
   fmt::print(stderr, "cordon: left out {} of the texts that were asked for: {}\n", omissions.count,
@@ -235,7 +224,7 @@ int audit_export(const audit::Store& store, const AuditArguments& arguments) {
   if (format == audit::append_csv) print_text(audit::csv_header() + '\n');
   Scan scan(store, arguments);
   for (std::string line; scan.next(); line.clear()) {
-    format(line, scan.record(), host);
+    format(line, scan.record(), arguments.host.empty() ? scan.record().host_or(host) : host);
     print_text(line += '\n');
   }
   return scan.finish();
@@ -318,6 +307,17 @@ AuditCommand add_audit_command(CLI::App& parent, const char* name, const char* h
 
 }  // namespace
 
+Time parse_moment(const std::string& text) {
+  if (const auto time = parse_time(text)) return *time;
+  try {
+    const std::chrono::milliseconds ago(parse_quantity(text, Unit::kMilliseconds));
+    return now() - std::min<std::chrono::milliseconds>(ago, std::chrono::years(1000));
+  } catch (const Error&) {
+    throw Error(audit::one_word(text) +
+                " is not a time; write 2027-01-02, 2027-01-02T15:04:05Z, or 15m, 2h or 7d for that long ago");
+  }
+}
+
 void print_text(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size()) throw_errno("write to stdout");
 }
@@ -371,7 +371,10 @@ void add_query_options(CLI::App& command, audit::Query& query) {
       ->check(one_of({audit::kTypeNames}));
   add("--kind", "KIND", "file, network, exec, tool, screen or limit", equal(Field::kKind))
       ->check(one_of({audit::kKinds}));
-  add("--rule", "RULE", "FILE:LINE or default-deny", equal(Field::kRule));
+  add("--rule", "RULE", "A rule's id, FILE:LINE or default-deny", equal(Field::kRule));
+  add("--profile", "NAME", "Under this profile",
+      [&query](const std::string& value) { query.profile = escape_invalid_utf8(value); });
+  add("--from-host", "NAME", "Written on this host", equal(Field::kHost));
   add("--agent", "NAME", "As the caller claimed it", equal(Field::kAgent));
   add("--uid", "UID", "The caller's, as the kernel gave it", [&query](const std::string& value) {
     uid_t uid = 0;

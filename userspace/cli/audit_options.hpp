@@ -15,6 +15,9 @@ namespace cordon::cli {
 // --since, --until, --id, --kind and the other conditions.
 void add_query_options(CLI::App& command, audit::Query& query);
 
+// An RFC 3339 time, a UTC date, or a span ago such as 15m.
+Time parse_moment(const std::string& text);
+
 // These throw Error if stdout fails, so that a full disk never passes for a complete export.
 void print_text(std::string_view text);
 void flush_stdout();

@@ -74,6 +74,8 @@ void to_json(Json& json, const Violation& violation) {
   if (const auto& call = violation.after_call)
     json["after_call"] = {{"seq", call->seq}, {"tool", call->tool}};
   if (!violation.reason.empty()) json["reason"] = violation.reason;
+  if (!violation.rule_reason.empty()) json["rule_reason"] = violation.rule_reason;
+  if (!violation.rule_owner.empty()) json["rule_owner"] = violation.rule_owner;
   if (violation.trial) json["trial"] = true;
   if (!violation.labels.empty()) json["labels"] = violation.labels;
   if (!violation.action_id.empty()) {
@@ -93,7 +95,9 @@ void from_json(const Json& json, Violation& violation) {
                .trial = json.value("trial", false),
                .new_target = unescape_name(json.value("new_target", "")),
                .action_id = json.value("action_id", ""),
-               .tool_call_id = json.value("tool_call_id", "")};
+               .tool_call_id = json.value("tool_call_id", ""),
+               .rule_reason = json.value("rule_reason", ""),
+               .rule_owner = json.value("rule_owner", "")};
   if (json.contains("labels")) json.at("labels").get_to(violation.labels);
   if (json.contains("target_base64")) violation.target = base64_decode(json.value("target_base64", ""));
   if (json.contains("line")) violation.line = json.at("line").get<std::uint32_t>();

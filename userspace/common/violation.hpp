@@ -41,7 +41,8 @@ struct Violation {
   // Only in the result of a later action of the session: whose violation it is.
   std::string action_id;
   std::string tool_call_id;
-  std::vector<HeldLabel> labels;  // that made the rule bind, if it is a restriction
+  std::vector<HeldLabel> labels;        // that made the rule bind, if it is a restriction
+  std::string rule_reason, rule_owner;  // as the policy gives them
 };
 
 }  // namespace cordon

@@ -109,6 +109,7 @@ void Reloader::adopt(Attempt& proven) {
 
 // The records come first, so that no policy is in force that the log does not show.
 void Reloader::put_in_force(Profiles loaded, const std::shared_ptr<Pool>& standing) {
+  services_.log.announce({});
   for (const auto& [name, profile] : loaded.all()) log_profile(name, profile);
   profiles_ = std::move(loaded);
   pools_.reset(standing, ready_cells_);
