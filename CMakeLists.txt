@@ -18,7 +18,7 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 include(cmake/targets.cmake)
 find_package(PkgConfig REQUIRED)
-find_package(Boost 1.74 REQUIRED)
+find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)

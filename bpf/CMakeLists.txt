@@ -17,4 +17,5 @@ add_custom_command(
 
 add_library(cordon_bpf INTERFACE ${skeleton})
 target_include_directories(cordon_bpf SYSTEM INTERFACE ${CMAKE_CURRENT_BINARY_DIR}/include)
-target_link_libraries(cordon_bpf INTERFACE libbpf.a libelf.a libz.a)
+cordon_archives(libbpf libbpf)
+target_link_libraries(cordon_bpf INTERFACE ${libbpf})

@@ -21,3 +21,16 @@ function(cordon_embed target symbol file)
     DEPENDS ${file} ${ARGN})
   target_sources(${target} PRIVATE ${source})
 endfunction()
+
+# cordon_archives(VARIABLE PACKAGE): a pkg-config package's libraries and all that they need. Each is the static one
+# if that is installed, so that the binary starts on systems without the package.
+function(cordon_archives variable package)
+  pkg_check_modules(${package} REQUIRED QUIET ${package})
+  set(names ${${package}_STATIC_LIBRARIES})
+  list(REMOVE_ITEM names dl m pthread rt)
+  foreach(name ${names})
+    find_library(archive_${name} NAMES lib${name}.a ${name} HINTS ${${package}_STATIC_LIBRARY_DIRS} REQUIRED)
+    list(APPEND archives ${archive_${name}})
+  endforeach()
+  set(${variable} ${archives} PARENT_SCOPE)
+endfunction()

@@ -1,2 +1,2 @@
-find_library(NGHTTP2_ARCHIVE libnghttp2.a REQUIRED)
-cordon_library(cordon_egress cordon_policy cordon_audit ${NGHTTP2_ARCHIVE})
+cordon_archives(nghttp2 libnghttp2)
+cordon_library(cordon_egress cordon_policy cordon_audit ${nghttp2})

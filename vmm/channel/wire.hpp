@@ -1,6 +1,7 @@
 // The binary form of anything that lists its fields with CORDON_FIELDS. Both ends come from one build.
 #pragma once
 
+#include <cstdint>
 #include <cstring>
 #include <optional>
 #include <string>
