@@ -12,9 +12,11 @@
 #include <boost/asio/io_context.hpp>
 #include <filesystem>
 #include <future>
+#include <sstream>
 
 #include "base/error.hpp"
 #include "userspace/cli/command.hpp"
+#include "userspace/cli/host_speed.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/controller/controller.hpp"
@@ -55,21 +57,17 @@ std::string check_landlock() {
     check(::syscall(SYS_landlock_restrict_self, rules.get(), 0), "enter a Landlock domain");
     require(!Fd(::open("/", O_RDONLY | O_CLOEXEC)), "a Landlock domain did not refuse a canary");
   };
+  const int abi = vmm::landlock_abi();
+  require(abi != 1,
+          "ABI 1 refuses every move between folders, so a cell needs ABI 2: use Linux 6.1 or later");
   std::async(std::launch::async, try_in_thread).get();
-  return fmt::format("ABI {} refused a canary", vmm::landlock_abi());
+  return fmt::format("ABI {} refused a canary", abi);
 }
 
 std::string check_cgroups() {
   const vmm::Cgroups& cgroups = vmm::delegated_cgroups();
   if (cgroups.folder) return "each action gets a cgroup in " + cgroups.detail;
   return "limits are enforced without cgroups, since " + cgroups.detail;
-}
-
-std::string check_huge_pages() {
-  const std::string path = "/sys/kernel/mm/transparent_hugepage/enabled";
-  require(read_file(path).find("[never]") == std::string::npos,
-          "they are off, which makes cells slow to prepare; write madvise to " + path);
-  return "transparent huge pages are available";
 }
 
 std::string check_log(const std::string& chosen) {
@@ -137,6 +135,19 @@ class Trials {
     require(!Fd(::accept(listener.get(), nullptr, nullptr)),
             "an action reached a port that no policy grants");
     return expect_refusal(result, "network", "a connection to a loopback port");
+  }
+
+  // The best of several batches, since other work on the host only ever adds time.
+  CallTimes call_times() {
+    const ActionResult result = run(R"(
+import os, time, timeit
+for call in os.getpgrp, time.monotonic:
+    print(min(timeit.repeat(call, number=50, repeat=20)) / 50 * 1e6)
+)");
+    CallTimes times;
+    require(static_cast<bool>(std::istringstream(result.out) >> times.exit >> times.clock_read),
+            "Python failed in a guest: " + result.errors + result.reason);
+    return times;
   }
 
   std::string limits() {
@@ -240,6 +251,9 @@ int examine(bool json, const std::string& audit_log) {
     findings.add("files", "fail", [&] { return trials.files(); });
     findings.add("network", "fail", [&] { return trials.network(); });
     findings.add("limits", "fail", [&] { return trials.limits(); });
+    findings.add("vm-creation", "warn", check_vm_creation);
+    findings.add("vm-exit", "warn", [&] { return check_exits(trials.call_times()); });
+    findings.add("udev", "warn", check_udev);
   }
   return findings.conclude();
 }
