@@ -12,6 +12,7 @@
 #include "vmm/linux/access/path_call.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/private_files.hpp"
+#include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/startup.hpp"
 #include "vmm/linux/terminals/console.hpp"
 
@@ -105,6 +106,8 @@ void stop_on_request() {
       cell.send(Failed{error.what()});
       ::_exit(1);
     }
+    const std::string message = std::string("cordon: ") + error.what() + "\n";
+    host_call(SYS_write, cell.standard_error.get(), message.data(), message.size()).ignore_error();
   }
   die_of_signal(SIGABRT);
 }

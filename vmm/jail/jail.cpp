@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include <algorithm>
 #include <string>
 
 #include "base/error.hpp"
@@ -30,6 +31,20 @@ void write_setting(const std::string& path, const std::string& text) {
 }
 
 std::string same_id(unsigned id) { return std::to_string(id) + " " + std::to_string(id) + " 1"; }
+
+// A rootless container may forbid setgroups, even where it would change nothing.
+void take_on_groups(const Identity& identity) {
+  const std::vector<gid_t>& groups = identity.groups;
+  if (::setgroups(groups.size(), groups.data()) == 0) return;
+  const int refusal = errno;
+  std::vector<gid_t> held(groups.size() + 1);
+  const int count = ::getgroups(static_cast<int>(held.size()), held.data());
+  if (identity.user == ::geteuid() && count >= 0 &&
+      std::is_permutation(held.begin(), held.begin() + count, groups.begin(), groups.end()))
+    return;
+  errno = refusal;
+  throw_errno("take on the caller's groups");
+}
 
 }  // namespace
 
@@ -51,7 +66,9 @@ void gain_namespace_rights(const Identity& identity) {
 }
 
 pid_t fork_into_namespaces(int cgroup, Fd& child) {
-  constexpr std::uint64_t kFlags = CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_PIDFD;
+  // No IPC namespace: seccomp forbids every call that would use one, and Linux 6.1 frees them more slowly
+  // than actions end.
+  constexpr std::uint64_t kFlags = CLONE_NEWPID | CLONE_NEWNS | CLONE_PIDFD;
   int pidfd = -1;
   clone_args into_cgroup{.flags = kFlags | CLONE_INTO_CGROUP,
                          .pidfd = reinterpret_cast<std::uintptr_t>(&pidfd),
@@ -101,7 +118,7 @@ void drop_privileges(const Identity& identity) {
   // With no_new_privs and no execve, nothing can bring a capability back.
   check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "forbid new privileges");
   if (!in_user_namespace && (::geteuid() == 0 || stands_in_for_root())) {
-    check(::setgroups(identity.groups.size(), identity.groups.data()), "take on the caller's groups");
+    take_on_groups(identity);
     check(::setresgid(identity.group, identity.group, identity.group), "take on the caller's group");
     check(::setresuid(identity.user, identity.user, identity.user), "take on the caller's user");
   }

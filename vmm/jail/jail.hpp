@@ -20,7 +20,7 @@ struct Identity {
 // already.
 void gain_namespace_rights(const Identity& identity);
 
-// Like fork, but the child is process 1 of new PID, mount and IPC namespaces, in the folder `cgroup` unless
+// Like fork, but the child is process 1 of new PID and mount namespaces, in the folder `cgroup` unless
 // that is -1. The parent gets its pidfd in `child`.
 pid_t fork_into_namespaces(int cgroup, Fd& child);
 

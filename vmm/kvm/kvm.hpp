@@ -17,7 +17,7 @@ class Kvm {
   const kvm_cpuid2* cpuid() const { return reinterpret_cast<const kvm_cpuid2*>(cpuid_.data()); }
   std::uint64_t xcr0() const { return xcr0_; }
   std::size_t run_size() const { return run_size_; }
-  // Whether the host keeps time by the time-stamp counter, so that a guest may too.
+  // Whether the host trusts the time-stamp counter, so that a guest may keep time by it.
   bool steady_counter() const { return steady_counter_; }
 
  private:

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <cstddef>
+#include <ctime>
 
 #include "base/embedded.hpp"
 #include "base/error.hpp"
@@ -58,6 +59,19 @@ std::uint32_t share_host_counter(int vcpu) {
                                   reinterpret_cast<std::uintptr_t>(&offset)};
   if (::ioctl(vcpu, KVM_SET_DEVICE_ATTR, &attribute) < 0) return 0;
   return std::max(0, ::ioctl(vcpu, KVM_GET_TSC_KHZ, 0));
+}
+
+// Returns the errno of KVM_RUN. From Linux 6.12, a VM's first run starts a thread of KVM's, which counts
+// against the host's limits on tasks. Another task may be about to end, so that is worth a short wait.
+int run_vcpu(int vcpu) {
+  constexpr timespec kPause{0, 10'000'000};
+  for (int pauses_left = 100; ::ioctl(vcpu, KVM_RUN, 0) < 0; --pauses_left) {
+    if (errno != EAGAIN) return errno;
+    if (pauses_left == 0)
+      throw_errno("start a VM", "the host is at a limit on tasks: raise ulimit -u, TasksMax or pids.max");
+    ::nanosleep(&kPause, nullptr);
+  }
+  return 0;
 }
 
 bool has_exception_queued(int vcpu) {
@@ -165,7 +179,7 @@ int Vcpu::enter_guest() {
   std::optional<GuestAddress> way_back;
   shared_->kvm_dirty_regs = KVM_SYNC_X86_REGS;
   while (true) {
-    const int error = ::ioctl(fd_.get(), KVM_RUN, 0) == 0 ? 0 : errno == EAGAIN ? EINTR : errno;
+    const int error = run_vcpu(fd_.get());
     if (error == EINTR && !is_making_call(live.rip) && has_exception_queued(fd_.get())) {
       // It would strike wherever the program is sent next, a signal handler say. Taking it exits at once.
       set_interrupt(false);

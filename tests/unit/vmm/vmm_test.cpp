@@ -70,6 +70,17 @@ TEST(Seccomp, KillsForWhatACellNeverDoes) {
 }
 
 // Pooled memory is cleared when freed rather than when mapped, which must never show.
+// A cell shares the host's IPC namespace.
+TEST(Seccomp, KillsForSystemVAndMessageQueues) {
+  const unsigned long bad = -1;
+  for (const long number :
+       {SYS_shmget, SYS_shmat, SYS_shmctl, SYS_shmdt, SYS_semget, SYS_semop, SYS_semctl, SYS_semtimedop,
+        SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_mq_open, SYS_mq_unlink, SYS_mq_timedsend,
+        SYS_mq_timedreceive, SYS_mq_notify, SYS_mq_getsetattr}) {
+    EXPECT_EQ(fate_of(number, {bad, bad, 0, bad, bad, bad}), SIGSYS) << number;
+  }
+}
+
 TEST(AddressSpace, NewMemoryIsZeroAndOldMemoryIsKept) {
   GuestMemory::reserve();
   AddressSpace memory;
