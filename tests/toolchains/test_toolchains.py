@@ -6,6 +6,7 @@ import hashlib
 import http.server
 import io
 import json
+import os
 import pathlib
 import shutil
 import subprocess
@@ -134,13 +135,17 @@ def test_a_project_gives_the_same_result_confined(project, checkout, registry, r
 
 
 @pytest.mark.toolchains
-def test_chromium_renders_a_page_served_inside_the_action(checkout, run):
+def test_chromium_renders_a_page_served_inside_the_action(checkout, cordon):
     workspace = checkout("chromium")
-    result = run(["./work.sh"], "-p", POLICY, "--workspace", workspace)
+    # Whatever else a new Chromium tries to reach, this namespace has only loopback.
+    isolated = ["unshare", "--net"] + ([] if os.getuid() == 0 else ["--map-current-user"])
+    command = [cordon, "exec", "--json", "-p", POLICY, "--workspace", workspace, "--", "./work.sh"]
+    done = subprocess.run([*isolated, *command], stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    assert done.stdout, done.stderr
+    result = json.loads(done.stdout)
     assert '<p id="total">total 42</p>' in result["stdout"], result["stderr"]
     assert (workspace / "page.png").read_bytes().startswith(b"\x89PNG")
-    # It asks for a route to a public address, to learn whether IPv6 works. That is a true violation.
-    assert {violation["target"] for violation in result["violations"]} <= {"[2001:4860:4860::8888]:443"}
+    assert result["violations"] == []
 
 
 def test_launchers_find_the_processors_real_features(run):

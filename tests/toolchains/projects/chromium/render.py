@@ -22,6 +22,9 @@ flags = [
 ]
 flags.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
 no_bus = {"DBUS_SESSION_BUS_ADDRESS": "disabled:", "DBUS_SYSTEM_BUS_ADDRESS": "disabled:"}
+no_ipv6 = {"LD_PRELOAD": os.path.abspath("no_ipv6.so")}
 subprocess.run(
-    ["chromium", *flags, f"http://127.0.0.1:{server.server_port}/"], env=os.environ | no_bus, check=True
+    ["chromium", *flags, f"http://127.0.0.1:{server.server_port}/"],
+    env=os.environ | no_bus | no_ipv6,
+    check=True,
 )
