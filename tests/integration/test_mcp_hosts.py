@@ -6,6 +6,7 @@ import subprocess
 
 from mcp_peers import ATTEMPT, LISTED, MODERN, Host, listing, servers_file
 
+CLIENT = "io.modelcontextprotocol/clientInfo"
 GIVE_UP = "Retrying will not help"
 FIND = {
     "name": "find",
@@ -74,6 +75,24 @@ sys.stderr.buffer.write(b'\xff' * 500_000)
         assert "error" in server.request("resources/read", uri="file:///output/a.xlsx")
         server.initialize("2025-03-26")
         assert server.execute(code, meta=None)["result"]["content"][1]["type"] == "text"
+
+
+def test_structured_content_links_images_unless_the_host_would_drop_them_for_it(cordon):
+    code = r"""
+class Picture:
+    def _repr_png_(self): return b'\x89PNG\r\n\x1a\nshown'
+display(Picture())
+open('saved.png', 'wb').write(b'\x89PNG\r\n\x1a\nsaved');
+"""
+    with Host(cordon, "mcp") as server:
+        result = server.execute(code)["result"]
+        structured = result["structuredContent"]
+        links = [structured["images"][0]["uri"], structured["files"][0]["uri"]]
+        served = [server.request("resources/read", uri=uri)["result"]["contents"][0]["blob"] for uri in links]
+        assert served == [block["data"] for block in result["content"][1:]]
+        for meta in {"claudecode/toolUseId": "toolu_1"}, {CLIENT: {"name": "codex-mcp-client"}}:
+            alone = server.execute(code, meta=MODERN | meta)["result"]
+            assert "structuredContent" not in alone and len(alone["content"]) == 3
 
 
 def test_advice_suits_the_outcome(cordon, tmp_path):

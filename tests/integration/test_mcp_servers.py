@@ -51,6 +51,12 @@ def test_a_file_as_an_editor_saves_it(using, tmp_path, monkeypatch):
     assert {name: seen["env"].get(name) for name in wanted} == wanted
 
 
+def test_a_command_line_and_variables_that_build_on_each_other(using):
+    variables = {"URL": "${BASE}/v1", "BASE": "http://${HOST_NAME}", "HOST_NAME": "crm.test"}
+    entry = {"command": f"python3 {LISTED['args'][0]}  one", "args": ["${URL}"], "env": variables}
+    assert using("print(call_tool('a.seen')['args'])", a=entry).stdout == "['one', 'http://crm.test/v1']\n"
+
+
 def test_an_entry_that_cannot_run_is_skipped_with_its_cause(using, tmp_path, cordon):
     (tmp_path / "bad.env").write_text("A=1\nhunter2\n")
     faults = {
@@ -60,6 +66,7 @@ def test_an_entry_that_cannot_run_is_skipped_with_its_cause(using, tmp_path, cor
         "unset": ({"command": "${UNSET_NAME}"}, "UNSET_NAME"),
         "circle": ({**LISTED, "env": {"P": "${Q}", "Q": "${P}"}}, "not set"),
         "asks": ({**LISTED, "env": {"KEY": "${input:key}"}}, "${input:key}"),
+        "quoted": ({"command": "python3 'a b'"}, "written for a shell"),
         "scheme": ({"url": "file:///x"}, "http://"),
         "old": ({"type": "sse"}, '"sse" is not supported'),
         "fraction": ({"command": "x", "args": [1.10]}, '"args" holds number'),

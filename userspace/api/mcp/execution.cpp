@@ -59,14 +59,14 @@ void Execution::start(controller::Runner& runner, controller::ActionRequest acti
   if (request_->can_elicit) action.approver = shared_from_this();
   if (!request_->progress_token.is_null()) beat_later();
   controller::ActionEvents events;
-  events.finished = [weak = weak_from_this(), labels, links = request_->takes_links,
+  events.finished = [weak = weak_from_this(), labels, host = request_->host,
                      folders = controller::ActionFolders{!action.input.empty(), !action.output.empty()}](
                         controller::ActionResult result) {
     for (const HeldLabel& label : result.labels) {
       if (std::ranges::count(*labels, label.name, &HeldLabel::name) == 0) labels->push_back(label);
     }
     if (const auto self = weak.lock())
-      self->conclude(tool_result(std::move(result), folders, *self->shelf_, links));
+      self->conclude(tool_result(std::move(result), folders, *self->shelf_, host));
   };
   events.refused = [weak = weak_from_this()](const controller::Refusal& refusal) {
     if (const auto self = weak.lock())

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "userspace/api/mcp/server.hpp"
+#include "userspace/api/mcp/tool_result.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/loop.hpp"
 
@@ -17,7 +18,7 @@ struct OpenRequest {
   bool modern = false;
   bool can_elicit = false;
   Json progress_token;
-  bool takes_links = true;
+  HostTraits host;
 
   void succeed(Json result) const;
   void fail(api::RpcCode code, const std::string& message, std::string_view data = {}) const;

@@ -44,6 +44,13 @@ void take_claim(std::string& field, const Json& object, std::initializer_list<co
   }
 }
 
+// Claude Code and Codex. Over legacy HTTP a request does not name its client, but has their keys.
+bool drops_images(const Json& meta, const Json& client) {
+  const std::string& name = text_member(client, "name");
+  return name == "claude-code" || name == "codex-mcp-client" || meta.contains("claudecode/toolUseId") ||
+         meta.contains("x-codex-turn-metadata");
+}
+
 // MCP has no id for a tool call, so each host has a key of its own.
 void take_identity(controller::ActionRequest& action, const Json& id, const Json& meta, const Json& client) {
   take_claim(action.tool_call_id, meta,
@@ -157,12 +164,17 @@ class Server::State : public std::enable_shared_from_this<State> {
                    dump_json({{"supported", supported_versions()}, {"requested", version}}));
       return false;
     }
-    request.takes_links = request.modern || !is_legacy_version(options_.legacy_version) ||
-                          options_.legacy_version >= kFirstVersionWithLinks;
+    request.host.drops_images = drops_images(meta, client_of(request, meta));
+    request.host.takes_links = request.modern || !is_legacy_version(options_.legacy_version) ||
+                               options_.legacy_version >= kFirstVersionWithLinks;
     request.can_elicit = request.modern ? takes_forms(capabilities) : legacy_takes_forms_;
     if (const Json& token = member(meta, "progressToken"); token.is_string() || token.is_number_integer())
       request.progress_token = token;
     return true;
+  }
+
+  const Json& client_of(const OpenRequest& request, const Json& meta) const {
+    return request.modern ? member(meta, kClientInfoKey) : legacy_client_;
   }
 
   static Json cacheable(const OpenRequest& request, Json result) {
@@ -218,7 +230,7 @@ class Server::State : public std::enable_shared_from_this<State> {
     action.notebook = action.notebook.value_or(true);
     action.tools = options_.toolbox;
     const Json& meta = member(params, "_meta");
-    take_identity(action, request->id, meta, request->modern ? member(meta, kClientInfoKey) : legacy_client_);
+    take_identity(action, request->id, meta, client_of(*request, meta));
     const auto execution = executions_.emplace_back(std::make_shared<Execution>(
         io_, request, request->modern && request->can_elicit ? sha256_hex(code) : "", options_.shelf,
         [this](const Execution& over) {

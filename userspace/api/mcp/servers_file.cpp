@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <iterator>
+#include <sstream>
 
 #include "base/error.hpp"
 #include "base/fd.hpp"
@@ -15,6 +17,7 @@ namespace cordon::mcp {
 namespace {
 
 constexpr std::size_t kMaxServersFileBytes = 16 << 20;  // Claude Code keeps its history in the same file
+constexpr std::size_t kMaxOwnVariables = 64;
 // As in the official SDKs, a server inherits only these; the rest may hold other servers' credentials.
 constexpr std::array kInheritedVariables = {"HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER"};
 // Other hosts' keys that restrict nothing. An unknown key might, so its server is skipped.
@@ -34,6 +37,16 @@ bool is_same_file(const std::filesystem::path& a, const std::filesystem::path& b
 
 bool is_among(const std::string& key, std::initializer_list<std::string_view> keys) {
   return std::ranges::find(keys, key) != keys.end();
+}
+
+// Cursor saves a whole command line there, such as "npx -y server". A path may have spaces of its own.
+std::vector<std::string> command_words(const std::string& command) {
+  std::istringstream line(command);
+  std::vector<std::string> words(std::istream_iterator<std::string>{line}, {});
+  if (words.size() < 2 || words[0].find('/') != std::string::npos) return {command};
+  if (command.find_first_of("\"'\\|&;<>") != std::string::npos)
+    throw Error(R"("command" is written for a shell; give the program there, and its arguments in "args")");
+  return words;
 }
 
 // The folder that ${workspaceFolder} names.
@@ -68,7 +81,8 @@ class EntryReader {
     for (const auto& [key, value] : settings_.items())
       if (!value.is_null()) read_key(key, value);
     if (command_.empty() == entry_.url.empty()) throw Error(R"(give either "command" or "url")");
-    entry_.argv.insert(entry_.argv.begin(), command_);
+    const std::vector<std::string> words = command_words(command_);
+    entry_.argv.insert(entry_.argv.begin(), words.begin(), words.end());
     if (!entry_.url.empty() && !settings_.contains("proxy")) take_usual_proxy();
     return std::move(entry_);
   }
@@ -175,11 +189,13 @@ class EntryReader {
     if (name == "workspaceFolderBasename") return project_.folder.filename();
     if (is_among(name, {"pathSeparator", "/"})) return "/";
     if (auto value = own_variable(name == "userHome" ? "HOME" : name)) return value;
-    if (const Json& given = member(member(settings_, "env"), name); !given.is_null() && !within_variable_) {
-      within_variable_ = true;  // one level, so that no definition goes round in a circle
-      std::string value = text_of(given, "env");
-      within_variable_ = false;
-      return value;
+    if (const Json& given = member(member(settings_, "env"), name); !given.is_null()) {
+      // It has no value while it is being expanded, so no definition goes round in a circle.
+      const auto [known, is_new] = expanded_.try_emplace(name);
+      if (is_new && expanded_.size() > kMaxOwnVariables)
+        throw Error("it refers to too many of its own variables");
+      if (is_new) known->second = text_of(given, "env");
+      if (known->second) return known->second;
     }
     const auto found = from_file_.find(name);
     return found == from_file_.end() ? std::nullopt : std::optional(found->second);
@@ -190,7 +206,7 @@ class EntryReader {
   ServerEntry entry_;
   std::string command_;
   std::map<std::string, std::string> from_file_;
-  bool within_variable_ = false;
+  std::map<std::string, std::optional<std::string>> expanded_;  // of the entry's own `env`
 };
 
 // Every list that applies, by server. A later one overrides an earlier, as in the hosts.

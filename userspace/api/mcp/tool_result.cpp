@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <map>
-#include <set>
 
 #include "base/error.hpp"
 #include "userspace/api/mcp/protocol.hpp"
@@ -15,6 +15,7 @@ namespace {
 
 // This keeps a response under the 10 MiB that the official clients take.
 constexpr std::size_t kAttachedBytes = 4 << 20;
+constexpr std::size_t kListedImages = 100;
 constexpr std::size_t kEmbeddedFileBytes = 4 << 10;
 
 Json text_block(std::string text) { return {{"type", "text"}, {"text", std::move(text)}}; }
@@ -42,24 +43,31 @@ class Attachments {
   // False if there is no room. A figure that was both saved and shown is attached once.
   bool add(const std::string& path, const std::string& media_type, std::string bytes) {
     const bool is_image = is_viewable(media_type, bytes);
-    if (is_image && !path.empty() && shown_.contains(bytes)) return true;
-    if (bytes.size() > room_) return false;
-    room_ -= bytes.size();
-    if (!is_image) {
-      others[path] = std::move(bytes);
+    const auto same =
+        is_image && !path.empty() ? std::ranges::find(images, bytes, &Image::bytes) : images.end();
+    if (same != images.end() && same->path.empty()) {
+      same->path = path;
       return true;
     }
-    images.push_back({{"type", "image"}, {"data", base64_encode(bytes)}, {"mimeType", media_type}});
-    if (path.empty()) shown_.insert(std::move(bytes));
+    if (bytes.size() > room_) return false;
+    room_ -= bytes.size();
+    if (is_image)
+      images.push_back({path, media_type, std::move(bytes)});
+    else
+      others[path] = std::move(bytes);
     return true;
   }
 
-  Json images = Json::array();
+  struct Image {
+    std::string path;  // empty if it was only displayed
+    std::string media_type;
+    std::string bytes;
+  };
+  std::vector<Image> images;
   std::map<std::string, std::string> others;  // by path
 
  private:
   std::size_t room_ = kAttachedBytes;
-  std::set<std::string> shown_;
 };
 
 // False if the bundle has an image for which there is no room.
@@ -128,15 +136,25 @@ Json structured_result(const controller::ActionResult& result, const controller:
 }  // namespace
 
 Json tool_result(controller::ActionResult result, const controller::ActionFolders& folders, FileShelf& shelf,
-                 bool takes_links) {
+                 HostTraits host) {
   Attachments attachments;
   std::string values = take_values(result, attachments);
   attach_files(result, attachments);
   controller::Remarks remarks = controller::abridge(result, std::move(values), folders);
   Json structured = structured_result(result, remarks);
-  const bool has_image = !attachments.images.empty();
-  Json content = std::move(attachments.images);
-  content.insert(content.begin(), text_block(controller::narrate(result, remarks)));
+  Json content = Json::array({text_block(controller::narrate(result, remarks))});
+  for (std::size_t number = 0; Attachments::Image & image : attachments.images) {
+    content.push_back(
+        {{"type", "image"}, {"data", base64_encode(image.bytes)}, {"mimeType", image.media_type}});
+    const std::string uri =
+        file_uri(result.action_id, image.path.empty() ? fmt::format("/displayed/{}", ++number) : image.path);
+    const auto listed = std::ranges::find(result.files, image.path, &controller::ResultFile::path);
+    if (listed != result.files.end())
+      structured["files"][listed - result.files.begin()]["uri"] = uri;
+    else if (structured["images"].size() < kListedImages)
+      structured["images"].push_back({{"uri", uri}, {"media_type", image.media_type}});
+    shelf.keep({uri, std::move(image.media_type), std::move(image.bytes)});
+  }
   for (std::size_t i = 0; i < result.files.size(); ++i) {
     const controller::ResultFile& listed = result.files[i];
     auto bytes = attachments.others.extract(listed.path);
@@ -144,14 +162,14 @@ Json tool_result(controller::ActionResult result, const controller::ActionFolder
     FileShelf::File file{file_uri(result.action_id, listed.path), listed.media_type,
                          std::move(bytes.mapped())};
     Json block = file_block(file, listed.path, remarks.room, structured["files"][i]);
-    const bool is_foreign = block["type"] == "resource_link" && !takes_links;
+    const bool is_foreign = block["type"] == "resource_link" && !host.takes_links;
     content.push_back(is_foreign ? text_block("resources/read serves " + file.uri) : std::move(block));
     shelf.keep(std::move(file));
   }
   const bool failed = result.status != controller::Status::kOk ||
                       (result.files_truncated && !controller::files_last(result, folders));
   Json answer{{"content", std::move(content)}, {"isError", failed}};
-  if (!has_image) answer["structuredContent"] = std::move(structured);
+  if (attachments.images.empty() || !host.drops_images) answer["structuredContent"] = std::move(structured);
   return answer;
 }
 

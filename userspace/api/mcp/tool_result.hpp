@@ -9,12 +9,18 @@
 
 namespace cordon::mcp {
 
-// Some hosts show the model only the text and some only structuredContent, so each holds everything. With an
-// image, which those hosts would drop, structuredContent is left out. A file that cannot be returned is lost,
-// and the call fails, unless /output lasts. Linked files go on `shelf`. Revisions before 2025-06-18 take no
-// links.
+// What a result must allow for in its reader.
+struct HostTraits {
+  bool takes_links = true;  // as revisions do from 2025-06-18
+  // It shows the model structuredContent alone whenever there is any, so an image must come without.
+  bool drops_images = false;
+};
+
+// Some hosts show the model only the text and some only structuredContent, so each holds everything. A file
+// that cannot be returned is lost, and the call fails, unless /output lasts. Linked files and images go on
+// `shelf`.
 Json tool_result(controller::ActionResult result, const controller::ActionFolders& folders, FileShelf& shelf,
-                 bool takes_links);
+                 HostTraits host);
 
 Json tool_failure(const std::string& message);
 
