@@ -19,6 +19,10 @@ add_custom_command(
   COMMAND ${CMAKE_C_COMPILER} ${guest_flags} -isystem ${Python3_INCLUDE_DIRS} ${guest}/extension.c
           ${guest}/frame_chunks.c -o _cordon.abi3.so
   DEPENDS guest/extension.c guest/frame_chunks.c guest/frame_chunks.h guest/abi.h)
+add_custom_command(
+  OUTPUT tool_command
+  COMMAND ${CMAKE_C_COMPILER} -O2 -Wall -Wextra -s -D_GNU_SOURCE -I${PROJECT_SOURCE_DIR} ${guest}/tool_command.c -o tool_command
+  DEPENDS guest/tool_command.c guest/abi.h)
 file(GLOB guest_python CONFIGURE_DEPENDS guest/python/*.py)
 add_custom_command(
   OUTPUT guest.zip
@@ -49,6 +53,11 @@ cordon_embed(cordon_cell_core stub ${CMAKE_CURRENT_BINARY_DIR}/stub.bin)
 cordon_embed(cordon_cell_core vdso ${CMAKE_CURRENT_BINARY_DIR}/vdso.so)
 cordon_embed(cordon_cell_core guest_extension ${CMAKE_CURRENT_BINARY_DIR}/_cordon.abi3.so)
 cordon_embed(cordon_cell_core guest_python ${CMAKE_CURRENT_BINARY_DIR}/guest.zip)
+cordon_embed(cordon_cell_core tool_command ${CMAKE_CURRENT_BINARY_DIR}/tool_command)
+foreach(name action.js hooks.js package.json tools.js typescript.js)
+  string(MAKE_C_IDENTIFIER node_${name} symbol)
+  cordon_embed(cordon_cell_core ${symbol} guest/node/${name})
+endforeach()
 add_executable(cordon-cell ${cordon_enforcing_sources})
 target_link_libraries(cordon-cell PRIVATE cordon_cell_core)
 

@@ -1,5 +1,7 @@
 #include "userspace/broker/catalogue.hpp"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <boost/algorithm/string/classification.hpp>
 #include <boost/algorithm/string/split.hpp>
@@ -33,10 +35,36 @@ std::string letters_of(std::string_view name) {
   return letters;
 }
 
+bool is_identifier(const std::string& name) {
+  static const RE2 identifier(R"([A-Za-z_$][\w$]*)");
+  return RE2::FullMatch(name, identifier);
+}
+
+// Such as tools.everything["get-sum"].
+std::string javascript_name(const std::string& name) {
+  std::vector<std::string> parts;
+  boost::split(parts, name, boost::is_any_of("."));
+  // The guest's `tools` cannot have these members, since JavaScript looks for them by itself.
+  if (std::ranges::count(parts, "then") + std::ranges::count(parts, "toJSON") != 0)
+    return "callTool.bind(null, " + dump_json(name) + ")";
+  std::string text = "tools";
+  for (const std::string& part : parts)
+    text += is_identifier(part) ? "." + part : "[" + dump_json(part) + "]";
+  return text;
+}
+
+std::string shell_word(std::string word) {
+  static const RE2 plain(R"([\w./:@-]+)");
+  if (RE2::FullMatch(word, plain)) return word;
+  RE2::GlobalReplace(&word, "'", R"('"'"')");
+  return "'" + word + "'";
+}
+
 // Writes a schema as TypeScript would write its type. What is too deep or too long is left to the schema.
 class TypeWriter {
  public:
-  explicit TypeWriter(const std::string& schema) : root_(parse_json(schema.empty() ? "{}" : schema)) {}
+  TypeWriter(const std::string& schema, Notation notation)
+      : root_(parse_json(schema.empty() ? "{}" : schema)), notation_(notation) {}
 
   std::string parameters() { return members(resolved(&root_), 0); }
   std::string whole() { return type(root_, 0); }
@@ -62,11 +90,16 @@ class TypeWriter {
   }
 
   template <typename Write>
-  static std::string either(const Json& choices, Write write) {
+  static std::string joined(const Json& choices, const char* separator, Write write) {
     std::string text;
     for (std::size_t i = 0; i < std::min(choices.size(), kMaxChoices); ++i)
-      text.append(i == 0 ? "" : " | ").append(write(choices[i]));
-    return choices.size() > kMaxChoices ? text + " | ..." : text;
+      text.append(i == 0 ? "" : separator).append(write(choices[i]));
+    return choices.size() > kMaxChoices ? text + separator + "..." : text;
+  }
+
+  template <typename Write>
+  static std::string either(const Json& choices, Write write) {
+    return joined(choices, " | ", write);
   }
 
   std::string members(const Json& schema, int depth) {
@@ -78,18 +111,31 @@ class TypeWriter {
       if (!text.empty()) text += ", ";
       if (steps_ <= 0) return text + "...";
       const bool optional = std::find(required.begin(), required.end(), name) == required.end();
-      text.append(name).append(optional ? "?: " : ": ").append(type(property, depth + 1));
+      const bool is_quoted =
+          notation_ == Notation::kShell || (notation_ == Notation::kJavaScript && !is_identifier(name));
+      text.append(is_quoted ? dump_json(name) : name)
+          .append(optional ? "?: " : ": ")
+          .append(type(property, depth + 1));
     }
     return text;
   }
 
   std::string named_type(const Json& name, const Json& schema, int depth) {
+    if (const Json& tuple = part(schema, schema.contains("prefixItems") ? "prefixItems" : "items");
+        name == "array" && tuple.is_array()) {
+      return "[" + joined(tuple, ", ", [&](const Json& item) { return type(item, depth + 1); }) + "]";
+    }
     if (name == "array" && part(schema, "items").is_object()) {
       const std::string item = type(schema["items"], depth + 1);
       return item.find(" | ") == std::string::npos ? item + "[]" : "(" + item + ")[]";
     }
     if ((name == "object" || name.is_null()) && !part(schema, "properties").empty())
       return "{" + members(schema, depth) + "}";
+    if (const Json& values = part(schema, "additionalProperties");
+        name == "object" && values.is_object() && !values.empty())
+      return "{[key: string]: " + type(values, depth + 1) + "}";
+    if (notation_ == Notation::kJavaScript && (name == "integer" || name == "array"))
+      return name == "array" ? "any[]" : "number";
     return name.is_string() ? name.get<std::string>() : "any";
   }
 
@@ -111,18 +157,29 @@ class TypeWriter {
   }
 
   const Json root_;
+  const Notation notation_;
   int steps_ = 100;
 };
 
 }  // namespace
 
-std::string signature(const Tool& tool) {
+std::string signature(const Tool& tool, Notation notation) {
+  std::string parameters = "...";
+  std::string value;
   try {
-    return printable(tool.name + "(" + TypeWriter(tool.input_schema).parameters() + ")" +
-                     (tool.output_schema.empty() ? "" : " -> " + TypeWriter(tool.output_schema).whole()));
-  } catch (const Error&) {
-    return printable(tool.name + "(...)");
+    parameters = TypeWriter(tool.input_schema, notation).parameters();
+    if (!tool.output_schema.empty()) value = TypeWriter(tool.output_schema, notation).whole();
+  } catch (const Error&) {  // the name alone is still of use
   }
+  if (notation == Notation::kJavaScript) {
+    return printable(javascript_name(tool.name) + (parameters.empty() ? "()" : "({" + parameters + "})") +
+                     (value.empty() ? "" : ": Promise<" + value + ">"));
+  }
+  const std::string call =
+      notation == Notation::kPython
+          ? tool.name + "(" + parameters + ")"
+          : "call_tool " + shell_word(tool.name) + (parameters.empty() ? "" : " '{" + parameters + "}'");
+  return printable(call + (value.empty() ? "" : " -> " + value));
 }
 
 std::string intended_tool(const ToolAccessOptions& options, std::string_view name) {
@@ -143,7 +200,7 @@ std::string intended_tool(const ToolAccessOptions& options, std::string_view nam
   return intended.empty() || options.decide(intended, true).effect == ToolVerdict::kDeny ? "" : intended;
 }
 
-std::string search_tools(const ToolAccessOptions& options, std::string_view query) {
+std::string search_tools(const ToolAccessOptions& options, std::string_view query, Notation notation) {
   if (!options.tools) return "[]";
   std::vector<std::string> words;
   boost::split(words, query, boost::is_any_of(" \t\n,*"));
@@ -160,9 +217,9 @@ std::string search_tools(const ToolAccessOptions& options, std::string_view quer
   for (const auto& [score, tool] : ranked) {
     const ToolVerdict::Effect effect = options.decide(tool->name, true).effect;
     if (effect == ToolVerdict::kDeny) continue;
-    append_json_string(json.append(json.size() > 1 ? "," : "").append(R"({"name":)"), tool->name);
+    append_json_string(json.append(json.size() > 1 ? ",\n" : "").append(R"({"name":)"), tool->name);
     append_json_string(json.append(R"(,"description":)"), tool->description);
-    append_json_string(json.append(R"(,"signature":)"), signature(*tool));
+    append_json_string(json.append(R"(,"signature":)"), signature(*tool, notation));
     json.append(R"(,"input_schema":)").append(tool->input_schema.empty() ? "{}" : tool->input_schema);
     if (!tool->output_schema.empty()) json.append(R"(,"output_schema":)").append(tool->output_schema);
     json += effect == ToolVerdict::kAsk ? R"(,"needs_approval":true})" : "}";

@@ -6,7 +6,7 @@
 //   next    ADDRESS                               waits for "NUMBER\n" and the outcome of a pending call
 //   cancel  ADDRESS NUMBER
 //   leave   ADDRESS                               answers its `next` with "0\n" alone
-//   list    query
+//   list    query                                 also list-javascript and list-shell, for their signatures
 //   display bundle                                adds a MIME bundle, as JSON, to the action's results
 //   screen  findings                              whether the code may run
 //
@@ -135,9 +135,9 @@ class ToolAccess::State {
       if (verb == "next") return listen(stream, take_number(rest));
       if (verb == "leave") return dismiss_listener(stream, take_number(rest));
       if (verb == "cancel") return cancel(stream, {take_number(rest), take_number(rest)});
-      if (verb == "list")
-        return deliver(stream,
-                       reserve({ReplyKind::kValue, search_tools(options_, rest.substr(0, kMaxQueryBytes))}));
+      if (verb == "list") return list(stream, rest, Notation::kPython);
+      if (verb == "list-javascript") return list(stream, rest, Notation::kJavaScript);
+      if (verb == "list-shell") return list(stream, rest, Notation::kShell);
       if (verb == "display") return display(stream, request, rest);
       // The runner reports before any of the action's code runs, so a later report is the action's own.
       if (verb == "screen" && first && options_.screen != ScreenMode::kOff) return hear_screen(stream, rest);
@@ -145,6 +145,11 @@ class ToolAccess::State {
     } catch (const Error& error) {
       stream.reply(tag(ReplyKind::kError), error.what());
     }
+  }
+
+  void list(RequestStream& stream, std::string_view query, Notation notation) {
+    deliver(stream,
+            reserve({ReplyKind::kValue, search_tools(options_, query.substr(0, kMaxQueryBytes), notation)}));
   }
 
   void display(RequestStream& stream, const GuestRequest& request, std::string_view text) {

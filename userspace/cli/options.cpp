@@ -95,14 +95,20 @@ void add_action_options(CLI::App& command, ActionOptions& options) {
   command.get_option("--tool-call-id")->check(swallowed_option);
 }
 
-void add_code_options(CLI::App& command, ActionOptions& options) {
+void add_servers_option(CLI::App& command, ActionOptions& options) {
   command.add_option("--servers", options.servers, "Offer the tools of the servers in this mcpServers JSON")
       ->type_name("FILE");
-  command.add_option("--language", options.language, "Of the code; python by default")->type_name("NAME");
+  require_values(command, {"--servers"});
+}
+
+void add_code_options(CLI::App& command, ActionOptions& options) {
+  add_servers_option(command, options);
+  command.add_option("--language", options.language, "python (the default), bash, javascript or typescript")
+      ->type_name("NAME");
   command.add_flag_function(
       "--notebook,!--no-notebook", [&options](std::int64_t count) { options.notebook = count > 0; },
       "Return a final expression's value, display() and figures; on in a session and over MCP");
-  require_values(command, {"--servers", "--language"});
+  require_values(command, {"--language"});
 }
 
 controller::ActionRequest make_request(const ActionOptions& options) {

@@ -48,6 +48,7 @@ void require_values(CLI::App& command, std::initializer_list<const char*> names)
 void add_policy_options(CLI::App& command, std::vector<std::string>& policies,
                         std::vector<std::string>& ceilings);
 void add_action_options(CLI::App& command, ActionOptions& options);
+void add_servers_option(CLI::App& command, ActionOptions& options);
 // For commands that take code: --servers, --language and --notebook.
 void add_code_options(CLI::App& command, ActionOptions& options);
 

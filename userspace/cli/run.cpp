@@ -62,7 +62,7 @@ int run_and_report(const ActionOptions& options, controller::ActionRequest reque
   return result.exit_code;
 }
 
-int run_python(const CLI::App& command, const RunArguments& arguments) {
+int run_code(const CLI::App& command, const RunArguments& arguments) {
   controller::ActionRequest request = make_request(arguments.options);
   request.argv = command_line(command, "file", arguments);
   if (command.count("-c")) {
@@ -115,10 +115,11 @@ void add_run_commands(CLI::App& app) {
   run.add_option("file", arguments->first_word, "The file to run, or - for stdin, then its arguments")
       ->type_name("");
   run.prefix_command();
-  set_body(run, [&run, arguments] { return run_python(run, *arguments); });
+  set_body(run, [&run, arguments] { return run_code(run, *arguments); });
 
   CLI::App& exec = *app.add_subcommand("exec", "Run one Linux program; naming it grants its execution");
   add_action_options(exec, arguments->options);
+  add_servers_option(exec, arguments->options);
   exec.add_option("program", arguments->first_word, "The program and its arguments")
       ->type_name("")
       ->required();

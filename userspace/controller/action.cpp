@@ -100,7 +100,7 @@ void Action::on_start(LiveCell& cell) {
   if (!plan_.working_directory.empty()) start.working_directory = plan_.working_directory;
   start.cwd = request_.cwd;
   choose_standard_streams(start, request_, input_.has_input());
-  request_.runtime->set_task(start, request_, *plan_.policy);
+  request_.runtime->set_task(start, request_, plan_);
   // The cell wakes and confines itself while the record is written, and runs nothing unless it is.
   cell.start(plan_.confinement, std::move(start),
              {plan_.timeout, plan_.policy->limits().memory, plan_.policy->limits().cpu_cap()});

@@ -15,6 +15,7 @@ struct Plan {
   std::shared_ptr<const Confinement> session_confinement;  // the same, less the grant of a command's program
   std::shared_ptr<Pool> pool;                              // null in a session
   std::chrono::milliseconds timeout{};
+  std::string program;                   // the host path of the runtime's own, if it has one
   std::string working_directory;         // empty for /output
   std::shared_ptr<OutputFolder> output;  // null when /output is private
 };

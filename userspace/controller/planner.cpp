@@ -4,10 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <filesystem>
 
+#include "base/path.hpp"
 #include "userspace/common/search_path.hpp"
 #include "userspace/policy/interpreter.hpp"
+#include "vmm/guest/places.hpp"
 
 namespace cordon::controller {
 namespace {
@@ -38,6 +41,26 @@ std::string find_program(const Caller& caller, std::string name, const std::file
   std::string found = folders ? search_path(*folders, name, start).value_or("") : policy::find_program(name);
   if (!found.empty()) return found;
   throw Error("cannot run " + name + ": no such program in PATH");
+}
+
+// The host path of a language's interpreter. Version managers keep Node outside the guest's PATH, so the
+// controller's own is searched too.
+std::string find_interpreter(const Caller& caller, const Runtime& runtime, const std::string& first_folders) {
+  const std::string name = runtime.program;
+  if (name.starts_with('/')) return name;
+  const CallerRights rights(caller);
+  const char* const own_folders = std::getenv("PATH");
+  for (const std::string_view folders : {first_folders.c_str(), own_folders ? own_folders : ""}) {
+    if (auto found = search_path(folders, name, "/")) return *std::move(found);
+  }
+  if (std::string found = policy::find_program(name); !found.empty()) return found;
+  throw Error("cannot run " + std::string(runtime.name) + ": there is no " + name +
+              " in the controller's PATH; install it, or add its folder there");
+}
+
+// It is in every guest, and on no host.
+bool is_guest_command(const std::string& name) {
+  return is_within(name, vmm::kGuestCommandFolder) || std::ranges::count(vmm::kGuestCommands, name) != 0;
 }
 
 // Throws Error unless the tables already allow what `grants` would add.
@@ -71,7 +94,7 @@ void Planner::plan(const Origin& origin, const Profile& profile, const ActionReq
             .done = std::move(done)});
   if (!request.working_directory.empty()) draft->named.readable = {request.working_directory};
   if (request.env.contains("PATH")) draft->search_path = request.env.at("PATH");
-  draft->named.program = request.runtime->takes_code ? request.runtime->program : request.argv.at(0);
+  if (!request.runtime->takes_code) draft->named.program = request.argv.at(0);
 
   auto narrow = [policy = profile.policy, ceilings = request.ceilings]() mutable {
     for (const std::string& ceiling : ceilings) policy = policy::narrow(*policy, ceiling);
@@ -111,7 +134,14 @@ void Planner::resolve(Draft& draft) {
     plan.working_directory = open_folder_as(caller, named.readable.front(), "working").path;
     draft.grants.readable = {plan.working_directory};
   }
-  if (draft.runtime->warm_up || !draft.may_grant) return;
+  if (*draft.runtime->program) {
+    plan.program =
+        find_interpreter(caller, *draft.runtime, draft.may_grant ? draft.search_path.value_or("") : "");
+    // An interpreter can do nothing that Python cannot, except get past the screen.
+    if (draft.may_grant || plan.policy->screen().mode != policy::Screen::Mode::kBlock)
+      draft.grants.program = plan.program;
+  }
+  if (draft.runtime->takes_code || !draft.may_grant || is_guest_command(named.program)) return;
   std::filesystem::path start = plan.working_directory;
   if (!draft.cwd.empty()) start = (start.empty() ? "/output" : start) / draft.cwd;
   draft.grants.program = find_program(caller, named.program, start, draft.search_path);

@@ -81,6 +81,16 @@ InterpreterFiles interpreter_files(const std::string& interpreter, LinkResolver&
   return files;
 }
 
+std::vector<Glob> node_files(const std::string& program) {
+  std::vector<Glob> files;
+  const std::string prefix = parent_of(parent_of(program));
+  if (program != prefix + "/bin/node" || prefix == "/usr" || prefix == "/usr/local") return files;
+  add_under(files, prefix, {"/lib/node_modules"});
+  if (path_exists(prefix + "/conda-meta"))
+    add_under(files, prefix, {"/lib/lib*.so*", "/ssl/cacert.pem", "/ssl/cert.pem", "/ssl/openssl.cnf"});
+  return files;
+}
+
 bool is_named_python(std::string_view path) {
   const std::string_view name = path.substr(path.rfind('/') + 1);
   return name.starts_with("python") && name.find_first_not_of("0123456789.td", 6) == name.npos;

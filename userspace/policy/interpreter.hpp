@@ -15,6 +15,10 @@ struct InterpreterFiles {
 
 InterpreterFiles interpreter_files(const std::string& interpreter, LinkResolver& resolver);
 
+// What a Node installation outside /usr needs to read. Nothing unless `program`, which has no link in it, is
+// named node.
+std::vector<Glob> node_files(const std::string& program);
+
 // Whether the last name of the path is python3, python3.11 or the like.
 bool is_named_python(std::string_view path);
 

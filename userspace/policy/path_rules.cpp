@@ -10,6 +10,7 @@
 #include "userspace/policy/host_paths.hpp"
 #include "userspace/policy/interpreter.hpp"
 #include "userspace/policy/labels.hpp"
+#include "vmm/guest/places.hpp"
 #include "vmm/view/file_view.hpp"
 
 namespace cordon::policy {
@@ -301,6 +302,8 @@ class Gatherer {
     for (const auto& [glob, at] : runtime.absent) rules_.host.push_back({glob, Effect::kAbsent});
     add_python(policy_.python().interpreter, Effect::kRuntime);
     rules_.private_files.push_back({{}, Effect::kRuntime, Access::kWrite, "private"});
+    rules_.private_files.push_back({Glob::literal(std::string(vmm::kGuestCommandFolder)), Effect::kRuntime,
+                                    Access::kExec, runtime.name});
   }
 
   void add_program() {
@@ -317,6 +320,8 @@ class Gatherer {
     }
     add_demand("the program " + named, path, rule, false);
     if (path.starts_with('/')) add_permission(with_glob(rule, Glob::literal(path)));
+    for (Glob& glob : node_files(resolved.path))
+      add_permission({std::move(glob), Effect::kGrant, Access::kRead, "program"});
     for (const std::string& program : script_interpreters(resolved.path))
       add_permission(with_glob(rule, Glob::literal(program)));
   }

@@ -1,9 +1,10 @@
+#include "vmm/guest/places.hpp"
 #include "vmm/host/spawner.hpp"
 
 namespace cordon::vmm {
 
 std::vector<std::string> guest_environment(const std::string& program_folder) {
-  std::string path = "/usr/local/bin:/usr/bin";
+  std::string path = "/usr/local/bin:/usr/bin:" + std::string(kGuestCommandFolder);
   if (!program_folder.empty() && program_folder != "/usr/bin") path = program_folder + ":" + path;
   return {
       "PATH=" + path,

@@ -1,3 +1,5 @@
+#include <re2/re2.h>
+
 #include "base/error.hpp"
 #include "userspace/api/http/endpoints.hpp"
 #include "userspace/api/mcp/protocol.hpp"
@@ -73,16 +75,27 @@ struct PostedMessage {
   std::optional<HttpResponse> refusal;
   std::string mcp_session;
   std::string version;
+  const controller::Runtime* runtime = nullptr;
 };
+
+// A host can be given nothing but a URL and headers. Throws Error.
+const controller::Runtime& language_in(const HttpRequest& request) {
+  static const RE2 parameter("[?&]language=([^&]*)", RE2::Latin1);
+  std::string name;
+  return RE2::PartialMatch(request.target, parameter, &name) ? controller::find_language(name)
+                                                             : controller::kPythonRuntime;
+}
 
 PostedMessage read_post(const HttpRequest& request) {
   Json message;
+  const controller::Runtime* runtime = nullptr;
   RpcCode failure = RpcCode::kParseError;
   try {
     message = parse_json(request.body, "the request");
     failure = RpcCode::kHeaderMismatch;
     if (message.contains("id")) check_mirrored_headers(request.headers, message);
     failure = RpcCode::kInvalidParams;
+    runtime = &language_in(request);
     const auto version = find_header(request.headers, "MCP-Protocol-Version");
     if (message.contains("id") && version && stated_version(message).is_null() &&
         !mcp::is_legacy_version(*version))
@@ -95,7 +108,8 @@ PostedMessage read_post(const HttpRequest& request) {
   return {std::move(message),
           {},
           find_header(request.headers, kMcpSessionHeader).value_or(""),
-          find_header(request.headers, "MCP-Protocol-Version").value_or("")};
+          find_header(request.headers, "MCP-Protocol-Version").value_or(""),
+          runtime};
 }
 
 void answer_post(IoContext& io, const std::shared_ptr<RemoteClient>& client, const std::string& session,
@@ -117,6 +131,7 @@ void answer_post(IoContext& io, const std::shared_ptr<RemoteClient>& client, con
                              .legacy_version = posted.version,
                              .shared = true};
   options.base.session = session;
+  options.base.runtime = posted.runtime;
   const auto server = std::make_shared<mcp::Server>(io, std::move(options));
   const auto cancel =
       server->receive(message, [&io, post, weak = std::weak_ptr(server)](mcp::ServerMessage answer) {

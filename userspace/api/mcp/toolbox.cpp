@@ -250,8 +250,9 @@ void Toolbox::when_ready(std::function<void()> ready) {
 
 void Toolbox::when_ready_for(std::string_view code, std::function<void()> ready) {
   const auto holds = [&](std::string_view word) { return code.find(word) != std::string_view::npos; };
-  state_->when_ready([&](const Remote& remote) { return holds(remote.name()) || holds("list_tools"); },
-                     std::move(ready));
+  state_->when_ready(
+      [&](const Remote& remote) { return holds(remote.name()) || holds("list_tools") || holds("listTools"); },
+      std::move(ready));
 }
 
 void Toolbox::on_listing(std::function<void()> changed) { state_->listener = std::move(changed); }

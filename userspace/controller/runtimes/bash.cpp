@@ -1,5 +1,6 @@
 // A bash script, loaded into an empty guest. In a session, its folder and exported variables last.
 #include "userspace/controller/environment.hpp"
+#include "userspace/controller/plan.hpp"
 #include "userspace/controller/runner.hpp"
 #include "userspace/controller/services.hpp"
 
@@ -68,9 +69,9 @@ __cordon_restore
 builtin trap '{ __cordon_save && :; } 2>/dev/null' EXIT
 )bash";
 
-void set_bash_task(vmm::Start& start, const ActionRequest& request, const policy::Policy& policy) {
+void set_bash_task(vmm::Start& start, const ActionRequest& request, const Plan& plan) {
   vmm::Program shell{{kBash, "-c", kRunScript, request.filename.empty() ? "bash" : request.filename},
-                     with_request_variables(action_environment(policy, ""), request)};
+                     with_request_variables(action_environment(*plan.policy, ""), request)};
   shell.environment.push_back("__cordon_script=" + request.code);
   if (!request.argv.empty())
     shell.argv.insert(shell.argv.end(), request.argv.begin() + 1, request.argv.end());

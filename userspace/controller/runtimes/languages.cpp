@@ -7,7 +7,7 @@ namespace cordon::controller {
 
 const Runtime& find_language(std::string_view name) {
   std::string known;
-  for (const Runtime* runtime : {&kPythonRuntime, &kBashRuntime}) {
+  for (const Runtime* runtime : {&kPythonRuntime, &kBashRuntime, &kJavaScriptRuntime, &kTypeScriptRuntime}) {
     if (runtime->name == name) return *runtime;
     known.append(known.empty() ? "" : ", ").append(runtime->name);
   }

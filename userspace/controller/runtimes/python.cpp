@@ -1,6 +1,7 @@
 // Python code, run by a clone of a warm interpreter.
 #include "userspace/broker/from_policy.hpp"
 #include "userspace/controller/environment.hpp"
+#include "userspace/controller/plan.hpp"
 #include "userspace/controller/runner.hpp"
 #include "userspace/controller/services.hpp"
 
@@ -14,7 +15,8 @@ WarmUp warm_up_python(const policy::Policy& policy) {
           python.preload};
 }
 
-void set_python_task(vmm::Start& start, const ActionRequest& request, const policy::Policy& policy) {
+void set_python_task(vmm::Start& start, const ActionRequest& request, const Plan& plan) {
+  const policy::Policy& policy = *plan.policy;
   vmm::Code code{request.code, request.filename, request.argv,
                  broker::screen_settings(policy, request.screen)};
   if (code.argv.empty()) code.argv = {request.filename.empty() ? "-c" : request.filename};

@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/path.hpp"
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/files/guest_programs.hpp"
 #include "vmm/linux/files/process_folders.hpp"
 #include "vmm/linux/files/standard_input.hpp"
 #include "vmm/linux/files/synthetic_files.hpp"
@@ -79,7 +80,7 @@ void synthesise(Thread& thread, const std::string& path) {
     put_file(path, code->source);
   } else if (path == kInputFile) {
     synthesise_input_file();
-  } else {
+  } else if (!synthesise_guest_programs(path)) {
     synthesise_processes(thread, path);
     synthesise_system(path);
   }

@@ -26,9 +26,9 @@ bool make_folders(const std::string& path, mode_t mode) {
   return ::mkdir(relative(path).c_str(), mode) == 0;
 }
 
-void put_file(const std::string& path, std::string_view content) {
+void put_file(const std::string& path, std::string_view content, mode_t mode) {
   const std::string draft = draft_name();
-  const Fd file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0444));
+  const Fd file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode));
   const bool whole = ::write(file.get(), content.data(), content.size()) == std::ssize(content);
   if (!whole || ::rename(draft.c_str(), relative(path).c_str()) < 0) ::unlink(draft.c_str());
 }

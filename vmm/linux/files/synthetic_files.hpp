@@ -16,7 +16,7 @@ namespace cordon::vmm {
 bool make_folders(const std::string& path, mode_t mode = 0755);
 
 // Each of these two appears whole, since another thread may be about to open it.
-void put_file(const std::string& path, std::string_view content);
+void put_file(const std::string& path, std::string_view content, mode_t mode = 0444);
 void put_link(const std::string& path, const Result<std::string>& target);
 
 // Shows a name in its folder's listing, until a look at the name itself gives it content.

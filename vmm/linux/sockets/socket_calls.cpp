@@ -3,6 +3,7 @@
 #include <sys/un.h>
 
 #include "vmm/channel/socket.hpp"
+#include "vmm/guest/places.hpp"
 #include "vmm/linux/access/guard.hpp"
 #include "vmm/linux/access/marks.hpp"
 #include "vmm/linux/cell.hpp"
@@ -75,6 +76,12 @@ Outcome connect_through_broker(Thread& thread, const FileRef& socket, std::uint6
   return replace_socket(thread, socket, near, peer);
 }
 
+Outcome connect_to_tools(Thread& thread, const FileRef& socket) {
+  auto [near, far] = socket_pair(SOCK_STREAM);
+  cell.send(BrokerStream{std::move(far)});
+  return replace_socket(thread, socket, near);
+}
+
 Outcome sys_connect(Thread& thread, GuestFd fd, GuestBytes address, int size) {
   const FileRef socket = TRY(thread.file(fd));
   const SocketAddress peer = TRY(SocketAddress::read(address, size));
@@ -91,6 +98,8 @@ Outcome sys_connect(Thread& thread, GuestFd fd, GuestBytes address, int size) {
     if (peer.family() == AF_UNIX && peer.path() == "/var/run/nscd/socket")
       return connect_to_name_service(thread, socket);
   }
+  if (cell.started && type == SOCK_STREAM && peer.family() == AF_UNIX && peer.path() == kGuestToolSocket)
+    return connect_to_tools(thread, socket);
   return reach_peer(thread, socket, CORDON_OP_CONNECT, peer, connect);
 }
 
