@@ -18,6 +18,7 @@ PATIENCE = 300
 
 def pytest_addoption(parser):
     parser.addoption("--reloads", type=int, default=30, help="how often the reload test changes the policy")
+    parser.addoption("--python", help="the guests' interpreter, under the fixtures `run` and `serve`")
 
 
 def pytest_configure(config):
@@ -69,6 +70,13 @@ def policy_file(tmp_path_factory):
 
 
 @pytest.fixture
+def python_options(pytestconfig, policy_file):
+    """Cordon's options for --python."""
+    chosen = pytestconfig.getoption("python")
+    return ("-p", policy_file(f"python.interpreter = '{chosen}'", "python.toml")) if chosen else ()
+
+
+@pytest.fixture
 def cli(cordon):
     """cli(*arguments, **subprocess_options): the finished process, with text output."""
 
@@ -82,12 +90,13 @@ def cli(cordon):
 
 
 @pytest.fixture
-def run(cli, policy_file):
+def run(cli, policy_file, python_options):
     """run(code, *options, policy=toml): the result of one action. A list for `code` is a program's argv."""
 
     def action(code, *arguments, policy=None, **options):
         if policy is not None:
             arguments = (*arguments, "-p", policy_file(policy))
+        arguments = (*arguments, *python_options)
         if isinstance(code, list):
             done = cli("exec", "--json", *arguments, "--", *code, **options)
         else:
@@ -206,14 +215,14 @@ class Server:
 
 
 @pytest.fixture
-def serve(cordon, policy_file):
+def serve(cordon, policy_file, python_options):
     """serve(*options, policy=toml, **popen_options): a Server that stops with the test."""
     servers = []
 
     def start(*arguments, policy=None, **options):
         if policy is not None:
             arguments = (*arguments, "-p", policy_file(policy))
-        servers.append(Server(cordon, arguments, options))
+        servers.append(Server(cordon, (*arguments, *python_options), options))
         return servers[-1]
 
     yield start

@@ -47,14 +47,15 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-def test_an_action_finalises_what_python_does(serve, tmp_path):
+def test_an_action_finalises_what_python_does(serve, tmp_path, pytestconfig):
+    python = pytestconfig.getoption("python") or sys.executable
     server = serve(policy=f"files.write = ['{tmp_path}']")
     native, confined = {}, {}
     for number, (name, code) in enumerate(ENDINGS.items()):
         here, there = tmp_path / f"native{number}", tmp_path / f"confined{number}"
         here.mkdir()
         there.mkdir()
-        done = subprocess.run([sys.executable, "-c", code], cwd=here, capture_output=True, text=True)
+        done = subprocess.run([python, "-c", code], cwd=here, capture_output=True, text=True)
         status = done.returncode if done.returncode >= 0 else 128 - done.returncode
         native[name] = status, done.stdout, contents(here)
         result = server.run(code, output=str(there))

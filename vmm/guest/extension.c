@@ -1,4 +1,6 @@
-/* `_cordon`, the guest's Python module for hypercalls. It uses the stable ABI, so one build serves 3.9 on. */
+/* `_cordon`, the guest's Python module for hypercalls. It uses the stable ABI, so one build serves 3.9 on.
+ * That includes the free-threaded builds, which lay an object's header out differently and have no GIL. So
+ * nothing here looks into a header, and the lock on the ring is its own. */
 #define Py_LIMITED_API 0x03090000
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -10,7 +12,20 @@
 #include "vmm/guest/abi.h"
 #include "vmm/guest/frame_chunks.h"
 
+#undef Py_INCREF
+#undef Py_DECREF
+#undef Py_XINCREF
+#undef Py_XDECREF
+#undef Py_RETURN_NONE
+#undef Py_TYPE
+#undef PyUnicode_Check
+#pragma GCC poison Py_INCREF Py_DECREF Py_XINCREF Py_XDECREF Py_RETURN_NONE Py_TYPE PyUnicode_Check
+
+/* Only a free-threaded interpreter has this. */
+__attribute__((weak)) int PyUnstable_Module_SetGIL(PyObject* module, void* gil);
+
 static volatile struct cordon_output* output;
+static char ring_is_taken;
 static PyObject* action_filename;
 static unsigned long long plain_library_count;
 static int fatal_signal;
@@ -20,6 +35,11 @@ static PyObject* earlier_filenames;
 
 static int is_background_thread(void) {
   return earlier_filenames && !pthread_equal(pthread_self(), turn_thread);
+}
+
+static PyObject* none(void) {
+  Py_IncRef(Py_None);
+  return Py_None;
 }
 
 static PyObject* raise_errno(long negative_errno) {
@@ -43,7 +63,7 @@ static PyObject* call_for_reply(enum cordon_hypercall call, const char* request,
 /* Returns `object.name`, and drops the reference to `object`. */
 static PyObject* descend(PyObject* object, const char* name) {
   PyObject* attribute = object ? PyObject_GetAttrString(object, name) : NULL;
-  Py_XDECREF(object);
+  Py_DecRef(object);
   return attribute;
 }
 
@@ -56,7 +76,7 @@ static PyObject* own_filename(void) {
   if (!is_background_thread()) return action_filename;
   PyObject* number = action_number(NULL, NULL);
   PyObject* earlier = number ? PyDict_GetItem(earlier_filenames, number) : NULL;
-  Py_XDECREF(number);
+  Py_DecRef(number);
   return earlier ? earlier : action_filename;
 }
 
@@ -64,15 +84,15 @@ static long action_line(void) {
   PyObject* const own = own_filename();
   PyObject* frame = (PyObject*)PyEval_GetFrame();
   long line = 0;
-  Py_XINCREF(frame);
+  Py_IncRef(frame);
   for (; own && frame && frame != Py_None && !line; frame = descend(frame, "f_back")) {
     PyObject* filename = descend(PyObject_GetAttrString(frame, "f_code"), "co_filename");
     if (filename && PyUnicode_Compare(filename, own) == 0) {
       line = PyFrame_GetLineNumber((PyFrameObject*)frame);
     }
-    Py_XDECREF(filename);
+    Py_DecRef(filename);
   }
-  Py_XDECREF(frame);
+  Py_DecRef(frame);
   PyErr_Clear();
   return line;
 }
@@ -91,9 +111,7 @@ static void report_line(void) {
   errno = saved_errno;
 }
 
-static int print_into_ring(unsigned fd, const char* bytes, Py_ssize_t size) {
-  if (!output || !output->state.usable[fd] || size > CORDON_OUTPUT_CAPACITY) return 0;
-  if (is_background_thread()) return 0; /* the ring goes to the present turn's streams */
+static int append_to_ring(unsigned fd, const char* bytes, Py_ssize_t size) {
   const uint32_t printed = output->state.printed;
   if (printed == output->state.written) output->state.fd = fd;
   if (output->state.fd != fd) return 0;
@@ -104,6 +122,15 @@ static int print_into_ring(unsigned fd, const char* bytes, Py_ssize_t size) {
   memcpy((char*)output->ring, bytes + before_wrap, size - before_wrap);
   __atomic_store_n(&output->state.printed, printed + size, __ATOMIC_RELEASE);
   return 1;
+}
+
+static int print_into_ring(unsigned fd, const char* bytes, Py_ssize_t size) {
+  if (!output || !output->state.usable[fd] || size > CORDON_OUTPUT_CAPACITY) return 0;
+  if (is_background_thread()) return 0; /* the ring goes to the present turn's streams */
+  if (__atomic_test_and_set(&ring_is_taken, __ATOMIC_ACQUIRE)) return 0;
+  const int appended = append_to_ring(fd, bytes, size);
+  __atomic_clear(&ring_is_taken, __ATOMIC_RELEASE);
+  return appended;
 }
 
 /* Any exit empties the ring first, so this keeps the order. */
@@ -126,14 +153,18 @@ static int print_directly(unsigned fd, const char* bytes, Py_ssize_t size) {
 }
 
 static PyObject* print(unsigned fd, PyObject* data) {
-  if (PyUnicode_Check(data))
-    return PyErr_Format(PyExc_TypeError, "a bytes-like object is required, not 'str'");
   PyObject* bytes = PyBytes_FromObject(data);
-  if (!bytes) return NULL;
+  if (!bytes) {
+    PyObject* type = PyObject_Type(data);
+    if (PyType_IsSubtype((PyTypeObject*)type, &PyUnicode_Type))
+      PyErr_SetString(PyExc_TypeError, "a bytes-like object is required, not 'str'");
+    Py_DecRef(type);
+    return NULL;
+  }
   const char* start = PyBytes_AsString(bytes);
   const Py_ssize_t size = PyBytes_Size(bytes);
   const int printed = print_into_ring(fd, start, size) || print_directly(fd, start, size);
-  Py_DECREF(bytes);
+  Py_DecRef(bytes);
   return printed ? PyLong_FromSsize_t(size) : NULL;
 }
 
@@ -161,7 +192,7 @@ static PyObject* begin_session(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(
   turn_thread = pthread_self();
   if (!earlier_filenames) earlier_filenames = PyDict_New();
   if (!earlier_filenames) return NULL;
-  Py_RETURN_NONE;
+  return none();
 }
 
 static PyObject* end_turn(PyObject* Py_UNUSED(module), PyObject* code) {
@@ -173,7 +204,7 @@ static PyObject* end_turn(PyObject* Py_UNUSED(module), PyObject* code) {
   PyObject* number = action_number(NULL, NULL);
   const int failed =
       !number || (action_filename && PyDict_SetItem(earlier_filenames, number, action_filename) < 0);
-  Py_XDECREF(number);
+  Py_DecRef(number);
   return failed ? NULL : PyBool_FromLong(used_input);
 }
 
@@ -185,10 +216,10 @@ static PyObject* request(PyObject* Py_UNUSED(module), PyObject* message) {
 }
 
 static PyObject* name_action(PyObject* Py_UNUSED(module), PyObject* filename) {
-  Py_INCREF(filename);
-  Py_XDECREF(action_filename);
+  Py_IncRef(filename);
+  Py_DecRef(action_filename);
   action_filename = filename;
-  Py_RETURN_NONE;
+  return none();
 }
 
 static PyObject* line(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing)) {
@@ -208,13 +239,13 @@ static unsigned long long library_count(void) {
 
 static PyObject* note_libraries(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing)) {
   plain_library_count = library_count();
-  Py_RETURN_NONE;
+  return none();
 }
 
 static PyObject* flush_libc(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing)) {
   fflush(NULL);
   library_count(); /* for a rehearsal to touch its pages */
-  Py_RETURN_NONE;
+  return none();
 }
 
 /* A library may have a buffer of its own, which its destructor or an atexit handler writes. */
@@ -224,7 +255,7 @@ static PyObject* finish(PyObject* Py_UNUSED(module), PyObject* code) {
   fflush(NULL);
   const int has_destructors = library_count() != plain_library_count;
   if (cordon_syscall(CORDON_CALL_FINISH, (long)status, has_destructors, 0, 0) == 0) exit((int)status);
-  Py_RETURN_NONE;
+  return none();
 }
 
 static void die(void) {
@@ -237,7 +268,22 @@ static PyObject* die_after_shutdown(PyObject* Py_UNUSED(module), PyObject* numbe
   fatal_signal = (int)PyLong_AsLong(number);
   if (PyErr_Occurred()) return NULL;
   Py_AtExit(die);
-  Py_RETURN_NONE;
+  return none();
+}
+
+/* A definition is itself an object. Free-threaded, its header has 16 more bytes, and ends as the usual one
+ * does in a count and a type. */
+static PyObject* create_free_threaded(const PyModuleDef* usual) {
+  static struct {
+    uintptr_t owning_thread;
+    uint32_t flags, local_count;
+    PyModuleDef rest;
+  } definition = {.local_count = UINT32_MAX}; /* immortal */
+  definition.rest = (PyModuleDef){.m_name = usual->m_name, .m_methods = usual->m_methods};
+  PyObject* module = PyModule_Create((PyModuleDef*)&definition);
+  /* Py_MOD_GIL_NOT_USED. Otherwise this import would turn the GIL on. */
+  if (module) PyUnstable_Module_SetGIL(module, (void*)1);
+  return module;
 }
 
 PyMODINIT_FUNC PyInit__cordon(void) {
@@ -261,5 +307,5 @@ PyMODINIT_FUNC PyInit__cordon(void) {
   static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "_cordon", .m_methods = functions};
 
   keep_frame_chunks();
-  return PyModule_Create(&module);
+  return PyUnstable_Module_SetGIL ? create_free_threaded(&module) : PyModule_Create(&module);
 }
