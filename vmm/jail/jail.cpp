@@ -46,23 +46,38 @@ void take_on_groups(const Identity& identity) {
   throw_errno("take on the caller's groups");
 }
 
+// The host's new mounts still arrive, and nothing goes back.
+void keep_mounts_in() {
+  check(::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr), "stop mounts from propagating");
+}
+
+// Ubuntu lets the namespace be made and then refuses its first use, so any step here may be the one to fail.
+void enter_user_namespace(uid_t user) try {
+  const gid_t group = ::getegid();
+  check(::unshare(CLONE_NEWUSER | CLONE_NEWNS), "create a user namespace");
+  write_setting("/proc/self/setgroups", "deny");
+  write_setting("/proc/self/uid_map", same_id(user));
+  write_setting("/proc/self/gid_map", same_id(group));
+  in_user_namespace = true;
+  keep_mounts_in();
+} catch (const Error& error) {
+  const bool has_apparmor = ::access("/sys/kernel/security/apparmor", F_OK) == 0;
+  throw Error(std::string(error.what()) + "; " +
+              (has_apparmor
+                   ? "if AppArmor restricts user namespaces, as on Ubuntu 24.04, install cordon in "
+                     "/usr/bin or /usr/local/bin, copy its profile (share/cordon/apparmor/cordon) to "
+                     "/etc/apparmor.d and run `apparmor_parser -r /etc/apparmor.d/cordon`; otherwise "
+                   : "") +
+              "allow unprivileged user namespaces (sysctl user.max_user_namespaces), or run as root");
+}
+
 }  // namespace
 
 void gain_namespace_rights(const Identity& identity) {
-  if (::unshare(CLONE_NEWNS) < 0) {
-    if (identity.user != ::geteuid())
-      throw_errno("run an action as another user", "run the controller as root");
-    const gid_t group = ::getegid();
-    check(
-        ::unshare(CLONE_NEWUSER | CLONE_NEWNS), "create a user namespace",
-        "allow unprivileged user namespaces (sysctl user.max_user_namespaces, or AppArmor), or run as root");
-    write_setting("/proc/self/setgroups", "deny");
-    write_setting("/proc/self/uid_map", same_id(identity.user));
-    write_setting("/proc/self/gid_map", same_id(group));
-    in_user_namespace = true;
-  }
-  // The host's new mounts still arrive, and nothing goes back.
-  check(::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr), "stop mounts from propagating");
+  if (::unshare(CLONE_NEWNS) == 0) return keep_mounts_in();
+  if (identity.user != ::geteuid())
+    throw_errno("run an action as another user", "run the controller as root");
+  enter_user_namespace(identity.user);
 }
 
 pid_t fork_into_namespaces(int cgroup, Fd& child) {
