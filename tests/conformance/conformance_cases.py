@@ -447,7 +447,7 @@ PRIVATE = [
         setup="write('{root}/rw2')",
         alone=True,
     ),
-    Case("host file", "read('/etc/passwd')", "read /etc/passwd", alone=True),
+    Case("host file", "read('/etc/shells')", "read /etc/shells", alone=True),
 ]
 
 

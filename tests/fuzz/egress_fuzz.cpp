@@ -1,4 +1,4 @@
-// What a guest sends to the egress broker's own parsers: a name request and a request's path.
+// What a guest sends to the egress broker's own parsers: a DNS query and a request's path.
 #include <cstdint>
 #include <cstdlib>
 
@@ -9,8 +9,19 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   using namespace cordon::egress;
   const std::string_view input(reinterpret_cast<const char*>(data), size);
 
-  const Directory directory{1, 1, [](std::string_view) { return 1U; }, [](std::uint32_t) { return "a"; }};
-  if (!answer_name_request(input, directory) && size >= kMaxNameRequest) std::abort();
+  // The longest name that a host can have.
+  const std::string label(63, 'a'), longest = label + "." + label + "." + label + "." + label.substr(2);
+  const Directory directory{[](std::string_view name) {
+                              for (const char letter : name) {
+                                if (letter <= ' ' || letter > '~') std::abort();
+                              }
+                              return 1U;
+                            },
+                            [&](std::uint32_t) { return longest; }};
+  if (const auto reply = answer_name_query(input, directory)) {
+    if (reply->size() > 512 || !reply->starts_with(input.substr(0, 2))) std::abort();
+    if (answer_name_query(*reply, directory)) std::abort();
+  }
 
   const RequestPath path = normalise_path(input);
   if (path.ambiguity.empty()) {

@@ -232,14 +232,14 @@ assert socket.getfqdn() and socket.getnameinfo(("192.0.2.1", 80), 0)[0] == "192.
 def test_a_refused_name_is_one_violation(world):
     out, violations = world.start().run("""
         out = [attempt(raw, "other.test", HTTP, b""), attempt(http_get, "http://open.test:81/")]
-        out += [attempt(socket.getaddrinfo, b"open.test..x", 80)]
+        out += [attempt(socket.getaddrinfo, b"open.test.1", 80)]
         socket.getaddrinfo("data-in-a-name.test", 53)
     """)
     assert [text.split(":")[0] for text in out] == ["PermissionError", "PermissionError", "gaierror"]
     assert [(v["operation"], v["target"], v["enforcer"], v["count"]) for v in violations] == [
         ("connect", f"other.test:{world.http.port}", "broker", 1),
         ("connect", "open.test:81", "broker", 1),
-        ("resolve", "open.test..x", "broker", 1),
+        ("resolve", "open.test.1", "broker", 1),
         ("resolve", "data-in-a-name.test", "broker", 1),
     ]
     assert world.http.connections == 0

@@ -114,11 +114,11 @@ def test_an_interrupt_or_a_closed_pipe_ends_the_action_on_the_record(cordon, rec
 
 def test_repeats_fold_and_a_different_violation_shows(run, records):
     code = (
-        "for path in ['/etc/passwd'] * 300 + ['/etc/group']:\n"
+        "for path in ['/etc/shells'] * 300 + ['/etc/fstab']:\n"
         "    try: open(path)\n"
         "    except PermissionError: pass"
     )
-    expected = {"/etc/passwd": 300, "/etc/group": 1}
+    expected = {"/etc/shells": 300, "/etc/fstab": 1}
     for violations in (run(code)["violations"], records("violation")):
         counts = dict.fromkeys(expected, 0)
         for violation in violations:
@@ -240,7 +240,7 @@ def test_runs_without_a_usable_cache(run, monkeypatch):
 def test_doctor_proves_each_layer(cli, records):
     done = cli("doctor", "--json")
     checks = {check["layer"]: check for check in json.loads(done.stdout)["checks"]}
-    for layer in ("kvm", "landlock", "audit-log", "guest", "jail", "files", "network", "limits"):
+    for layer in ("kvm", "landlock", "audit-log", "guest", "jail", "files", "names", "network", "limits"):
         assert checks[layer]["status"] == "ok", checks[layer]
     assert done.returncode == 0
     assert records("violation") == []

@@ -102,9 +102,9 @@ def test_the_cli_works_through_the_socket(serve, cli, policy_file):
     through = ["--socket", serve().socket]
     data = os.urandom(300_000)
     assert cli("exec", *through, "--", "cat", input=data, text=False).stdout == data
-    done = cli("run", *through, "-c", "print('out'); open('/etc/passwd')")
+    done = cli("run", *through, "-c", "print('out'); open('/etc/shells')")
     assert (done.returncode, done.stdout) == (1, "out\n")
-    assert "violation: file read /etc/passwd" in done.stderr
+    assert "violation: file read /etc/shells" in done.stderr
     assert (
         cli("run", *through, "--ceiling", policy_file("limits.timeout = '100ms'"), "-c", SLEEP).returncode
         == 124
@@ -400,7 +400,7 @@ def test_a_reload_whose_preload_fails_changes_nothing(serve, records, tmp_path, 
 def test_a_later_reload_replaces_one_whose_preload_hangs(serve, records, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
-    (packages / "hangs.py").write_text(f"try: open('/etc/passwd')\nexcept OSError: {SLEEP}")
+    (packages / "hangs.py").write_text(f"try: open('/etc/shells')\nexcept OSError: {SLEEP}")
     policy = tmp_path / "policy.toml"
     replace(policy, "")
     server = serve("-p", policy)

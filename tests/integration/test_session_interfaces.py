@@ -83,13 +83,13 @@ def test_files_move_by_the_command_line_under_the_policy(serve, cli, records, tm
     for arguments, message in [
         (("get", "absent", "copy"), "cannot read absent: No such file"),
         (("get", "/tmp", "copy"), "Not a regular file"),
-        (("get", "/etc/passwd", "copy"), "Permission denied"),
+        (("get", "/etc/shells", "copy"), "Permission denied"),
         (("put", "copy", "/usr/escaped"), "cannot write /usr/escaped: Permission denied"),
     ]:
         refused = session(*arguments)
         assert refused.returncode == 125 and message in refused.stderr
     assert (tmp_path / "copy").read_bytes() == LARGE
-    assert "/etc/passwd" in [record["target"] for record in records("violation")]
+    assert "/etc/shells" in [record["target"] for record in records("violation")]
     with pytest.raises(server.Error, match="the file has 0 bytes"):
         server.client.call("put_file", session="a", path="note", offset=5, content="")
 
@@ -238,7 +238,7 @@ def test_http(tmp_path, serve):
     assert fetch(remote, "GET", f"{file}?offset={len(LARGE)}") == (200, b"")
     for method, path, status in [
         ("GET", file + "x", 404),
-        ("GET", "/v1/sessions/a/files/etc/passwd", 403),
+        ("GET", "/v1/sessions/a/files/etc/shells", 403),
         ("GET", file + "?offset=-1", 400),
         ("GET", file + "%00", 400),
         ("GET", file + "%", 404),

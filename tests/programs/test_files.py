@@ -30,7 +30,7 @@ for folder in Path.home().joinpath("project").parents:
 
 
 def test_a_name_that_was_only_examined_has_low_severity(run, cli):
-    result = run("import os; print(os.path.exists('/etc/passwd')); open('/etc/passwd')")
+    result = run("import os; print(os.path.exists('/etc/shells')); open('/etc/shells')")
     assert result["stdout"] == "False\n"
     events = map(
         json.loads, cli("audit", "export", "--format", "ocsf", "--type", "violation").stdout.splitlines()
@@ -42,7 +42,7 @@ def test_explain_says_which_refusals_are_silent(cli):
     for path, is_silent in (
         ("/pytest.ini", True),
         ("/etc/gitconfig", True),
-        ("/etc/passwd", False),
+        ("/etc/shells", False),
         ("/root/no", False),
     ):
         done = cli("policy", "explain", "read", path)

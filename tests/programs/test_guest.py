@@ -172,7 +172,7 @@ def test_a_preloaded_module_keeps_its_thread_and_open_file(serve, environment):
     code = """
 import sys
 module = sys.modules["preloaded"]
-for path in (module.__file__, "/etc/passwd"):
+for path in (module.__file__, "/etc/shells"):
     module.questions.put(path)
     print(module.answers.get().strip())
 print(module.own_source.read(7).strip(), sys.prefix.endswith("venv"))
@@ -252,7 +252,7 @@ def test_an_ordinary_user_gets_the_same_guest(cordon):
     with tempfile.TemporaryDirectory() as home:
         os.chown(home, 1000, 1000)
         binary = shutil.copy(cordon, home)
-        script = "id -u; echo kept > /tmp/file; cat /tmp/file /etc/passwd"
+        script = "id -u; echo kept > /tmp/file; cat /tmp/file /etc/shells"
         Path(home, "policy.toml").write_text('version = 1\nexec.allow = ["/usr/bin"]')
         command = [binary, "exec", "--json", "-p", "policy.toml", "--", "sh", "-c", script]
         identity = {"user": 1000, "group": 1000, "extra_groups": []}
@@ -261,4 +261,4 @@ def test_an_ordinary_user_gets_the_same_guest(cordon):
         )
     result = json.loads(done.stdout)
     assert (result["stdout"], result["enforcers"][-1]) == ("1000\nkept\n", "landlock")
-    assert [violation["target"] for violation in result["violations"]] == ["/etc/passwd"]
+    assert [violation["target"] for violation in result["violations"]] == ["/etc/shells"]

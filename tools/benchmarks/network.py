@@ -40,6 +40,14 @@ print(json.dumps({{
     "curl": curl("/zeros?200"),
 }}))
 """
+LOOK_UPS = """
+import json, os, pwd, socket, statistics, timeit
+print(json.dumps({
+    name: statistics.median(timeit.repeat(call, number=1, repeat=300))
+    for name, call in (("a host name", lambda: socket.getaddrinfo("localhost", 443)),
+                       ("a user", lambda: pwd.getpwuid(os.getuid())))
+}))
+"""
 
 
 def measure(command: list[str | pathlib.Path], folder: pathlib.Path) -> dict[str, float]:
@@ -97,4 +105,6 @@ def run(cordon: pathlib.Path) -> list[tuple[str, str]]:
                     f"{(inside[kind] - direct[kind]) * 1000:+.2f} ms on {direct[kind] * 1000:.2f} ms direct"
                 )
                 rows.append((f"{label}: small request, {kind} connection", added))
+        times = measure([cordon, "run", "-c", LOOK_UPS], folder)
+        rows += [(f"Looking up {kind}", f"{times[kind] * 1000:.2f} ms") for kind in ("a host name", "a user")]
     return rows

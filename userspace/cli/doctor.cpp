@@ -119,7 +119,19 @@ class Trials {
 
   std::string files() {
     // Not in the temporary folder, which an action's private /tmp would hide.
-    return expect_refusal(run("open('/etc/passwd')"), "file", "reading /etc/passwd");
+    return expect_refusal(run("open('/etc/shells')"), "file", "reading /etc/shells");
+  }
+
+  // Even the guest's own name is a query to the name server.
+  std::string names() {
+    const ActionResult result = run(R"(
+import os, pwd, socket
+print(pwd.getpwuid(os.getuid()).pw_name, socket.gethostbyname(socket.gethostname()))
+)");
+    require(result.out == "cordon 127.0.0.1\n",
+            "a look-up failed in a guest: " + result.errors + result.reason);
+    if (!result.violations.empty()) throw Error("a look-up was refused " + result.violations[0].target);
+    return "a guest looked up its user, and a host name by DNS";
   }
 
   std::string network() {
@@ -249,6 +261,7 @@ int examine(bool json, const std::string& audit_log) {
   if (has_kvm && findings.add("guest", "fail", [&] { return trials.guest(); })) {
     findings.add("jail", "fail", [&] { return trials.jail(); });
     findings.add("files", "fail", [&] { return trials.files(); });
+    findings.add("names", "fail", [&] { return trials.names(); });
     findings.add("network", "fail", [&] { return trials.network(); });
     findings.add("limits", "fail", [&] { return trials.limits(); });
     findings.add("vm-creation", "warn", check_vm_creation);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/ordinary_user.hpp"
 #include "userspace/broker/from_policy.hpp"
 
 namespace cordon::controller {
@@ -40,7 +39,7 @@ Brokers::Brokers(Services& services, const Caller& caller, const ActionRequest& 
 
 void Brokers::adopt(vmm::CellMessage message) {
   if (auto* calls = std::get_if<vmm::BrokerStream>(&message)) return tools().adopt(std::move(calls->stream));
-  if (auto* names = std::get_if<vmm::NameService>(&message)) return egress().adopt(std::move(*names));
+  if (auto* names = std::get_if<vmm::NameQuery>(&message)) return egress().adopt(std::move(*names));
   if (auto* connect = std::get_if<vmm::Connect>(&message)) egress().adopt(std::move(*connect));
 }
 
@@ -69,10 +68,8 @@ egress::NetworkAccess& Brokers::egress() {
     ledger_.add(std::move(violation));
   };
   observer.record = [this](const audit::Entry& entry) { ledger_.record(entry); };
-  const auto shown = [&](unsigned id) { return caller_.uid == 0 ? swap_root(id) : id; };
   labels_.restrict(observer);
-  egress_ = services_.egress.open(policy_, shown(caller_.uid), shown(caller_.gid), std::move(observer),
-                                  host_names_);
+  egress_ = services_.egress.open(policy_, std::move(observer), host_names_);
   return *egress_;
 }
 

@@ -48,7 +48,7 @@ TemplateBuild::TemplateBuild(Services& services, const Pool::Recipe& recipe, Don
       // Its one cell is jailed while the policy compiles.
       empty_cells_(Pool::open(services, {recipe.caller, recipe.policy, &kProgramRuntime}, 0)),
       names_(services.egress.open(
-          recipe.policy, recipe.caller.uid, recipe.caller.gid,
+          recipe.policy,
           {[this](Violation violation) { ledger_.add(std::move(violation)); }, [](auto&&...) {}})),
       report_(services.io) {
   template_->built = WallClock::now();
@@ -81,7 +81,7 @@ void TemplateBuild::on_start(LiveCell& cell) {
 }
 
 void TemplateBuild::on_message(vmm::CellMessage message) {
-  if (auto* names = std::get_if<vmm::NameService>(&message)) return names_->adopt(std::move(*names));
+  if (auto* names = std::get_if<vmm::NameQuery>(&message)) return names_->adopt(std::move(*names));
   if (auto* saved = std::get_if<vmm::TemplateSaved>(&message)) {
     template_->dependencies = std::move(saved->dependencies);
     saved_ = true;

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <boost/asio/io_context.hpp>
-#include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <future>
@@ -24,7 +23,6 @@ namespace {
 namespace asio = boost::asio;
 
 constexpr std::size_t kMaxConnections = 256;
-constexpr std::size_t kMaxLookUps = 256;
 // How long a refused look-up waits for the connect that gives its port.
 constexpr std::chrono::seconds kPortWait{1};
 
@@ -38,14 +36,14 @@ void join_finished(Threads& threads) {
 }
 
 // A cell could send any descriptor, and reading some kinds blocks whatever their flags say.
-bool is_unix_stream(const Fd& fd) {
+bool is_unix_socket(const Fd& fd, int type) {
   const auto option = [&](int name) {
     int value = -1;
     socklen_t size = sizeof value;
     getsockopt(fd.get(), SOL_SOCKET, name, &value, &size);
     return value;
   };
-  return option(SO_DOMAIN) == AF_UNIX && option(SO_TYPE) == SOCK_STREAM;
+  return option(SO_DOMAIN) == AF_UNIX && option(SO_TYPE) == type;
 }
 
 // As at 127.0.0.1, a program that waits for its own server at `localhost` commits no violation.
@@ -74,30 +72,27 @@ struct Shared {
 
 class ActionAccess final : public NetworkAccess {
  public:
-  ActionAccess(Shared& shared, std::shared_ptr<const policy::Policy> policy, uid_t uid, gid_t gid,
-               Observer observer, std::shared_ptr<HostTable> names)
+  ActionAccess(Shared& shared, std::shared_ptr<const policy::Policy> policy, Observer observer,
+               std::shared_ptr<HostTable> names)
       : shared_(shared),
         network_(shared.network),
         policy_(std::move(policy)),
         observer_(std::move(observer)),
-        directory_{uid, gid, [this](std::string_view name) { return address_of(name); },
+        directory_{[this](std::string_view name) { return address_of(name); },
                    [this](std::uint32_t address) { return name_of(address); }},
         hosts_(names ? std::move(names) : std::make_shared<HostTable>()) {}
 
   ~ActionAccess() override { end(); }
 
-  void adopt(vmm::NameService request) override {
-    if (!alive_ || look_ups_.size() >= kMaxLookUps || !is_unix_stream(request.stream)) return;
-    LookUp look_up{asio::posix::stream_descriptor(shared_.io)};
-    boost::system::error_code error;
-    look_up.stream.assign(request.stream.get(), error);
-    if (error) return;
-    request.stream.release();
-    read_look_up(look_ups_.insert(look_ups_.end(), std::move(look_up)));
+  // As on a network, a guest that lets replies pile up loses some.
+  void adopt(vmm::NameQuery request) override {
+    if (!alive_ || !is_unix_socket(request.reply_to, SOCK_DGRAM)) return;
+    if (const auto reply = answer_name_query(request.query, directory_))
+      send(request.reply_to.get(), reply->data(), reply->size(), MSG_DONTWAIT | MSG_NOSIGNAL);
   }
 
   void adopt(vmm::Connect request) override {
-    if (!alive_ || !is_unix_stream(request.stream)) return;
+    if (!alive_ || !is_unix_socket(request.stream, SOCK_STREAM)) return;
     const auto host = hosts_->find(request.address);
     if (!host) {
       const auto target = fmt::format("{}:{}", HostTable::text(request.address), request.port);
@@ -154,11 +149,6 @@ class ActionAccess final : public NetworkAccess {
   }
 
  private:
-  struct LookUp {
-    asio::posix::stream_descriptor stream;
-    std::string request;
-  };
-
   // The handler does nothing once the action has ended.
   template <typename Handler>
   auto while_alive(Handler handler) {
@@ -169,27 +159,10 @@ class ActionAccess final : public NetworkAccess {
 
   void end() {
     if (!std::exchange(alive_, nullptr)) return;
-    look_ups_.clear();
     port_wait_.reset();
     if (outbox_) outbox_->close();
     shared_.ending.splice(shared_.ending.end(), threads_);
     join_finished(shared_.ending);
-  }
-
-  void read_look_up(std::list<LookUp>::iterator look_up) {
-    const int fd = look_up->stream.native_handle();
-    char bytes[kMaxNameRequest];
-    const ssize_t size = recv(fd, bytes, sizeof bytes, MSG_DONTWAIT);
-    if (size > 0 || (size < 0 && errno == EAGAIN)) {
-      look_up->request.append(bytes, std::max<ssize_t>(size, 0));
-      const auto reply = answer_name_request(look_up->request, directory_);
-      if (!reply) {
-        return look_up->stream.async_wait(asio::posix::descriptor_base::wait_read,
-                                          while_alive([this, look_up] { read_look_up(look_up); }));
-      }
-      send(fd, reply->data(), reply->size(), MSG_DONTWAIT | MSG_NOSIGNAL);
-    }
-    look_ups_.erase(look_up);
   }
 
   // Nothing is resolved here. A refused name gets an address too, so that the program's connect can fail with
@@ -273,7 +246,6 @@ class ActionAccess final : public NetworkAccess {
   Directory directory_;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   std::shared_ptr<HostTable> hosts_;
-  std::list<LookUp> look_ups_;
   std::map<policy::HostName, RefusedName> refused_names_;
   std::optional<asio::steady_timer> port_wait_;
   std::shared_ptr<Outbox> outbox_;
@@ -308,9 +280,9 @@ std::vector<vmm::ProvidedFile> Broker::files(const policy::Policy& policy) {
   return guest_files(policy, shared.network->trust.bundle(own));
 }
 
-std::unique_ptr<NetworkAccess> Broker::open(std::shared_ptr<const policy::Policy> policy, uid_t uid,
-                                            gid_t gid, Observer observer, std::shared_ptr<HostTable> names) {
-  return std::make_unique<ActionAccess>(state_->shared, std::move(policy), uid, gid, std::move(observer),
+std::unique_ptr<NetworkAccess> Broker::open(std::shared_ptr<const policy::Policy> policy, Observer observer,
+                                            std::shared_ptr<HostTable> names) {
+  return std::make_unique<ActionAccess>(state_->shared, std::move(policy), std::move(observer),
                                         std::move(names));
 }
 

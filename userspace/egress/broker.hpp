@@ -2,8 +2,6 @@
 // allows. Everything here is called, and calls back, on the controller's thread.
 #pragma once
 
-#include <sys/types.h>
-
 #include <functional>
 #include <memory>
 #include <string>
@@ -54,7 +52,7 @@ struct Observer {
 class NetworkAccess {
  public:
   virtual ~NetworkAccess() = default;
-  virtual void adopt(vmm::NameService request) = 0;
+  virtual void adopt(vmm::NameQuery request) = 0;
   virtual void adopt(vmm::Connect request) = 0;
   virtual bool has_connections() = 0;
   // Reports whatever is outstanding, and ends nothing.
@@ -79,9 +77,9 @@ class Broker {
   // For vmm::Start::files: what those variables name. Throws Error.
   std::vector<vmm::ProvidedFile> files(const policy::Policy& policy);
 
-  // `uid` and `gid` are the ids that the guest sees as its own. The actions of a session share `names`.
-  std::unique_ptr<NetworkAccess> open(std::shared_ptr<const policy::Policy> policy, uid_t uid, gid_t gid,
-                                      Observer observer, std::shared_ptr<HostTable> names = nullptr);
+  // The actions of a session share `names`.
+  std::unique_ptr<NetworkAccess> open(std::shared_ptr<const policy::Policy> policy, Observer observer,
+                                      std::shared_ptr<HostTable> names = nullptr);
 
  private:
   struct State;

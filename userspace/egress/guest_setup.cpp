@@ -57,8 +57,6 @@ std::vector<std::string> guest_environment(const policy::Policy& policy) {
   if (!policy.has_host_rules()) return environment;
   for (const char* name : kBundleVariables)
     environment.push_back(fmt::format("{}=/run/cordon/{}", name, kBundleName));
-  // These would otherwise send DNS themselves, in place of asking the C library.
-  environment.insert(environment.end(), {"GRPC_DNS_RESOLVER=native", "GODEBUG=netdns=cgo"});
   // Java announces this variable on standard error, so it is set only where it is needed.
   if (inspects_any_host(policy)) {
     environment.push_back(
@@ -79,6 +77,9 @@ std::vector<vmm::ProvidedFile> guest_files(const policy::Policy& policy, const T
   const std::string address = HostTable::text(HostTable::kLocalhost);
   std::string git = "[http]\n";
   for (const unsigned port : ports) git += fmt::format("curloptResolve = localhost:{}:{}\n", port, address);
+  // The cell shows this one as /etc/hosts.
+  files.push_back({"hosts", sealed_memory_file("hosts", fmt::format("{} localhost\n127.0.0.1 {}\n", address,
+                                                                    vmm::kGuestUser))});
   files.push_back({"gitconfig", sealed_memory_file("git", git)});
   files.push_back(
       {".curlrc", sealed_memory_file("curl", fmt::format("connect-to = localhost::{}:\n", address))});

@@ -1,144 +1,136 @@
 #include "userspace/egress/name_service.hpp"
 
 #include <arpa/inet.h>
-#include <netdb.h>
+#include <arpa/nameser.h>
+#include <fmt/format.h>
+#include <strings.h>
 
-#include <cstring>
-#include <initializer_list>
-
-#include "base/ordinary_user.hpp"
-#include "vmm/channel/messages.hpp"
+#include <algorithm>
+#include <span>
+#include <vector>
 
 namespace cordon::egress {
 namespace {
 
-constexpr std::uint32_t kNscdVersion = 2;
+constexpr unsigned kIsResponse = 0x8000, kOpcodeBits = 0x7800, kIsAuthoritative = 0x400,
+                   kWantsRecursion = 0x100, kOffersRecursion = 0x80;
+// Stands for the name that follows the header.
+constexpr unsigned kQuestionsName = NS_CMPRSFLGS << 8 | NS_HFIXEDSZ;
 
-enum class Query : std::uint32_t {
-  kUserByName = 0,
-  kUserById = 1,
-  kGroupByName = 2,
-  kGroupById = 3,
-  kHostByName = 4,
-  kHostByName6 = 5,
-  kHostByAddress = 6,
-  kHostByAddress6 = 7,
-  kAddressInfo = 14,
-  kGroupsOfUser = 15,
-  kNetgroup = 19,
-  kInNetgroup = 20,
+using DnsLabels = std::span<const std::string_view>;
+
+struct DnsQuestion {
+  std::string_view bytes;
+  std::vector<std::string_view> labels;
+  unsigned type = 0;
+  bool is_about_internet = false;
 };
 
-struct QueryHeader {
-  std::uint32_t version;
-  Query query;
-  std::uint32_t key_size;
+struct DnsAnswer {
+  ns_rcode code = ns_r_noerror;
+  ns_type type = ns_t_invalid;  // of its one record, if it has `data`
+  std::string data{};
 };
 
-std::string words(std::initializer_list<std::size_t> values) {
+unsigned dns_word_at(std::string_view bytes, std::size_t at) {
+  return static_cast<unsigned char>(bytes.at(at)) << 8 | static_cast<unsigned char>(bytes.at(at + 1));
+}
+
+std::string dns_words(std::initializer_list<std::size_t> words) {
   std::string bytes;
-  for (const std::uint32_t word : values) bytes.append(reinterpret_cast<const char*>(&word), sizeof word);
+  for (const std::size_t word : words) bytes += {static_cast<char>(word >> 8), static_cast<char>(word)};
   return bytes;
 }
 
-// Every reply starts with the version and whether anything was found. Sizes count a string's NUL.
-std::string found(std::initializer_list<std::size_t> header) {
-  return words({kNscdVersion, 1}) + words(header);
-}
-std::string missing(std::initializer_list<std::size_t> header) {
-  return words({kNscdVersion, 0}) + words(header);
-}
-std::string terminated(std::string_view text) { return std::string(text) + '\0'; }
-
-// The only users and groups are the action's own, root, and the one that stands for an id with no mapping.
-std::optional<std::pair<std::string, unsigned>> find_name(std::string_view key, bool by_id, unsigned own_id) {
-  constexpr unsigned kOverflowId = 65534;
-  for (const auto& [name, id] :
-       {std::pair<std::string, unsigned>(vmm::kGuestUser, own_id), {"root", 0}, {"nobody", kOverflowId}}) {
-    if (key == (by_id ? std::to_string(id) : name)) return std::pair(terminated(name), id);
+// The first name of a message has nothing to point back to, so it is never compressed.
+std::optional<DnsQuestion> read_question(std::string_view body) {
+  DnsQuestion question;
+  std::size_t at = 0;
+  while (at < body.size() && body[at] != 0) {
+    const std::size_t size = static_cast<unsigned char>(body[at]);
+    if (size > NS_MAXLABEL || at + 1 + size >= NS_MAXCDNAME) return {};
+    question.labels.push_back(body.substr(at + 1, size));
+    at += 1 + size;
   }
-  return std::nullopt;
+  if (at + 1 + NS_QFIXEDSZ > body.size()) return {};
+  question.bytes = body.substr(0, at + 1 + NS_QFIXEDSZ);
+  question.type = dns_word_at(body, at + 1);
+  question.is_about_internet = dns_word_at(body, at + 3) == ns_c_in;
+  return question;
 }
 
-std::string user_reply(std::string_view key, bool by_id, const Directory& directory) {
-  const auto user = find_name(key, by_id, directory.uid);
-  if (!user) return missing({0, 0, 0, 0, 0, 0, 0});
-  const auto& [name, id] = *user;
-  // A root caller's guest is root itself where it can have no stand-in.
-  const bool is_own = id == directory.uid || (id == 0 && directory.uid == kRootStandIn);
-  const std::string password = terminated("x"), shell = terminated("/bin/sh");
-  const std::string home = terminated(is_own ? vmm::kGuestHome : id == 0 ? "/root" : "/nonexistent");
-  return found({name.size(), password.size(), id, id == directory.uid ? directory.gid : id, name.size(),
-                home.size(), shell.size()}) +
-         name + password + name + home + shell;
-}
-
-std::string group_reply(std::string_view key, bool by_id, const Directory& directory) {
-  const auto group = find_name(key, by_id, directory.gid);
-  if (!group) return missing({0, 0, 0, 0});
-  const auto& [name, id] = *group;
-  const std::string password = terminated("x");
-  return found({name.size(), password.size(), id, 0}) + name + password;
-}
-
-std::string no_host(int error) { return missing({0, 0, 0, 0, 0, static_cast<std::size_t>(error)}); }
-
-std::string host_reply(std::string_view name, std::uint32_t address) {
-  return found({name.size() + 1, 0, AF_INET, 4, 1, 0}) + terminated(name) + words({htonl(address)});
-}
-
-std::string reverse_reply(std::string_view key, const Directory& directory) {
-  std::uint32_t address = 0;
-  if (key.size() != sizeof address) return no_host(HOST_NOT_FOUND);
-  std::memcpy(&address, key.data(), sizeof address);
-  const auto name = directory.name_of(ntohl(address));
-  return name ? host_reply(*name, ntohl(address)) : no_host(HOST_NOT_FOUND);
-}
-
-std::string forward_reply(Query query, std::string_view name, const Directory& directory) {
-  const auto address = directory.address_of(name);
-  if (query == Query::kAddressInfo) {
-    if (!address) return missing({0, 0, 0, HOST_NOT_FOUND});
-    return found({1, 4, name.size() + 1, 0}) + words({htonl(*address)}) + char{AF_INET} + terminated(name);
+std::string dotted_name(DnsLabels labels) {
+  std::string text;
+  for (const std::string_view label : labels) {
+    if (!text.empty()) text += '.';
+    for (const unsigned char byte : label) {
+      const bool is_plain = byte > ' ' && byte <= '~' && byte != '.' && byte != '\\';
+      text += is_plain ? std::string(1, static_cast<char>(byte)) : fmt::format("\\{:03}", unsigned{byte});
+    }
   }
-  if (!address) return no_host(HOST_NOT_FOUND);
-  return query == Query::kHostByName ? host_reply(name, *address) : no_host(NO_DATA);
+  return text;
+}
+
+// `name` is a valid host name.
+std::string encoded_name(std::string_view name) {
+  std::string bytes;
+  for (std::size_t at = 0, end = 0; at < name.size(); at = end + 1) {
+    end = std::min(name.find('.', at), name.size());
+    bytes.append(1, static_cast<char>(end - at)).append(name.substr(at, end - at));
+  }
+  return bytes + '\0';
+}
+
+bool is_in_zone(DnsLabels labels, const char* zone) {
+  return labels.size() >= 2 && ::strcasecmp(dotted_name(labels.last(2)).c_str(), zone) == 0;
+}
+
+// `digits` are the labels before in-addr.arpa.
+DnsAnswer answer_about_address(DnsLabels digits, const Directory& directory) {
+  in_addr reversed{};
+  if (::inet_pton(AF_INET, dotted_name(digits).c_str(), &reversed) != 1) return {ns_r_nxdomain};
+  const auto name = directory.name_of(__builtin_bswap32(ntohl(reversed.s_addr)));
+  return name ? DnsAnswer{ns_r_noerror, ns_t_ptr, encoded_name(*name)} : DnsAnswer{ns_r_nxdomain};
+}
+
+DnsAnswer answer_question(const DnsQuestion& question, const Directory& directory) {
+  DnsLabels labels = question.labels;
+  if (question.type == ns_t_ptr && question.is_about_internet) {
+    if (is_in_zone(labels, "in-addr.arpa"))
+      return answer_about_address(labels.first(labels.size() - 2), directory);
+    if (is_in_zone(labels, "ip6.arpa")) return {ns_r_nxdomain};
+  }
+  // Clients look for a host's services and settings under names such as _grpc_config.HOST, and do without.
+  const bool wants_address = question.type == ns_t_a || question.type == ns_t_any;
+  while (!wants_address && question.type != ns_t_aaaa && labels.size() > 1 && labels[0].starts_with('_'))
+    labels = labels.subspan(1);
+  if (labels.empty()) return {};
+  // Whatever the type, so that no question about a refused name goes unreported.
+  const auto address = directory.address_of(dotted_name(labels));
+  if (!address) return {ns_r_nxdomain};
+  if (!wants_address || !question.is_about_internet) return {};
+  return {ns_r_noerror, ns_t_a, dns_words({*address >> 16, *address & 0xffff})};
 }
 
 }  // namespace
 
-std::optional<std::string> answer_name_request(std::string_view request, const Directory& directory) {
-  QueryHeader header{};
-  if (request.size() < sizeof header) return {};
-  std::memcpy(&header, request.data(), sizeof header);
-  if (header.version != kNscdVersion || header.key_size > kMaxNameRequest - sizeof header) return "";
-  const std::string_view key = request.substr(sizeof header, header.key_size);
-  if (key.size() < header.key_size) return {};
-  const std::string_view text = key.ends_with('\0') ? key.substr(0, key.size() - 1) : key;
+std::optional<std::string> answer_name_query(std::string_view query, const Directory& directory) {
+  if (query.size() < NS_HFIXEDSZ) return {};
+  const unsigned id = dns_word_at(query, 0), flags = dns_word_at(query, 2), questions = dns_word_at(query, 4);
+  if (flags & kIsResponse) return {};
 
-  switch (header.query) {
-    case Query::kUserByName:
-    case Query::kUserById:
-      return user_reply(text, header.query == Query::kUserById, directory);
-    case Query::kGroupByName:
-    case Query::kGroupById:
-      return group_reply(text, header.query == Query::kGroupById, directory);
-    case Query::kGroupsOfUser:
-      return text == vmm::kGuestUser ? found({1, directory.gid}) : missing({0});
-    case Query::kHostByName:
-    case Query::kHostByName6:
-    case Query::kAddressInfo:
-      return forward_reply(header.query, text, directory);
-    case Query::kHostByAddress:
-    case Query::kHostByAddress6:
-      return reverse_reply(key, directory);
-    case Query::kNetgroup:
-      return missing({0, 0});
-    case Query::kInNetgroup:
-      return found({0});  // the answer is "no"
-  }
-  // glibc does without the shared-memory cache when it is declined, and reads /etc/services itself.
-  return "";
+  // Records after the question, such as EDNS's, are ignored.
+  const auto question = questions == 1 ? read_question(query.substr(NS_HFIXEDSZ)) : std::nullopt;
+  const DnsAnswer answer = flags & kOpcodeBits ? DnsAnswer{ns_r_notimpl}
+                           : question          ? answer_question(*question, directory)
+                                               : DnsAnswer{ns_r_formerr};
+  const unsigned reply_flags = kIsResponse | kIsAuthoritative | kOffersRecursion | answer.code |
+                               (flags & (kOpcodeBits | kWantsRecursion));
+  std::string reply = dns_words({id, reply_flags, question.has_value(), !answer.data.empty(), 0, 0});
+  if (question) reply += question->bytes;
+  if (answer.data.empty()) return reply;
+  // It lives for 0 seconds, so that no cache hides a later action's look-up.
+  return reply + dns_words({kQuestionsName, answer.type, ns_c_in, 0, 0, answer.data.size()}) + answer.data;
 }
 
 }  // namespace cordon::egress

@@ -176,14 +176,17 @@ struct BrokerStream {
   CORDON_FIELDS(stream)
 };
 
-// The guest connected to /var/run/nscd/socket, where glibc asks for users, groups and host names.
-struct NameService {
-  Fd stream;
-  CORDON_FIELDS(stream)
+// The guest sent a datagram to its name server.
+struct NameQuery {
+  std::string query;
+  Fd reply_to;  // a Unix datagram socket, whose peer is the guest's
+  CORDON_FIELDS(query, reply_to)
 };
 
 // Names resolve to addresses in 240.0.0.0/8, which no network routes.
 inline constexpr std::uint8_t kBrokeredNetwork = 240;
+// 240.255.0.53 in host order, which is beyond the address of any name.
+inline constexpr std::uint32_t kNameServer = std::uint32_t{kBrokeredNetwork} << 24 | 255 << 16 | 53;
 
 // The guest made a TCP connection to a brokered address. The controller first writes a 32-bit errno in host
 // order, 0 once connected; from then on the stream is the guest's socket.
@@ -208,7 +211,7 @@ struct Exited {
   CORDON_FIELDS(code, signal)
 };
 
-using CellMessage = std::variant<Jailed, Ready, Failed, Access, Line, Unsupported, BrokerStream, NameService,
+using CellMessage = std::variant<Jailed, Ready, Failed, Access, Line, Unsupported, BrokerStream, NameQuery,
                                  Connect, TemplateSaved, Exited, Opened>;
 
 }  // namespace cordon::vmm

@@ -9,10 +9,12 @@ namespace {
 
 constexpr std::string_view kScratchFolders[] = {"/tmp", "/output", "/dev/shm", kGuestHome};
 constexpr std::string_view kSyntheticFolders[] = {"/proc", "/sys", "/input", "/run/cordon", "/dev/tty"};
+constexpr std::string_view kOwnEtcFiles[] = {"/etc/passwd",        "/etc/group",       "/etc/hosts",
+                                             "/etc/nsswitch.conf", "/etc/resolv.conf", "/etc/default/apport"};
 
 bool is_synthetic(std::string_view guest) {
   const auto holds_it = [&](std::string_view folder) { return is_within(guest, folder); };
-  return guest == "/dev" || std::ranges::any_of(kSyntheticFolders, holds_it) ||
+  return guest == "/dev" || is_own_etc_file(guest) || std::ranges::any_of(kSyntheticFolders, holds_it) ||
          std::ranges::any_of(kDescriptorLinks, holds_it, &FixedLink::path);
 }
 
@@ -54,6 +56,10 @@ bool is_scratch(std::string_view path) {
 }
 
 bool is_always_private(std::string_view path) { return is_scratch(path) && !is_within(path, "/tmp"); }
+
+bool is_own_etc_file(std::string_view path) {
+  return std::ranges::find(kOwnEtcFiles, path) != std::end(kOwnEtcFiles);
+}
 
 bool is_always_own(std::string_view path) { return is_always_private(path) || is_synthetic(path); }
 

@@ -37,6 +37,9 @@ inline constexpr const char* kMemoryFolder = "/memfd";
 bool is_scratch(std::string_view path);
 // The same, leaving out /tmp, where the host's files can show through.
 bool is_always_private(std::string_view path);
+// Whether it is one of the few files in /etc, such as passwd and resolv.conf, of which each action has its
+// own to read.
+bool is_own_etc_file(std::string_view path);
 // Whether the host's file at a path is out of an action's sight, whatever is granted.
 bool is_always_own(std::string_view path);
 Place private_place(std::string path);

@@ -7,6 +7,7 @@
 #include <boost/asio/io_context.hpp>
 #include <future>
 #include <mutex>
+#include <sstream>
 
 #include "userspace/audit/entry.hpp"
 #include "userspace/common/json.hpp"
@@ -42,11 +43,10 @@ class EgressBroker : public testing::Test {
         {fmt::format("version = 1\n[[network.allow]]\ncidr = '127.0.0.1/32'\nports = [{0}]\n"
                      "[[network.allow]]\nhost = 'a.test'\nports = [{0}]\n{1}",
                      server.port, more)});
-    return service.open(policy, 1000, 100,
-                        {[this](Violation violation) { violations.push_back(std::move(violation)); },
-                         [this](const audit::Entry& entry) {
-                           records.push_back(parse_json("{" + entry.members.text().substr(1) + "}"));
-                         }});
+    return service.open(policy, {[this](Violation violation) { violations.push_back(std::move(violation)); },
+                                 [this](const audit::Entry& entry) {
+                                   records.push_back(parse_json("{" + entry.members.text().substr(1) + "}"));
+                                 }});
   }
 
   void await(const Fd& fd) {
@@ -61,22 +61,23 @@ class EgressBroker : public testing::Test {
     return bytes;
   }
 
-  static std::pair<Fd, Fd> stream() {
+  static std::pair<Fd, Fd> stream(int type = SOCK_STREAM) {
     int ends[2];
-    check(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), "make a socket pair");
+    check(socketpair(AF_UNIX, type, 0, ends), "make a socket pair");
     return {Fd(ends[0]), Fd(ends[1])};
   }
 
-  // By gethostbyname's request; 0 if the name is not found.
+  // 0 if the name is not found.
   std::uint32_t look_up(NetworkAccess& session, const std::string& name) {
-    auto [guest, cell] = stream();
-    session.adopt(vmm::NameService{std::move(cell)});
-    const std::uint32_t header[] = {2, 4, static_cast<std::uint32_t>(name.size() + 1)};
-    write_all(guest.get(), std::string(reinterpret_cast<const char*>(header), sizeof header) + name + '\0',
-              "guest");
+    std::string query("id\1\0\0\1\0\0\0\0\0\0", 12);
+    std::istringstream labels(name);
+    for (std::string label; std::getline(labels, label, '.');)
+      query += static_cast<char>(label.size()) + label;
+    auto [guest, cell] = stream(SOCK_DGRAM);
+    session.adopt(vmm::NameQuery{query.append("\0\0\1\0\1", 5), std::move(cell)});
     const std::string reply = receive(guest);
     std::uint32_t address = 0;
-    if (reply.at(4) == 1) std::memcpy(&address, &reply[reply.size() - 4], 4);
+    if (reply.at(7) == 1) std::memcpy(&address, &reply[reply.size() - 4], 4);
     return ntohl(address);
   }
 
@@ -134,8 +135,7 @@ TEST_F(EgressBroker, ARefusedNameIsOneViolationAndNoLookUp) {
 
   Names targets;
   for (const Violation& violation : violations) targets.push_back(violation.target);
-  EXPECT_EQ(targets,
-            (Names{"b.test:443", "a.test:1", std::string("a.test\0.b.test", 14), "only-looked-up.test"}));
+  EXPECT_EQ(targets, (Names{"b.test:443", "a.test:1", "a.test\\000.b.test", "only-looked-up.test"}));
   EXPECT_EQ(asked(), Names{});
 }
 

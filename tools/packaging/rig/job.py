@@ -13,7 +13,7 @@ total = sum(int(row["units"]) for row in csv.DictReader(open("/input/sales.csv")
 writer = threading.Thread(target=lambda: open("/output/total.txt", "w").write(str(total)))
 writer.start()
 writer.join()
-open("/etc/passwd")
+open("/etc/shells")
 """
 
 with tempfile.TemporaryDirectory() as name:
@@ -31,5 +31,5 @@ with tempfile.TemporaryDirectory() as name:
         violations = json.loads(done.stdout)["violations"]
     assert (made / "total.txt").read_text() == "42", "the total is wrong"
     assert (made / "total.txt").stat().st_uid == os.getuid(), "the total is not its caller's"
-    assert [each["target"] for each in violations] == ["/etc/passwd"], violations
+    assert [each["target"] for each in violations] == ["/etc/shells"], violations
     print(f"ok: {' '.join(sys.argv[1:])} as uid {os.getuid()}, enforced by {violations[0]['enforcer']}")

@@ -11,6 +11,7 @@
 #include "userspace/policy/interpreter.hpp"
 #include "userspace/policy/labels.hpp"
 #include "vmm/view/path_walk.hpp"
+#include "vmm/view/wrappers.hpp"
 
 namespace cordon::policy {
 namespace {
@@ -217,6 +218,13 @@ Explanation Explainer::explain_place(const vmm::Place& place, Access access) con
   if (place.is_private && is_within(path, "/input"))
     return {.resolved = path, .note = "nothing is mounted there; pass --input"};
 
+  // Whoever asks about such a file means the host's.
+  if (access == Access::kRead && place.is_private && vmm::is_own_etc_file(path)) {
+    Explanation hosts = explain_resolved(path, access);
+    hosts.note = "that is the host's file; under this name an action reads one of its own, with no violation";
+    return hosts;
+  }
+
   Explanation explanation = explain_resolved(path, access, place.is_private);
   if (place.is_private) explanation.note = "the path is in the action's private folders, not on the host";
   if (explanation.verdict != Verdict::kAllow) {
@@ -246,6 +254,8 @@ Explanation Explainer::explain_program(const std::string& name) const {
   Explanation explanation = explain_path(path, Access::kExec);
   if (explanation.verdict != Verdict::kAllow) return explanation;
   for (const std::string& interpreter : script_interpreters(explanation.resolved)) {
+    if (const std::string wrapped = vmm::program_wrapped_by(explanation.resolved); host_has(wrapped))
+      return explain_path(wrapped, Access::kExec);
     Explanation inner = explain_path(interpreter, Access::kExec);
     inner.note = "the script's #! line runs " + interpreter + ", which needs an exec rule too";
     if (inner.verdict != Verdict::kAllow) return inner;

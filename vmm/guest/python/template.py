@@ -103,6 +103,10 @@ def main() -> None:
     if child := os.fork():
         wait_for(child)
     del sys.path[:2]
+    if (
+        "apport_python_hook" in sys.modules
+    ):  # Ubuntu's crash reporter, whose tracebacks lack an action's lines
+        sys.excepthook = sys.__excepthook__
     for name in COMMON_MODULES.split():
         importlib.import_module(name)
     print_through_ring("stdout")

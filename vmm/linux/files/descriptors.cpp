@@ -100,8 +100,10 @@ void DescriptorTable::take_over(std::vector<int>& kept) {
     owner->brokered_peer = slot.file->brokered_peer.load();
     slot.file = std::move(owner);
     kept.push_back(slot.file->fd());
-    if (const auto& socket = slot.file->traits.socket; socket && socket->replacements_in)
-      kept.insert(kept.end(), {socket->replacements_in.get(), socket->replacements_out.get()});
+    if (const auto& socket = slot.file->traits.socket) {
+      kept.insert(kept.end(), {socket->replacements_in.get(), socket->replacements_out.get(),
+                               socket->name_servers_end.get()});
+    }
   }
 }
 

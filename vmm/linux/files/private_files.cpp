@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/path.hpp"
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/files/etc_files.hpp"
 #include "vmm/linux/files/guest_programs.hpp"
 #include "vmm/linux/files/process_folders.hpp"
 #include "vmm/linux/files/standard_input.hpp"
@@ -78,6 +79,8 @@ void synthesise(Thread& thread, const std::string& path) {
     if (!read_link(AT_FDCWD, "dev/stderr")) synthesise_devices();
   } else if (const auto* code = std::get_if<Code>(&cell.start.task); code && path == kActionScript) {
     put_file(path, code->source);
+  } else if (is_own_etc_file(path)) {
+    synthesise_etc_file(path);
   } else if (path == kInputFile) {
     synthesise_input_file();
   } else if (!synthesise_guest_programs(path)) {

@@ -1,5 +1,6 @@
-// The files that the cell makes for the guest in the private file system: /proc, /sys, /dev and /run/cordon.
-// They are ordinary files, written when the guest looks for them, so every file call works on them unchanged.
+// The files that the cell makes for the guest in the private file system: /proc, /sys, /dev, /run/cordon and
+// a few in /etc. They are ordinary files, written when the guest looks for them, so every file call works on
+// them unchanged.
 #pragma once
 
 #include <string>

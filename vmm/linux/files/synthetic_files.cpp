@@ -19,6 +19,12 @@ std::string draft_name() { return "proc/.draft" + std::to_string(::gettid()); }
 
 }  // namespace
 
+// Unlike a stat, this asks no LSM hook.
+bool is_placed(const std::string& path) {
+  char first = 0;
+  return ::readlinkat(AT_FDCWD, relative(path).c_str(), &first, 1) >= 0 || errno == EINVAL;
+}
+
 bool make_folders(const std::string& path, mode_t mode) {
   if (::mkdir(relative(path).c_str(), mode) == 0) return true;
   if (errno != ENOENT || path.empty()) return false;

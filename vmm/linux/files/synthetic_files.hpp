@@ -12,6 +12,8 @@
 
 namespace cordon::vmm {
 
+bool is_placed(const std::string& path);
+
 // Returns whether the last folder is new.
 bool make_folders(const std::string& path, mode_t mode = 0755);
 

@@ -5,6 +5,7 @@
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/disk_meter.hpp"
 #include "vmm/linux/processes/process.hpp"
+#include "vmm/linux/sockets/name_server.hpp"
 #include "vmm/linux/syscall_table.hpp"
 #include "vmm/linux/terminals/terminal.hpp"
 #include "vmm/linux/unsupported.hpp"
@@ -35,9 +36,12 @@ Outcome sys_read(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t size)
 Outcome sys_write(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t size) {
   const FileRef file = TRY(thread.file(fd));
   if (file->traits.is_terminal) return write_terminal(thread, *file, std::array{GuestBuffer{bytes, size}});
-  return meter_write(*file, kFilePosition, size, [&](std::uint64_t room) {
-    return blocking_host_call(SYS_write, file->fd(), bytes.for_kernel(size), room);
-  });
+  const auto write = [&] {
+    return meter_write(*file, kFilePosition, size, [&](std::uint64_t room) {
+      return blocking_host_call(SYS_write, file->fd(), bytes.for_kernel(size), room);
+    });
+  };
+  return faces_name_server(*file) ? ask_name_server(thread, file, write) : write();
 }
 
 Outcome sys_pwrite64(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t size, std::int64_t offset) {
@@ -55,7 +59,10 @@ Outcome sys_pwritev2(Thread& thread, GuestFd fd, GuestPtr<GuestBuffer> buffers, 
     return unsupported(EOPNOTSUPP, "pwritev2", flags);
   if (file->traits.is_terminal && offset == kFilePosition && count <= UIO_MAXIOV)
     return write_terminal(thread, *file, TRY(buffers.read(count)));
-  return write_buffers(*file, TRY(translate_buffers(buffers, count, EINVAL)), offset, flags);
+  const auto write = [&]() -> Outcome {
+    return write_buffers(*file, TRY(translate_buffers(buffers, count, EINVAL)), offset, flags);
+  };
+  return faces_name_server(*file) ? ask_name_server(thread, file, write) : write();
 }
 
 Outcome sys_preadv2(Thread& thread, GuestFd fd, GuestPtr<GuestBuffer> buffers, std::uint64_t count,

@@ -4,6 +4,7 @@
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/processes/task_table.hpp"
+#include "vmm/view/wrappers.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -74,6 +75,10 @@ Result<std::vector<std::string>> read_script_line(const Fd& file) {
   return words;
 }
 
+bool is_program(const std::string& path) {
+  return !path.empty() && Location::examine(place_of(path), path).kind == Location::kOther;
+}
+
 Result<ElfImage> open_interpreter(Thread& thread, const std::string& path) {
   // The dynamic loader is part of the program, like its libraries. Running it by name takes a grant of its
   // own.
@@ -105,9 +110,13 @@ Result<Executable> find_executable(Thread& thread, GuestFd folder, const std::st
                         std::move(interpreter),
                         std::move(invocation)};
     }
-    invocation.argv[0] = folder == GuestFd::kWorkingDirectory ? next : location.guest;
-    invocation.argv.insert(invocation.argv.begin(), words.begin(), words.end());
-    next = words[0];
+    if (std::string wrapped = program_wrapped_by(location.guest); is_program(wrapped)) {
+      next = std::move(wrapped);
+    } else {
+      invocation.argv[0] = folder == GuestFd::kWorkingDirectory ? next : location.guest;
+      invocation.argv.insert(invocation.argv.begin(), words.begin(), words.end());
+      next = words[0];
+    }
     folder = GuestFd::kWorkingDirectory;
     follow = Follow::kAlways;
   }

@@ -8,6 +8,7 @@
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/sockets/interfaces.hpp"
 #include "vmm/linux/sockets/loopback.hpp"
+#include "vmm/linux/sockets/name_server.hpp"
 #include "vmm/linux/sockets/socket_options.hpp"
 #include "vmm/linux/sockets/socket_state.hpp"
 #include "vmm/linux/syscall_table.hpp"
@@ -70,13 +71,25 @@ Outcome send(Thread& thread, const FileRef& socket, msghdr message, GuestBytes n
       return unsupported(EINVAL, "sendmsg PKTINFO to the host");
     return blocking_host_call(SYS_sendmsg, host, &message, flags);
   };
-  if (!name || name_size == 0 || socket->brokered_peer) return transmit(socket->fd());
-  return reach_peer(thread, socket, CORDON_OP_SEND, TRY(SocketAddress::read(name, name_size)),
-                    [&](int host, SocketAddress peer) {
-                      message.msg_name = peer.get();
-                      message.msg_namelen = peer.size;
-                      return transmit(host);
-                    });
+  const auto transmit_to_own_peer = [&] {
+    const auto call = [&] { return transmit(socket->fd()); };
+    return faces_name_server(*socket) ? ask_name_server(thread, socket, call) : call();
+  };
+  if (!name || name_size == 0) return transmit_to_own_peer();
+  const SocketAddress named = TRY(SocketAddress::read(name, name_size));
+  TRY(turn_to(thread, socket, named));
+  if (socket->brokered_peer) return transmit_to_own_peer();
+  return reach_peer(thread, socket, CORDON_OP_SEND, named, [&](int host, SocketAddress peer) {
+    message.msg_name = peer.get();
+    message.msg_namelen = peer.size;
+    return transmit(host);
+  });
+}
+
+// Where the cell stands in for the sender, the kernel's word on it means nothing.
+SocketAddress sender_for(const OpenFile& socket, const SocketAddress& reported) {
+  if (is_netlink(socket)) return netlink_peer();
+  return faces_name_server(socket) ? SocketAddress::brokered(socket.brokered_peer) : reported;
 }
 
 Outcome sys_sendto(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t size, int flags, GuestBytes name,
@@ -130,7 +143,7 @@ Outcome sys_recvfrom(Thread& thread, GuestFd fd, GuestBytes bytes, std::size_t s
   SocketAddress peer;
   const long count = TRY(blocking_host_call(SYS_recvfrom, socket->fd(), bytes.for_kernel(size), size, flags,
                                             peer.get(), &peer.size));
-  if (is_netlink(*socket)) peer = netlink_peer();
+  peer = sender_for(*socket, peer);
   if (name) TRY(peer.write(name, name_size));
   return count;
 }
@@ -168,7 +181,7 @@ Outcome sys_recvmsg(Thread& thread, GuestFd fd, GuestPtr<GuestMessage> address, 
   }));
   const auto field = [&](std::size_t offset) { return address.as<char>() + offset; };
   peer.size = message.msg_namelen;
-  if (is_netlink(*socket)) peer = netlink_peer();
+  peer = sender_for(*socket, peer);
   if (guest.name) TRY(peer.write(guest.name, field(offsetof(GuestMessage, name_size)).as<int>()));
   TRY(guest.control.write(control.data(), control.size()));
   TRY(field(offsetof(GuestMessage, control_size)).as<std::size_t>().write(control.size()));

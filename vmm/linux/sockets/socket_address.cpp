@@ -57,7 +57,10 @@ SocketAddress SocketAddress::unix_path(const std::string& path) {
 }
 
 SocketAddress SocketAddress::brokered(std::uint64_t peer) {
-  return holding(sockaddr_in{AF_INET, htons(peer & 0xffff), {htonl(peer >> 16)}}, sizeof(sockaddr_in));
+  const std::uint16_t port = htons(peer & 0xffff);
+  const SocketAddress ipv4 = holding(sockaddr_in{AF_INET, port, {htonl(peer >> 16)}}, sizeof(sockaddr_in));
+  if (!(peer & kPeerIsMapped)) return ipv4;
+  return holding(sockaddr_in6{AF_INET6, port, 0, ipv4.host()}, sizeof(sockaddr_in6));
 }
 
 Outcome SocketAddress::write(GuestBytes to, GuestPtr<int> capacity) const {

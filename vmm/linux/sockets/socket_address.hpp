@@ -8,6 +8,9 @@
 
 namespace cordon::vmm {
 
+// Set in OpenFile::brokered_peer for an IPv6 socket, which sees its peer's address mapped.
+inline constexpr std::uint64_t kPeerIsMapped = std::uint64_t{1} << 48;
+
 // The cell's own copy, so that what the policy judges is what the kernel gets.
 struct SocketAddress {
   static Result<SocketAddress> read(GuestBytes from, int size);

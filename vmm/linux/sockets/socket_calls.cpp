@@ -11,6 +11,7 @@
 #include "vmm/linux/sockets/backlog.hpp"
 #include "vmm/linux/sockets/interfaces.hpp"
 #include "vmm/linux/sockets/loopback.hpp"
+#include "vmm/linux/sockets/name_server.hpp"
 #include "vmm/linux/sockets/socket_options.hpp"
 #include "vmm/linux/sockets/socket_state.hpp"
 #include "vmm/linux/syscall_table.hpp"
@@ -59,12 +60,6 @@ Outcome sys_socketpair(Thread& thread, int family, int type, int protocol, Guest
   });
 }
 
-Outcome connect_to_name_service(Thread& thread, const FileRef& socket) {
-  auto [near, far] = socket_pair(SOCK_STREAM);
-  cell.send(NameService{std::move(far)});
-  return replace_socket(thread, socket, near);
-}
-
 Outcome connect_through_broker(Thread& thread, const FileRef& socket, std::uint64_t peer) {
   auto [near, far] = socket_pair(SOCK_STREAM);
   cell.send(
@@ -90,13 +85,16 @@ Outcome sys_connect(Thread& thread, GuestFd fd, GuestBytes address, int size) {
     return blocking_host_call(SYS_connect, host, to.get(), to.size);
   };
   if (is_netlink(*socket)) return 0;
+  TRY(turn_to(thread, socket, peer));
+  if (faces_name_server(*socket)) return 0;
   if (socket->brokered_peer) return Errno{EISCONN};
   if (peer.family() == AF_UNSPEC) return connect(socket->fd(), peer);
-  if (cell.started && type == SOCK_STREAM) {
-    if (peer.as_brokered() && !own_server_at(type, peer))
-      return connect_through_broker(thread, socket, peer.as_brokered());
-    if (peer.family() == AF_UNIX && peer.path() == "/var/run/nscd/socket")
-      return connect_to_name_service(thread, socket);
+  // C libraries try the host's cache of names before their files, and do without.
+  if (peer.family() == AF_UNIX && peer.path() == "/var/run/nscd/socket") return Errno{ENOENT};
+  if (cell.started && type == SOCK_STREAM && peer.as_brokered() && !own_server_at(type, peer)) {
+    // Every answer fits in a datagram.
+    if (peer.as_brokered() == kNameServerPeer) return Errno{ECONNREFUSED};
+    return connect_through_broker(thread, socket, peer.as_brokered());
   }
   if (cell.started && type == SOCK_STREAM && peer.family() == AF_UNIX && peer.path() == kGuestToolSocket)
     return connect_to_tools(thread, socket);
@@ -131,7 +129,8 @@ Outcome sys_bind(Thread& thread, GuestFd fd, GuestBytes address, int size) {
 Result<SocketAddress> name_of(Thread& thread, const FileRef& socket, long call) {
   if (is_netlink(*socket)) return call == SYS_getpeername ? netlink_peer() : netlink_name();
   if (const std::uint64_t peer = socket->brokered_peer) {
-    return SocketAddress::brokered(call == SYS_getpeername ? peer : std::uint64_t{INADDR_LOOPBACK} << 16);
+    const std::uint64_t itself = (peer & kPeerIsMapped) | std::uint64_t{INADDR_LOOPBACK} << 16;
+    return SocketAddress::brokered(call == SYS_getpeername ? peer : itself);
   }
   if (call == SYS_getsockname) TRY(settle_port(thread, socket));
   return SocketAddress::of(socket->fd(), call);

@@ -5,6 +5,7 @@
 #include <netinet/udp.h>
 
 #include "vmm/linux/sockets/abstract_names.hpp"
+#include "vmm/linux/sockets/socket_address.hpp"
 #include "vmm/linux/sockets/socket_state.hpp"
 #include "vmm/linux/unsupported.hpp"
 
@@ -111,7 +112,9 @@ Outcome tell_option(const Value& answer, GuestBytes value, GuestPtr<int> size) {
 }  // namespace
 
 void copy_options(int from, int to) {
+  const Result<int> family = family_of(to);
   for (const auto& [level, name] : kSettings) {
+    if (level != SOL_SOCKET && family && *family == AF_UNIX) continue;
     std::array<char, sizeof(timeval)> wanted{};
     socklen_t size = sizeof wanted;
     if (!host_call(SYS_getsockopt, from, level, name, &wanted, &size)) continue;
@@ -155,8 +158,10 @@ Outcome sys_getsockopt(Thread& thread, GuestFd fd, int level, int name, GuestByt
     return tell_option(tcp_info{.tcpi_state = TCP_ESTABLISHED}, value, size);
   if (socket->brokered_peer && level != SOL_SOCKET)
     return tell_option<int>(level == IPPROTO_TCP && name == TCP_NODELAY, value, size);
-  if (level == SOL_SOCKET && name == SO_DOMAIN && (socket->brokered_peer || is_netlink(*socket)))
-    return tell_option<int>(socket->brokered_peer ? AF_INET : AF_NETLINK, value, size);
+  if (level == SOL_SOCKET && name == SO_DOMAIN && socket->brokered_peer)
+    return tell_option<int>(SocketAddress::brokered(socket->brokered_peer).family(), value, size);
+  if (level == SOL_SOCKET && name == SO_DOMAIN && is_netlink(*socket))
+    return tell_option<int>(AF_NETLINK, value, size);
   return host_call(SYS_getsockopt, socket->fd(), level, name, value.for_kernel(), size.for_kernel());
 }
 

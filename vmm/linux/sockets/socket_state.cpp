@@ -35,6 +35,7 @@ Outcome put_in_place(OpenFile& socket, const Fd& replacement, std::uint64_t brok
   std::vector<std::pair<int, epoll_event>> sets;
   if (socket.traits.socket) {
     socket.traits.socket->name_is_provisional = false;
+    socket.traits.socket->name_servers_end.reset();
     for (const auto& [numbers, event] : socket.traits.socket->watches) {
       if (numbers.second == socket.fd() &&
           host_call(SYS_epoll_ctl, numbers.first, EPOLL_CTL_DEL, socket.fd(), nullptr))

@@ -18,6 +18,8 @@ struct SocketState {
   // Once a fork has shared the socket: a queue that holds its latest replacement, which every holder peeks
   // at.
   Fd replacements_in, replacements_out;
+  // While it faces the name server: the other end of its pair.
+  Fd name_servers_end;
 
   // It has a name that the guest has not seen, and that may therefore still change.
   std::atomic<bool> name_is_provisional = false;
