@@ -2,6 +2,7 @@
 
 #include "userspace/api/client_tools.hpp"
 #include "userspace/api/file_transfer.hpp"
+#include "userspace/api/host_call_json.hpp"
 #include "userspace/api/mcp/description.hpp"
 #include "userspace/api/session_json.hpp"
 #include "userspace/common/text.hpp"
@@ -67,7 +68,7 @@ SocketConnection::~SocketConnection() {
 
 void SocketConnection::close_when_idle() {
   closing_ = true;
-  if (in_flight_.empty()) peer_.close();
+  if (in_flight_.empty() && judgements_ == 0) peer_.close();
 }
 
 RpcPeer::Step SocketConnection::read(RpcRequest request) {
@@ -75,6 +76,7 @@ RpcPeer::Step SocketConnection::read(RpcRequest request) {
   const Json& params = request.params;
   if (method == "run" || method == "exec" || method == "put_file" || method == "get_file")
     return read_action(std::move(request));
+  if (method == "judge") return read_host_call(std::move(request));
   if (method == "input") return read_input(request);
   if (method == "resize") return read_resize(request);
   if (method == "cancel") return read_cancel(request);
@@ -123,6 +125,22 @@ RpcPeer::Step SocketConnection::read_action(RpcRequest request) {
   }
   return [this, id = std::move(request.id), bytes = request.text.size(), wire = std::move(wire),
           encode = std::move(encode)]() mutable { start(id, std::move(wire), bytes, std::move(encode)); };
+}
+
+RpcPeer::Step SocketConnection::read_host_call(RpcRequest request) {
+  return [this, id = std::move(request.id), call = parse_host_call(std::move(request.params))]() mutable {
+    ++judgements_;
+    controller_.judge({caller_}, std::move(call), [weak = weak_from_this(), id](auto verdict) {
+      const auto self = weak.lock();
+      if (!self) return;
+      --self->judgements_;
+      if (!id.empty()) {
+        verdict ? self->peer_.respond(id, dump_json(verdict_json(verdict.value())))
+                : self->peer_.respond(id, RpcError(RpcCode::kInvalidParams, verdict.error()));
+      }
+      if (self->closing_) self->close_when_idle();
+    });
+  };
 }
 
 RpcPeer::Step SocketConnection::read_input(const RpcRequest& request) {

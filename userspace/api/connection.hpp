@@ -40,6 +40,7 @@ class SocketConnection : public std::enable_shared_from_this<SocketConnection> {
   // These may run on the worker's thread, so they touch no member. What they return runs on the loop.
   RpcPeer::Step read(RpcRequest request);
   RpcPeer::Step read_action(RpcRequest request);
+  RpcPeer::Step read_host_call(RpcRequest request);
   RpcPeer::Step read_input(const RpcRequest& request);
   RpcPeer::Step read_resize(const RpcRequest& request);
   RpcPeer::Step read_cancel(const RpcRequest& request);
@@ -58,6 +59,7 @@ class SocketConnection : public std::enable_shared_from_this<SocketConnection> {
   Worker& worker_;
   std::shared_ptr<UserLoad> load_;
   std::map<std::string, InFlight> in_flight_;  // by the request's id, as JSON
+  std::size_t judgements_ = 0;                 // in flight
   bool closing_ = false;
   RpcPeer peer_;
 };

@@ -22,6 +22,7 @@ namespace {
 constexpr std::chrono::seconds kFilePoll{1};
 constexpr std::chrono::minutes kRetryPause{
     1};  // after a failed reload, whose cause may lie in no watched file
+constexpr std::chrono::hours kLongestIdleness{1};   // of a controller that was started on demand
 constexpr std::chrono::seconds kLongestGoodbye{5};  // for clients to take their last answers
 
 void say(const std::string& text) { std::fprintf(stderr, "cordon: %s\n", printable(text).c_str()); }
@@ -85,6 +86,7 @@ class Daemon {
         config_(configure(options)),
         wanted_(config_),
         watched_(fingerprint_watched(config_)),
+        tried_(fingerprint_all(options, config_)),
         controller_(io_, config_.controller),
         audit_(io_, controller_.log(), config_.audit, [this] { return load_metrics(controller_.load()); }) {}
 
@@ -131,10 +133,17 @@ class Daemon {
   void poll_files() {
     poll_.set(kFilePoll, [this] {
       if (fingerprint_watched(config_) != watched_ ||
-          (stale_ && fingerprint_all(options_, wanted_) != tried_))
+          ((stale_ || options_.on_demand) && fingerprint_all(options_, wanted_) != tried_))
         reload();
+      if (options_.on_demand) stop_if_idle();
       poll_files();
     });
+  }
+
+  void stop_if_idle() {
+    const controller::Load load = controller_.load();
+    if (load.running + load.queued + load.sessions > 0) last_busy_ = Clock::now();
+    if (!stopping_ && Clock::now() - last_busy_ > kLongestIdleness) stop();
   }
 
   void reload() {
@@ -232,6 +241,7 @@ class Daemon {
   Alarm poll_{io_};
   Alarm retry_{io_};
   Alarm deadline_{io_};
+  Clock::time_point last_busy_ = Clock::now();
   bool stopping_ = false;
   bool reload_waits_ = false;
 };

@@ -14,6 +14,7 @@ struct ServeOptions {
   std::vector<std::string> policies;
   std::vector<std::string> ceilings;
   bool exit_with_stdin = false;
+  bool on_demand = false;  // nobody looks after it, so it follows its policies itself, and stops when idle
 };
 
 // Serves until SIGTERM or SIGINT, and reloads on SIGHUP. Throws Error if it cannot start.

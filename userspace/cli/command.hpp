@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <string>
 
 namespace CLI {
@@ -26,6 +27,11 @@ void add_sink_commands(CLI::App& app);
 
 void add_policy_commands(CLI::App& app);
 void add_mcp_command(CLI::App& app);
+
+void add_hook_commands(CLI::App& app);
+// Whether the command line is that of a host's hook, whose failure has to block the host's call.
+bool is_answering_host(std::span<char*> arguments);
+inline constexpr int kExitBlocksCall = 2;
 
 void add_safe_run_command(CLI::App& app);
 // safe-run has its own wording and exit code for a failure.

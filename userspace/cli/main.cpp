@@ -32,16 +32,12 @@ int report_failure(const std::string& message) {
   return controller::kExitRefused;
 }
 
-}  // namespace
-}  // namespace cordon::cli
+int report_hook_failure(const std::string& message) {
+  report_failure(message);
+  return kExitBlocksCall;
+}
 
-int main(int argc, char** argv) {
-  using namespace cordon::cli;
-  reserve_standard_descriptors();
-  std::signal(SIGPIPE, SIG_IGN);
-  CLI::App app("Runs each agent action in a fresh KVM guest, under a deny-by-default policy.", "cordon");
-  app.set_version_flag("--version", "cordon " CORDON_VERSION);
-  app.require_subcommand(1);
+void add_all_commands(CLI::App& app) {
   add_run_commands(app);
   add_service_commands(app);
   add_session_commands(app);
@@ -50,11 +46,27 @@ int main(int argc, char** argv) {
   add_doctor_command(app);
   add_policy_commands(app);
   add_mcp_command(app);
+  add_hook_commands(app);
   add_safe_run_command(app);
   add_manual_commands(app);
+}
 
-  const auto report =
-      argc > 1 && argv[1] == std::string_view("safe-run") ? report_safe_run_failure : report_failure;
+}  // namespace
+}  // namespace cordon::cli
+
+int main(int argc, char** argv) {
+  using namespace cordon::cli;
+  reserve_standard_descriptors();
+  std::signal(SIGPIPE, SIG_IGN);
+  const std::string_view command = argc > 1 ? argv[1] : "";
+  CLI::App app("Runs each agent action in a fresh KVM guest, under a deny-by-default policy.", "cordon");
+  app.set_version_flag("--version", "cordon " CORDON_VERSION);
+  app.require_subcommand(1);
+  // A hook starts twice for each of an agent's commands, so it does not wait for the other commands' options.
+  command == "hook" ? add_hook_commands(app) : add_all_commands(app);
+
+  auto report = command == "safe-run" ? report_safe_run_failure : report_failure;
+  if (is_answering_host({argv, static_cast<std::size_t>(argc)})) report = report_hook_failure;
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {

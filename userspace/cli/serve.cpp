@@ -60,6 +60,7 @@ void add_service_commands(CLI::App& app) {
   serve.add_option("--audit-log", options->audit_log, "The audit log to write")->type_name("FILE");
   serve.add_option("--config", options->config, "Profiles, limits and sinks, in TOML")->type_name("FILE");
   serve.add_flag("--exit-with-stdin", options->exit_with_stdin, "Stop when stdin, a pipe, closes");
+  serve.add_flag("--on-demand", options->on_demand, "Reload a changed policy, and stop after an idle hour");
   require_values(serve, {"--socket", "--audit-log", "--config"});
   set_body(serve, [options] {
     api::serve(*options);

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cctype>
+#include <list>
 #include <set>
 
 #include "userspace/common/json.hpp"
 #include "userspace/controller/action.hpp"
 #include "userspace/controller/admission.hpp"
+#include "userspace/controller/judgement.hpp"
 #include "userspace/controller/planner.hpp"
 #include "userspace/controller/reloader.hpp"
 #include "userspace/controller/sessions.hpp"
@@ -66,6 +68,12 @@ const char* find_fault(const Origin& origin, const ActionRequest& request) {
   if (origin.caller.uid != Caller::self().uid && Caller::self().uid != 0)
     return "this controller runs only its own user's actions; a shared one must run as root";
   return nullptr;
+}
+
+// Only root can give a cell other groups than its own, and a user's groups differ between its sessions.
+Origin as_it_can_run(Origin origin) {
+  if (origin.caller.uid == Caller::self().uid && origin.caller.uid != 0) origin.caller = Caller::self();
+  return origin;
 }
 
 bool may_manage(const Caller& caller, const Job& job) {
@@ -141,6 +149,35 @@ class Controller::State {
     return action;
   }
 
+  void judge(Origin origin, HostCall call, Judgement::Done done) {
+    const auto place = judgements_.emplace(judgements_.end());
+    Judgement& judgement = *(*place = std::make_shared<Judgement>(
+                                 services, std::move(origin), std::move(call),
+                                 [this, place, done = std::move(done)](Expected<HostVerdict> verdict) {
+                                   judgements_.erase(place);
+                                   done(std::move(verdict));
+                                 }));
+    const Profile* profile = nullptr;
+    try {
+      if (const char* fault = find_fault(judgement.origin(), judgement.request())) throw Error(fault);
+      profile = &reloader.profiles().choose(judgement.origin(), judgement.request().profile);
+    } catch (const Error& error) {
+      return judgement.refuse(error.what());
+    }
+    planner.plan(judgement.origin(), *profile, judgement.request(),
+                 [this, &judgement, files = profile->files](Expected<Plan> plan) {
+                   const auto session = sessions.find(judgement.origin(), judgement.request().session);
+                   try {
+                     keep_policy(*plan.value().policy, judgement.request().profile, *files);
+                     if (session) session->terms().require_same(judgement.request());
+                   } catch (const Error& error) {
+                     return judgement.refuse(error.what());
+                   }
+                   const ActionLabels* labels = session ? session->labels() : nullptr;
+                   judgement.judge(plan.value(), labels ? labels->of_cell() : nullptr);
+                 });
+  }
+
   void advance() {
     while (const std::optional<std::string> id = admission.next()) launch(actions.at(*id));
     while (const std::optional<std::string> id = admission.overflow()) {
@@ -195,17 +232,22 @@ class Controller::State {
     return false;
   }
 
+  // Throws Error.
+  void keep_policy(const policy::Policy& policy, const std::string& profile,
+                   const std::vector<std::string>& files) {
+    if (policy.sha256() == last_kept_policy_) return;
+    if (services.log.keep_policy(policy.sha256(), policy.canonical_text()))
+      log_policy(services.log, profile, files, policy);
+    last_kept_policy_ = policy.sha256();
+  }
+
   void run(Action& action, Plan plan, const std::vector<std::string>& files,
            const policy::Policy& of_profile) {
-    const policy::Policy& policy = *plan.policy;
     try {
-      if (policy.sha256() != last_kept_policy_ &&
-          services.log.keep_policy(policy.sha256(), policy.canonical_text()))
-        log_policy(services.log, action.request().profile, files, policy);
+      keep_policy(*plan.policy, action.request().profile, files);
     } catch (const Error& error) {
       return action.end(Ending::refused(error.what()));
     }
-    last_kept_policy_ = policy.sha256();
     if (action.request().session.empty()) return action.run(std::move(plan));
     try {
       sessions.run(action, std::move(plan), of_profile);
@@ -228,6 +270,7 @@ class Controller::State {
 
   std::set<std::string> admitted_;  // those that `admission` counts
   std::string last_kept_policy_;
+  std::list<std::shared_ptr<Judgement>> judgements_;  // each until it has answered
 };
 
 // The policies load first, so that a bad one is reported whatever else is wrong with the host.
@@ -241,10 +284,13 @@ std::shared_ptr<RunningAction> Controller::start(ActionRequest request, ActionEv
 }
 
 std::shared_ptr<RunningAction> Controller::start(Origin origin, ActionRequest request, ActionEvents events) {
-  // Only root can give a cell other groups than its own, and a user's groups differ between its sessions.
-  if (origin.caller.uid == Caller::self().uid && origin.caller.uid != 0) origin.caller = Caller::self();
   return std::make_shared<ActionHandle>(
-      state_->services.io, state_->accept(std::move(origin), std::move(request), std::move(events)));
+      state_->services.io,
+      state_->accept(as_it_can_run(std::move(origin)), std::move(request), std::move(events)));
+}
+
+void Controller::judge(Origin origin, HostCall call, std::function<void(Expected<HostVerdict>)> done) {
+  state_->judge(as_it_can_run(std::move(origin)), std::move(call), std::move(done));
 }
 
 void Controller::warm_up(Proven done) { state_->reloader.warm_up(std::move(done)); }

@@ -7,6 +7,7 @@
 
 #include "userspace/common/expected.hpp"
 #include "userspace/common/worker.hpp"
+#include "userspace/controller/host_call.hpp"
 #include "userspace/controller/origin.hpp"
 #include "userspace/controller/runner.hpp"
 #include "userspace/controller/session_summary.hpp"
@@ -46,6 +47,8 @@ class Controller final : public Runner {
   // For this process's own user.
   std::shared_ptr<RunningAction> start(ActionRequest request, ActionEvents events) override;
   std::shared_ptr<RunningAction> start(Origin origin, ActionRequest request, ActionEvents events);
+  // Calls back once the call's records are in the log, and never from inside this method.
+  void judge(Origin origin, HostCall call, std::function<void(Expected<HostVerdict>)> done);
 
   // Learns whether the settings can be used. Never called from inside the method that takes it.
   using Proven = std::function<void(Expected<>)>;

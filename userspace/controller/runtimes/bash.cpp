@@ -9,7 +9,7 @@ namespace {
 
 constexpr const char* kBash = "/bin/bash";
 // On the command line, a script that says `pkill -f server` would kill itself.
-constexpr const char* kRunScript = R"(export -n __cordon_script; eval "$__cordon_script")";
+constexpr const char* kRunScript = R"(export -n __cordon_script; eval -- "$__cordon_script")";
 
 // Each script has a shell of its own, so that scripts can run side by side, and one that exits or is killed
 // costs the session nothing. A shell replays a journal as it starts, and adds only its own changes as it
@@ -56,6 +56,23 @@ __cordon_save() {
   return "$__cordon_status"
 }
 
+# A coding agent's host keeps no variable, and a folder only within the project and after a success. The folder
+# counts for as long as the host's own stays the same.
+__cordon_restore_folder() {
+  local __cordon_base __cordon_folder
+  __cordon_start=$PWD
+  if [[ -f $__cordon_journal-folder ]]; then . "$__cordon_journal-folder"; fi
+  if [[ $__cordon_base == "$PWD" && -d $__cordon_folder ]]; then cd -- "$__cordon_folder"; fi
+  __cordon_first=$PWD
+  __cordon_save() {
+    local __cordon_status=$? __cordon_folder=$PWD -
+    set +aeuxC
+    [[ $BASHPID == "$$" && $__cordon_status == 0 && $PWD != "$__cordon_first" ]] || return "$__cordon_status"
+    [[ $PWD/ == "$__cordon_project"/* ]] || __cordon_folder=$__cordon_project
+    builtin printf '__cordon_base=%q __cordon_folder=%q\n' "$__cordon_start" "$__cordon_folder" >>"$__cordon_journal-folder"
+  }
+}
+
 # A script's own EXIT trap would take the place of the one below.
 trap() {
   builtin trap "$@" || return
@@ -65,8 +82,14 @@ trap() {
   fi
 }
 
-__cordon_restore
 builtin trap '{ __cordon_save && :; } 2>/dev/null' EXIT
+case ${CORDON_SHELL_KEEPS-} in
+  folder) __cordon_restore_folder ;;
+  nothing) unset -f trap; builtin trap - EXIT ;;
+  *) __cordon_restore ;;
+esac
+export -n __cordon_project
+unset BASH_ENV __cordon_given __cordon_stay CORDON_SHELL_KEEPS
 )bash";
 
 void set_bash_task(vmm::Start& start, const ActionRequest& request, const Plan& plan) {
@@ -81,6 +104,7 @@ void set_bash_task(vmm::Start& start, const ActionRequest& request, const Plan& 
     for (const auto& [name, value] : request.env) given += name + ' ';
     shell.environment.insert(shell.environment.end(),
                              {"BASH_ENV=/run/cordon/shell.bash", "__cordon_given=" + given,
+                              "__cordon_project=" + request.workspace,
                               request.cwd.empty() ? "__cordon_stay=" : "__cordon_stay=1"});
   }
   start.task = std::move(shell);
