@@ -8,6 +8,39 @@
 #include "userspace/common/json_scanner.hpp"
 
 namespace cordon::audit {
+namespace {
+
+struct FieldName {
+  std::string_view parent, key;
+  const FieldSpec* spec = nullptr;
+};
+
+constexpr std::size_t kNameSlots = 512;
+
+constexpr std::size_t first_slot_of(std::string_view key) {
+  return (key.size() * 67 + static_cast<std::size_t>(key.front() * 19 + key.back())) % kNameSlots;
+}
+
+// A hash table, in which a name has the first free slot from its own on.
+constexpr auto kFieldNames = [] {
+  std::array<FieldName, kNameSlots> names{};
+  for (const FieldSpec& spec : kFields) {
+    std::size_t slot = first_slot_of(spec.key());
+    while (!names[slot].key.empty()) slot = (slot + 1) % kNameSlots;
+    names[slot] = {spec.parent(), spec.key(), &spec};
+  }
+  return names;
+}();
+
+const FieldSpec* find_field(std::string_view parent, std::string_view key) {
+  if (key.empty()) return nullptr;
+  for (std::size_t slot = first_slot_of(key);; slot = (slot + 1) % kNameSlots) {
+    const FieldName& name = kFieldNames[slot];
+    if (name.spec == nullptr || (name.key == key && name.parent == parent)) return name.spec;
+  }
+}
+
+}  // namespace
 
 // Points a record's values at the members of one JSON object, as the parser meets them.
 class Record::Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Handler> {
@@ -20,9 +53,9 @@ class Record::Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, H
     key_ = key;
     if (depth_ == 1) {
       parent_ = key;
-      field_ = find({}, key);
+      field_ = find_field({}, key);
     } else if (depth_ == 2 && !parent_.empty()) {
-      field_ = find(parent_, key);
+      field_ = find_field(parent_, key);
     }
     return true;
   }
@@ -54,29 +87,8 @@ class Record::Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, H
   bool EndArray(rapidjson::SizeType) { return leave(); }
 
  private:
-  static constexpr std::size_t kLongestKey = 32;
   static constexpr int kMaxDepth = 32;
 
-  struct Name {
-    std::string_view parent, key;
-    const FieldSpec* spec;
-  };
-  using Names = std::array<std::vector<Name>, kLongestKey + 1>;
-
-  static Names names_by_key_size() {
-    Names names;
-    for (const FieldSpec& spec : kFields)
-      names.at(spec.key().size()).push_back({spec.parent(), spec.key(), &spec});
-    return names;
-  }
-
-  static const FieldSpec* find(std::string_view parent, std::string_view key) {
-    static const Names names = names_by_key_size();
-    if (key.size() > kLongestKey) return nullptr;
-    for (const Name& name : names[key.size()])
-      if (name.key[0] == key[0] && name.key == key && name.parent == parent) return name.spec;
-    return nullptr;
-  }
   bool set(FieldType type, std::string_view text) {
     if (field_ != nullptr && field_->type == type) record_.value(field_->field) = text;
     return true;

@@ -8,14 +8,15 @@
 namespace cordon {
 namespace {
 
+// These two are inline, so that their loops unroll: every record of a log has a time.
 // Whether `text` begins as `shape` does, where 0 stands for any digit.
-bool has_shape(std::string_view text, std::string_view shape) {
+[[gnu::always_inline]] inline bool has_shape(std::string_view text, std::string_view shape) {
   return std::ranges::equal(text.substr(0, shape.size()), shape, [](unsigned char c, unsigned char wanted) {
     return wanted == '0' ? c >= '0' && c <= '9' : c == wanted || std::toupper(c) == wanted;
   });
 }
 
-int digits_at(std::string_view text, std::size_t at, std::size_t count) {
+[[gnu::always_inline]] inline int digits_at(std::string_view text, std::size_t at, std::size_t count) {
   int value = 0;
   for (const char c : text.substr(at, count)) value = value * 10 + (c - '0');
   return value;
