@@ -14,7 +14,7 @@ def event_id(seq):
     return f"01EVENT{seq:019}"
 
 
-def write_log(path, records):
+def write_log(path, records, start=START):
     """Appends the records to the chain at `path`, a second apart."""
     last = path.read_bytes().splitlines()[-1] if path.exists() else None
     prev = hashlib.sha256(last).hexdigest() if last else "0" * 64
@@ -22,7 +22,7 @@ def write_log(path, records):
     encode = json.JSONEncoder(separators=(",", ":")).encode
     with path.open("ab") as log:
         for seq, fields in enumerate(records, json.loads(last)["seq"] + 1 if last else 1):
-            time = (START + datetime.timedelta(seconds=seq)).isoformat(timespec="microseconds") + "Z"
+            time = (start + datetime.timedelta(seconds=seq)).isoformat(timespec="microseconds") + "Z"
             line = encode(
                 {"v": 1, "seq": seq, "time": time, **fields, "id": event_id(seq), "prev": prev}
             ).encode()
@@ -48,7 +48,7 @@ def violation(number, target, kind="file", operation="read", **fields):
     return of_action(number, "violation", kind=kind, operation=operation, target=target, **fields)
 
 
-def traffic(count):
+def traffic(count, first=0):
     """`count` records: actions of four, each with a tool call and a violation."""
 
     def action(number):
@@ -57,7 +57,7 @@ def traffic(count):
         yield violation(number, f"/srv/app/{number}/.env", line=3, after_call={"seq": 1, "tool": "web.fetch"})
         yield of_action(number, "action_end", status="error", exit_code=1, duration_ms=14.25, violations=1)
 
-    return itertools.islice(itertools.chain.from_iterable(map(action, itertools.count())), count)
+    return itertools.islice(itertools.chain.from_iterable(map(action, itertools.count(first))), count)
 
 
 def every_kind(name="name"):

@@ -1,8 +1,6 @@
 """`cordon audit`, over logs written from the schema and over those of real actions."""
 
-import contextlib
 import csv
-import fcntl
 import html.parser
 import io
 import itertools
@@ -19,7 +17,6 @@ import unicodedata
 import pytest
 from audit_logs import event_id, every_kind, of_action, traffic, violation, write_log
 from ocsf_schema import OcsfSchema
-from receivers import wait_until
 
 AWKWARD = (
     "=cmd|' /C calc'!A0;,\"q\" \\ a=b act=allowed\n2027 forged line\r\t\x00\x1b[2J\x9b\u202e\u2028"
@@ -41,13 +38,6 @@ def audit(cli):
 
 def json_lines(text):
     return [json.loads(line) for line in text.splitlines()]
-
-
-def is_running(pid):
-    try:
-        return pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
 
 
 def assert_inert(text):
@@ -258,7 +248,7 @@ def test_mistakes_get_one_clear_line(cli, audit_log, tmp_path):
     write_log(audit_log, traffic(4))
     for arguments, cause in [
         (["search", "--audit-log", tmp_path / "none"], "no audit log"),
-        (["search", "--audit-log", tmp_path], "not a regular file"),
+        (["search", "--audit-log", tmp_path], "no audit log in"),
         (["search", "--since", "02/01/2027"], "not a time"),
         (["search", "--id", ""], "--id"),
         (["search", "--type", "violations"], "violations"),
@@ -397,27 +387,6 @@ def test_records_outlive_kill_9_and_tail_follows_rotation(cordon, serve, audit, 
     assert [
         record["action_id"] for record in json_lines(audit("search", "--json", "--type", "action_end"))
     ] == ids
-    assert audit("verify").startswith("ok")
-
-
-def test_a_writer_that_keeps_the_lock_holds_up_results_and_nothing_else(serve, audit, audit_log, records):
-    server = serve()
-    server.client.socket.settimeout(60)
-    running = server.client.send("exec", argv=["cat"], stdin_open=True, timeout=1)
-    (start,) = wait_until(lambda: records("action_start"))
-    with open(f"{audit_log}.d/lock") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        waiting = server.client.send("run", code="print('ran')")
-        assert server.client.call("ps")["actions"]
-        # The timeout still kills the running action.
-        wait_until(lambda: not is_running(start["pid"]), patience=60)
-        assert server.client.call("ps")["actions"]
-        assert running not in server.client.replies
-    assert server.client.wait(running)["status"] == "timeout"
-    assert records("action_end")[0]["status"] == "timeout"
-    with contextlib.suppress(server.Error):  # refused, if all this took more than five seconds
-        assert server.client.wait(waiting)["stdout"] == "ran\n"
-    assert server.run("pass")["status"] == "ok"
     assert audit("verify").startswith("ok")
 
 

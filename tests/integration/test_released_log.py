@@ -33,7 +33,8 @@ def audit(cli, audit_log):
 def test_it_verifies_and_every_record_is_found(audit):
     assert len({record["type"] for record in RECORDS}) == 11
     chain = json.loads(audit("verify", "--json", "--anchor", ANCHOR))
-    assert chain == {"ok": True, "records": 34, "first_seq": 5, "gaps": 1, "anchor": ANCHOR}
+    assert chain.items() >= {"ok": True, "records": 34, "first_seq": 5, "gaps": 1, "anchor": ANCHOR}.items()
+    assert chain["sinks"] == [{"name": "siem", "delivered_seq": 32}]
     assert audit("search", "--json") == LINES
     for type in {record["type"] for record in RECORDS}:
         found = [json.loads(line) for line in audit("search", "--json", "--type", type).splitlines()]
@@ -41,6 +42,11 @@ def test_it_verifies_and_every_record_is_found(audit):
     summary = json.loads(audit("summary", "--json"))
     assert [summary[key] for key in ("actions", "violations", "tool_calls", "gaps")] == [10, 22, 1, 1]
     assert "intact</b> over 34 records" in audit("report")
+
+
+def test_an_extract_of_it_reaches_its_anchor(audit, tmp_path):
+    audit("extract", "--id", "toolu_files", "--anchor", ANCHOR, "-o", tmp_path / "extract")
+    assert "vouches" in audit("verify", "--extract", tmp_path / "extract", "--anchor", ANCHOR)
 
 
 def test_each_action_has_its_code_and_policy(audit):

@@ -1,4 +1,4 @@
-"""Reading the audit log, against jq and at two sizes; how fast a sink delivers; what a dead one costs."""
+"""Reading one audit log or ten, against jq; how fast a sink delivers; what a dead one costs."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from typing import Any
 
 RECORDS = int(os.environ.get("CORDON_BENCH_RECORDS", 1_000_000))
 ACTIONS = 200
+HOSTS = 10
 # Cordon's conditions, and the jq filter that finds the same records.
 SEARCHES = {
     "one tool call": (["--id", "toolu_1234"], '.tool_call_id == "toolu_1234"'),
@@ -61,6 +62,25 @@ def readings(cordon: pathlib.Path, *logs: pathlib.Path) -> list[tuple[str, str]]
         figure = "; ".join(f"{seconds:.2f} s in {mebibytes:.0f} MiB" for seconds, mebibytes in costs)
         figures.append((f"`audit {reading}`, {RECORDS // 10:,} and {RECORDS:,} records", figure))
     return figures
+
+
+def fleet_readings(cordon: pathlib.Path, log: pathlib.Path, fleet: pathlib.Path) -> list[tuple[str, str]]:
+    figures = []
+    for reading in [*READINGS, "extract --type violation"]:
+        command: list[str | pathlib.Path] = [cordon, "audit", *reading.split(), "--audit-log"]
+        (alone, _), (seconds, mebibytes) = cost([*command, log]), cost([*command, fleet])
+        figure = f"{seconds:.2f} s in {mebibytes:.0f} MiB, {seconds / alone:.2f}x the time for one log"
+        figures.append((f"`audit {reading}`, {RECORDS:,} records across {HOSTS} logs", figure))
+    return figures
+
+
+def write_fleet(logs: Any, folder: pathlib.Path) -> pathlib.Path:
+    """Each record comes from another log than the last, which is the most work for a merge."""
+    share = RECORDS // HOSTS
+    for number in range(HOSTS):
+        records = ({"host": f"host-{number}", **record} for record in logs.traffic(share, number * share))
+        logs.write_log(folder / f"host-{number}" / "audit.jsonl", records)
+    return folder
 
 
 def searches(cordon: pathlib.Path, log: pathlib.Path) -> list[tuple[str, str]]:
@@ -160,4 +180,5 @@ def run(cordon: pathlib.Path) -> list[tuple[str, str]]:
         log = logs.write_log(pathlib.Path(folder, "audit.jsonl"), logs.traffic(RECORDS))
         tenth = logs.write_log(pathlib.Path(folder, "tenth.jsonl"), logs.traffic(RECORDS // 10))
         figures = searches(cordon, log) + readings(cordon, tenth, log)
+        figures += fleet_readings(cordon, log, write_fleet(logs, pathlib.Path(folder, "fleet")))
         return figures + deliveries(cordon, log) + beside_dead_sinks(cordon, log.parent)

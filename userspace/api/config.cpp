@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "userspace/common/group_id.hpp"
 #include "userspace/common/table_reader.hpp"
 #include "userspace/common/units.hpp"
 #include "userspace/policy/policy.hpp"
@@ -26,13 +27,6 @@ uid_t user_id(const toml::node& node) {
   const passwd* user = ::getpwnam(node.as_string()->get().c_str());
   if (!user) throw Error("there is no user \"" + node.as_string()->get() + "\"");
   return user->pw_uid;
-}
-
-gid_t group_id(const toml::node& node) {
-  if (!node.is_string()) return integer_in(node, 0, UINT32_MAX - 1);
-  const group* found = ::getgrnam(node.as_string()->get().c_str());
-  if (!found) throw Error("there is no group \"" + node.as_string()->get() + "\"");
-  return found->gr_gid;
 }
 
 // A remote action never has root's file rights unless the configuration says so.

@@ -5,6 +5,7 @@
 #include <sys/file.h>
 
 #include "base/error.hpp"
+#include "userspace/audit/readers.hpp"
 #include "userspace/common/ids.hpp"
 #include "userspace/common/sha256.hpp"
 #include "userspace/common/text.hpp"
@@ -68,6 +69,7 @@ void Chain::reopen() {
     if (Fd old = std::move(*file); old && synced_) closed_unsynced_.push_back(std::move(old));
   log_ = open_private(store_.log(), O_RDWR | O_APPEND);
   log_status_ = status_of(log_);
+  if (log_status_.st_size == 0) share(log_, readers_of(store_).records);
   head_known_ = false;
   first_seq_ = 0;
 }
@@ -110,11 +112,14 @@ void Chain::recover() {
                .set(kFragmentBase64, base64_encode(tail.torn.substr(0, kKeptFragmentBytes))));
 }
 
-void Chain::append(const Entry& entry) {
+void Chain::append(const Entry& entry, std::string_view id) {
   line_.clear();
   fmt::format_to(std::back_inserter(line_), R"({}{},"seq":{},"time":"{}","type":"{}")", kRecordOpening,
                  kSchemaVersion, head_.seq + 1, format_time(now()), name_of(entry.type));
-  line_.append(host_member_).append(entry.members.text()).append(R"(,"id":")").append(new_id());
+  line_.append(host_member_)
+      .append(entry.members.text())
+      .append(R"(,"id":")")
+      .append(id.empty() ? std::string_view(new_id()) : id);
   line_.append(R"(","prev":")").append(head_.sha256).append("\"}");
   if (line_.size() >= kMaxLineBytes) throw Error("cannot write an audit record of more than 4 MiB");
   std::string sha256 = sha256_hex(line_);
@@ -136,6 +141,7 @@ std::uint64_t Chain::keep_code(const std::string& sha256, std::string_view code)
   if (const auto kept = recent_code_.find(sha256); kept != recent_code_.end()) return kept->second;
   if (!code_) code_ = open_private(store_.code(first_seq_), O_WRONLY | O_APPEND);
   const std::uint64_t offset = check(lseek(code_.get(), 0, SEEK_END), "find the end of the kept code");
+  if (offset == 0) share(code_, readers_of(store_).code);
   write_all(code_.get(), code, "the audit log's code file");
   code_size_ = offset + code.size();
   if (recent_code_.size() >= kRecentCodeEntries) recent_code_.clear();
@@ -146,11 +152,13 @@ void Chain::rotate() {
   const std::string rotated = store_.segment(first_seq_);
   if (access(rotated.c_str(), F_OK) == 0)
     throw Error("cannot rotate the audit log: " + rotated + " exists; move it away");
-  const struct stat old = log_status_;
+  // Whoever may read the log can read the new one from its first moment.
+  const std::string next = store_.folder() + "/next";
+  const Fd file = open_private(next, O_WRONLY | O_TRUNC);
+  if (fchown(file.get(), -1, log_status_.st_gid) == 0) fchmod(file.get(), log_status_.st_mode & 0666);
   check(rename(store_.log().c_str(), rotated.c_str()), "rotate the audit log to " + rotated);
+  check(rename(next.c_str(), store_.log().c_str()), "begin a new " + store_.log());
   reopen();
-  // An operator may have let a group read the log.
-  if (fchown(log_.get(), -1, old.st_gid) == 0) fchmod(log_.get(), old.st_mode & 0666);
   recover();
 }
 

@@ -24,8 +24,10 @@ class Chain {
   bool try_lock();
   void unlock();
 
-  // Writes the entry's type and members.
-  void append(const Entry& entry);
+  // Writes the entry's type and members, under a new id unless one is given.
+  void append(const Entry& entry, std::string_view id = {});
+  // Of the last record that this writer knows of.
+  std::uint64_t seq() const { return head_.seq; }
   void observe(std::function<void(const Record&)> observer) { observer_ = std::move(observer); }
   // Returns where the code is in the current segment's code file.
   std::uint64_t keep_code(const std::string& sha256, std::string_view code);

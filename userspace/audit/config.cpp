@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "userspace/common/group_id.hpp"
 #include "userspace/common/http_client.hpp"
 #include "userspace/common/table_reader.hpp"
 #include "userspace/common/units.hpp"
@@ -42,6 +43,15 @@ std::string plain_word(std::string_view text) {
   const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-'; };
   if (text.empty() || text.size() > 64 || !std::ranges::all_of(text, allowed))
     throw Error("it must be 1 to 64 letters, digits, - and _");
+  return std::string(text);
+}
+
+std::string host_name(std::string_view text) {
+  const auto allowed = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
+  };
+  if (text.empty() || text.size() > 253 || !std::ranges::all_of(text, allowed))
+    throw Error("it must be 1 to 253 letters, digits, dots, - and _");
   return std::string(text);
 }
 
@@ -91,6 +101,13 @@ class AuditConfigReader {
     read_amount(table, "keep_for", keep_for, Unit::kMilliseconds, 1000);
     log.keep_for = std::chrono::ceil<std::chrono::seconds>(keep_for);
     log.keep_code = table.flag("keep_code") || !table.has("keep_code");
+    read_amount(table, "heartbeat", log.heartbeat, Unit::kMilliseconds, 100);
+    table.string("host", [&](std::string_view text) { return log.host = host_name(text); });
+    Readers& readers = log.readers.emplace();
+    table.value("group", [&](const toml::node& node) { return readers.records = group_id(node); });
+    table.value("code_group", [&](const toml::node& node) { return readers.code = group_id(node); });
+    if (table.has("code_group"))
+      table.require("group", "code is found through the records; name their group too");
   }
 
   void read_file_name(TableReader& table, std::string_view key, std::string& path) const {

@@ -45,7 +45,7 @@ struct MetricsConfig {
 };
 
 struct Config {
-  LogOptions log{.sync_interval = std::chrono::seconds(1)};
+  LogOptions log{.sync_interval = std::chrono::seconds(1), .readers = Readers()};
   std::vector<SinkConfig> sinks;
   std::optional<MetricsConfig> metrics;
 

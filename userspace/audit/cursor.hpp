@@ -35,6 +35,7 @@ class Cursor {
 
   // Of the line last returned.
   Place place() const { return {segment_, line_offset_}; }
+  const Store& store() const { return store_; }
   const std::string& file() const { return path_; }
   // Whether the log ends, for now, in the middle of a line.
   bool ends_torn() const { return ends_torn_; }

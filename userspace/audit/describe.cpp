@@ -74,6 +74,7 @@ std::string describe(const Record& record) {
     text += type == Type::kSessionStart ? "started session" : "ended session";
     add_words(text, record,
               {{"", kSession},
+               {"", kStatus},
                {"id=", kSessionId},
                {"uid=", kUid},
                {"principal=", kPrincipal},
@@ -131,8 +132,10 @@ std::string describe(const LabelSource& label) {
   return label.action_id.empty() ? text : text + " in action " + one_word(label.action_id);
 }
 
-std::string describe_with_ids(const Record& record) {
+std::string describe_with_ids(const Record& record, std::string_view where) {
   std::string text = format_time(record.time());
+  if (!where.empty())
+    text.append(" ").append(is_bare_word(where) ? where : std::string_view(one_word(where)));
   add_words(text, record, {{"", Field::kActionId}, {"", Field::kToolCallId}});
   return text + "  " + describe(record);
 }

@@ -17,8 +17,8 @@ std::string describe(const Record& record);
 // As in: customer-data from file /srv/crm/a.csv in tool call toolu_1
 std::string describe(const LabelSource& label);
 
-// A record, after the time and the ids.
-std::string describe_with_ids(const Record& record);
+// A record, after the time, `where` it is from if that is given, and the ids.
+std::string describe_with_ids(const Record& record, std::string_view where = {});
 
 enum class Severity { kInfo, kLow, kMedium, kHigh };
 Severity severity_of(const Record& record);

@@ -42,6 +42,12 @@ EntryOf<kEntry> operation_entry(const Violation& operation) {
 
 }  // namespace
 
+Members Members::from_text(std::string text) {
+  Members members;
+  members.text_ = std::move(text);
+  return members;
+}
+
 void Members::add(Field field, std::string_view text) {
   begin(field);
   add_string(text);
@@ -104,5 +110,9 @@ Entry violation_entry(const Violation& violation, bool repeat) {
 }
 
 Entry access_entry(const Violation& access) { return operation_entry<Type::kAccess>(access); }
+
+Entry unwritten_entry(std::uint64_t count) {
+  return GapEntry().set(Field::kReason, "records could not be written").set(Field::kCount, count);
+}
 
 }  // namespace cordon::audit

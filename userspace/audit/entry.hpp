@@ -21,6 +21,9 @@ class Members {
   Members() = default;
   explicit Members(Length length) : length_(length) {}
 
+  // Of what text() gave.
+  static Members from_text(std::string text);
+
   void add(Field field, std::string_view text);
   void add(Field field, const std::vector<std::string>& list);
   void add(Field field, const std::vector<HeldLabel>& labels);
@@ -103,5 +106,7 @@ CORDON_RECORD_TYPES(CORDON_TYPE)
 // Counts add up: write the first occurrence at once, and its repeats later as one entry with `repeat` set.
 Entry violation_entry(const Violation& violation, bool repeat = false);
 Entry access_entry(const Violation& access);
+// The gap that counts the records that a writer could not write.
+Entry unwritten_entry(std::uint64_t count);
 
 }  // namespace cordon::audit

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
+#include <atomic>
 #include <filesystem>
 #include <list>
 #include <thread>
@@ -10,8 +11,10 @@
 #include "base/error.hpp"
 #include "userspace/audit/chain.hpp"
 #include "userspace/audit/formats/format.hpp"
+#include "userspace/audit/presence.hpp"
 #include "userspace/audit/retention.hpp"
 #include "userspace/audit/thread.hpp"
+#include "userspace/audit/unended.hpp"
 #include "userspace/common/ids.hpp"
 #include "userspace/common/loop.hpp"
 #include "userspace/common/sha256.hpp"
@@ -23,7 +26,7 @@ namespace {
 constexpr std::chrono::seconds kRetentionInterval(60);
 constexpr std::size_t kMaxBacklogBytes = 128 << 20;
 // The backlog is written in turns, between which the controller and the other processes get the log.
-constexpr int kRecordsPerTurn = 64;
+constexpr std::size_t kRecordsPerTurn = 64;
 constexpr std::chrono::microseconds kShortestPause(50), kLongestPause(10'000);
 
 Members members_of(const ActionContext& action) {
@@ -46,8 +49,7 @@ Members members_of(const ActionContext& action) {
   return members;
 }
 
-// Nothing has run, so nobody need wait without end for the record.
-bool can_be_refused(Type type) { return type == Type::kActionStart || type == Type::kActionRefused; }
+bool is_start(Type type) { return type == Type::kActionStart || type == Type::kSessionStart; }
 
 }  // namespace
 
@@ -60,37 +62,59 @@ class Log::Writer {
         chain(store, options.host.empty() ? this_host() : options.host, options.sync_interval.count() > 0),
         options_(std::move(options)) {
     if (chain.try_lock()) chain.unlock();  // finds out early what is wrong with the log
+    presence_.advance(chain.seq() > 0 ? chain.seq() : current_head(store).seq);
     if (options_.sync_interval.count() > 0)
       housekeeper_ = start_thread([this](const std::stop_token& stop) { keep_house(stop); });
   }
 
-  bool append(Members members, const Entry& entry, Written later) {
-    members.add(entry.members);
-    std::unique_lock guard(mutex);
-    Waiting record{entry.type, std::move(members), private_text(entry)};
-    const bool written = backlog_.empty() && try_write(record, entry.code);
-    if (!written) queue(std::move(record), entry.code, std::move(later));
-    after_writing(guard);
-    return written;
+  ~Writer() {
+    housekeeper_ = {};  // first, since it adds to the backlog
+    sign_off();
+    backlog_writer_ = {};
+    attempt([this] { recover(); });
+    if (options_.sync_interval.count() > 0) attempt([this] { sync(); });
+    attempt([this] { presence_.leave(spool_.has_value()); });
+    if (enrolled_ && !spool_) attempt([this] { settle_others(); });
   }
 
-  ~Writer() {
-    housekeeper_ = {};
-    if (posture_) attempt([this] { append({}, stop_entry(), {}); });
+  void enroll() {
+    if (options_.readers) grant(store, *options_.readers);
+    attempt([this] { settle_others(); });
+    enrolled_ = true;
+    attempt([this] {
+      const std::lock_guard guard(mutex);
+      presence_.post();
+    });
   }
 
   void announce(const Members& posture) {
     std::unique_lock guard(mutex);
-    const bool first = !posture_;
-    posture_ = posture;
-    next_heartbeat_ = std::min(next_heartbeat_, Clock::now() + options_.heartbeat);
-    guard.unlock();
+    const bool first = !presence_.is_announced();
+    presence_.announce(posture);
     if (!first) return;
-    using enum Field;
-    ControllerStartEntry start;
-    start.set(kControllerId, id_).set(kRelease, CORDON_VERSION).set(kPid, getpid());
-    start.set(kHeartbeat, std::chrono::duration<double>(options_.heartbeat).count()).members.add(posture);
-    append({}, start, {});
+    next_heartbeat_ = Clock::now() + options_.heartbeat;
+    presence_.post();
+    const Entry start = presence_.start_entry();
+    guard.unlock();
+    append({}, start);
+  }
+
+  void sign_off() {
+    std::unique_lock guard(mutex);
+    if (!presence_.is_announced() || std::exchange(signed_off_, true)) return;
+    guard.unlock();
+    attempt([this] { append({}, presence_.stop_entry()); });
+  }
+
+  bool append(Members members, const Entry& entry, Written later = {}, const std::string& subject = {}) {
+    members.add(entry.members);
+    if (is_start(entry.type)) members.add(Field::kControllerId, presence_.id());
+    std::unique_lock guard(mutex);
+    Unchained record{entry.type, std::move(members), private_text(entry)};
+    const bool kept = (backlog_.empty() && try_write(record, entry.code, subject)) ||
+                      queue({std::move(record), subject, std::move(later)}, entry.code);
+    after_writing(guard);
+    return kept;
   }
 
   const Store store;
@@ -100,18 +124,14 @@ class Log::Writer {
 
  private:
   struct Waiting {
-    Type type;
-    Members members;
-    std::string private_text;
-    std::string code;
+    Unchained record;
+    std::string subject;  // its action or session
     Written later;
+    Time occurred = now();
     std::size_t bytes = 0;
-    std::optional<Error> error;
   };
-
-  Entry stop_entry() const {
-    return ControllerStopEntry().set(Field::kControllerId, id_).set(Field::kStatus, "ok");
-  }
+  // Whom to tell what, once `mutex` is released.
+  using Outcomes = std::vector<std::pair<Written, std::optional<Error>>>;
 
   // The salt keeps a reader of the log from guessing a short secret by its hash.
   std::string private_text(const Entry& entry) {
@@ -121,24 +141,30 @@ class Log::Writer {
   }
 
   // False if another process has the lock.
-  bool try_write(Waiting& record, std::string_view code) {
+  bool try_write(Unchained& record, std::string_view code, const std::string& subject) {
+    const Type type = record.type;
     try {
       const std::unique_lock locked(chain, std::try_to_lock);
       if (!locked) return false;
-      stalled_ = false;
-      if (record.type != Type::kRetention && chain.segment_bytes() >= options_.rotate_bytes) {
-        chain.rotate();
-        retention_due_ = {};
-      }
-      report_losses();
-      keep_apart(record.members, code, kKeptCode);
-      keep_apart(record.members, record.private_text, kKeptPrivate);
-      chain.append({record.type, std::move(record.members)});
+      if (is_start(type)) presence_.post();  // nothing begins that nobody could end
+      add_to_chain(record, code);
     } catch (const Error& error) {
       throw lose(error.what());
     }
+    presence_.note(type, subject, chain.seq());
     failure.clear();
     return true;
+  }
+
+  void add_to_chain(Unchained& record, std::string_view code) {
+    if (record.type != Type::kRetention && chain.segment_bytes() >= options_.rotate_bytes) {
+      chain.rotate();
+      retention_due_ = {};
+    }
+    report_losses();
+    keep_apart(record.members, code, kKeptCode);
+    keep_apart(record.members, record.private_text, kKeptPrivate);
+    chain.append({record.type, std::move(record.members)}, record.id);
   }
 
   void keep_apart(Members& members, std::string_view text, KeptFields fields) {
@@ -150,15 +176,24 @@ class Log::Writer {
   }
 
   Error lose(const std::string& cause) {
-    ++lost_;
+    set_lost(lost_ + 1);
     failure = cause;
     return Error("the audit log cannot be written: " + cause);
   }
 
+  // The roster has the count too, for the next writer to report if this one never can.
+  void set_lost(std::uint64_t count) try {
+    presence_.set_unwritten(lost_ = count);
+    presence_.post();
+  } catch (const Error&) {  // the count in memory is all there is
+  }
+
   void report_losses() {
     using enum Field;
-    if (lost_ > 0) chain.append(GapEntry().set(kReason, "records could not be written").set(kCount, lost_));
-    lost_ = 0;
+    if (lost_ > 0) {
+      chain.append(unwritten_entry(lost_));
+      set_lost(0);
+    }
     if (!sync_failure_.empty())
       chain.append(
           GapEntry().set(kReason, "records may not have reached the disk").set(kError, sync_failure_));
@@ -169,66 +204,91 @@ class Log::Writer {
     return "another process keeps " + store.lock() + " locked; if it is suspended, resume or end it";
   }
 
-  void queue(Waiting record, std::string_view code, Written later) {
-    if (backlog_bytes_ > kMaxBacklogBytes || (stalled_ && can_be_refused(record.type)))
-      throw lose(lock_is_held());
+  // True if the record is safe already, in the spool.
+  bool queue(Waiting waiting, std::string_view code) {
+    Unchained& record = waiting.record;
+    // What is running gets the other half, to end in.
+    if (backlog_bytes_ > kMaxBacklogBytes / (is_start(record.type) ? 2 : 1)) throw lose(lock_is_held());
     record.code = code;
-    record.later = std::move(later);
-    record.bytes = sizeof record + record.members.size() + record.private_text.size() + code.size();
-    backlog_bytes_ += record.bytes;
+    waiting.bytes = sizeof waiting + record.members.size() + record.private_text.size() + code.size();
+    if (spool_) {
+      add_to_spool(waiting);
+      waiting.later = {};
+    }
+    backlog_bytes_ += waiting.bytes;
     if (backlog_.empty()) moved_ = Clock::now();
-    backlog_.push_back(std::move(record));
+    backlog_.push_back(std::move(waiting));
     if (!backlog_writer_.joinable())
       backlog_writer_ = start_thread([this](const std::stop_token& stop) { write_backlog(stop); });
     has_backlog_.notify_one();
+    return spool_.has_value();
+  }
+
+  void add_to_spool(Waiting& waiting) try {
+    Unchained& record = waiting.record;
+    presence_.post();  // the roster is what leads to the spool
+    if (!spool_) {
+      spool_.emplace(store.spool(presence_.id()));
+      fmt::print(stderr, "cordon: audit records wait in a spool: {}\n", printable(lock_is_held()));
+    }
+    if (!options_.keep_code) {
+      keep_apart(record.members, std::exchange(record.code, {}), kKeptCode);
+      keep_apart(record.members, std::exchange(record.private_text, {}), kKeptPrivate);
+    }
+    record.id = new_id();
+    record.members.add(Field::kOccurred, format_time(waiting.occurred));
+    spool_->add(record);
+  } catch (const Error& error) {
+    throw lose(error.what());
   }
 
   // Polls, since a wait in flock() could be neither timed nor stopped.
   void write_backlog(const std::stop_token& stop) {
     std::unique_lock guard(mutex);
     for (auto pause = kShortestPause; has_backlog_.wait(guard, stop, [this] { return !backlog_.empty(); });) {
-      if (stop.stop_requested() && stalled_) {
-        fmt::print(stderr, "cordon: {} audit records are lost: {}\n", backlog_.size(),
-                   printable(lock_is_held()));
-        return;
-      }
-      const std::list<Waiting> done = take_turn();
+      Outcomes outcomes = take_turn();
+      const bool moved = !outcomes.empty();
+      if (!spool_ && Clock::now() - moved_ > options_.lock_patience) spool_backlog(outcomes);
+      if (spool_ && backlog_.empty()) std::exchange(spool_, {})->remove();
+      const bool left_to_others = stop.stop_requested() && spool_ && !moved;
       after_writing(guard);
-      for (const Waiting& record : done)
-        if (record.later) record.later(record.error);
-      pause = done.empty() ? std::min(2 * pause, kLongestPause) : kShortestPause;
+      for (const auto& [later, error] : outcomes)
+        if (later) later(error);
+      if (left_to_others) return;
+      pause = moved ? kShortestPause : std::min(2 * pause, kLongestPause);
       std::this_thread::sleep_for(pause);
       guard.lock();
     }
   }
 
-  // Returns the records that are done with, written or not.
-  std::list<Waiting> take_turn() {
-    std::list<Waiting> done;
-    for (int i = 0; i < kRecordsPerTurn && !backlog_.empty(); ++i) {
-      Waiting& record = backlog_.front();
+  Outcomes take_turn() {
+    Outcomes outcomes;
+    for (; outcomes.size() < kRecordsPerTurn && !backlog_.empty(); backlog_.pop_front()) {
+      Waiting& waiting = backlog_.front();
       try {
-        if (!try_write(record, record.code)) break;
+        if (!try_write(waiting.record, waiting.record.code, waiting.subject)) break;
+        outcomes.emplace_back(std::move(waiting.later), std::nullopt);
       } catch (const Error& error) {
-        record.error = error;
+        outcomes.emplace_back(std::move(waiting.later), error);
       }
-      done.splice(done.end(), backlog_, backlog_.begin());
+      backlog_bytes_ -= waiting.bytes;
       moved_ = Clock::now();
     }
-    if (!stalled_ && Clock::now() - moved_ > options_.lock_patience) {
-      stalled_ = true;
-      failure = lock_is_held();
-      for (auto next = backlog_.begin(); next != backlog_.end();) {
-        if (const auto record = next++; can_be_refused(record->type)) {
-          record->error = lose(lock_is_held());
-          done.splice(done.end(), backlog_, record);
-        }
+    return outcomes;
+  }
+
+  void spool_backlog(Outcomes& outcomes) {
+    for (auto waiting = backlog_.begin(); waiting != backlog_.end();) {
+      outcomes.emplace_back(std::exchange(waiting->later, {}), std::nullopt);
+      try {
+        add_to_spool(*waiting);
+        ++waiting;
+      } catch (const Error& error) {
+        outcomes.back().second = error;
+        backlog_bytes_ -= waiting->bytes;
+        waiting = backlog_.erase(waiting);
       }
-      if (!backlog_.empty())
-        fmt::print(stderr, "cordon: waiting for the audit log: {}\n", printable(failure));
     }
-    for (const Waiting& record : done) backlog_bytes_ -= record.bytes;
-    return done;
   }
 
   // Without a housekeeper, retention follows each rotation.
@@ -243,10 +303,9 @@ class Log::Writer {
   void apply_retention() {
     const Expired expired = find_expired(store, options_);
     if (expired.segments.empty()) return;
-    const Written remove = [this, expired](const std::optional<Error>& error) {
-      if (!error) attempt([&] { remove_segments(store, expired); });
-    };
-    if (append({}, RetentionEntry().set(Field::kRemovedThrough, expired.last_seq), remove)) remove({});
+    Unchained record{Type::kRetention,
+                     RetentionEntry().set(Field::kRemovedThrough, expired.last_seq).members};
+    if (soon_with_lock([&] { add_to_chain(record, {}); })) remove_segments(store, expired);
   }
 
   // Finds out that the log is writable again even if its failure has driven every caller away.
@@ -255,14 +314,56 @@ class Log::Writer {
     if (lost_ == 0 && sync_failure_.empty()) return;
     const std::unique_lock locked(chain, std::try_to_lock);
     if (!locked) return;
-    stalled_ = false;
     report_losses();
     failure.clear();
+  }
+
+  void beat() {
+    std::unique_lock guard(mutex);
+    if (!presence_.is_announced() || signed_off_ || Clock::now() < next_heartbeat_) return;
+    next_heartbeat_ = std::max(next_heartbeat_ + options_.heartbeat, Clock::now());
+    const Entry heartbeat = presence_.heartbeat_entry();
+    guard.unlock();
+    append({}, heartbeat);
+    guard.lock();
+    // Of a spool, the records that have reached the log must stay in sight.
+    if (!spool_) presence_.advance(chain.seq());
+    presence_.forget_deleted_roster();
+    presence_.post();
+  }
+
+  // Leaves to a later call, or to another writer, what it cannot get the lock for.
+  void settle_others() {
+    const auto add_all = [this](std::vector<Unchained> records) {
+      return std::ranges::all_of(records, [this](Unchained& record) {
+        return soon_with_lock([&] { add_to_chain(record, record.code); });
+      });
+    };
+    settle_abandoned(store, [&](const Enrolment& gone) {
+      if (!soon_with_lock([] {}) || !add_all(still_spooled(store, gone))) return false;
+      unlink(store.spool(gone.id).c_str());
+      return add_all(missing_ends(store, gone));
+    });
+  }
+
+  // False if the lock stays taken for longer than writers that are merely busy would keep it.
+  template <typename Work>
+  bool soon_with_lock(Work work) {
+    for (auto pause = kShortestPause; pause < kLongestPause; std::this_thread::sleep_for(pause *= 2)) {
+      const std::lock_guard guard(mutex);
+      if (const std::unique_lock locked(chain, std::try_to_lock); locked) {
+        work();
+        return true;
+      }
+    }
+    return false;
   }
 
   void sync() {
     std::unique_lock guard(mutex);
     std::vector<Fd> files = chain.take_unsynced();
+    if (Fd roster = presence_.take_unsynced()) files.push_back(std::move(roster));
+    if (spool_) files.push_back(duplicate(spool_->file().get()));
     guard.unlock();
     if (files.empty()) return;
     // New and renamed files are only as safe as their folders.
@@ -297,7 +398,9 @@ class Log::Writer {
 
   void keep_house(const std::stop_token& stop) {
     for (bool running = true; running;) {
-      running = pause_for(options_.sync_interval, stop);
+      running = pause_for(std::min(options_.sync_interval, options_.heartbeat), stop);
+      if (running) attempt([this] { beat(); });
+      if (running && enrolled_) attempt([this] { settle_others(); });
       if (take_retention_turn()) attempt([this] { apply_retention(); });
       attempt([this] { recover(); });
       attempt([this] { sync(); });
@@ -305,9 +408,10 @@ class Log::Writer {
   }
 
   const LogOptions options_;
-  const std::string id_ = new_id();
-  std::optional<Members> posture_;
-  Clock::time_point next_heartbeat_ = Clock::time_point::max();
+  Presence presence_{store, options_.heartbeat};
+  std::atomic<bool> enrolled_ = false;
+  bool signed_off_ = false;
+  Clock::time_point next_heartbeat_;
   std::string salt_;
   std::uint64_t lost_ = 0;
   std::string sync_failure_;
@@ -315,10 +419,9 @@ class Log::Writer {
                                                                         : Clock::time_point::max();
   std::list<Waiting> backlog_;
   std::size_t backlog_bytes_ = 0;
-  Clock::time_point moved_;  // when the backlog began, or was last written from
-  bool stalled_ = false;     // the lock has been out of reach for longer than the log's patience
+  Clock::time_point moved_;     // when the backlog began, or was last written from
+  std::optional<Spool> spool_;  // has all of the backlog, once the lock has been out of reach for too long
   std::condition_variable_any has_backlog_;
-  // The housekeeper may add to the backlog, so it ends first.
   std::jthread backlog_writer_, housekeeper_;
 };
 
@@ -327,10 +430,15 @@ Log::Log(const std::string& path, LogOptions options)
 Log::~Log() = default;
 
 bool Log::append(const ActionContext& action, const Entry& entry, Written later) {
-  return writer_->append(members_of(action), entry, std::move(later));
+  return writer_->append(members_of(action), entry, std::move(later),
+                         action.action_id.empty() ? action.session_id : action.action_id);
 }
 
-void Log::append(const Entry& entry) { writer_->append({}, entry, {}); }
+void Log::append(const Entry& entry) { writer_->append({}, entry); }
+
+void Log::sign_off() { writer_->sign_off(); }
+
+void Log::enroll() { writer_->enroll(); }
 
 void Log::announce(const Members& posture) { writer_->announce(posture); }
 
@@ -339,7 +447,7 @@ bool Log::keep_policy(const std::string& sha256, std::string_view text) {
   // A power cut can leave the name without the content.
   if (struct stat kept{}; stat(path.c_str(), &kept) == 0 && (kept.st_size > 0 || text.empty())) return false;
   writer_->store.create();
-  replace_file(path, text, Durability::kCached);
+  replace_file(path, text, Durability::kCached, readers_of(writer_->store).records);
   return true;
 }
 

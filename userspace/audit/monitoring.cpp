@@ -25,6 +25,7 @@ Monitoring::Monitoring(boost::asio::io_context& io, Log& log, const Config& conf
 }
 
 Monitoring::~Monitoring() {
+  log_.sign_off();
   log_.observe({});
   const auto deadline = std::chrono::steady_clock::now() + Sink::kLastEffort;
   for (const auto& sink : sinks_) sink->finish();

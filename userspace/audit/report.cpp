@@ -84,9 +84,9 @@ class RecentActions {
  public:
   explicit RecentActions(std::size_t limit) : limit_(limit) {}
 
-  void add(const Record& record, std::uint64_t segment) {
-    const auto running = running_.try_emplace(std::string(record[Field::kActionId])).first;
-    running->second.add(record, segment, kMaxSteps);
+  void add(MergedSearch& search) {
+    const auto running = running_.try_emplace(std::string(search.record()[Field::kActionId])).first;
+    running->second.add(search, kMaxSteps);
     if (!running->second.status.empty()) retire(running);
     // Ids sort by time, so this is the oldest of those that never ended.
     if (running_.size() > kMaxRunning) retire(running_.begin());
@@ -117,13 +117,22 @@ class RecentActions {
   std::deque<Timeline> flagged_, clean_;
 };
 
-std::string chain_banner(const Verification& chain) {
-  if (chain.damage)
-    return fmt::format(R"(<p class="chain denied"><b>The log is damaged:</b> {}.</p>)",
-                       html(chain.damage->message));
-  return fmt::format(
-      R"(<p class="chain good"><b>The hash chain is intact</b> over {} records. Anchor: <code>{}</code></p>)",
-      chain.records, format_anchor(chain.head));
+std::string chain_banners(std::span<const Store> logs) {
+  std::string damaged, intact;
+  for (const Store& log : logs) {
+    const Verification chain = verify(log);
+    const std::string name = logs.size() > 1 ? "<code>" + html(log.log()) + "</code> " : "";
+    if (chain.damage)
+      damaged += fmt::format(R"(<p class="chain denied">{}<b>The log is damaged:</b> {}.</p>)", name,
+                             html(chain.damage->message));
+    else
+      intact += fmt::format(R"(<p class="chain good">{}<b>The hash chain is intact</b> over {} records. )"
+                            R"(Its end is unproven without an anchor. Anchor: <code>{}</code></p>)",
+                            name, chain.records, format_anchor(chain.head));
+  }
+  if (logs.size() == 1 || intact.empty()) return damaged + intact;
+  return fmt::format("{}<details><summary>The logs whose chains are intact</summary>{}</details>", damaged,
+                     intact);
 }
 
 std::string totals(const Summary& summary) {
@@ -136,7 +145,7 @@ std::string totals(const Summary& summary) {
 }
 
 std::string bar_chart(const Summary::Table& table) {
-  if (table.rows.empty()) return {};
+  if (!table.is_telling || table.rows.empty()) return {};
   const std::uint64_t peak =
       std::max({table.rows.front().second, table.rows.back().second, std::uint64_t{1}});
   std::string rows;
@@ -173,12 +182,13 @@ std::string timeline_card(const Timeline& timeline, std::string_view code, bool 
     rows += fmt::format("<tr><td><td>and {} more, in <code>cordon audit show</code>", timeline.omitted_steps);
   return fmt::format(
       R"(<details{}><summary><code>{}</code><span>{}</span><span>{}</span><span>{}</span><span class="{}">violations: {}</span>)"
-      R"(</summary><div class="track">{}</div><table><tr><td class="number">action<td><code>{}</code>{}</table></details>)"
+      R"(</summary><div class="track">{}</div><table><tr><td class="number">action<td><code>{}</code>{}{}</table></details>)"
       "\n",
       open ? " open" : "", html(timeline.tool_call_id.empty() ? timeline.action_id : timeline.tool_call_id),
       to_the_second(timeline.steps.front().time), html(timeline.agent),
       timeline.status.empty() ? "no end recorded" : html(timeline.status),
-      timeline.violations > 0 ? "denied" : "", timeline.violations, marks, html(timeline.action_id), rows);
+      timeline.violations > 0 ? "denied" : "", timeline.violations, marks, html(timeline.action_id),
+      timeline.host.empty() ? "" : " on " + html(timeline.host), rows);
 }
 
 constexpr std::string_view kPage = R"(<!DOCTYPE html>
@@ -200,32 +210,32 @@ constexpr std::string_view kPage = R"(<!DOCTYPE html>
 
 }  // namespace
 
-std::string html_report(const Store& store, const Query& query, const ReportOptions& options,
+std::string html_report(std::span<const Store> logs, const Query& query, const ReportOptions& options,
                         Omissions& omissions) {
   constexpr std::size_t kRows = 10, kOpenTimelines = 5;
-  auto chain = std::async(std::launch::async, [&store] { return verify(store); });
+  auto chain = std::async(std::launch::async, [logs] { return chain_banners(logs); });
   Summary summary;
   Activity actions, violations;
   RecentActions recent(options.timelines);
-  for (Search search(store, query); search.next();) {
+  for (MergedSearch search(logs, query); search.next();) {
     Record& record = search.record();
-    if (options.include_code) attach_private_fields(record, store, search.cursor().place().segment);
+    if (options.include_code) attach_private_fields(record, search.store(), search.segment());
     omissions.add(record[Field::kCodeError]);
     summary.add(record);
     // Both charts see every record, which gives them one time axis.
     const bool denial = record.is(Type::kViolation) && !record.has(Field::kTrial);
     actions.add(record.time(), record.is(Type::kActionStart) ? 1 : 0);
     violations.add(record.time(), denial ? record.integer(Field::kCount, 1) : 0);
-    if (record.has(Field::kActionId)) recent.add(record, search.cursor().place().segment);
+    if (record.has(Field::kActionId)) recent.add(search);
   }
-  summary.recount(store, query);
+  summary.recount(logs, query);
 
   std::string charts = actions.chart("Actions", "plain") + violations.chart("Violations", "denied");
   for (const Summary::Table& table : summary.tables(kRows)) charts += bar_chart(table);
   std::string timelines;
   std::size_t shown = 0;
   for (const Timeline& timeline : recent.take()) {
-    const KeptText code = options.include_code ? timeline.code.read(store) : KeptText();
+    const KeptText code = options.include_code ? timeline.code.read(*timeline.store) : KeptText();
     omissions.add(code.error);
     timelines += timeline_card(timeline, code.text, shown++ < kOpenTimelines);
   }
@@ -234,10 +244,12 @@ std::string html_report(const Store& store, const Query& query, const ReportOpti
           ? fmt::format("{} to {} UTC", to_the_second(*summary.first), to_the_second(*summary.last))
           : "no records";
   return fmt::format(
-      kPage, fmt::arg("style", report_css()), fmt::arg("log", html(store.log())), fmt::arg("span", span),
+      kPage, fmt::arg("style", report_css()),
+      fmt::arg("log", logs.size() == 1 ? html(logs[0].log()) : fmt::format("{} logs", logs.size())),
+      fmt::arg("span", span),
       fmt::arg("filtered", query.matches_all() ? "" : " &middot; only the records that were asked for"),
-      fmt::arg("chain", chain_banner(chain.get())), fmt::arg("totals", totals(summary)),
-      fmt::arg("charts", charts), fmt::arg("shown", shown), fmt::arg("timelines", timelines));
+      fmt::arg("chain", chain.get()), fmt::arg("totals", totals(summary)), fmt::arg("charts", charts),
+      fmt::arg("shown", shown), fmt::arg("timelines", timelines));
 }
 
 }  // namespace cordon::audit

@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "userspace/audit/fleet.hpp"
 #include "userspace/audit/kept_code.hpp"
-#include "userspace/audit/search.hpp"
 
 namespace cordon::audit {
 
@@ -13,7 +13,7 @@ struct ReportOptions {
 };
 
 // One HTML page that loads nothing and runs no script.
-std::string html_report(const Store& store, const Query& query, const ReportOptions& options,
+std::string html_report(std::span<const Store> logs, const Query& query, const ReportOptions& options,
                         Omissions& omissions);
 
 }  // namespace cordon::audit

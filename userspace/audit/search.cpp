@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
+
+#include "userspace/audit/segment.hpp"
 
 namespace cordon::audit {
 namespace {
@@ -104,12 +107,31 @@ bool Search::matches_target(std::string target) const {
   return fits();
 }
 
+// Reads from ever further back, until that holds enough matches or is the whole log.
+void Search::seek_to_last(std::size_t count) {
+  const std::uint64_t head = current_head(cursor_.store()).seq;
+  for (std::uint64_t reach = count;; reach = reach < head / 64 ? 16 * reach : head) {
+    reach < head ? cursor_.seek_near(head - reach) : cursor_.seek({});
+    damaged_lines_ = 0;
+    std::deque<std::pair<Place, std::size_t>> last;  // with the damage before each
+    while (next()) {
+      last.emplace_back(cursor_.place(), damaged_lines_);
+      if (last.size() > count) last.pop_front();
+    }
+    if (last.size() < count && reach < head) continue;
+    if (last.empty()) return;
+    cursor_.seek(last.front().first);
+    damaged_lines_ = last.front().second;
+    return;
+  }
+}
+
 bool Search::next() {
   while (const auto line = cursor_.next()) {
     line_ = *line;
     if (!could_match(line_)) continue;
     if (!record_.parse(line_))
-      ++damaged_lines_;
+      damaged_lines_ += line_.starts_with(kExtractOpening) ? 0 : 1;
     else if (matches())
       return true;
   }

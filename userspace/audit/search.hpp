@@ -11,6 +11,9 @@
 
 namespace cordon::audit {
 
+// How each line of an extract begins that is not a record.
+inline constexpr std::string_view kExtractOpening = R"({"extract":)";
+
 // A record must meet every condition that is set.
 struct Query {
   std::optional<Time> since;  // inclusive
@@ -32,6 +35,8 @@ class Search {
  public:
   Search(const Store& store, Query query);
 
+  // Goes to the last `count` matches, or to before them.
+  void seek_to_last(std::size_t count);
   // Moves to the next match. False at the end of what is written so far.
   bool next();
 

@@ -15,6 +15,7 @@ namespace cordon::audit {
 struct Head {
   std::uint64_t seq = 0;
   std::string sha256{kNoRecord};
+  bool operator==(const Head&) const = default;
 };
 
 // How a file ends.

@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "base/error.hpp"
+#include "userspace/audit/readers.hpp"
 #include "userspace/common/json.hpp"
 
 namespace cordon::audit {
@@ -40,7 +41,10 @@ SinkFiles::SinkFiles(const Store& store, const std::string& name)
 
 void SinkFiles::create_folder() const {
   store_.create();
-  if (mkdir(store_.sinks().c_str(), 0700) != 0 && errno != EEXIST) throw_errno("create " + store_.sinks());
+  if (mkdir(store_.sinks().c_str(), 0700) == 0)
+    share(open_if_present(store_.sinks()), readers_of(store_).records);
+  else if (errno != EEXIST)
+    throw_errno("create " + store_.sinks());
 }
 
 Fd SinkFiles::try_claim() const {
@@ -77,7 +81,7 @@ void SinkFiles::save(const SinkState& state) const {
                       {"offset", at.place.offset},
                       {"error", state.error}};
   create_folder();
-  replace_file(stem_ + ".position", dump_json(saved) + "\n", Durability::kSynced);
+  replace_file(stem_ + ".position", dump_json(saved) + "\n", Durability::kSynced, readers_of(store_).records);
 }
 
 std::vector<SetAside> SinkFiles::load_set_aside() const {
@@ -136,15 +140,25 @@ std::uint64_t SinkFiles::drop_set_aside_before(std::uint64_t seq,
   return dropped;
 }
 
+std::vector<SinkPosition> sink_positions(const Store& store) {
+  std::vector<SinkPosition> positions;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(store.sinks(), error))
+    if (const std::string name = entry.path().stem(); entry.path().extension() == ".position")
+      positions.push_back({name, SinkFiles(store, name).load().delivered});
+  if (error && error != std::errc::no_such_file_or_directory)
+    throw Error("cannot list " + store.sinks() + ": " + error.message());
+  std::ranges::sort(positions, {}, &SinkPosition::name);
+  return positions;
+}
+
 std::uint64_t delivered_to_every_sink(const Store& store) {
   std::uint64_t slowest = UINT64_MAX;
-  if (!std::filesystem::exists(store.sinks())) return slowest;
-  for (const auto& entry : std::filesystem::directory_iterator(store.sinks())) {
-    if (entry.path().extension() != ".position") continue;
-    // In this order, since a sink sets events aside before its position passes them.
-    const SinkFiles files(store, entry.path().stem());
-    slowest = std::min(slowest, files.load().delivered.seq);
-    for (const SetAside& refused : files.load_set_aside()) slowest = std::min(slowest, refused.first - 1);
+  // In this order, since a sink sets events aside before its position passes them.
+  for (const auto& [name, delivered] : sink_positions(store)) {
+    slowest = std::min(slowest, delivered.seq);
+    for (const SetAside& refused : SinkFiles(store, name).load_set_aside())
+      slowest = std::min(slowest, refused.first - 1);
   }
   return slowest;
 }

@@ -68,6 +68,14 @@ class SinkFiles {
   std::string stem_;
 };
 
+struct SinkPosition {
+  std::string name;
+  Position delivered;
+};
+
+// Of every sink that has one, by name. Throws Error if they cannot be read.
+std::vector<SinkPosition> sink_positions(const Store& store);
+
 // The seq through which no sink has anything to send or set aside; the largest number if there is no sink.
 std::uint64_t delivered_to_every_sink(const Store& store);
 

@@ -92,6 +92,11 @@ Fd open_private(const std::string& path, int flags) {
   return Fd(check(open(path.c_str(), flags | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600), "open " + path));
 }
 
+bool share(const Fd& file, std::optional<gid_t> group) {
+  return !group || (fchown(file.get(), -1, *group) == 0 &&
+                    fchmod(file.get(), S_ISDIR(status_of(file).st_mode) ? 0750 : 0640) == 0);
+}
+
 struct stat status_of(const Fd& file) {
   struct stat status {};
   check(fstat(file.get(), &status), "examine the audit log");
@@ -113,10 +118,12 @@ std::string read_at(const Fd& file, std::uint64_t offset, std::size_t size) {
   return bytes;
 }
 
-void replace_file(const std::string& path, std::string_view content, Durability durability) {
+void replace_file(const std::string& path, std::string_view content, Durability durability,
+                  std::optional<gid_t> group) {
   const std::string draft = fmt::format("{}.{}.new", path, gettid());
   try {
     const Fd file = open_private(draft, O_WRONLY | O_TRUNC);
+    share(file, group);
     write_all(file.get(), content, path);
     if (durability == Durability::kSynced) check(fdatasync(file.get()), "sync " + path);
     check(rename(draft.c_str(), path.c_str()), "replace " + path);

@@ -25,6 +25,9 @@ class Store {
   std::string code(std::uint64_t first_seq) const;
   std::string policy(std::string_view sha256) const;
   std::string sinks() const { return folder() + "/sinks"; }
+  std::string readers() const { return folder() + "/readers"; }
+  std::string roster() const { return folder() + "/writers"; }
+  std::string spool(const std::string& writer) const { return folder() + "/" + writer + ".spool"; }
 
   // Makes the folders. Throws Error if they are someone else's.
   void create() const;
@@ -39,6 +42,8 @@ class Store {
 Fd open_if_present(const std::string& path);
 // For writing; creates the file for its owner alone.
 Fd open_private(const std::string& path, int flags);
+// Lets `group`, if there is one, read a file or folder. False, with errno set, if that is not allowed.
+bool share(const Fd& file, std::optional<gid_t> group);
 struct stat status_of(const Fd& file);
 // Whether `path` still names the file that `status` describes; if so, refreshes `status`.
 bool still_names(const std::string& path, struct stat& status);
@@ -46,7 +51,8 @@ bool still_names(const std::string& path, struct stat& status);
 std::string read_at(const Fd& file, std::uint64_t offset, std::size_t size);
 // Readers see the old content or the new, never a part.
 enum class Durability { kCached, kSynced };
-void replace_file(const std::string& path, std::string_view content, Durability durability);
+void replace_file(const std::string& path, std::string_view content, Durability durability,
+                  std::optional<gid_t> group = {});
 
 bool is_sha256(std::string_view text);
 

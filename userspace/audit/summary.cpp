@@ -63,6 +63,7 @@ void Summary::add(const Record& record) {
   last = std::max(last.value_or(record.time()), record.time());
   const Type type = record.known_type();
   if (type == Type::kActionStart) ++actions;
+  if (type == Type::kActionStart && record.has(kHost)) host_actions.add(record[kHost]);
   if (type == Type::kGap) ++gaps;
   if (type == Type::kActionEnd) statuses.add(record[kStatus]);
   if (type == Type::kToolCall) tools.add(record[kTool]);
@@ -73,23 +74,33 @@ void Summary::add(const Record& record) {
   kinds.add(record[kKind], count);
   rules.add(record[kRule], count);
   targets.add(attempt, count);
+  if (record.has(kHost)) host_violations.add(record[kHost], count);
+  if (record.has(kProfile)) profiles.add(record[kProfile], count);
   if (record.has(kAgent)) agents.add(record[kAgent], count);
   if (record.has(kAfterCallTool)) carriers.add(record[kAfterCallTool], count);
 }
 
-void Summary::recount(const Store& store, const Query& query) {
-  constexpr std::array kTallies = {&Summary::statuses, &Summary::kinds,  &Summary::rules,
-                                   &Summary::targets,  &Summary::agents, &Summary::carriers,
-                                   &Summary::trials,   &Summary::tools};
+void Summary::recount(std::span<const Store> logs, const Query& query) {
+  constexpr std::array kTallies = {&Summary::statuses,        &Summary::kinds,   &Summary::rules,
+                                   &Summary::targets,         &Summary::agents,  &Summary::carriers,
+                                   &Summary::trials,          &Summary::tools,   &Summary::host_actions,
+                                   &Summary::host_violations, &Summary::profiles};
   if (std::ranges::none_of(kTallies, [this](auto tally) { return (this->*tally).has_forgotten(); })) return;
   Summary exact;
   for (const auto tally : kTallies) exact.*tally = (this->*tally).restarted();
-  for (Search search(store, query); exact.records < records && search.next();) exact.add(search.record());
+  for (MergedSearch search(logs, query); exact.records < records && search.next();)
+    exact.add(search.record());
   *this = std::move(exact);
 }
 
 std::vector<Summary::Table> Summary::tables(std::size_t limit) const {
+  const bool several_hosts = host_actions.top(2).size() > 1 || host_violations.top(2).size() > 1;
   return {{"actions_by_status", "Actions by status", statuses.top(limit)},
+          {"actions_by_host", "Actions by host", host_actions.top(limit),
+           several_hosts && host_actions.total() > 0},
+          {"violations_by_host", "Violations by host", host_violations.top(limit),
+           several_hosts && host_violations.total() > 0},
+          {"violations_by_profile", "Violations by profile", profiles.top(limit)},
           {"violations_by_kind", "Violations by kind", kinds.top(limit)},
           {"violations_by_target", "Violations by target", targets.top(limit)},
           {"violations_by_rule", "Violations by rule", rules.top(limit)},
@@ -122,7 +133,8 @@ std::string Summary::text(std::size_t limit) const {
                                  format_time(*first), format_time(*last), records, actions, kinds.total(),
                                  tools.total(), gaps);
   for (const Table& table : tables(limit)) {
-    if (!table.rows.empty()) text += fmt::format("\n{}\n", table.title);
+    if (!table.is_telling) continue;
+    text += fmt::format("\n{}\n", table.title);
     for (const auto& [name, count] : table.rows) text += fmt::format("{:>10}  {}\n", count, printable(name));
   }
   return text;

@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "userspace/audit/search.hpp"
+#include "userspace/audit/fleet.hpp"
 #include "userspace/common/json_fwd.hpp"
 
 namespace cordon::audit {
@@ -43,11 +43,12 @@ struct Summary {
     const char* key;
     const char* title;
     Tally::Rows rows;
+    bool is_telling = !rows.empty();  // worth showing to a person
   };
 
   void add(const Record& record);
   // Call last. A name that was forgotten and came again has too low a count, which this puts right.
-  void recount(const Store& store, const Query& query);
+  void recount(std::span<const Store> logs, const Query& query);
   std::vector<Table> tables(std::size_t limit) const;
   Json json(std::size_t limit) const;
   std::string text(std::size_t limit) const;
@@ -56,7 +57,8 @@ struct Summary {
   std::uint64_t actions = 0;
   std::uint64_t gaps = 0;
   std::optional<Time> first, last;
-  Tally statuses, kinds, rules, targets, agents, carriers, trials, tools;
+  Tally statuses, kinds, rules, targets, agents, carriers, trials, tools, host_actions, host_violations,
+      profiles;
 };
 
 }  // namespace cordon::audit

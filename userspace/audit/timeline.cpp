@@ -6,9 +6,12 @@
 
 namespace cordon::audit {
 
-void Timeline::add(const Record& record, std::uint64_t segment, std::size_t max_steps) {
+void Timeline::add(MergedSearch& search, std::size_t max_steps) {
   using enum Field;
+  const Record& record = search.record();
   if (steps.empty()) {
+    store = &search.store();
+    host = record[kHost];
     action_id = record[kActionId];
     tool_call_id = record[kToolCallId];
     session_id = record[kSessionId];
@@ -16,7 +19,7 @@ void Timeline::add(const Record& record, std::uint64_t segment, std::size_t max_
     policy_sha256 = record[kPolicySha256];
   }
   const bool violation = record.is(Type::kViolation), end = record.is(Type::kActionEnd);
-  if (record.is(Type::kActionStart)) code = KeptReference(record, kKeptCode, segment);
+  if (record.is(Type::kActionStart)) code = KeptReference(record, kKeptCode, search.segment());
   if (end) status = record[kStatus];
   if (record.is(Type::kActionRefused)) status = "refused";
   if (violation && !record.has(kTrial)) violations += record.integer(kCount, 1);
@@ -33,17 +36,19 @@ double Timeline::milliseconds_to(const Step& step) const {
   return std::chrono::duration<double, std::milli>(step.time - steps.front().time).count();
 }
 
-std::string Timeline::text(std::string_view source) const {
+std::string Timeline::text(const KeptText& source) const {
   std::string text =
       fmt::format("action     {}\ntool call  {}\nstarted    {}\npolicy     {}\n", one_word(action_id),
                   one_word(tool_call_id), format_time(steps.front().time), one_word(policy_sha256));
+  if (!host.empty()) text += fmt::format("host       {}\n", one_word(host));
   if (!session_id.empty()) text += fmt::format("session    {}\n", one_word(session_id));
   if (!code.sha256.empty())
-    text += fmt::format("code       {}{}\n", one_word(code.sha256), source.empty() ? " (not available)" : "");
+    text += fmt::format("code       {}{}\n", one_word(code.sha256),
+                        source.error.empty() ? "" : " (not available): " + printable(source.error));
   text += '\n';
   for (const Step& step : steps) {
     text += fmt::format("{:>+10.3f} ms  {}\n", milliseconds_to(step), step.text);
-    if (const std::string_view line = source_line(source, step.line); !line.empty())
+    if (const std::string_view line = source_line(source.text, step.line); !line.empty())
       text += fmt::format("{:>19} | {}\n", step.line, printable(shorten(line, 400)));
     for (const std::string& link : step.chain) text += fmt::format("{:>19} ^ {}\n", "", link);
   }

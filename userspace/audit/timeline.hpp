@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "userspace/audit/describe.hpp"
+#include "userspace/audit/fleet.hpp"
 #include "userspace/audit/kept_code.hpp"
 
 namespace cordon::audit {
@@ -19,13 +20,15 @@ struct Timeline {
     std::vector<std::string> chain;  // what gave each label behind a violation; safe to print
   };
 
-  // Past `max_steps`, only the action's end and the violations, up to as many again, are kept.
-  void add(const Record& record, std::uint64_t segment, std::size_t max_steps = SIZE_MAX);
+  // Adds the search's record. Past `max_steps`, only the action's end and the violations, up to as many
+  // again, are kept.
+  void add(MergedSearch& search, std::size_t max_steps = SIZE_MAX);
   double milliseconds_to(const Step& step) const;
   // With the source line under each violation, where `code` has it.
-  std::string text(std::string_view code) const;
+  std::string text(const KeptText& code) const;
 
-  std::string action_id, tool_call_id, session_id, agent, policy_sha256;
+  const Store* store = nullptr;  // the log that it is in
+  std::string host, action_id, tool_call_id, session_id, agent, policy_sha256;
   std::string status;  // empty until the action has ended
   std::uint64_t violations = 0;
   std::uint64_t omitted_steps = 0;

@@ -2,11 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 #include <thread>
 
 #include "base/error.hpp"
 #include "userspace/audit/cursor.hpp"
+#include "userspace/audit/describe.hpp"
 #include "userspace/audit/search.hpp"
 #include "userspace/common/sha256.hpp"
 #include "userspace/common/text.hpp"
@@ -17,10 +19,23 @@ namespace {
 // One walk along the chain, and the place that it has reached.
 class Verifier {
  public:
-  Verifier(const Store& store, std::optional<Head> anchor)
-      : store_(store), cursor_(store), anchor_(std::move(anchor)) {}
+  Verifier(const Store& store, std::vector<Head> anchors, Anchors whose)
+      : store_(store),
+        cursor_(store),
+        anchors_(std::move(anchors)),
+        own_anchors_(whose == Anchors::kOfThisLog) {
+    std::ranges::sort(anchors_, std::greater(), &Head::seq);
+  }
 
   Verification run() {
+    // Before the log, which a sink is then never ahead of.
+    try {
+      result_.sinks = sink_positions(store_);
+      std::erase_if(result_.sinks, [](const SinkPosition& sink) { return sink.delivered.seq == 0; });
+    } catch (const Error& error) {
+      result_.sinks_error = error.what();
+    }
+    if (!reaches_anchors()) return result_;
     while (const auto line = next_line()) {
       previous_ = here_;
       here_.file = cursor_.file();
@@ -31,9 +46,16 @@ class Verifier {
     if (cursor_.ends_torn()) {
       here_ = {.file = cursor_.file(), .line = here_.file == cursor_.file() ? here_.line + 1 : 1};
       fail("torn", next, "is only partly there; the next writer will remove it and record a gap");
-    } else if (anchor_ && anchor_->seq >= next) {
+    } else if (own_anchors_ && !anchors_.empty()) {
+      fail(
+          "truncated", next,
+          fmt::format("is missing: the log is truncated, since the anchor is at record {}", anchors_[0].seq));
+    } else if (const auto sink =
+                   std::ranges::max_element(result_.sinks, {}, [](auto& s) { return s.delivered.seq; });
+               sink != result_.sinks.end() && sink->delivered.seq >= next) {
       fail("truncated", next,
-           fmt::format("is missing: the log is truncated, since the anchor is at record {}", anchor_->seq));
+           fmt::format("is missing: the log is truncated, since sink {} was sent record {}",
+                       one_word(sink->name), sink->delivered.seq));
     }
     return result_;
   }
@@ -65,10 +87,27 @@ class Verifier {
     return false;
   }
 
-  bool reaches_anchor() {
-    if (!anchor_ || anchor_->seq != result_.head.seq || anchor_->sha256 == result_.head.sha256) return true;
-    return fail("altered", anchor_->seq,
-                "does not match the anchor: it was altered, or the chain up to it was rewritten");
+  bool reaches_anchors() {
+    for (; !anchors_.empty() && anchors_.back().seq <= result_.head.seq; anchors_.pop_back()) {
+      const Head& anchor = anchors_.back();
+      if (anchor == result_.head) result_.anchors_held.push_back(anchor);
+      if (anchor == result_.head || !own_anchors_) continue;
+      if (anchor.seq < result_.head.seq)
+        throw Error(fmt::format("cannot check the anchor: retention has removed record {}; use a later one",
+                                anchor.seq));
+      return fail("altered", anchor.seq,
+                  "does not match the anchor: it was altered, or the chain up to it was rewritten");
+    }
+    return true;
+  }
+
+  bool is_what_sinks_were_sent() {
+    for (const auto& [name, delivered] : result_.sinks)
+      if (delivered.seq == result_.head.seq && delivered.id != record_[Field::kId])
+        return fail("truncated", delivered.seq,
+                    fmt::format("is not the one that sink {} was sent: the log was cut off, and written on",
+                                one_word(name)));
+    return true;
   }
 
   // Takes the word of a file's first record for what came before, if retention has removed that.
@@ -78,17 +117,16 @@ class Verifier {
       result_.head.seq = std::max(result_.head.seq, removed);
       return true;
     }
-    const std::uint64_t seen = result_.head.seq;
     result_.head = {record_.seq() - 1, std::string(record_[Field::kPrev])};
-    if (anchor_ && anchor_->seq > seen && anchor_->seq < result_.head.seq)
-      throw Error(fmt::format("cannot check the anchor: retention has removed record {}; use a later one",
-                              anchor_->seq));
-    return reaches_anchor();
+    return reaches_anchors();
   }
 
   bool follow(std::string_view line) {
     if (!record_.parse(line))
-      return fail("altered", result_.head.seq + 1, "was altered: the line in its place is not a record");
+      return fail("altered", result_.head.seq + 1,
+                  line.starts_with(kExtractOpening)
+                      ? "is not there: this is an extract, which --extract checks"
+                      : "was altered: the line in its place is not a record");
     if (here_.line == 1 && record_.seq() - 1 > result_.head.seq && !resume_after_retention()) return false;
     const std::uint64_t expected = result_.head.seq + 1, found = record_.seq();
     if (line.ends_with('\r')) return fail("altered", found, "was altered: its line ending is now CRLF");
@@ -110,12 +148,13 @@ class Verifier {
     if (result_.records++ == 0) result_.first_seq = found;
     if (record_.is(Type::kGap)) ++result_.gaps;
     result_.head = {found, sha256_hex(line)};
-    return reaches_anchor();
+    return reaches_anchors() && is_what_sinks_were_sent();
   }
 
   const Store& store_;
   Cursor cursor_;
-  std::optional<Head> anchor_;
+  std::vector<Head> anchors_;  // still ahead; the nearest is last
+  bool own_anchors_;
   Record record_;
   struct {
     std::string file;
@@ -139,8 +178,8 @@ Head parse_anchor(std::string_view text) {
   return head;
 }
 
-Verification verify(const Store& store, const std::optional<Head>& anchor) {
-  return Verifier(store, anchor).run();
+Verification verify(const Store& store, std::vector<Head> anchors, Anchors whose) {
+  return Verifier(store, std::move(anchors), whose).run();
 }
 
 }  // namespace cordon::audit

@@ -4,9 +4,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "userspace/audit/segment.hpp"
-#include "userspace/audit/store.hpp"
+#include "userspace/audit/sink_state.hpp"
 
 namespace cordon::audit {
 
@@ -21,10 +22,17 @@ struct Damage {
 
 // How far the chain holds.
 struct Verification {
+  // Whether an anchor vouches for the last record. A sink's position cannot, as it lies beside the log.
+  bool end_is_proven() const { return !damage && !anchors_held.empty() && anchors_held.back() == head; }
+  std::uint64_t anchored_through() const { return anchors_held.empty() ? 0 : anchors_held.back().seq; }
+
   std::uint64_t records = 0;
   std::uint64_t first_seq = 0;
   std::uint64_t gaps = 0;  // records that admit to a loss
   Head head;
+  std::vector<Head> anchors_held;   // in order
+  std::vector<SinkPosition> sinks;  // that the log was held against
+  std::string sinks_error;          // why it could not be
   std::optional<Damage> damage;
 };
 
@@ -32,7 +40,10 @@ struct Verification {
 std::string format_anchor(const Head& head);
 Head parse_anchor(std::string_view text);
 
+// Whether it is damage to this log that it does not hold one of them.
+enum class Anchors { kOfThisLog, kOfAnyLog };
+
 // Follows the chain to the first damage. The chain cannot vouch for its own end; an anchor does.
-Verification verify(const Store& store, const std::optional<Head>& anchor = {});
+Verification verify(const Store& store, std::vector<Head> anchors = {}, Anchors whose = Anchors::kOfThisLog);
 
 }  // namespace cordon::audit

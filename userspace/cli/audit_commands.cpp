@@ -2,44 +2,44 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <csignal>
 #include <deque>
 #include <filesystem>
 #include <map>
-#include <set>
 #include <thread>
 
 #include "base/error.hpp"
 #include "base/path.hpp"
+#include "userspace/audit/extract.hpp"
 #include "userspace/audit/formats/format.hpp"
 #include "userspace/audit/history.hpp"
 #include "userspace/audit/log.hpp"
 #include "userspace/audit/report.hpp"
 #include "userspace/audit/summary.hpp"
 #include "userspace/audit/timeline.hpp"
-#include "userspace/audit/verify.hpp"
 #include "userspace/cli/audit_options.hpp"
+#include "userspace/cli/audit_verify.hpp"
 #include "userspace/cli/command.hpp"
+#include "userspace/common/descriptor_limit.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
-#include "userspace/common/units.hpp"
-#include "userspace/policy/glob.hpp"
 
 namespace cordon::cli {
 namespace {
 
 using audit::Field;
+using Logs = std::span<const audit::Store>;
 
 struct AuditArguments {
-  std::string log;
+  std::vector<std::string> logs;
   audit::Query query;
   bool json = false;
   bool follow = false;
   bool include_code = false;
   bool policy = false;
   std::size_t limit = 0;
-  std::optional<std::string> anchor;
+  std::vector<audit::Head> anchors;
+  std::optional<std::string> extract;
   std::string format, host, output;
 };
 
@@ -53,23 +53,25 @@ int report_omissions(const audit::Omissions& omissions) {
 // One pass over the records that a command asks for, and what the pass had to leave out.
 class Scan {
  public:
-  Scan(const audit::Store& store, const AuditArguments& arguments)
-      : search(store, arguments.query), store_(store), arguments_(arguments) {}
+  Scan(Logs logs, const AuditArguments& arguments)
+      : search(logs, arguments.query), several_(logs.size() > 1), arguments_(arguments) {}
 
   bool next() {
     if (!search.next()) return false;
-    if (arguments_.include_code) kept_ = audit::attach_kept_code(search.record(), store_, segment());
+    if (arguments_.include_code)
+      kept_ = audit::attach_kept_code(search.record(), search.store(), search.segment());
     omissions.add(search.record()[Field::kCodeError]);
     return true;
   }
 
   const audit::Record& record() { return search.record(); }
-  std::uint64_t segment() { return search.cursor().place().segment; }
   Json json() { return audit::record_json(search.line(), record(), kept_); }
 
   // As JSON, the line stands as in the log, unless someone has put bytes there that a terminal would act on.
   std::string line() {
-    if (!arguments_.json) return audit::describe_with_ids(record()) + '\n';
+    if (!arguments_.json)
+      return audit::describe_with_ids(record(), several_ ? record().host_or(search.store().log()) : "") +
+             '\n';
     return (arguments_.include_code ? dump_json(json()) : printable(search.line())) + '\n';
   }
 
@@ -81,58 +83,48 @@ class Scan {
     return std::max(search.damaged_lines() > 0 ? 1 : 0, report_omissions(omissions));
   }
 
-  audit::Search search;
+  audit::MergedSearch search;
   audit::Omissions omissions;
 
  private:
-  const audit::Store& store_;
+  bool several_;
   const AuditArguments& arguments_;
   std::string kept_;
 };
 
-// Reads from ever further back, until that holds enough matches or is the whole log.
-std::deque<std::string> last_lines(std::optional<Scan>& scan, const audit::Store& store,
-                                   const AuditArguments& arguments) {
-  const std::uint64_t head = audit::current_head(store).seq;
-  for (std::uint64_t reach = arguments.limit;; reach = reach < head / 64 ? 16 * reach : head) {
-    scan.emplace(store, arguments);
-    if (reach < head) scan->search.cursor().seek_near(head - reach);
-    std::deque<std::string> last;
-    while (scan->next()) {
-      last.push_back(scan->line());
-      if (last.size() > arguments.limit) last.pop_front();
-    }
-    if (last.size() == arguments.limit || reach >= head) return last;
+int audit_tail(Logs logs, const AuditArguments& arguments) {
+  Scan scan(logs, arguments);
+  scan.search.seek_to_last(arguments.limit);
+  std::deque<std::string> last;
+  while (scan.next()) {
+    last.push_back(scan.line());
+    if (last.size() > arguments.limit) last.pop_front();
   }
-}
-
-int audit_tail(const audit::Store& store, const AuditArguments& arguments) {
-  std::optional<Scan> scan;
-  for (const std::string& line : last_lines(scan, store, arguments)) print_text(line);
-  if (!arguments.follow) return scan->finish();
+  for (const std::string& line : last) print_text(line);
+  if (!arguments.follow) return scan.finish();
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
-    while (scan->next()) print_text(scan->line());
+    while (scan.next()) print_text(scan.line());
     flush_stdout();
   }
 }
 
-int audit_search(const audit::Store& store, const AuditArguments& arguments) {
-  Scan scan(store, arguments);
+int audit_search(Logs logs, const AuditArguments& arguments) {
+  Scan scan(logs, arguments);
   for (std::size_t found = 0; found < arguments.limit && scan.next(); ++found) print_text(scan.line());
   return scan.finish();
 }
 
-int audit_show(const audit::Store& store, const AuditArguments& arguments) {
+int audit_show(Logs logs, const AuditArguments& arguments) {
   if (arguments.query.id.empty()) throw Error("the id to show is empty");
   struct Shown {
     audit::Timeline timeline;
     Json records = Json::array();
   };
   std::deque<Shown> actions;
-  std::map<std::string, Shown*> by_id;
+  std::map<std::pair<const audit::Store*, std::string>, Shown*> by_id;
   Json session_records = Json::array();
   std::string session_lines;
-  Scan scan(store, arguments);
+  Scan scan(logs, arguments);
   while (scan.next()) {
     if (scan.record().is(audit::Type::kSessionStart) || scan.record().is(audit::Type::kSessionEnd)) {
       session_records.push_back(scan.json());
@@ -140,9 +132,9 @@ int audit_show(const audit::Store& store, const AuditArguments& arguments) {
       continue;
     }
     if (!scan.record().has(Field::kActionId)) continue;
-    Shown*& shown = by_id[std::string(scan.record()[Field::kActionId])];
+    Shown*& shown = by_id[{&scan.search.store(), std::string(scan.record()[Field::kActionId])}];
     if (shown == nullptr) shown = &actions.emplace_back();
-    shown->timeline.add(scan.record(), scan.segment());
+    shown->timeline.add(scan.search);
     if (arguments.json) shown->records.push_back(scan.json());
   }
   if (actions.empty() && session_lines.empty()) {
@@ -153,13 +145,15 @@ int audit_show(const audit::Store& store, const AuditArguments& arguments) {
   if (!arguments.json && !session_lines.empty()) print_text(session_lines + '\n');
   Json all = Json::array();
   for (auto& [timeline, records] : actions) {
-    const std::string code = timeline.code.read(store).text;
+    const audit::Store& store = *timeline.store;
+    const audit::KeptText kept = timeline.code.read(store);
+    const std::string& code = kept.text;
     const std::string policy =
         arguments.policy ? audit::kept_policy(store.log(), timeline.policy_sha256).value_or("") : "";
     if (arguments.policy && policy.empty() && !timeline.policy_sha256.empty())
       scan.omissions.add("the policy " + timeline.policy_sha256 + " is missing from " + store.folder());
     if (!arguments.json) {
-      print_text((&timeline == &actions.front().timeline ? "" : "\n") + timeline.text(code));
+      print_text((&timeline == &actions.front().timeline ? "" : "\n") + timeline.text(kept));
       if (arguments.include_code) print_text(audit::listing("code", code));
       if (arguments.policy) print_text(audit::listing("policy", policy));
       continue;
@@ -180,72 +174,56 @@ int audit_show(const audit::Store& store, const AuditArguments& arguments) {
   return scan.finish();
 }
 
-int audit_summary(const audit::Store& store, const AuditArguments& arguments) {
+int audit_summary(Logs logs, const AuditArguments& arguments) {
   audit::Summary summary;
-  Scan scan(store, arguments);
+  Scan scan(logs, arguments);
   while (scan.next()) summary.add(scan.record());
-  summary.recount(store, arguments.query);
+  summary.recount(logs, arguments.query);
   print_text(arguments.json ? dump_json(summary.json(arguments.limit)) + '\n'
                             : summary.text(arguments.limit));
   return scan.finish();
 }
 
-int audit_verify(const audit::Store& store, const AuditArguments& arguments) {
-  const auto chain = audit::verify(
-      store, arguments.anchor ? std::optional(audit::parse_anchor(*arguments.anchor)) : std::nullopt);
-  const auto& damage = chain.damage;
-  if (arguments.json) {
-    Json json = {
-        {"ok", !damage}, {"records", chain.records}, {"first_seq", chain.first_seq}, {"gaps", chain.gaps}};
-    if (!damage) json["anchor"] = audit::format_anchor(chain.head);
-    if (damage)
-      json["damage"] = {{"kind", damage->kind},
-                        {"seq", damage->seq},
-                        {"message", damage->message},
-                        {"file", damage->file},
-                        {"line", damage->line}};
-    print_text(dump_json(json) + '\n');
-  } else if (damage) {
-    const std::string where =
-        damage->line > 0 ? fmt::format("{}:{}: ", printable(damage->file), damage->line) : "";
-    print_text(fmt::format("damaged: {}{}\n", where, damage->message));
-  } else {
-    print_text(fmt::format("ok: {} records, {} recorded gaps\n", chain.records, chain.gaps));
-    if (chain.first_seq > 1)
-      print_text(fmt::format("retention has removed the records before {}\n", chain.first_seq));
-    print_text(fmt::format("anchor: {}\n", audit::format_anchor(chain.head)));
-  }
-  return damage ? 1 : 0;
+int audit_verify(Logs logs, const AuditArguments& arguments) {
+  return arguments.extract ? verify_extract(*arguments.extract, arguments.anchors, arguments.json)
+                           : verify_logs(logs, arguments.anchors, arguments.json);
 }
 
-int audit_export(const audit::Store& store, const AuditArguments& arguments) {
+int audit_extract(Logs logs, const AuditArguments& arguments) {
+  audit::write_extract(logs, arguments.query, arguments.anchors, print_text);
+  return 0;
+}
+
+int audit_export(Logs logs, const AuditArguments& arguments) {
+  if (logs.size() > 1 && !arguments.host.empty())
+    throw Error("--host renames the host of one log; to choose among several, use --from-host");
   const audit::Format format = audit::find_format(arguments.format);
-  const std::string host = arguments.host.empty() ? audit::this_host() : arguments.host;
+  const std::string unnamed = logs.size() > 1 ? "unknown" : audit::this_host();
   if (format == audit::append_csv) print_text(audit::csv_header() + '\n');
-  Scan scan(store, arguments);
+  Scan scan(logs, arguments);
   for (std::string line; scan.next(); line.clear()) {
-    format(line, scan.record(), arguments.host.empty() ? scan.record().host_or(host) : host);
+    format(line, scan.record(), arguments.host.empty() ? scan.record().host_or(unnamed) : arguments.host);
     print_text(line += '\n');
   }
   return scan.finish();
 }
 
-int audit_report(const audit::Store& store, const AuditArguments& arguments) {
-  if (arguments.json) return audit_summary(store, arguments);
+int audit_report(Logs logs, const AuditArguments& arguments) {
+  if (arguments.json) return audit_summary(logs, arguments);
   audit::Omissions omissions;
-  print_text(
-      audit::html_report(store, arguments.query, {arguments.limit, arguments.include_code}, omissions));
+  print_text(audit::html_report(logs, arguments.query, {arguments.limit, arguments.include_code}, omissions));
   return report_omissions(omissions);
 }
 
 // What is taken from the log is as private as the log.
-void direct_output(const audit::Store& store, const AuditArguments& arguments) {
+void direct_output(Logs logs, const AuditArguments& arguments) {
   namespace fs = std::filesystem;
   const std::string& path = arguments.output;
   if (std::error_code absent; !path.empty()) {
-    if (fs::equivalent(path, store.log(), absent) ||
-        is_within(fs::weakly_canonical(fs::absolute(path), absent).native(), store.folder()))
-      throw Error("writing to " + path + " would overwrite the audit log");
+    for (const audit::Store& store : logs)
+      if (fs::equivalent(path, store.log(), absent) ||
+          is_within(fs::weakly_canonical(fs::absolute(path), absent).native(), store.folder()))
+        throw Error("writing to " + path + " would overwrite the audit log");
     const Fd file(
         check(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600), "write to " + path));
     check(dup2(file.get(), STDOUT_FILENO), "write to " + path);
@@ -277,6 +255,15 @@ struct AuditCommand {
         ->type_name("FILE");
     return *this;
   }
+  AuditCommand& with_anchors(const char* help) {
+    const auto take = [&anchors = arguments.anchors](const std::vector<std::string>& texts) {
+      for (const std::string& text : texts) anchors.push_back(audit::parse_anchor(text));
+    };
+    app.add_option_function<std::vector<std::string>>("--anchor", take, help)
+        ->allow_extra_args(false)
+        ->type_name("SEQ:SHA256");
+    return *this;
+  }
   AuditCommand& with_limit(const char* name, std::size_t otherwise, const char* help) {
     app.add_option(name, arguments.limit = otherwise, help)
         ->check(CLI::Range(0, INT32_MAX).description(""))
@@ -285,20 +272,33 @@ struct AuditCommand {
   }
 };
 
+std::vector<audit::Store> open_logs(AuditArguments& arguments) {
+  if (arguments.extract) return {};
+  if (arguments.logs.empty()) arguments.logs.emplace_back();
+  // An unset shell variable must not add a log that nobody named.
+  if (arguments.logs.size() > 1 && std::ranges::count(arguments.logs, "") > 0)
+    throw Error("--audit-log is empty");
+  if (arguments.logs[0].empty()) arguments.logs[0] = audit::default_log_path();
+  raise_descriptor_limit();  // each log is held open
+  return audit::find_logs(arguments.logs, arguments.follow);
+}
+
 AuditCommand add_audit_command(CLI::App& parent, const char* name, const char* help,
-                               int (*body)(const audit::Store&, const AuditArguments&)) {
+                               int (*body)(Logs, const AuditArguments&)) {
   const auto arguments = std::make_shared<AuditArguments>();
   CLI::App& command = *parent.add_subcommand(name, help);
-  command.add_option("--audit-log", arguments->log, "The log; by default, under the XDG state folder")
-      ->type_name("FILE");
+  command
+      .add_option("--audit-log", arguments->logs,
+                  "A log, or a folder of logs; repeatable. By default, under the XDG state folder")
+      ->allow_extra_args(false)
+      ->type_name("PATH");
   set_body(command, [arguments, body] {
     std::signal(SIGPIPE, SIG_DFL);  // `| head` is no error
     static std::array<char, 64 << 10> buffer;
     if (isatty(STDOUT_FILENO) == 0) std::setvbuf(stdout, buffer.data(), _IOFBF, buffer.size());
-    const std::string path = arguments->log.empty() ? audit::default_log_path() : arguments->log;
-    const audit::Store store = arguments->follow ? audit::Store(path) : audit::existing_store(path);
-    direct_output(store, *arguments);
-    const int status = body(store, *arguments);
+    const std::vector<audit::Store> logs = open_logs(*arguments);
+    direct_output(logs, *arguments);
+    const int status = body(logs, *arguments);
     flush_stdout();
     return status;
   });
@@ -306,86 +306,6 @@ AuditCommand add_audit_command(CLI::App& parent, const char* name, const char* h
 }
 
 }  // namespace
-
-Time parse_moment(const std::string& text) {
-  if (const auto time = parse_time(text)) return *time;
-  try {
-    const std::chrono::milliseconds ago(parse_quantity(text, Unit::kMilliseconds));
-    return now() - std::min<std::chrono::milliseconds>(ago, std::chrono::years(1000));
-  } catch (const Error&) {
-    throw Error(audit::one_word(text) +
-                " is not a time; write 2027-01-02, 2027-01-02T15:04:05Z, or 15m, 2h or 7d for that long ago");
-  }
-}
-
-void print_text(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size()) throw_errno("write to stdout");
-}
-
-void flush_stdout() { check(std::fflush(stdout), "write to stdout"); }
-
-void add_query_options(CLI::App& command, audit::Query& query) {
-  const auto add = [&command](const std::string& name, const char* type, const char* help,
-                              std::function<void(const std::string&)> take) {
-    return command
-        .add_option_function<std::string>(
-            name,
-            [name, take = std::move(take)](const std::string& value) {
-              // An unset shell variable must not turn into a search for everything.
-              if (value.empty()) throw Error(name + " is empty");
-              take(value);
-            },
-            help)
-        ->type_name(type)
-        ->group("Conditions");
-  };
-  const auto equal = [&query](Field field) {
-    return [&query, field](const std::string& value) {
-      query.equal.emplace_back(field, escape_invalid_utf8(value));
-    };
-  };
-  // A mistyped word would find nothing, which reads as good news.
-  const auto one_of = [](std::initializer_list<std::span<const std::string_view>> lists) {
-    std::set<std::string> words;
-    for (const auto& list : lists)
-      for (const std::string_view word : list) words.emplace(word);
-    return CLI::IsMember(words).description("");
-  };
-  add("--since", "TIME", "From this RFC 3339 time, UTC date, or span ago such as 15m",
-      [&query](const std::string& value) { query.since = parse_moment(value); });
-  add("--until", "TIME", "Before this time",
-      [&query](const std::string& value) { query.until = parse_moment(value); });
-  add("--id", "ID", "Of an action, a tool call, a session, a conversation or a record",
-      [&query](const std::string& value) { query.id = escape_invalid_utf8(value); });
-  add("--target", "GLOB", "In which * matches any text, slashes too; a folder covers what is in it",
-      [&query](const std::string& value) {
-        query.target = is_utf8(value) ? value : escape_name(value);
-        try {
-          query.target_as_rule = std::bind_front(&policy::Glob::covers, policy::Glob::parse(query.target));
-        } catch (const Error&) {  // no policy could hold it
-        }
-      });
-  add("--tool-call-id", "ID", "Of this tool call", equal(Field::kToolCallId));
-  add("--action-id", "ID", "Of this action", equal(Field::kActionId));
-  add("--type", "TYPE", "violation, action_start, action_end, tool_call, ...", equal(Field::kType))
-      ->check(one_of({audit::kTypeNames}));
-  add("--kind", "KIND", "file, network, exec, tool, screen or limit", equal(Field::kKind))
-      ->check(one_of({audit::kKinds}));
-  add("--rule", "RULE", "A rule's id, FILE:LINE or default-deny", equal(Field::kRule));
-  add("--profile", "NAME", "Under this profile",
-      [&query](const std::string& value) { query.profile = escape_invalid_utf8(value); });
-  add("--from-host", "NAME", "Written on this host", equal(Field::kHost));
-  add("--agent", "NAME", "As the caller claimed it", equal(Field::kAgent));
-  add("--uid", "UID", "The caller's, as the kernel gave it", [&query](const std::string& value) {
-    uid_t uid = 0;
-    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), uid);
-    if (error != std::errc() || *end != '\0') throw Error("--uid takes a number, as `id -u NAME` prints it");
-    query.equal.emplace_back(Field::kUid, std::to_string(uid));
-  });
-  add("--tool", "NAME", "Calls of this tool", equal(Field::kTool));
-  add("--status", "STATUS", "Of an action or a tool call", equal(Field::kStatus))
-      ->check(one_of({audit::kActionStatuses, audit::kCallStatuses}));
-}
 
 void add_audit_commands(CLI::App& app) {
   constexpr const char* kLinesWithCode = "Add arguments and URL paths, and with --json the code";
@@ -417,9 +337,15 @@ void add_audit_commands(CLI::App& app) {
 
   AuditCommand verify =
       add_audit_command(audit, "verify", "Check the hash chain; exits 1 if it is damaged", audit_verify);
-  verify.with_json()
-      .app.add_option("--anchor", verify.arguments.anchor, "From an earlier verify; shows truncation")
-      ->type_name("SEQ:SHA256");
+  verify.with_json().with_anchors("From an earlier verify; shows truncation. Repeatable");
+  verify.app.add_option("--extract", verify.arguments.extract, "Check this extract, and no log")
+      ->excludes("--audit-log")
+      ->type_name("FILE");
+
+  add_audit_command(audit, "extract", "Print records with the proof that they are the log's", audit_extract)
+      .with_query()
+      .with_output()
+      .with_anchors("Carry the proof on to this anchor, which the recipient has. Repeatable");
 
   AuditCommand exported =
       add_audit_command(audit, "export", "Print records in a SIEM's format", audit_export);
@@ -428,7 +354,7 @@ void add_audit_commands(CLI::App& app) {
       ->required()
       ->check(CLI::IsMember({"ocsf", "ecs", "cef", "csv"}));
   exported.app.add_option("--host", exported.arguments.host,
-                          "The machine that the log is from; this one by default");
+                          "The machine that the log is from; by default, as its records say");
 
   AuditCommand report =
       add_audit_command(audit, "report", "Write one self-contained HTML page", audit_report);

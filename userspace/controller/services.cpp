@@ -14,6 +14,7 @@ Services::Services(IoContext& io, const Settings& settings)
       templates(settings.cache_folder.empty() ? default_cache_folder() : settings.cache_folder),
       protected_paths(with_paths(audit::protected_paths(log.path()), settings.secret_files)),
       housekeeper(io) {
+  log.enroll();
   if (!templates.folder().empty()) protected_paths.push_back(templates.folder());
 }
 

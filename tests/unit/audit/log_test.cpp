@@ -1,6 +1,7 @@
 #include "userspace/audit/log.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 #include <sys/file.h>
 #include <sys/wait.h>
@@ -8,6 +9,7 @@
 #include <filesystem>
 #include <fstream>
 #include <future>
+#include <map>
 #include <random>
 #include <thread>
 
@@ -16,6 +18,7 @@
 #include "userspace/audit/kept_code.hpp"
 #include "userspace/audit/search.hpp"
 #include "userspace/audit/sink_state.hpp"
+#include "userspace/audit/unended.hpp"
 #include "userspace/audit/verify.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/sha256.hpp"
@@ -76,7 +79,7 @@ TEST_F(LogTest, OnlyOptionalFieldsAreLeftOutWhenBlank) {
 }
 
 TEST_F(LogTest, RecordsWaitInOrderForAnotherProcessesLock) {
-  Log log(path());
+  Log log(path(), {.lock_patience = std::chrono::minutes(1)});
   Fd lock = take_lock();
   for (int i = 1; i < 500; ++i) EXPECT_FALSE(log.append(action, ToolCallEntry().set(kCallSeq, i)));
   std::promise<std::size_t> written;
@@ -90,21 +93,79 @@ TEST_F(LogTest, RecordsWaitInOrderForAnotherProcessesLock) {
   EXPECT_EQ(read_file(store().code(1)), "code");
 }
 
-TEST_F(LogTest, ALockThatIsKeptRefusesNewActionsAndLosesNothingOfRunningOnes) {
-  Log log(path(), {.lock_patience = std::chrono::milliseconds(20)});
-  Fd lock = take_lock();
-  std::promise<bool> started, ended;
-  log.append(action, start("pass"), [&](const auto& error) { started.set_value(!error); });
-  EXPECT_FALSE(started.get_future().get());
-  EXPECT_THROW(log.append(action, start("pass")), Error);
-  EXPECT_NE(log.failure().find("suspended"), std::string::npos);
-  log.append(action, ActionEndEntry(), [&](const auto& error) { ended.set_value(!error); });
-  lock.reset();
-  EXPECT_TRUE(ended.get_future().get());
-  EXPECT_TRUE(log.append(action, start("pass")));
-  EXPECT_EQ(log.failure(), "");
-  EXPECT_EQ(records("gap").at(0)["count"], 2);
+TEST_F(LogTest, ALockThatIsKeptHoldsNobodyUpAndLosesNothing) {
+  {
+    Log log(path(), {.lock_patience = std::chrono::milliseconds(20)});
+    Fd lock = take_lock();
+    std::promise<bool> started;
+    EXPECT_FALSE(log.append(action, start("pass"), [&](const auto& error) { started.set_value(!error); }));
+    EXPECT_TRUE(started.get_future().get());
+    EXPECT_TRUE(log.append(action, ActionEndEntry()));
+    EXPECT_EQ(read_file(path()), "");
+    lock.reset();
+  }
+  Log(path()).enroll();
+  EXPECT_TRUE(records("action_start").at(0).contains("occurred"));
   EXPECT_EQ(records("action_end").size(), 1);
+  EXPECT_EQ(verify(store()).records, 2);
+  EXPECT_EQ(read_file(store().code(1)), "pass");
+}
+
+TEST_F(LogTest, ASpoolThatIsCutAtAnyByteGivesItsWholeRecords) {
+  const std::string file = folder + "/spool";
+  Spool spool(file);
+  spool.add({Type::kActionStart, call.members, "{}", "a\n\xff", "one"});
+  const std::size_t first = fs::file_size(file);
+  spool.add({Type::kActionEnd, {}, "", "", "two"});
+  EXPECT_EQ(read_spool(file).at(1).id, "two");
+  for (std::size_t size = fs::file_size(file); size-- > 0;) {
+    fs::resize_file(file, size);
+    const std::vector<Unchained> found = read_spool(file);
+    ASSERT_EQ(found.size(), size >= first ? 1 : 0) << size;
+    if (found.empty()) continue;
+    EXPECT_EQ(found[0].code + found[0].private_text + found[0].members.text(),
+              "a\n\xff{}" + call.members.text());
+  }
+}
+
+// Writers are killed at random moments: writing, waiting, spooling, or settling one another.
+TEST_F(LogTest, EveryActionThatBeganEndsExactlyOnceHoweverItsWritersDie) {
+  std::mt19937 random(1);
+  write(1);
+  for (int round = 0; round < 25; ++round) {
+    std::array<pid_t, 3> writers{};
+    for (pid_t& writer : writers) {
+      if ((writer = fork()) != 0) continue;
+      Log log(path(), {.rotate_bytes = 64 << 10, .lock_patience = std::chrono::milliseconds(1)});
+      log.enroll();
+      for (int i = 0;; ++i, usleep(200)) {
+        const ActionContext own{.action_id = fmt::format("{}-{}", getpid(), i)};
+        log.append(own, start("pass"));
+        if (i % 5 != 0) log.append(own, ActionEndEntry().set(kStatus, "ok"));
+      }
+    }
+    usleep(random() % 10'000);
+    Fd lock = round % 2 == 0 ? open_private(store().lock(), O_RDWR) : Fd();
+    if (lock) flock(lock.get(), LOCK_EX);
+    usleep(random() % 10'000);
+    lock.reset();
+    for (const pid_t writer : writers) {
+      usleep(random() % 3'000);
+      kill(writer, SIGKILL);
+    }
+    while (wait(nullptr) > 0) {
+    }
+  }
+  Log(path()).enroll();
+  std::map<std::string, std::string> seen;
+  for (Search search(store(), {}); search.next();)
+    if (search.record().type().starts_with("action_"))
+      seen[std::string(search.record()[kActionId])] += search.record().type();
+  EXPECT_FALSE(seen.empty());
+  for (const auto& [id, types] : seen) ASSERT_EQ(types, "action_startaction_end") << id;
+  EXPECT_EQ(damage(), "");
+  for (const auto& entry : fs::directory_iterator(store().folder()))
+    EXPECT_NE(entry.path().extension(), ".spool");
 }
 
 TEST_F(LogTest, TheHashOfPrivateFieldsCannotBeGuessed) {
