@@ -99,6 +99,11 @@ RpcPeer::Step SocketConnection::read(RpcRequest request) {
     const std::string profile = params.contains("profile") ? required_text(params, "profile") : "";
     return answer_with(request.id, [this, profile] { return describe(profile); });
   }
+  if (method == "describe_tool") {
+    return answer_with(request.id, [this, wire = parse_tool_request(std::move(request.params))] {
+      return describe_tool(wire, *controller_.policy_for({caller_}, wire.action.profile));
+    });
+  }
   throw RpcError(RpcCode::kUnknownMethod, "unknown method \"" + shorten(method, 64) + "\"");
 }
 
@@ -188,6 +193,10 @@ void SocketConnection::start(const std::string& id, WireRequest wire, std::size_
     if (wire.has_approver) wire.action.approver = tools;
   }
   InFlight entry{.tool_call_id = wire.action.tool_call_id, .bytes = bytes, .encode = std::move(encode)};
+  if (wire.narrate) {
+    entry.narrator = std::make_shared<Narrator>(wire.action);
+    entry.encode = std::bind_front(&Narrator::append_json, entry.narrator);
+  }
   entry.action = controller_.start({caller_}, std::move(wire.action), events_for(id, wire.stream));
   if (tools) tools->set_action_id(entry.action->id());
   load_->request_bytes += entry.bytes;
@@ -207,8 +216,10 @@ controller::ActionEvents SocketConnection::events_for(const std::string& id, boo
   events.output = [weak = weak_from_this(), id](controller::Stream which, std::string_view bytes) {
     const auto self = weak.lock();
     if (!self) return;
+    const InFlight& request = self->in_flight_.at(id);
+    if (request.narrator) request.narrator->hear(which, bytes);
     ObjectText params;
-    params.add_text("request_id", id).add("action_id", self->in_flight_.at(id).action->id());
+    params.add_text("request_id", id).add("action_id", request.action->id());
     params.add("stream", which == controller::Stream::kOut ? "stdout" : "stderr");
     self->peer_.notify("output", params.add("base64", base64_encode(bytes)).finish());
   };
@@ -216,10 +227,11 @@ controller::ActionEvents SocketConnection::events_for(const std::string& id, boo
 }
 
 void SocketConnection::send_result(const std::string& id, controller::ActionResult result) {
-  const std::size_t bytes = content_bytes(result);
+  const InFlight& request = in_flight_.at(id);
+  const std::size_t bytes = content_bytes(result) + (request.narrator ? request.narrator->heard_bytes() : 0);
   worker_.process(
       bytes,
-      [id, encode = in_flight_.at(id).encode, result = std::move(result)]() mutable {
+      [id, encode = request.encode, result = std::move(result)]() mutable {
         ObjectText message = begin_message(id);
         try {
           encode(message.begin("result"), result);

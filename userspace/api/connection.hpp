@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 
+#include "userspace/api/model_text.hpp"
 #include "userspace/api/request_json.hpp"
 #include "userspace/api/rpc_peer.hpp"
 #include "userspace/controller/controller.hpp"
@@ -35,6 +36,7 @@ class SocketConnection : public std::enable_shared_from_this<SocketConnection> {
     std::string tool_call_id;
     std::size_t bytes = 0;
     Encode encode;
+    std::shared_ptr<Narrator> narrator;  // may be null
   };
 
   // These may run on the worker's thread, so they touch no member. What they return runs on the loop.

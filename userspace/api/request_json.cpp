@@ -135,6 +135,8 @@ void take_param(WireRequest& wire, const std::string& name, Json& value) {
     wire.has_approver = take_flag(value, name);
   } else if (name == "stream") {
     wire.stream = take_flag(value, name);
+  } else if (name == "narrate") {
+    wire.narrate = take_flag(value, name);
   } else {
     throw Error("unknown parameter \"" + shorten(name, 64) + "\"");
   }
@@ -200,7 +202,7 @@ ActionRequest parse_transfer(Json params, bool is_put) {
   const Json content = is_put ? take("content") : Json();
   expect_param(!is_put || content.is_string(), "content", "base64");
   for (const char* name : {"code", "argv", "language", "stdin", "stdin_open", "stdin_is_file", "tty",
-                           "stream", "tools", "approver"})
+                           "stream", "narrate", "tools", "approver"})
     expect_param(!params.contains(name), name, "left out");
   params["code"] = "";
   ActionRequest base = parse_request(std::move(params), false).action;

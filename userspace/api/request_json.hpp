@@ -13,6 +13,7 @@ struct WireRequest {
   std::vector<broker::Tool> tools;
   bool has_approver = false;
   bool stream = false;
+  bool narrate = false;
   bool stdin_is_file = false;
 };
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::controller {
@@ -134,6 +135,15 @@ std::string advice_for(const ActionResult& result, const ActionFolders& folders)
 }
 
 }  // namespace
+
+std::string displayed_text(const Json& bundle) {
+  for (const char* media_type : {"text/markdown", "text/plain"}) {
+    const auto found = bundle.find(media_type);
+    const auto* text = found == bundle.end() ? nullptr : found->get_ptr<const std::string*>();
+    if (text && !text->empty()) return *text + "\n";
+  }
+  return "\n";
+}
 
 bool files_last(const ActionResult& result, const ActionFolders& folders) {
   return folders.output_is_kept || (result.session && result.session->ended.empty());

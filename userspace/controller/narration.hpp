@@ -24,6 +24,9 @@ struct Remarks {
   std::size_t room = 0;  // bytes that are left for more text
 };
 
+// What a model reads of a notebook result, which is a MIME bundle: its Markdown, or else its plain text.
+std::string displayed_text(const Json& bundle);
+
 // Cuts `result` down to what suits a model's context. `values` is the text of its notebook results.
 Remarks abridge(ActionResult& result, std::string values, const ActionFolders& folders);
 

@@ -27,6 +27,8 @@ struct HttpCall {
 };
 
 void post_action(HttpCall& call);
+// The description of the tool that runs code.
+void post_tool(HttpCall& call);
 
 // MCP's Streamable HTTP. It keeps no state of its own, so any controller of a fleet can take any request,
 // unless the URL names a session.

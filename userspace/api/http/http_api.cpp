@@ -23,6 +23,7 @@ struct Endpoint {
 
 constexpr Endpoint kEndpoints[] = {
     {"POST", "/v1/actions", post_action},
+    {"POST", "/v1/tool", post_tool},
     {"POST", "/mcp", post_mcp},
     {"GET", "/v1/sessions", list_sessions},
     {"DELETE", "/v1/sessions/*", delete_session},

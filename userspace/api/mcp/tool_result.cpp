@@ -89,8 +89,7 @@ std::string take_values(controller::ActionResult& result, Attachments& attachmen
   std::string values;
   for (const std::string& text : std::exchange(result.results, {}).value_or(std::vector<std::string>())) {
     const Json bundle = parse_json(text, "a result", kTrustedJson);
-    const std::string& markdown = text_member(bundle, "text/markdown");
-    values += (markdown.empty() ? text_member(bundle, "text/plain") : markdown) + "\n";
+    values += controller::displayed_text(bundle);
     if (!attach_image(bundle, attachments)) values += "[its image is left out: one call may return 4 MiB]\n";
   }
   return values;
