@@ -18,7 +18,7 @@ _METADATA = (
     "Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nSummary: {description}\n"
     "Requires-Python: {requires-python}\n".format_map(_PROJECT).encode()
 )
-_PACKAGE = [*sorted(pathlib.Path("cordon").glob("*.py")), pathlib.Path("cordon/py.typed")]
+_PACKAGE = [*sorted(pathlib.Path("cordon").rglob("*.py")), pathlib.Path("cordon/py.typed")]
 
 
 def _record_line(name: str, content: bytes) -> str:

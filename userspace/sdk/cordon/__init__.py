@@ -1,6 +1,6 @@
-"""Runs an agent's Python in a fresh KVM guest, with your functions as its tools."""
+"""Runs an agent's code in a fresh KVM guest, with your functions as its tools."""
 
-from ._exchange import RunOptions, SessionOptions
+from ._options import RunOptions, SessionOptions
 from ._results import (
     ApprovalRequest,
     CallReference,
@@ -10,6 +10,7 @@ from ._results import (
     Result,
     SessionState,
     ToolCall,
+    ToolDescription,
     Violation,
 )
 from ._sandbox import AsyncSandbox, Sandbox, run, run_async
@@ -32,6 +33,7 @@ __all__ = [
     "SessionState",
     "Tool",
     "ToolCall",
+    "ToolDescription",
     "Violation",
     "run",
     "run_async",

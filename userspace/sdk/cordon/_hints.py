@@ -12,10 +12,23 @@ import types
 import typing
 from typing import Any, Callable, NamedTuple
 
+from . import _pydantic
+
 
 class Shape(NamedTuple):
     schema: dict[str, Any]
     build: Callable[[Any], Any] = lambda value: value
+
+
+class Scope(NamedTuple):
+    """Where in a schema a hint stands."""
+
+    within: tuple[type, ...]
+    definitions: dict[str, Any]  # which references find at the schema's root
+    is_result: bool = False
+
+    def complete(self, schema: dict[str, Any]) -> dict[str, Any]:
+        return {**schema, "$defs": self.definitions} if self.definitions else schema
 
 
 def _moment(text: str) -> datetime.datetime:
@@ -63,8 +76,9 @@ def _fits(schema: dict[str, Any], value: Any) -> bool:
         return any(_fits(choice, value) for choice in schema["anyOf"])
     if isinstance(value, dict) and "properties" in schema:
         known = schema["properties"]
-        return set(schema["required"]) <= value.keys() <= known.keys() and all(
-            _fits(known[key], one) for key, one in value.items()
+        is_open = schema.get("additionalProperties") is not False
+        return set(schema.get("required", ())) <= value.keys() and all(
+            _fits(known[key], one) if key in known else is_open for key, one in value.items()
         )
     if isinstance(value, list) and schema.get("type") == "array":
         return all(_fits(schema.get("items", {}), one) for one in value)
@@ -74,52 +88,58 @@ def _fits(schema: dict[str, Any], value: Any) -> bool:
 
 def _union(choices: list[Shape]) -> Shape:
     def build(value: Any) -> Any:
+        failure = None
         for choice in choices:
             if _fits(choice.schema, value):
                 try:
                     return choice.build(value)
-                except ValueError:  # such as a string that is no date
-                    continue
+                except ValueError as error:  # such as a string that is no date
+                    failure = failure or error
+        if failure:
+            raise failure
         return value
 
     return Shape({"anyOf": [choice.schema for choice in choices]}, build)
 
 
-def _array(kind: object, hints: tuple[Any, ...], within: tuple[type, ...]) -> Shape:
+def _array(kind: object, hints: tuple[Any, ...], scope: Scope) -> Shape:
     if kind is tuple and hints and hints[-1] is not Ellipsis:
-        places = [shape_of(hint, within) for hint in hints]
+        places = [shape_of(hint, scope) for hint in hints]
         schema = {"type": "array", "prefixItems": [place.schema for place in places]}
         return Shape(
             {**schema, "minItems": len(places), "maxItems": len(places)},
             lambda value: tuple(place.build(one) for place, one in zip(places, value)),
         )
-    item = shape_of(hints[0] if hints else Any, within)
+    item = shape_of(hints[0] if hints else Any, scope)
     return Shape({"type": "array", "items": item.schema}, lambda value: _ARRAYS[kind](map(item.build, value)))
 
 
-def _class(kind: Any, within: tuple[type, ...]) -> Shape:
-    if kind in within:
+def _class(kind: Any, scope: Scope) -> Shape:
+    if kind in scope.within:
         raise TypeError(f"{kind.__name__} contains itself")
+    inside = scope._replace(within=(*scope.within, kind))
     hints = typing.get_type_hints(kind)
     if not dataclasses.is_dataclass(kind):
-        members = {name: shape_of(hint, (*within, kind)) for name, hint in hints.items()}
+        members = {name: shape_of(hint, inside) for name, hint in hints.items()}
         marked = typing.get_type_hints(kind, include_extras=True)
         optional = getattr(typing, "NotRequired", "")
         needed = [name for name in hints if name in kind.__required_keys__]
         return record(members, [name for name in needed if typing.get_origin(marked[name]) != optional])
     fields = [field for field in dataclasses.fields(kind) if field.init]
     plain = record(
-        {field.name: shape_of(hints[field.name], (*within, kind)) for field in fields},
+        {field.name: shape_of(hints[field.name], inside) for field in fields},
         [field.name for field in fields if field.default is field.default_factory],  # both MISSING
     )
     return Shape(plain.schema, lambda value: kind(**plain.build(value)))
 
 
-def shape_of(hint: Any, within: tuple[type, ...] = ()) -> Shape:
+def shape_of(hint: Any, scope: Scope) -> Shape:
     """Raises TypeError for a type that has no JSON form."""
     kind, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if _pydantic.owns(hint):
+        return Shape(*_pydantic.describe(hint, scope.definitions, scope.is_result))
     if kind is typing.Annotated:
-        inner = shape_of(arguments[0], within)
+        inner = shape_of(arguments[0], scope)
         notes = [{"description": note} if isinstance(note, str) else note for note in arguments[1:]]
         extra = {key: value for note in notes if isinstance(note, dict) for key, value in note.items()}
         return Shape({**inner.schema, **extra}, inner.build)
@@ -128,22 +148,24 @@ def shape_of(hint: Any, within: tuple[type, ...] = ()) -> Shape:
     if kind is typing.Literal:
         return Shape({"enum": list(arguments)})
     if kind in (typing.Union, getattr(types, "UnionType", typing.Union)):
-        return _union([shape_of(argument, within) for argument in arguments])
+        return _union([shape_of(argument, scope) for argument in arguments])
     if kind in _ARRAYS:
-        return _array(kind, arguments, within)
+        return _array(kind, arguments, scope)
     if kind in (dict, abc.Mapping) and (not arguments or arguments[0] in (str, Any)):
-        item = shape_of(arguments[1] if arguments else Any, within)
+        item = shape_of(arguments[1] if arguments else Any, scope)
         return Shape({"type": "object", "additionalProperties": item.schema}, record({}, [], item).build)
     if isinstance(kind, enum.EnumMeta):
         members: abc.Mapping[str, enum.Enum] = kind.__members__
         return Shape({"enum": [member.value for member in members.values()]}, kind)
     if dataclasses.is_dataclass(kind) or hasattr(kind, "__required_keys__"):
-        return _class(kind, within)
+        return _class(kind, scope)
     raise TypeError(f"{hint!r} has no JSON form")
 
 
 def plain_value(value: Any) -> Any:
     """For json.dumps: a tool's result in the types that JSON has."""
+    if hasattr(value, "model_dump") and hasattr(value, "__pydantic_serializer__"):
+        return value.model_dump(mode="json")
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, enum.Enum):

@@ -17,10 +17,8 @@ from collections.abc import Awaitable
 from typing import Any, Callable, NamedTuple
 
 from . import _workers
-from ._exchange import Exchange, Job, encode_message
+from ._exchange import Cancel, Event, Exchange, Job, Output, Post, encode_message
 from ._results import CordonError
-
-Answer = concurrent.futures.Future[dict[str, Any]]
 
 
 class _Action(NamedTuple):
@@ -34,26 +32,24 @@ class _Connection:
         self._socket = connection
         self._sending = threading.Lock()
         self._actions: dict[object, _Action] = {}
-        self._awaited: dict[object, Answer] = {}
+        self._awaited: dict[object, Post] = {}
         self._async_tools: dict[object, concurrent.futures.Future[Any]] = {}
         self.is_open = True
         threading.Thread(target=self._read, name="cordon-session", daemon=True).start()
 
-    def submit(self, exchange: Exchange, answer: Answer, loop: asyncio.AbstractEventLoop | None) -> None:
-        """Cancelling `answer` cancels the action."""
-
-        def cancel_if_wanted(_: Answer) -> None:
-            if answer.cancelled():
+    def submit(self, exchange: Exchange, post: Post, loop: asyncio.AbstractEventLoop | None) -> Cancel:
+        def cancel() -> None:
+            if self._awaited.pop(exchange.id, None):
                 notice = encode_message(method="cancel", params={"id": exchange.id})
                 _workers.start(functools.partial(self._send, notice))
 
+        request = exchange.take_request()
         self._actions[exchange.id] = _Action(exchange, loop, contextvars.copy_context())
-        self._awaited[exchange.id] = answer
-        request, exchange.request = exchange.request, b""
+        self._awaited[exchange.id] = post
         self._send(request)
-        answer.add_done_callback(cancel_if_wanted)
         if not self.is_open:
             self._fail_all("the controller closed the connection")
+        return cancel
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -80,12 +76,9 @@ class _Connection:
                 self._socket.close()
             self._fail_all("the controller closed the connection")
 
-    def _settle(self, id: object, outcome: dict[str, Any] | CordonError) -> None:
-        if answer := self._awaited.pop(id, None):
-            with contextlib.suppress(concurrent.futures.InvalidStateError):  # it was cancelled
-                answer.set_exception(outcome) if isinstance(outcome, CordonError) else answer.set_result(
-                    outcome
-                )
+    def _settle(self, id: object, outcome: Event) -> None:
+        if post := self._awaited.pop(id, None):
+            post(outcome)
 
     def _fail_all(self, message: str) -> None:
         for id in list(self._awaited):
@@ -98,6 +91,9 @@ class _Connection:
             self._fail_all(message["error"]["message"])
         elif "error" in message:
             self._settle(message["id"], CordonError(message["error"]["message"], message["error"]["code"]))
+        elif message["method"] == "output":
+            if post := self._awaited.get(message["params"]["request_id"]):
+                post(Output.read(message["params"]))
         elif message["method"] == "cancel_call":
             if running := self._async_tools.get(message["params"]["id"]):
                 running.cancel()
@@ -126,22 +122,27 @@ class _Connection:
 class LastingConnections:
     """By the session's name."""
 
-    def __init__(self, connect: Callable[[], socket.socket]) -> None:
-        self._connect = connect
+    def __init__(self) -> None:
         self._reset()
 
     def _reset(self) -> None:
         self._owner, self._lock = os.getpid(), threading.Lock()
         self._open: dict[str | None, _Connection] = {}
 
-    def submit(self, exchange: Exchange, answer: Answer, loop: asyncio.AbstractEventLoop | None) -> None:
+    def submit(
+        self,
+        connect: Callable[[], socket.socket],
+        loop: asyncio.AbstractEventLoop | None,
+        exchange: Exchange,
+        post: Post,
+    ) -> Cancel:
         if self._owner != os.getpid():
             self._reset()
         with self._lock:
             connection = self._open.get(exchange.lasting_session)
             if connection is None or not connection.is_open:
-                connection = self._open[exchange.lasting_session] = _Connection(self._connect())
-        connection.submit(exchange, answer, loop)
+                connection = self._open[exchange.lasting_session] = _Connection(connect())
+        return connection.submit(exchange, post, loop)
 
     def close(self, session: str | None) -> None:
         if self._owner == os.getpid() and (connection := self._open.pop(session, None)):

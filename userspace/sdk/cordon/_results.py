@@ -89,6 +89,15 @@ class SessionState:
 
 
 @dataclass(frozen=True)
+class ToolDescription:
+    """The tool that runs code, as a model's API takes it."""
+
+    name: str
+    description: str
+    input_schema: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Result:
     action_id: str
     tool_call_id: str | None
@@ -108,6 +117,11 @@ class Result:
     results: list[dict[str, Any]] = field(default_factory=list, repr=False)
     """In notebook mode, a MIME bundle for each thing displayed, and last for a final expression's value."""
     session: SessionState | None = None
+    reason: str | None = None
+    """Why Cordon ended the action, if it did."""
+    label_sources: list[Label] = field(default_factory=list, repr=False)
+    narration: str | None = field(default=None, repr=False)
+    """With `narrate=True`, the result in words for a model."""
 
     @property
     def ok(self) -> bool:
@@ -117,6 +131,10 @@ class Result:
     def text(self) -> str | None:
         """The plain text of the last of `results`."""
         return self.results[-1]["text/plain"] if self.results else None
+
+
+def _labels(raw: list[dict[str, str]]) -> list[Label]:
+    return [Label(*(one[key] for key in Label.__annotations__)) for one in raw]
 
 
 def _violation(raw: dict[str, Any]) -> Violation:
@@ -132,7 +150,7 @@ def _violation(raw: dict[str, Any]) -> Violation:
         after_call=CallReference(call["seq"], call["tool"]) if call else None,
         reason=raw.get("reason", ""),
         trial=raw.get("trial", False),
-        labels=[Label(*(one[key] for key in Label.__annotations__)) for one in raw.get("labels", ())],
+        labels=_labels(raw.get("labels", [])),
         action_id=raw.get("action_id"),
         tool_call_id=raw.get("tool_call_id") or None,
     )
@@ -164,4 +182,7 @@ def read_result(raw: dict[str, Any]) -> Result:
         session=SessionState(session["name"], session["id"], session["new"], session.get("ended"))
         if session
         else None,
+        reason=raw.get("reason"),
+        label_sources=_labels(raw.get("label_sources", [])),
+        narration=raw.get("narration"),
     )

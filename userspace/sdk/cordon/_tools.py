@@ -7,30 +7,43 @@ import copy
 import functools
 import inspect
 import typing
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Callable, Generic, TypeVar, overload
 
-from ._hints import Shape, record, shape_of
+from . import _pydantic
+from ._hints import Scope, Shape, record, shape_of
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _parameters(function: Callable[..., Any], hints: dict[str, Any]) -> Shape:
     members, required, others = {}, [], None
+    scope, defaults = Scope((), {}), {}
     for name, parameter in inspect.signature(function).parameters.items():
         if name == "self":  # of a method that is decorated in its class
             continue
         if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
             raise TypeError(f"{name} cannot be passed by keyword")
-        shape = shape_of(hints.get(name, Any))
+        hint = hints.get(name, Any)
+        is_field = _pydantic.is_field(parameter.default)
+        shape = shape_of(typing.Annotated[hint, parameter.default] if is_field else hint, scope)
         if parameter.kind is parameter.VAR_KEYWORD:
             others = shape
             continue
-        if parameter.default is parameter.empty:
+        if parameter.default is parameter.empty or (is_field and parameter.default.is_required()):
             required.append(name)
+        elif is_field:
+            defaults[name] = functools.partial(parameter.default.get_default, call_default_factory=True)
         elif type(parameter.default) in (bool, int, type(None)):  # a default string may be a credential
             shape = Shape({**shape.schema, "default": parameter.default}, shape.build)
         members[name] = shape
-    return record(members, required, others)
+    given = record(members, required, others)
+    return Shape(
+        scope.complete(given.schema),
+        lambda value: (
+            {name: make() for name, make in defaults.items() if name not in value} | given.build(value)
+        ),
+    )
 
 
 class Tool(Generic[_Function]):
@@ -58,7 +71,8 @@ class Tool(Generic[_Function]):
         except (TypeError, NameError) as error:
             raise TypeError(f"cannot describe the tool {self.name}: {error}; give input_schema") from None
         with contextlib.suppress(TypeError):
-            self.output_schema = shape_of(hints.get("return", Any)).schema
+            scope = Scope((), {}, is_result=True)
+            self.output_schema = scope.complete(shape_of(hints.get("return", Any), scope).schema)
 
     @property
     def input_schema(self) -> dict[str, Any]:
@@ -92,3 +106,12 @@ def tool(
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Makes a function a tool, described by its name, docstring and type hints."""
     return functools.partial(Tool, **options) if function is None else Tool(function, **options)
+
+
+def tools_by_name(functions: Iterable[Callable[..., Any]]) -> dict[str, Tool[Any]]:
+    tools: dict[str, Tool[Any]] = {}
+    for function in functions:
+        tool = function if isinstance(function, Tool) else Tool(function)
+        if tools.setdefault(tool.name, tool) is not tool:
+            raise ValueError(f"two tools are named {tool.name}")
+    return tools

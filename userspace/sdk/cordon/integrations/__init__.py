@@ -1,0 +1,1 @@
+"""Code mode for agent frameworks. Each module needs its own framework, and no other."""
