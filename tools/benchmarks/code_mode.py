@@ -6,7 +6,6 @@ Run as a script, this file is the MCP server that both sides call.
 from __future__ import annotations
 
 import contextlib
-import importlib
 import json
 import pathlib
 import subprocess
@@ -121,8 +120,6 @@ def compare_task(direct: Request, through_cordon: Request) -> list[tuple[str, st
 
 
 def run(cordon: pathlib.Path) -> list[tuple[str, str]]:
-    sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[2] / "userspace" / "sdk"))
-    sdk = importlib.import_module("cordon")
     python = median_seconds(lambda: subprocess.run(["/usr/bin/python3", "-c", "pass"], check=True), 30)
 
     def action(seconds: float) -> str:
@@ -144,10 +141,6 @@ def run(cordon: pathlib.Path) -> list[tuple[str, str]]:
             call = float(execute(TIMED_CALLS.format(repeats=900, tool="shop.list_orders"))["stdout"])
             rows.append(("one call_tool to a stdio MCP server", f"{call * 1e6:.0f} µs"))
             rows.append(("an action through MCP", action(median_seconds(lambda: execute("pass")))))
-        with sdk.Sandbox(binary=cordon, audit_log=log, tools=[sdk.Tool(lambda: 1, name="one")]) as sandbox:
-            call = float(sandbox.run(TIMED_CALLS.format(repeats=900, tool="one")).stdout)
-            rows.append(("one call_tool to an SDK function", f"{call * 1e6:.0f} µs"))
-            rows.append(("an action through the SDK", action(median_seconds(lambda: sandbox.run("pass")))))
     return rows
 
 
