@@ -17,5 +17,10 @@ add_custom_command(
 
 add_library(cordon_bpf INTERFACE ${skeleton})
 target_include_directories(cordon_bpf SYSTEM INTERFACE ${CMAKE_CURRENT_BINARY_DIR}/include)
+# The libelf.a of this release, which Debian 13 has, lacks two of its own functions.
+pkg_check_modules(libelf QUIET libelf=0.192)
+if(libelf_FOUND)
+  set(archive_elf ${libelf_LINK_LIBRARIES})
+endif()
 cordon_archives(libbpf libbpf)
 target_link_libraries(cordon_bpf INTERFACE ${libbpf})

@@ -25,6 +25,12 @@ def checks_of(report):
     return {check["layer"]: check for check in json.loads(report)["checks"]}
 
 
+built_as_a_release = pytest.mark.skipif(
+    os.confstr("CS_GNU_LIBC_VERSION") != "glibc 2.36", reason="releases are built on Debian 12"
+)
+
+
+@built_as_a_release
 def test_the_binary_needs_only_libraries_that_every_server_has(cordon):
     needed = set(re.findall(r"NEEDED +(\S+)", output_of("objdump", "-p", cordon)))
     assert needed - {"libm.so.6", "libgcc_s.so.1", "ld-linux-x86-64.so.2"} == {
@@ -34,9 +40,7 @@ def test_the_binary_needs_only_libraries_that_every_server_has(cordon):
     }
 
 
-@pytest.mark.skipif(
-    release(os.confstr("CS_GNU_LIBC_VERSION").split()[1]) > (2, 36), reason="releases are built on Debian 12"
-)
+@built_as_a_release
 def test_the_binary_needs_nothing_newer_than_rhel_9_has(cordon):
     newest = {"GLIBC": (2, 34), "GCC": (7, 0, 0), "OPENSSL": (3, 0, 0)}
     # The guest's Python loads the extension, against the host's C library.
@@ -46,7 +50,6 @@ def test_the_binary_needs_nothing_newer_than_rhel_9_has(cordon):
     assert [name for family, version, name in needs if release(version) > newest[family]] == []
 
 
-@pytest.mark.rig
 def test_actions_run_when_no_ipc_namespace_is_left(cordon):
     """Linux 6.1 frees them so slowly that steady load reaches the limit."""
     script = 'echo 0 >/proc/sys/user/max_ipc_namespaces; "$0" exec -- /bin/echo ran'
@@ -110,3 +113,11 @@ def test_doctor_fails_a_landlock_that_is_too_old_for_a_cell(cordon, tmp_path):
     create, close = map(float, re.findall(r"([\d.]+) ms", checks["vm-creation"]["detail"]))
     exit, clock_read = map(float, re.findall(r"([\d.]+) us", checks["vm-exit"]["detail"]))
     assert min(create, close, exit, clock_read) > 0
+
+
+def test_another_distribution_is_told_which_packages_it_needs(tmp_path):
+    (tmp_path / "os-release").write_text('ID="rocky"\nVERSION_ID="9.4"\n')
+    script = 'mount --bind "$1/os-release" /etc/os-release; "$0" build 2>&1'
+    installer = pathlib.Path(__file__).resolve().parents[2] / "tools/install-packages"
+    said = output_of(*IN_OWN_NAMESPACES, script, installer, tmp_path)
+    assert {"g++", "libbpf-dev", "libseccomp-dev"} <= set(said.partition("the equivalents of:")[2].split())
