@@ -1,4 +1,4 @@
-"""What `cpack -G DEB` and `cmake --install` give, used away from the checkout."""
+"""What `cpack` and `cmake --install` give, used away from the checkout."""
 
 import json
 import os
@@ -16,6 +16,12 @@ def output_of(*command, **options):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
 
+def check_it_runs(cordon):
+    command = [cordon, "run", "--json", "-c", "print(6 * 7); open('/etc/shells')"]
+    result = json.loads(subprocess.run(command, cwd="/", capture_output=True, check=False).stdout)
+    assert (result["stdout"], [v["target"] for v in result["violations"]]) == ("42\n", ["/etc/shells"])
+
+
 @pytest.fixture
 def build(cordon):
     if not (cordon.parent / "CPackConfig.cmake").exists():
@@ -29,7 +35,7 @@ def test_the_deb_works_unpacked(build, tmp_path):
     root = tmp_path / "root"
     output_of("dpkg-deb", "--raw-extract", package, root)
     assert {"libssl3", "libcurl4", "python3"} <= set(
-        re.findall(r"\w+", output_of("dpkg-deb", "-f", package, "Depends"))
+        re.findall(r"\w+", output_of("dpkg-deb", "-f", package, "Depends").replace("t64", ""))
     )
     assert all((root / name[1:]).is_file() for name in (root / "DEBIAN/conffiles").read_text().split())
     assert (root / "etc/cordon/ceiling.d").is_dir()
@@ -41,9 +47,33 @@ def test_the_deb_works_unpacked(build, tmp_path):
     verify = ["systemd-analyze", "verify", "--man=no", f"--root={root}", units / "cordon.service"]
     assert output_of(*verify, stderr=subprocess.STDOUT) == ""
 
-    command = [root / "usr/bin/cordon", "run", "--json", "-c", "print(6 * 7); open('/etc/hostname')"]
-    result = json.loads(subprocess.run(command, cwd="/", capture_output=True, check=False).stdout)
-    assert (result["stdout"], [v["target"] for v in result["violations"]]) == ("42\n", ["/etc/hostname"])
+    check_it_runs(root / "usr/bin/cordon")
+
+
+def test_the_rpm_works_unpacked(build, tmp_path):
+    output_of("cpack", "-G", "RPM", "-B", tmp_path, cwd=build)
+    (package,) = tmp_path.glob("cordon-*.x86_64.rpm")
+
+    def query(option):
+        return output_of("rpm", "--dbpath", tmp_path / "db", "-qp", option, package).splitlines()
+
+    assert {"libssl.so.3()(64bit)", "libcurl.so.4()(64bit)", "python3"} <= set(query("--requires"))
+    assert query("--configfiles") == ["/etc/cordon/cordon.toml"]
+    # Owning a folder of the system's would conflict with its package.
+    others = {name for name in query("--list") if "cordon" not in name}
+    assert others == {"/usr/share/zsh/vendor-completions"}
+    output_of("sh", "-c", 'rpm2cpio "$0" | cpio -id --quiet', package, cwd=tmp_path)
+    check_it_runs(tmp_path / "usr/bin/cordon")
+
+
+def test_the_tarball_works_in_any_prefix(build, tmp_path):
+    output_of("cpack", "-G", "TGZ", "-B", tmp_path, cwd=build)
+    (package,) = tmp_path.glob("cordon-*-linux-x86_64.tar.gz")
+    prefix = tmp_path / "prefix"
+    prefix.mkdir()
+    output_of("tar", "-C", prefix, "--strip-components=1", "-xf", package)
+    assert {path.name for path in prefix.iterdir()} == {"bin", "lib", "share"}
+    check_it_runs(prefix / "bin/cordon")
 
 
 def test_install_stays_in_its_prefix_and_documents_every_option(build, tmp_path):

@@ -13,9 +13,8 @@ spec:
       # The pause below, the drain_timeout of 30 s, and time to flush the sinks.
       terminationGracePeriodSeconds: 60
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        runAsGroup: 10001
+        runAsUser: 0
+        runAsGroup: 0
         fsGroup: 10001
       initContainers:
         # The kubelet makes a host path root's.
@@ -23,8 +22,6 @@ spec:
           image: cordon
           command: [chown, "10001:10001", /var/log/cordon]
           securityContext:
-            runAsNonRoot: false
-            runAsUser: 0
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL], add: [CHOWN]}
@@ -34,6 +31,13 @@ spec:
       containers:
         - name: cordon
           image: cordon
+          # The device keeps the node's owner, usually root:kvm, and that group's number differs between nodes. So
+          # root only looks it up, and becomes uid 10001 with that group and no capability.
+          command:
+            - sh
+            - -c
+            - exec setpriv --reuid 10001 --regid 10001 --groups "`stat -c %g /dev/kvm`" cordon "$@"
+            - cordon
           args: [serve, --config, /etc/cordon/config/cordon.toml]
           ports:
             - {name: https, containerPort: 8443}
@@ -46,7 +50,7 @@ spec:
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+            capabilities: {drop: [ALL], add: [SETUID, SETGID]}
             # The runtime's default profiles forbid the user namespace and mounts that jail each cell.
             seccompProfile: {type: Unconfined}
             appArmorProfile: {type: Unconfined}

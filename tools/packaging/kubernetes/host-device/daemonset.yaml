@@ -6,12 +6,12 @@ metadata:
 spec:
   template:
     spec:
-      securityContext: {runAsNonRoot: false, runAsUser: 0, runAsGroup: 0}
       initContainers:
         - name: own-log
           command: [chown, "0:0", /var/log/cordon]
       containers:
         - name: cordon
+          command: [cordon]
           resources:
             limits: {devices.kubevirt.io/kvm: null}
           securityContext: {privileged: true, allowPrivilegeEscalation: true, capabilities: null}
