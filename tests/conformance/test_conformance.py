@@ -22,6 +22,8 @@ if IN_RIG:
         "bpf-lsm": {"/run/rig/tmpfs": ALL, "/run/rig/ext4": ON_DISK, "/run/rig/overlayfs": FILES},
         "landlock": {"/run/rig/ext4": ON_DISK},
     }
+    if place := os.environ.get("CORDON_PLACE"):  # a folder on another file system
+        PLACES = {enforcer: {place: ON_DISK} for enforcer in PLACES}
 
 
 @pytest.fixture(scope="module")

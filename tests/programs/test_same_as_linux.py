@@ -1,5 +1,6 @@
 """Each program runs natively and in a guest, with Linux as the oracle."""
 
+import os
 import re
 import subprocess
 import sys
@@ -31,8 +32,10 @@ def natively(tmp_path):
 
 
 @pytest.fixture
-def run(run):
-    return lambda code, **options: run(code, "--timeout", 120, **options)
+def run(run, tmp_path_factory):
+    # When another file system is under test, the confined program works there too.
+    output = ["--output", tmp_path_factory.mktemp("output")] if "CORDON_PLACE" in os.environ else []
+    return lambda code, **options: run(code, "--timeout", 120, *output, **options)
 
 
 @pytest.fixture(params=["exits", pytest.param("mailbox", marks=pytest.mark.slow_in_rig)])
