@@ -4,11 +4,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/trim.hpp>
 
 #include "base/error.hpp"
+#include "userspace/audit/sinks/credentials.hpp"
 #include "userspace/common/group_id.hpp"
 #include "userspace/common/http_client.hpp"
 #include "userspace/common/table_reader.hpp"
+#include "userspace/common/text.hpp"
 #include "userspace/common/units.hpp"
 
 namespace cordon::audit {
@@ -73,6 +76,47 @@ void set_url(SinkConfig& sink, std::string_view text, const ProtocolDefaults& de
   sink.port = std::to_string(url.port.value_or(sink.use_tls ? 6514 : 514));  // only syslog uses it
   sink.url = text;
   if (url.target == "/") sink.url.erase(text.find_last_not_of('/') + 1).append(defaults.path);
+}
+
+void set_proxy(SinkProxy& proxy, std::string_view text) {
+  const Error malformed("it must have the form http://HOST:PORT");
+  if (!text.starts_with("http://")) throw Error(malformed);
+  const Url url = parse_url(std::string(text));
+  if (!url.port || url.target != "/") throw Error(malformed);
+  proxy.host = url.host;
+  proxy.port = std::to_string(*url.port);
+}
+
+bool is_inline(const SinkHeader& header) { return header.file.empty(); }
+
+bool has_header(const SinkConfig& sink, const char* name) {
+  return std::ranges::any_of(
+      sink.headers, [&](const SinkHeader& header) { return strcasecmp(header.name.c_str(), name) == 0; });
+}
+
+// Throws Error unless the sink can take one more header of that name.
+void check_header_name(const SinkConfig& sink, const std::string& name) {
+  const auto allowed = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
+  };
+  if (name.empty() || !std::ranges::all_of(name, allowed)) throw Error("it is not a header's name");
+  if (has_header(sink, name.c_str())) throw Error("it is given twice, since case does not count");
+  for (const char* own : {"Connection", "Content-Encoding", "Content-Length", "Content-Type", "Expect",
+                          "Proxy-Authorization", "Transfer-Encoding", "X-Splunk-Request-Channel"}) {
+    if (strcasecmp(name.c_str(), own) == 0) throw Error("the sink sets that header itself");
+  }
+  if (!sink.token_file.empty() && strcasecmp(name.c_str(), "Authorization") == 0)
+    throw Error("token_file sets that header already");
+}
+
+// Reports a URL that holds a credential. It is checked apart, because an error about a string repeats it.
+bool is_url_without_credential(TableReader& table, const std::string& key, const char* remedy) {
+  const auto is_clean = table.value(key, [&](const toml::node& node) {
+    if (node.value_or(std::string_view()).find('@') == std::string_view::npos) return true;
+    table.fail(TableReader::position_of(node), "a sink's " + key + " must not hold a credential", remedy);
+    return false;
+  });
+  return is_clean && is_clean->value;
 }
 
 class AuditConfigReader {
@@ -140,20 +184,49 @@ class AuditConfigReader {
     sink.max_event_bytes = defaults.max_event_bytes;
     if (sink.protocol == Protocol::kElasticsearch) sink.index = "logs-cordon.audit-default";
 
-    const auto has_credential = table.value("url", [&](const toml::node& node) {
-      // Checked apart, because an error about a string repeats it.
-      if (node.value_or(std::string_view()).find('@') == std::string_view::npos) return false;
-      table.fail(TableReader::position_of(node), "a sink's url must not hold a credential", "use token_file");
-      return true;
-    });
-    if (has_credential && !has_credential->value)
+    if (is_url_without_credential(table, "url", "use token_file"))
       table.string("url", [&](std::string_view text) {
         if (type) set_url(sink, text, defaults);
         return true;
       });
     read_sink_options(table, sink, !type);
+    read_proxy(table, sink.proxy);
     check_secrecy(table, sink);
     config_.sinks.push_back(std::move(sink));
+  }
+
+  void read_proxy(TableReader& table, SinkProxy& proxy) const {
+    if (is_url_without_credential(table, "proxy", "use proxy_credentials_file"))
+      table.string("proxy", [&](std::string_view text) {
+        set_proxy(proxy, text);
+        return true;
+      });
+    read_file_name(table, "proxy_credentials_file", proxy.credentials_file);
+    if (table.has("proxy_credentials_file")) table.require("proxy", "name the proxy that they are for");
+  }
+
+  // No error repeats a value.
+  void read_header(TableReader& headers, std::string_view name, SinkConfig& sink) const {
+    SinkHeader header{.name = std::string(name)};
+    const auto in_file = headers.value(name, [&](const toml::node& node) {
+      try {
+        check_header_name(sink, header.name);
+        if (node.is_table()) return true;
+        header.value = boost::trim_copy(node.value_exact<std::string>().value_or(""));
+        if (!is_header_value(header.value))
+          throw Error(R"(its value must be printable ASCII in quotes, or { file = "PATH" })");
+      } catch (const Error& error) {
+        headers.fail(TableReader::position_of(node),
+                     fmt::format("the header {}: {}", printable(name), error.what()));
+      }
+      return false;
+    });
+    if (in_file && in_file->value)
+      headers.table(name, [&](TableReader& source) {
+        source.require("file", "name the file that holds the header's value");
+        read_file_name(source, "file", header.file);
+      });
+    sink.headers.push_back(std::move(header));
   }
 
   // A key that the sink's type has no use for is left unread, and so is an error.
@@ -177,7 +250,15 @@ class AuditConfigReader {
     if (is({kSplunk, kOtlp, kElasticsearch})) {
       read_file_name(table, "token_file", sink.token_file);
       table.string("auth_scheme", [&](std::string_view text) { return sink.auth_scheme = plain_word(text); });
+      table.table("headers", [&](TableReader& headers) {
+        for (const std::string_view name : headers.keys()) read_header(headers, name, sink);
+      });
     }
+    if (is({kOtlp}))
+      table.string("encoding", [&](std::string_view text) {
+        constexpr std::array<std::string_view, 2> kNames = {"json", "protobuf"};
+        return sink.format = choose(text, kNames) == 0 ? append_otlp : append_otlp_protobuf;
+      });
     if (is({kSyslog, kSplunk, kElasticsearch}))
       table.string("format", [&](std::string_view text) {
         constexpr std::array<std::string_view, 3> kNames = {"ocsf", "ecs", "cef"};
@@ -190,7 +271,11 @@ class AuditConfigReader {
     if (sink.use_tls || sink.url.empty()) return;
     if (sink.tls != TlsFiles())
       table.fail(table.position(), "the sink has TLS files but its url is not TLS", "use tls:// or https://");
-    if (!sink.token_file.empty() && !is_loopback_host(sink.host))
+    const bool has_token = !sink.token_file.empty() || has_header(sink, "Authorization") ||
+                           !std::ranges::all_of(sink.headers, is_inline);
+    const bool stays_here =
+        is_loopback_host(sink.host) && (sink.proxy.host.empty() || is_loopback_host(sink.proxy.host));
+    if (has_token && !stays_here)
       table.fail(table.position(), "the sink's token would cross the network in the clear", "use https://");
   }
 
@@ -206,12 +291,18 @@ std::vector<std::string> Config::secret_files() const {
     files.push_back(tls.key_file.empty() ? tls.cert_file : tls.key_file);
   };
   for (const SinkConfig& sink : sinks) {
-    files.push_back(sink.token_file);
+    files.insert(files.end(), {sink.token_file, sink.proxy.credentials_file});
+    for (const SinkHeader& header : sink.headers) files.push_back(header.file);
     add_key(sink.tls);
   }
   if (metrics) add_key(metrics->tls);
   std::erase(files, "");
   return files;
+}
+
+bool Config::may_hold_secrets() const {
+  return std::ranges::any_of(
+      sinks, [](const SinkConfig& sink) { return std::ranges::any_of(sink.headers, is_inline); });
 }
 
 Config read_config(TableReader& top, const ResolvePath& resolve) {

@@ -19,6 +19,19 @@ namespace cordon::audit {
 
 enum class Protocol { kSyslog, kSplunk, kOtlp, kElasticsearch };
 
+// A header of the operator's, whose value is either given or in a file.
+struct SinkHeader {
+  std::string name, value, file;
+  bool operator==(const SinkHeader&) const = default;
+};
+
+// An HTTP proxy.
+struct SinkProxy {
+  std::string host, port;  // empty for none
+  std::string credentials_file;
+  bool operator==(const SinkProxy&) const = default;
+};
+
 struct SinkConfig {
   std::string name;
   Protocol protocol = Protocol::kSyslog;
@@ -28,6 +41,8 @@ struct SinkConfig {
   TlsFiles tls;
   std::string token_file;
   std::string auth_scheme;
+  std::vector<SinkHeader> headers;
+  SinkProxy proxy;
   std::string index;
   Format format = nullptr;
   std::vector<std::string> types;  // of the records to send; empty for all
@@ -51,6 +66,8 @@ struct Config {
 
   // The tokens and keys, which no action may reach.
   std::vector<std::string> secret_files() const;
+  // Whether the file itself gives a header's value, which may be a key.
+  bool may_hold_secrets() const;
   bool operator==(const Config&) const = default;
 };
 

@@ -1,5 +1,7 @@
 #include "userspace/audit/monitoring.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 #include "userspace/audit/segment.hpp"
 #include "userspace/audit/sinks/sink.hpp"
@@ -20,8 +22,28 @@ Monitoring::Monitoring(boost::asio::io_context& io, Log& log, const Config& conf
           reply->send(answer(request.method, request.target));
         });
   }
-  for (const SinkConfig& sink : config.sinks) sinks_.push_back(std::make_unique<Sink>(log, sink));
+  set_sinks(config.sinks);
   if (server_) log.observe([this](const Record& record) { record_metrics_.count(record); });
+}
+
+void Monitoring::set_sinks(const std::vector<SinkConfig>& wanted) {
+  std::erase_if(stopped_sinks_, [](const auto& sink) { return sink->has_ended(); });
+  for (std::unique_ptr<Sink>& sink : sinks_) {
+    if (std::ranges::count(wanted, sink->config()) > 0) continue;
+    sink->stop();
+    stopped_sinks_.push_back(std::move(sink));
+  }
+  std::erase(sinks_, nullptr);
+  for (const SinkConfig& config : wanted) {
+    if (std::ranges::count(sinks_, config.name, &Sink::name) > 0) continue;
+    std::unique_ptr<Sink> replaced;
+    if (const auto old = std::ranges::find(stopped_sinks_, config.name, &Sink::name);
+        old != stopped_sinks_.end()) {
+      replaced = std::move(*old);
+      stopped_sinks_.erase(old);
+    }
+    sinks_.push_back(std::make_unique<Sink>(log_, config, std::move(replaced)));
+  }
 }
 
 Monitoring::~Monitoring() {
@@ -44,6 +66,7 @@ HttpResponse Monitoring::answer(std::string_view method, std::string_view target
 std::string Monitoring::metrics_text() const {
   Metric up{"sink_up", "Whether the sink's last attempt succeeded."};
   Metric backlog{"sink_backlog_records", "Records in the log past the sink's position."};
+  Metric age{"sink_backlog_age_seconds", "How long the oldest of those records has waited."};
   Metric sent{"sink_sent_events_total", "Events sent to the receiver, repeats included."};
   Metric set_aside{"sink_set_aside_events_total", "Events that the receiver would not take."};
   Metric failures{"sink_failures_total", "Attempts that failed."};
@@ -57,6 +80,10 @@ std::string Monitoring::metrics_text() const {
     const std::string labels = label("sink", sink->name());
     up.series[labels] = status.state.error.empty() ? 1 : 0;
     if (head > 0) backlog.series[labels] = head - std::min(head, status.state.delivered.seq);
+    try {
+      age.series[labels] = backlog_age(Store(log_.path()), status.state.delivered).count();
+    } catch (const Error&) {  // as above
+    }
     sent.series[labels] = status.sent;
     set_aside.series[labels] = status.set_aside;
     failures.series[labels] = status.failures;
@@ -65,6 +92,7 @@ std::string Monitoring::metrics_text() const {
   metrics.insert(metrics.end(),
                  {up,
                   backlog,
+                  age,
                   sent,
                   set_aside,
                   failures,

@@ -30,7 +30,9 @@ class Monitoring {
   // Gives the sinks a few seconds to reach the end of the log. What is left goes after the next start.
   ~Monitoring();
 
-  // Whether the last reload failed. Call it on the thread of `io`.
+  // Call these two on the thread of `io`. A sink that keeps its name keeps its position.
+  void set_sinks(const std::vector<SinkConfig>& wanted);
+  // Whether the last reload failed.
   void set_policy_stale(bool stale) { policy_stale_ = stale; }
 
  private:
@@ -44,6 +46,7 @@ class Monitoring {
   RecordMetrics record_metrics_;
   std::unique_ptr<HttpServer> server_;
   std::vector<std::unique_ptr<Sink>> sinks_;
+  std::vector<std::unique_ptr<Sink>> stopped_sinks_;  // whose threads may still be ending
 };
 
 }  // namespace cordon::audit

@@ -98,7 +98,10 @@ SinkOutcome sink_state(const audit::Store& store, const std::string& name) {
                        {"backlog", backlog},
                        {"set_aside", audit::count_of(set_aside)}},
                       state.error.empty()};
+  const double age = audit::backlog_age(store, state.delivered).count();
+  outcome.json["backlog_age_s"] = age;
   if (!set_aside.empty()) outcome.text += " (last: " + set_aside.back().reason + ")";
+  if (backlog > 0) outcome.text += fmt::format("; the backlog is {:.0f}s old", age);
   for (const audit::SetAside& entry : std::span(set_aside).last(std::min(kListed, set_aside.size())))
     outcome.json["last_set_aside"].push_back(entry);
   if (!outcome.ok) {

@@ -151,6 +151,10 @@ HttpResponse HttpClient::send(const HttpCall& call) {
   set(CURLOPT_PROTOCOLS_STR, "http,https");
   set(CURLOPT_PROXY, call.proxy.url.c_str());
   set(CURLOPT_NOPROXY, call.proxy.except.c_str());
+  if (const std::size_t colon = call.proxy.credentials.find(':'); colon != std::string::npos) {
+    set(CURLOPT_PROXYUSERNAME, call.proxy.credentials.substr(0, colon).c_str());
+    set(CURLOPT_PROXYPASSWORD, call.proxy.credentials.substr(colon + 1).c_str());
+  }
   set(CURLOPT_NOSIGNAL, 1L);
   set(CURLOPT_USERAGENT, "cordon/" CORDON_VERSION);
   set(CURLOPT_CUSTOMREQUEST, call.method.c_str());

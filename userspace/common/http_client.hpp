@@ -27,8 +27,9 @@ Url parse_url(const std::string& text);
 std::optional<std::string> same_origin_location(const std::string& url, const std::string& location);
 
 struct HttpProxy {
-  std::string url;     // empty for none
-  std::string except;  // hosts to reach directly, as in NO_PROXY
+  std::string url;          // empty for none
+  std::string except;       // hosts to reach directly, as in NO_PROXY
+  std::string credentials;  // "user:password", if the URL has none
 };
 
 struct HttpCall {

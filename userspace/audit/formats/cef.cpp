@@ -63,6 +63,17 @@ void append_cef(std::string& out, const Record& record, std::string_view host) {
       {"cs1", kActionId}, {"cs2", kToolCallId},   {"cs3", kRule},          {"cs4", kPolicySha256},
       {"cs5", kAgent},    {"cs6", kPrev},         {"cn1", kSeq},           {"cn2", kLine},
       {"cn3", kExitCode}, {"flexString1", kCode}, {"flexString2", kLabels}};
+  constexpr std::pair<std::string_view, Field> kVendors[] = {{"CordonRuleReason", kRuleReason},
+                                                             {"CordonRuleOwner", kRuleOwner},
+                                                             {"CordonFiles", kFiles},
+                                                             {"CordonNewFiles", kNewFiles},
+                                                             {"CordonControllerId", kControllerId},
+                                                             {"CordonStatus", kStatus},
+                                                             {"CordonCeilingsSha256", kCeilingsSha256},
+                                                             {"CordonMeaningSha256", kMeaningSha256},
+                                                             {"CordonProfiles", kProfiles},
+                                                             {"CordonEnforcers", kEnforcers},
+                                                             {"CordonStale", kStale}};
   std::string name(record.type());
   for (const Field part : {kKind, kOperation})
     if (record.has(part)) name.append(" ").append(record[part]);
@@ -83,6 +94,8 @@ void append_cef(std::string& out, const Record& record, std::string_view host) {
     add_cef_pair(out, key, record[field]);
     add_cef_pair(out, std::string(key) + "Label", spec_of(field).name);
   }
+  // The standard's custom strings are all taken, and it allows further keys under a vendor's name.
+  for (const auto& [key, field] : kVendors) add_cef_pair(out, key, record[field]);
   add_cef_pair(out, "msg", describe(record));
   // Last, because the last value loses its trailing spaces.
   add_cef_pair(out, "externalId", record[kId]);

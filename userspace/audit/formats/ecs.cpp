@@ -18,15 +18,24 @@ void add_ecs_destination(JsonWriter& json, const Record& record) {
   json.close();
 }
 
+std::string_view ecs_file_type(std::string_view operation) {
+  constexpr std::pair<std::string_view, std::string_view> kChanges[] = {
+      {"create", "creation"}, {"link", "creation"}, {"remove", "deletion"}, {"write", "change"},
+      {"truncate", "change"}, {"rename", "change"}, {"setattr", "change"},  {"setxattr", "change"}};
+  for (const auto& [name, type] : kChanges)
+    if (name == operation) return type;
+  return "access";
+}
+
 // Writes the field sets that belong to the record's subject.
 EcsClass add_ecs_subject(JsonWriter& json, const Record& record) {
   using enum Field;
   switch (subject_of(record)) {
     case Subject::kFile:
       json.open("file").text("path", record[kTarget]).text("name", file_name_of(record[kTarget])).close();
-      return {"file", "access"};
+      return {"file", record.is(Type::kAccess) ? ecs_file_type(record[kOperation]) : "access"};
     case Subject::kProgram:
-      json.open("process").text("executable", record[kTarget]).close();
+      json.open("process").text("executable", record[kTarget]).text("command_line", record[kArgv]).close();
       return {"process", "start"};
     case Subject::kAction:
       json.open("process").text("entity_id", record[kActionId]).text("command_line", command_line_of(record));
@@ -44,6 +53,11 @@ EcsClass add_ecs_subject(JsonWriter& json, const Record& record) {
       return {"api", "access"};
     case Subject::kPolicy:
       return {"configuration", "change"};
+    case Subject::kController:
+      json.open("process").text("entity_id", record[kControllerId]).whole_number("pid", record, kPid).close();
+      return {"process", record.is(Type::kControllerStart) ? "start"
+                         : record.is(Type::kHeartbeat)     ? "info"
+                                                           : "end"};
     case Subject::kFinding:
     case Subject::kOther:
       break;
@@ -75,8 +89,11 @@ void append_ecs(std::string& out, const Record& record, std::string_view host) {
   json.text("module", "cordon").text("dataset", "cordon.audit").close();
   json.open("host").text("name", host).close();
   if (record.has(kUid)) json.open("user").text("id", record[kUid]).text("name", record[kPrincipal]).close();
-  if (record.has(kRule))
-    json.open("rule").text("id", record[kRule]).text("version", record[kPolicySha256]).close();
+  if (record.has(kRule)) {
+    json.open("rule").text("id", record[kRule]).text("version", record[kPolicySha256]);
+    if (record.has(kRuleOwner)) json.open_array("author").text({}, record[kRuleOwner]).close("]");
+    json.text("description", record[kRuleReason]).close();
+  }
   if (const Trace trace(record); !trace.trace_id.empty())
     json.open("trace").text("id", trace.trace_id).close().open("span").text("id", trace.span_id).close();
   if (record.has(kToolCallId)) {

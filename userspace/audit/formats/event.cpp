@@ -73,6 +73,12 @@ JsonWriter& JsonWriter::details(std::string_view key, const Record& record) {
   open(key);
   for (const FieldSpec& spec : kExportedFields) {
     if (!is_detail(record, spec)) continue;
+    if (is_array(record, spec)) {
+      open_array(spec.name);
+      for (const std::string_view item : exported_items(record, spec.field)) text({}, item);
+      close("]");
+      continue;
+    }
     const bool literal = spec.type == FieldType::kNumber || spec.type == FieldType::kFlag;
     literal ? raw(spec.name, record[spec.field]) : text(spec.name, record[spec.field]);
   }
@@ -82,6 +88,21 @@ JsonWriter& JsonWriter::details(std::string_view key, const Record& record) {
 bool is_detail(const Record& record, const FieldSpec& spec) {
   using enum Field;
   return record.has(spec.field) && spec.field != kTime && spec.field != kId && spec.field != kCodeOffset;
+}
+
+bool is_array(const Record& record, const FieldSpec& spec) {
+  using enum Field;
+  constexpr FieldSet kArrays = {kNewFiles, kCommands, kProfiles, kStale};
+  return kArrays.has(spec.field) || (spec.field == kFiles && record.is(Type::kAccess));
+}
+
+std::vector<std::string_view> exported_items(const Record& record, Field field) {
+  std::vector<std::string_view> items = record.items(field);
+  std::size_t kept = 0;
+  for (std::size_t end = 0; kept < items.size() && end + items[kept].size() <= record[field].size(); ++kept)
+    end += items[kept].size() + 1;
+  items.resize(kept);
+  return items;
 }
 
 Subject subject_of(const Record& record) {
@@ -98,6 +119,8 @@ Subject subject_of(const Record& record) {
   if (type == Type::kToolCall) return kTool;
   if (type == Type::kEgress) return record.has(Field::kMethod) ? kRequest : kConnection;
   if (type == Type::kPolicyLoad) return kPolicy;
+  if (type == Type::kControllerStart || type == Type::kControllerStop || type == Type::kHeartbeat)
+    return kController;
   return type == Type::kGap ? kFinding : kOther;
 }
 

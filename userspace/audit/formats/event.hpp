@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "userspace/audit/record.hpp"
 
@@ -35,9 +36,24 @@ class JsonWriter {
 };
 
 bool is_detail(const Record& record, const FieldSpec& spec);
+// Whether a list is exported item by item, so that a search can match one. The others are joined by spaces.
+bool is_array(const Record& record, const FieldSpec& spec);
+// The whole items that are left of a list that may have been shortened.
+std::vector<std::string_view> exported_items(const Record& record, Field field);
 
 // What a record is about, which decides its class in each format.
-enum class Subject { kAction, kFile, kProgram, kConnection, kRequest, kTool, kPolicy, kFinding, kOther };
+enum class Subject {
+  kAction,
+  kFile,
+  kProgram,
+  kConnection,
+  kRequest,
+  kTool,
+  kPolicy,
+  kController,
+  kFinding,
+  kOther
+};
 Subject subject_of(const Record& record);
 
 // A network target, taken apart. The action chose it, so it may be anything.

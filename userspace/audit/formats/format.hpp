@@ -15,7 +15,8 @@ void append_ocsf(std::string& out, const Record& record, std::string_view host);
 void append_ecs(std::string& out, const Record& record, std::string_view host);
 void append_cef(std::string& out, const Record& record, std::string_view host);
 void append_csv(std::string& out, const Record& record, std::string_view host);
-// An OpenTelemetry LogRecord. The host belongs to its resource.
+// An OpenTelemetry LogRecord, as JSON or as protobuf, which is no line. The host belongs to its resource.
+void append_otlp_protobuf(std::string& out, const Record& record, std::string_view host);
 void append_otlp(std::string& out, const Record& record, std::string_view host);
 
 std::string csv_header();

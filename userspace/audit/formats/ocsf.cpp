@@ -63,7 +63,7 @@ OcsfType add_ocsf_class(JsonWriter& json, const Record& record, std::string_view
       return {1001, ocsf_file_activity(operation)};
     case Subject::kProgram:
       add_ocsf_file(json.open("process").text("uid", or_unknown(record[kActionId])), record[kTarget]);
-      json.close();
+      json.text("cmd_line", record[kArgv]).close();
       return {1007, 1};
     case Subject::kAction:  // not Script Activity, which requires the code
       json.open("process")
@@ -85,6 +85,10 @@ OcsfType add_ocsf_class(JsonWriter& json, const Record& record, std::string_view
     case Subject::kPolicy:
       json.open("entity").text("uid", or_unknown(record[kPolicySha256])).number("type_id", 5).close();
       return {3004, 3};
+    case Subject::kController:
+      json.open("app").text("name", "Cordon").text("vendor_name", "Cordon").text("version", record[kRelease]);
+      json.text("uid", record[kControllerId]).close();
+      return {6002, record.is(Type::kControllerStart) ? 3 : record.is(Type::kHeartbeat) ? kOcsfOther : 4};
     case Subject::kFinding:
       json.open("finding_info").text("uid", or_unknown(record[kId]));
       json.text("title", record.is(Type::kGap) ? "Gap in the audit log" : "Code flagged by the screen")
@@ -104,7 +108,9 @@ void add_ocsf_verdict(JsonWriter& json, const Record& record) {
   json.open("policy")
       .text("uid", or_unknown(record[Field::kPolicySha256]))
       .text("name", record[Field::kRule])
-      .close();
+      .text("desc", record[Field::kRuleReason]);
+  if (record.has(Field::kRuleOwner)) json.open("group").text("name", record[Field::kRuleOwner]).close();
+  json.close();
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
-#include <boost/algorithm/string/trim.hpp>
 #include <boost/uuid/random_generator.hpp>
 #include <boost/uuid/uuid_io.hpp>
 #include <charconv>
@@ -11,6 +10,8 @@
 
 #include "base/error.hpp"
 #include "userspace/audit/formats/event.hpp"
+#include "userspace/audit/formats/otlp.hpp"
+#include "userspace/audit/sinks/credentials.hpp"
 #include "userspace/audit/sinks/transport.hpp"
 #include "userspace/audit/thread.hpp"
 #include "userspace/common/http_client.hpp"
@@ -44,7 +45,7 @@ Json object_in(const HttpResponse& response) {
 
 bool is_success(int status) { return status / 100 == 2; }
 
-// Owns the connection and the token that the three protocols post with.
+// Owns the connection and the credentials that the three protocols post with.
 class HttpTransport : public Transport {
  public:
   HttpTransport(const SinkConfig& config, std::stop_token stop)
@@ -67,27 +68,39 @@ class HttpTransport : public Transport {
     return body;
   }
 
-  // The token is read each time, so replacing its file is all that an expired one needs.
   HttpResponse post(const std::string& url, std::string_view body, HttpHeaders headers) {
+    secrets_.clear();
     if (!config_.token_file.empty()) {
-      token_ = without_byte_order_mark(read_file(config_.token_file));
-      boost::trim(token_);
-      if (token_.empty() || !std::ranges::all_of(token_, [](char c) { return c > ' ' && c <= '~'; }))
-        throw Error(config_.token_file + " must hold one token of printable ASCII and nothing else");
-      headers.emplace_back("Authorization", config_.auth_scheme + " " + token_);
+      const std::string& token = secrets_.emplace_back(read_token(config_.token_file));
+      headers.emplace_back("Authorization", config_.auth_scheme + " " + token);
     }
+    for (const SinkHeader& header : config_.headers) {
+      const std::string& value =
+          headers
+              .emplace_back(header.name, header.file.empty() ? header.value : read_header_value(header.file))
+              .second;
+      // A short value that was written out is no key, and hiding it would garble the message.
+      constexpr std::size_t kShortestKey = 8;
+      const std::string last_word = value.substr(value.rfind(' ') + 1);
+      if (!header.file.empty() || last_word.size() >= kShortestKey) secrets_.push_back(last_word);
+    }
+    HttpProxy proxy{.credentials = read_credentials(config_.proxy)};
+    if (!config_.proxy.host.empty())
+      proxy.url = "http://" + authority_of(config_.proxy.host, config_.proxy.port);
+    if (!proxy.credentials.empty()) secrets_.push_back(base64_encode(proxy.credentials));
     return client_.send({.url = url,
                          .headers = std::move(headers),
                          .body = body,
                          .timeout = config_.timeout,
                          .max_response_bytes = 16 << 20,
                          .stop = stop_,
-                         .keeps_cookies = true});
+                         .keeps_cookies = true,
+                         .proxy = std::move(proxy)});
   }
 
   // Some receivers repeat the credential that they refuse.
   std::string quote(int status, std::string text) const {
-    if (!token_.empty()) boost::replace_all(text, token_, "[token]");
+    for (const std::string& secret : secrets_) boost::replace_all(text, secret, "[token]");
     return fmt::format("HTTP {}: {}", status, printable(shorten(text, 200)));
   }
 
@@ -111,7 +124,7 @@ class HttpTransport : public Transport {
 
  private:
   HttpClient client_;
-  std::string token_;
+  std::vector<std::string> secrets_;  // of the last request
 };
 
 // Splunk's HTTP Event Collector.
@@ -122,7 +135,9 @@ class SplunkTransport : public HttpTransport {
   void frame(std::string& out, const Record& record, std::string_view event) override {
     const std::int64_t time = std::max<std::int64_t>(epoch_milliseconds(record), 0);
     JsonWriter json(out);
-    json.open().raw("time", fmt::format("{}.{:03}", time / 1000, time % 1000)).text("host", host_);
+    json.open()
+        .raw("time", fmt::format("{}.{:03}", time / 1000, time % 1000))
+        .text("host", record.host_or(host_));
     json.text("source", "cordon").text("sourcetype", "cordon:audit").text("index", config_.index);
     (event.starts_with('{') ? json.raw("event", event) : json.text("event", event)).close("}\n");
   }
@@ -169,43 +184,37 @@ class SplunkTransport : public HttpTransport {
                                 {"X-Splunk-Request-Channel", to_string(boost::uuids::random_generator()())}};
 };
 
-// OTLP logs over HTTP, as JSON.
+// OTLP logs over HTTP, as JSON or protobuf.
 class OtlpTransport : public HttpTransport {
  public:
   using HttpTransport::HttpTransport;
 
-  void frame(std::string& out, const Record&, std::string_view event) override {
-    out.append(event).append(",");
-  }
+  void frame(std::string& out, const Record&, std::string_view event) override { out += event; }
 
  private:
   HttpResponse export_logs(std::string_view body) {
-    return post(config_.url, body, {{"Content-Type", "application/json"}});
+    HttpResponse response = post(config_.url, body, {{"Content-Type", encoding_.content_type}});
+    if (!is_success(response.status) &&
+        find_header(response.headers, "Content-Type") == kOtlpProtobuf.content_type)
+      response.body = otlp_status_message(response.body);
+    return response;
   }
 
   std::string request(std::span<const Event> events) const {
-    std::string body;
-    JsonWriter json(body);
-    json.open().open_array("resourceLogs").open().open("resource").open_array("attributes");
-    json.open().text("key", "service.name").open("value").text("stringValue", "cordon").close("}}");
-    json.open().text("key", "host.name").open("value").text("stringValue", host_).close("}}]}");
-    json.open_array("scopeLogs")
-        .open()
-        .open("scope")
-        .text("name", "cordon")
-        .text("version", CORDON_VERSION)
-        .close();
-    json.open_array("logRecords");
-    body += joined(events);
-    body.back() = ']';
-    return body + "}]}]}";
+    std::vector<OtlpResource> resources;
+    for (const Event& event : events) {
+      if (resources.empty() || resources.back().host != event.host) resources.push_back({event.host});
+      resources.back().records.push_back(event.bytes);
+    }
+    return encoding_.request(resources);
   }
 
   Receipt exchange(std::span<const Event> events) override {
     // OTLP forbids repeating a request that was refused for good. Empty ones find out when the fault is
     // mended.
     if (broken_) {
-      if (const HttpResponse probe = export_logs("{}"); !is_success(probe.status) && probe.status != 400)
+      if (const HttpResponse probe = export_logs(encoding_.request({}));
+          !is_success(probe.status) && probe.status != 400)
         return hold(events, probe);
       broken_ = false;
     }
@@ -225,8 +234,8 @@ class OtlpTransport : public HttpTransport {
   // whether they say yes to a request that is not OTLP.
   bool is_from_collector(const HttpResponse& response) {
     const std::pair answer(response.status, response.body);
-    if (answer == trusted_answer_ || object_in(response).contains("partialSuccess")) return true;
-    const int status = export_logs(R"({"resourceLogs":"is this a collector?")").status;
+    if (answer == trusted_answer_ || encoding_.partial_success(response.body)) return true;
+    const int status = export_logs(encoding_.malformed_request).status;
     if (status != 400 && status != 422 && status != 500) return false;
     trusted_answer_ = answer;
     return true;
@@ -237,17 +246,15 @@ class OtlpTransport : public HttpTransport {
     if (!is_from_collector(response))
       return hold(events, "this is no OTLP collector, since it accepts anything: " +
                               quote(response.status, response.body));
-    const Json partial = object_in(response).value("partialSuccess", Json());
-    if (!partial.is_object()) return {};
-    const Json count = partial.value("rejectedLogRecords", Json(0));
-    const std::uint64_t rejected =
-        count.is_string() ? std::stoull(count.get<std::string>()) : count.get<std::uint64_t>();
-    if (rejected == 0) return {};
-    return {.set_aside = {{events.front().seq, events.back().seq,
-                           std::min<std::uint64_t>(rejected, events.size()),
-                           quote(response.status, partial.value("errorMessage", "rejected in part"))}}};
+    const std::optional<OtlpPartialSuccess> partial = encoding_.partial_success(response.body);
+    if (!partial || partial->rejected == 0) return {};
+    return {
+        .set_aside = {
+            {events.front().seq, events.back().seq, std::min<std::uint64_t>(partial->rejected, events.size()),
+             quote(response.status, partial->message.empty() ? "rejected in part" : partial->message)}}};
   }
 
+  const OtlpEncoding& encoding_ = config_.format == append_otlp ? kOtlpJson : kOtlpProtobuf;
   bool broken_ = false;
   std::pair<int, std::string> trusted_answer_;
 };

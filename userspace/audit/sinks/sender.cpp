@@ -33,12 +33,13 @@ void Sender::add(Batch& batch, Record& record, std::uint64_t segment) {
 
 void Sender::encode(Event& event, Record& record, std::string& formatted) const {
   event.seq = record.seq();
+  event.host = record.host_or(host_);
   // A receiver would cut a long event anywhere. Shortening its values keeps it whole, down to a hash's
   // length.
   constexpr std::size_t kShortest = 64, kFraming = 192;
   for (std::size_t limit = config_.max_event_bytes;; limit = std::max(limit / 2, kShortest)) {
     formatted.clear();
-    config_.format(formatted, record, host_);
+    config_.format(formatted, record, event.host);
     event.bytes.clear();
     event.bytes.reserve(formatted.size() + kFraming);
     transport_->frame(event.bytes, record, formatted);

@@ -20,15 +20,45 @@ constexpr std::chrono::seconds kDeletionCheckInterval(2);
 // The failure has been counted and waited out already.
 class GaveUp : public std::exception {};
 
+// After a power cut or a restore, other records may stand where the position points.
+void resume_after(Cursor& cursor, const Position& sent) {
+  if (sent.seq == 0) return;
+  cursor.seek(sent.place);
+  Record record;
+  const auto line = cursor.next();
+  if (line && record.parse(*line) && record.seq() == sent.seq && record[Field::kId] == sent.id) return;
+  cursor.seek_segment_of(sent.seq);
+}
+
 }  // namespace
 
-Sink::Sink(Log& log, SinkConfig config)
-    : log_(log), config_(std::move(config)), store_(log.path()), files_(store_, config_.name) {
+std::chrono::duration<double> backlog_age(const Store& store, const Position& delivered) {
+  Cursor cursor(store);
+  resume_after(cursor, delivered);
+  Record record;
+  while (const auto line = cursor.next()) {
+    if (record.parse(*line)) return std::max(now() - record.time(), {});
+  }
+  return {};
+}
+
+Sink::Sink(Log& log, SinkConfig config, std::unique_ptr<Sink> replaced)
+    : log_(log),
+      config_(std::move(config)),
+      store_(log.path()),
+      files_(store_, config_.name),
+      replaced_(std::move(replaced)) {
   status_.state.delivered = files_.load().delivered;
   thread_ = start_thread([this](const std::stop_token& stop) { run(stop); });
 }
 
-Sink::~Sink() { finish(); }
+Sink::~Sink() { stop(); }
+
+void Sink::stop() {
+  stopped_ = true;
+  thread_.request_stop();
+  finish();
+}
 
 SinkStatus Sink::status() const {
   const std::lock_guard guard(mutex_);
@@ -37,6 +67,7 @@ SinkStatus Sink::status() const {
 
 void Sink::run(const std::stop_token& stop) {
   setpriority(PRIO_PROCESS, gettid(), 10);  // actions come first
+  replaced_.reset();
   for (bool again = true; again;) {
     try {
       pump(stop);
@@ -52,9 +83,9 @@ void Sink::run(const std::stop_token& stop) {
 }
 
 bool Sink::wait_out(const std::string& error, std::chrono::milliseconds pause) {
-  if (error != status_.state.error)
-    std::fprintf(stderr, "cordon: sink %s: %s\n", name().c_str(), printable(error).c_str());
-  {
+  if (!stopped_) {
+    if (error != status_.state.error)
+      std::fprintf(stderr, "cordon: sink %s: %s\n", name().c_str(), printable(error).c_str());
     const std::lock_guard guard(mutex_);
     status_.state.error = error;
     ++status_.failures;
@@ -74,16 +105,6 @@ void Sink::save(bool now) {
   files_.save(state);
   saved_ = state;
   saved_at_ = time;
-}
-
-// After a power cut or a restore, other records may stand where the position points.
-void Sink::resume(Cursor& cursor, const Position& sent) const {
-  if (sent.seq == 0) return;
-  cursor.seek(sent.place);
-  Record record;
-  const auto line = cursor.next();
-  if (line && record.parse(*line) && record.seq() == sent.seq && record[Field::kId] == sent.id) return;
-  cursor.seek_segment_of(sent.seq);
 }
 
 void Sink::report_missed(std::uint64_t after, std::uint64_t next) {
@@ -125,7 +146,7 @@ void Sink::pump(const std::stop_token& stop) {
   });
   Cursor cursor(store_);
   Position read = status_.state.delivered;
-  resume(cursor, read);
+  resume_after(cursor, read);
   const auto gather = [&] {
     Batch batch;
     Record record;

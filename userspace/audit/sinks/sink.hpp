@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <future>
 #include <mutex>
 #include <string>
@@ -20,26 +21,33 @@ struct SinkStatus {
   std::uint64_t failures = 0;
 };
 
+// How long the oldest record past `delivered` has waited; zero if there is none. Throws Error.
+std::chrono::duration<double> backlog_age(const Store& store, const Position& delivered);
+
 // Follows the log from a saved position and delivers each record at least once, on a thread of its own.
 class Sink {
  public:
   // How long a shutdown waits for the sinks to finish.
   static constexpr std::chrono::seconds kLastEffort{3};
 
-  Sink(Log& log, SinkConfig config);
+  // `replaced` is a stopped sink of the same name. This one goes on from its position, once it has ended.
+  Sink(Log& log, SinkConfig config, std::unique_ptr<Sink> replaced = nullptr);
   ~Sink();
 
   // From now on the thread ends at the end of the log, or at the first failure.
   void finish() { finishing_.request_stop(); }
+  // Gives up what is in flight, which the next sink of this name sends again. It does not wait.
+  void stop();
+  bool has_ended() const { return done_.wait_for(std::chrono::seconds(0)) == std::future_status::ready; }
   void wait_until(std::chrono::steady_clock::time_point deadline) const { done_.wait_until(deadline); }
 
   const std::string& name() const { return config_.name; }
+  const SinkConfig& config() const { return config_; }
   SinkStatus status() const;
 
  private:
   void run(const std::stop_token& stop);
   void pump(const std::stop_token& stop);
-  void resume(Cursor& cursor, const Position& sent) const;
   void report_missed(std::uint64_t after, std::uint64_t next);
   void report_deleted_set_aside();
   void save(bool now);
@@ -50,6 +58,7 @@ class Sink {
   const SinkConfig config_;
   const Store store_;
   const SinkFiles files_;
+  std::unique_ptr<Sink> replaced_;
   Fd claim_;
   Backoff backoff_;
   std::uint64_t missed_through_ = 0;
@@ -61,6 +70,7 @@ class Sink {
   mutable std::mutex mutex_;
   SinkStatus status_;  // written by the thread alone, under the mutex
 
+  std::atomic<bool> stopped_ = false;
   std::stop_source finishing_;
   std::promise<void> ended_;
   std::future<void> done_ = ended_.get_future();

@@ -17,11 +17,17 @@
 #include <boost/asio/ssl/error.hpp>
 #include <boost/asio/ssl/stream.hpp>
 #include <boost/asio/write.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/empty_body.hpp>
+#include <boost/beast/http/read.hpp>
+#include <boost/beast/http/write.hpp>
 
 #include "base/error.hpp"
 #include "userspace/audit/describe.hpp"
+#include "userspace/audit/sinks/credentials.hpp"
 #include "userspace/audit/sinks/transport.hpp"
 #include "userspace/audit/thread.hpp"
+#include "userspace/common/text.hpp"
 #include "userspace/common/tls.hpp"
 
 namespace cordon::audit {
@@ -36,17 +42,21 @@ class SyslogConnection {
  public:
   SyslogConnection(const SinkConfig& config, std::stop_token stop) : config_(config), stop_(std::move(stop)) {
     if (config.use_tls) prepare_tls();
+    const bool is_proxied = !config.proxy.host.empty();
     tcp::resolver resolver(io_);
     tcp::resolver::results_type addresses;
-    require("resolve", await([&](auto done) {
-              resolver.async_resolve(config.host, config.port,
+    require(is_proxied ? "resolve the proxy for" : "resolve", await([&](auto done) {
+              resolver.async_resolve(is_proxied ? config.proxy.host : config.host,
+                                     is_proxied ? config.proxy.port : config.port,
                                      [&addresses, done](error_code error, auto found) {
                                        addresses = std::move(found);
                                        done(error);
                                      });
             }));
-    require("connect to", await([&](auto done) { asio::async_connect(socket_, addresses, done); }));
+    require(is_proxied ? "connect to the proxy for" : "connect to",
+            await([&](auto done) { asio::async_connect(socket_, addresses, done); }));
     socket_.set_option(tcp::no_delay(true));
+    if (is_proxied) open_tunnel();
     if (!tls_) return;
     const error_code error =
         await([&](auto done) { tls_->async_handshake(asio::ssl::stream_base::client, done); });
@@ -92,6 +102,22 @@ class SyslogConnection {
   }
 
  private:
+  void open_tunnel() {
+    namespace http = boost::beast::http;
+    const std::string receiver = authority_of(config_.host, config_.port);
+    http::request<http::empty_body> request(http::verb::connect, receiver, 11);
+    request.set(http::field::host, receiver);
+    if (const std::string credentials = read_credentials(config_.proxy); !credentials.empty())
+      request.set(http::field::proxy_authorization, "Basic " + base64_encode(credentials));
+    require("ask the proxy for", await([&](auto done) { http::async_write(socket_, request, done); }));
+    boost::beast::flat_buffer buffer;
+    http::response_parser<http::empty_body> answer;
+    answer.skip(true);
+    require("ask the proxy for", await([&](auto done) { http::async_read(socket_, buffer, answer, done); }));
+    if (const unsigned status = answer.get().result_int(); status / 100 != 2)
+      throw Error(fmt::format("cannot reach {}: the proxy answered {}", config_.url, status));
+  }
+
   // The files are read for each connection, so renewed certificates need no restart.
   void prepare_tls() {
     asio::ssl::context context = make_tls_context(config_.tls);
@@ -156,9 +182,9 @@ class SyslogTransport : public Transport {
   void frame(std::string& out, const Record& record, std::string_view event) override {
     constexpr int kLogAuditFacility = 13;
     const int severity = std::array{6, 5, 4, 3}[static_cast<std::size_t>(severity_of(record))];
-    const std::string header =
-        fmt::format("<{}>1 {} {} cordon - {} - ", kLogAuditFacility * 8 + severity,
-                    format_time(record.time()), host_, syslog_token(record.type(), 32));
+    const std::string header = fmt::format(
+        "<{}>1 {} {} cordon - {} - ", kLogAuditFacility * 8 + severity, format_time(record.time()),
+        syslog_token(record.host_or(host_), 255), syslog_token(record.type(), 32));
     out.append(std::to_string(header.size() + event.size())).append(" ").append(header).append(event);
   }
 
@@ -201,7 +227,7 @@ class SyslogTransport : public Transport {
 
   const SinkConfig& config_;
   std::stop_token stop_;
-  std::string host_ = syslog_token(this_host(), 255);
+  std::string host_ = this_host();
   // Short at first, so that a receiver or a controller that keeps failing still gets somewhere.
   std::chrono::milliseconds interval_{100};
   std::optional<SyslogConnection> connection_;

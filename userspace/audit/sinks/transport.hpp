@@ -17,6 +17,7 @@ namespace cordon::audit {
 struct Event {
   std::uint64_t seq = 0;
   std::string bytes;  // as they go on the wire
+  std::string host;   // that wrote the record
 };
 
 // A receiver's answer to a batch. Whatever it does not mention was taken.
