@@ -119,6 +119,7 @@ static __always_inline void report(struct cordon_cell* cell, struct cordon_verdi
   }
   event->cookie = cell->cookie;
   event->action = current_action();
+  event->time = bpf_ktime_get_ns();
   event->rule = verdict.rule;
   event->allowed = verdict.allowed;
   bpf_ringbuf_output(&ring, record, size, 0);

@@ -62,4 +62,5 @@ struct cordon_event {
   __u32 words[4];
   __u64 number;
   __u64 labels; /* that the operation gave */
+  __u64 time;   /* the kernel's monotonic clock */
 };

@@ -3,12 +3,33 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/path.hpp"
 #include "userspace/audit/cursor.hpp"
 #include "userspace/audit/kept_code.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::audit {
+namespace {
+
+// A fold counts its operations only as a whole, so the first file gets any that are left over.
+void visit_each_file(Json& one, const Record& fold, const std::function<void(const Json&)>& visit) {
+  using enum Field;
+  const std::vector<std::string_view> files = fold.items(kFiles), new_files = fold.items(kNewFiles);
+  const std::uint64_t count = std::max<std::uint64_t>(fold.integer(kCount), files.size());
+  for (const char* key : {"files", "new_files", "target_base64"}) one.erase(key);
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    const std::string target = join_path(fold[kTarget], files[i]), exact = unescape_name(target);
+    one["target"] = target;
+    one["count"] = count / files.size() + (i == 0 ? count % files.size() : 0);
+    if (i < new_files.size()) one["new_target"] = join_path(fold[kNewTarget], new_files[i]);
+    if (exact != target) one["target_base64"] = base64_encode(exact);
+    visit(one);
+    one.erase("target_base64");
+  }
+}
+
+}  // namespace
 
 Json record_json(std::string_view line, const Record& record, std::string_view kept) {
   using enum Field;
@@ -42,7 +63,8 @@ std::size_t for_each_record(const std::string& log_path, const std::vector<std::
       ++undecodable;
       continue;
     }
-    visit(parsed);
+    record.is(Type::kAccess) && record.has(Field::kFiles) ? visit_each_file(parsed, record, visit)
+                                                          : visit(parsed);
   }
   return search.damaged_lines() + undecodable;
 }

@@ -1,7 +1,7 @@
 #include "userspace/controller/access_monitor.hpp"
 
-#include <cstring>
 #include <tuple>
+#include <utility>
 
 #include "userspace/common/text.hpp"
 #include "userspace/controller/job.hpp"
@@ -12,27 +12,32 @@ namespace cordon::controller {
 namespace {
 
 constexpr std::size_t kLongestTarget = 2 * CORDON_MAX_PATH;
+constexpr std::chrono::seconds kEffectWindow{2};
 
-std::string errno_name(int error) {
-  const char* const name = ::strerrorname_np(error);
-  return name ? name : std::to_string(error);
-}
+// While it lives, effects that came later than one report are held back.
+class Hearing {
+ public:
+  Hearing(Clock::time_point& slot, Clock::time_point time)
+      : slot_(slot), before_(std::exchange(slot, time)) {}
+  ~Hearing() { slot_ = before_; }
+
+ private:
+  Clock::time_point& slot_;
+  Clock::time_point before_;
+};
 
 }  // namespace
 
-AccessMonitor::AccessMonitor(Enforcement& enforcement, Cell& cell,
-                             std::shared_ptr<const Confinement> confinement, Job& job)
-    : enforcement_(enforcement), confinement_(std::move(confinement)), job_(job) {
-  const auto handler = [this](const enforce::Event& event) {
-    if (event.labels && job_.labels()) job_.labels()->hear(event.labels, event.operation, event.target);
-    // A hook runs before its call, so what was allowed is recorded from the cell's report, which has the
-    // outcome.
-    if (event.allowed && !confinement_->compiled->is_trial(event.rule)) return;
-    Violation violation = describe(event.operation, event.target, event.rule, enforce::kKernelEnforcer);
-    violation.trial = event.allowed;
-    job_.add_violation(std::move(violation));
-  };
+AccessMonitor::AccessMonitor(Services& services, Cell& cell, std::shared_ptr<const Confinement> confinement,
+                             Job& job)
+    : enforcement_(services.enforcement),
+      confinement_(std::move(confinement)),
+      job_(job),
+      fold_alarm_(services.io) {
+  const auto handler = [this](const enforce::Event& event) { hear(event); };
   const std::optional<Cell::Share> share = cell.share();
+  journal_ = share ? share->journal : cell.journal();
+  if (!journal_) throw Error("the session has ended");
   if (!share) {
     binding_ = enforcement_.bind(cell.jail(), *confinement_,
                                  job.labels() ? job.labels()->of_cell()->in_kernel() : nullptr, handler);
@@ -40,9 +45,32 @@ AccessMonitor::AccessMonitor(Enforcement& enforcement, Cell& cell,
     if (!share->binding) throw Error("the session is not under BPF LSM");
     action_binding_ = enforcement_.bind_action(*share->binding, share->action, *confinement_, handler);
   }
+  if (share) action_ = share->action;
+  journal_->listen(action_, *this);
+  job_.ledger().take_effects_from([this] { pass_on_earlier_effects(); });
+}
+
+AccessMonitor::~AccessMonitor() {
+  journal_->forget(action_);
+  job_.ledger().take_effects_from({});
+}
+
+void AccessMonitor::hear(const enforce::Event& event) {
+  const Hearing hearing(hearing_at_, event.time);
+  if (event.labels && job_.labels()) {
+    pass_on_earlier_effects();
+    job_.labels()->hear(event.labels, event.operation, event.target);
+  }
+  // A hook runs before its call, so what was allowed is recorded from the cell's report, which has the
+  // outcome.
+  if (event.allowed && !confinement_->compiled->is_trial(event.rule)) return;
+  Violation violation = describe(event.operation, event.target, event.rule, enforce::kKernelEnforcer);
+  violation.trial = event.allowed;
+  job_.add_violation(std::move(violation));
 }
 
 void AccessMonitor::hear(vmm::Access access) {
+  const Hearing hearing(hearing_at_, access.time);
   if (job_.labels()) job_.labels()->catch_up();
   const char* const enforcer = access.judged_by_kernel ? enforce::kKernelEnforcer : enforce::kCellEnforcer;
   Violation event = describe(access.operation, access.target, access.rule, enforcer);
@@ -56,11 +84,38 @@ void AccessMonitor::hear(vmm::Access access) {
     trial.trial = true;
     job_.add_violation(std::move(trial));
   }
-  if (!compiled.policy->recording().allowed_access) return;
-  event.rule = policy::kGranted;
-  event.new_target = shorten(access.new_target, kLongestTarget);
-  if (access.error) event.error = errno_name(access.error);
-  job_.ledger().add_allowed_access(std::move(event));
+  if (!compiled.policy->recording().allowed_access || access.is_in_journal) return;
+  pass_on_earlier_effects();
+  job_.ledger().add_allowed_access(controller::describe(
+      {static_cast<std::uint16_t>(access.operation), access.error, event.target}, enforcer));
+}
+
+const char* AccessMonitor::enforcer() const {
+  return confinement_->kernel_policy ? enforce::kKernelEnforcer : enforce::kCellEnforcer;
+}
+
+void AccessMonitor::on_effect(const Effect& effect) {
+  // Where reads are recorded too, each change keeps its own record, in its place among them.
+  if (confinement_->compiled->policy->recording().allowed_access && effect.operation < CORDON_OP_EXEC) {
+    pass_on_fold();
+    return job_.ledger().add_allowed_access(controller::describe(effect, enforcer()));
+  }
+  fold_.add(effect);
+  if (fold_.is_full()) return pass_on_fold();
+  if (!fold_alarm_.is_set()) fold_alarm_.set(kEffectWindow, [this] { pass_on_fold(); });
+}
+
+void AccessMonitor::on_malformed_journal(const std::string& reason) { job_.end(Ending::failed(reason)); }
+
+void AccessMonitor::pass_on_earlier_effects() {
+  journal_->read(hearing_at_);
+  pass_on_fold();
+}
+
+void AccessMonitor::pass_on_fold() {
+  if (fold_.is_empty()) return;
+  fold_alarm_.cancel();
+  for (audit::Entry& entry : fold_.take(enforcer())) job_.ledger().add_effects(std::move(entry));
 }
 
 void AccessMonitor::hear(vmm::Line line) {
@@ -74,6 +129,8 @@ void AccessMonitor::catch_up() {
 
 void AccessMonitor::finish() {
   catch_up();
+  if (action_ == 0) settle();
+  pass_on_earlier_effects();
   if (binding_) job_.ledger().add_lost(binding_->lost());
 }
 

@@ -245,6 +245,7 @@ audit::Entry Action::start_entry() const {
       .set(kEnforcers, result_.enforcers)
       .set(kTimeout, std::chrono::duration<double>(plan_.timeout).count())
       .set(kPid, pid())
+      .set(kRecorded, plan_.policy->recording().allowed_access ? "all" : "effects")
       .set(kArgv, request_.argv)
       .set(kHeldLabels, labels_->names())
       .set(kFilename, request_.filename)

@@ -102,6 +102,7 @@ void Cell::accept_jail(vmm::Jailed& jailed) {
   if (!spawner_ || is_jailed() || !jailed.init)
     throw Error("the cell sent a malformed description of its jail");
   jail_ = std::move(jailed);
+  journal_ = std::make_shared<JournalReader>(io_, std::exchange(jail_.journal, {}));
   for (const Fd* pipe : {&jail_.input, &jail_.output, &jail_.errors})
     check(::fcntl(pipe->get(), F_SETFL, O_NONBLOCK), "set up the cell's pipes");
 }

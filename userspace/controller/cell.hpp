@@ -7,6 +7,7 @@
 
 #include "userspace/common/loop.hpp"
 #include "userspace/controller/confinement.hpp"
+#include "userspace/controller/journal_reader.hpp"
 #include "vmm/host/spawner.hpp"
 
 namespace cordon::controller {
@@ -30,6 +31,7 @@ class Cell {
   struct Share {
     std::uint32_t action = 0;
     Enforcement::Binding binding;
+    std::shared_ptr<JournalReader> journal;
   };
 
   // Throws Error if the spawner is gone.
@@ -42,6 +44,8 @@ class Cell {
   // Its pipes never block.
   vmm::Jailed& jail() { return jail_; }
   int channel() const { return channel_.fd(); }
+  // Null for a SessionCell, and until the cell is jailed.
+  const std::shared_ptr<JournalReader>& journal() const { return journal_; }
   // Empty unless it is a SessionCell.
   virtual std::optional<Share> share() const { return {}; }
 
@@ -86,6 +90,7 @@ class Cell {
   vmm::CellChannel channel_;
   Listener* listener_ = nullptr;
   vmm::Jailed jail_;
+  std::shared_ptr<JournalReader> journal_;
   bool ready_ = false;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   std::optional<Watch> messages_;

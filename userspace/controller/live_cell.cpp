@@ -36,7 +36,7 @@ void LiveCell::start(std::shared_ptr<const Confinement> confinement, vmm::Start 
              .milli_cpus = limits.milli_cpus,
              .may_idle = limits.may_idle};
   // The kernel has the policy before the cell is told that the kernel enforces it.
-  monitor_.emplace(services_.enforcement, *cell_, std::move(confinement), job_);
+  monitor_.emplace(services_, *cell_, std::move(confinement), job_);
   if (const ActionLabels* labels = job_.labels(); labels && labels->of_cell()->shared())
     start.labels = duplicate(labels->of_cell()->board().locks);
   cell_->start(std::move(start));
@@ -49,6 +49,7 @@ void LiveCell::release() {
   if (is_shared_) deadline_.set(timeout_, [this] { job_.end(Ending::timed_out(timeout_)); });
   alarm_.set(kFirstLook, [this] {
     alarm_.set(kSecondLook, [this] { job_.on_still_running(); });
+    monitor_->keep_reading();
     watch_output(Stream::kOut);
     watch_output(Stream::kError);
   });
@@ -65,6 +66,7 @@ void LiveCell::on_message(Cell&, vmm::CellMessage message) {
   try {
     if (auto* access = std::get_if<vmm::Access>(&message)) return monitor_->hear(std::move(*access));
     if (const auto* line = std::get_if<vmm::Line>(&message)) return monitor_->hear(*line);
+    if (const auto* entry = std::get_if<vmm::JournalEntry>(&message)) return monitor_->hear(*entry);
     if (const auto* failed = std::get_if<vmm::Failed>(&message))
       return job_.end(Ending::refused(shorten(failed->reason, 1024)));
     job_.on_message(std::move(message));
@@ -128,7 +130,11 @@ void LiveCell::finish() {
 
 void LiveCell::destroy(std::function<void()> gone) {
   if (is_shared_ && finished_) alarm_.set(kFirstLook, [this] { discard_output(); });
-  cell_->destroy(std::move(gone));
+  if (!is_shared_ || !monitor_) return cell_->destroy(std::move(gone));
+  cell_->destroy([this, gone = std::move(gone)] {
+    monitor_->settle();
+    gone();
+  });
 }
 
 // What a background job prints is in no result, but must not block it. The pause bounds the cost of a flood.

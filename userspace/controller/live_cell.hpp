@@ -45,6 +45,7 @@ class LiveCell final : Cell::Listener {
   vmm::Jailed& jail() const { return cell_->jail(); }
   int channel() const { return cell_->channel(); }
   Enforcement::Binding binding() const { return monitor_ ? monitor_->binding() : nullptr; }
+  const std::shared_ptr<JournalReader>& journal() const { return cell_->journal(); }
   Clock::duration run_time() const { return Clock::now() - released_; }
 
  private:

@@ -58,7 +58,8 @@ SessionCell::~SessionCell() {
 
 std::optional<Cell::Share> SessionCell::share() const {
   const auto session = session_.lock();
-  return Share{action_, session ? session->binding() : nullptr};
+  if (!session || !session->cell_) return Share{action_};
+  return Share{action_, session->binding(), session->cell_->journal()};
 }
 
 void SessionCell::start(vmm::Start start) {

@@ -10,6 +10,9 @@ namespace {
 constexpr std::chrono::milliseconds kFoldingWindow{25};
 constexpr std::chrono::milliseconds kLongestWaitForLine{45};
 constexpr std::size_t kMostHeldBack = 1024;
+// About two million files. Past it the action ends, since it could otherwise fill the disk or hide a change.
+constexpr std::uint64_t kMostEffectBytes = 256 << 20;
+constexpr std::uint64_t kBytesOfIds = 400;
 
 }  // namespace
 
@@ -31,14 +34,23 @@ ViolationLedger::ViolationLedger(IoContext& io, audit::Log& log, const audit::Ac
       repeat_pause_(kFoldingWindow),
       repeat_alarm_(io) {}
 
+void ViolationLedger::add_earlier_effects() const {
+  if (earlier_effects_) earlier_effects_();
+}
+
 void ViolationLedger::add(Violation violation) {
+  if (!index_.contains(&violation)) add_earlier_effects();
+  commit(std::move(violation));
+}
+
+void ViolationLedger::commit(Violation violation) {
   if (!violation.trial) total_ += violation.count;
   if (count_repeat(violation)) return;
   if (violation.trial) {
     if (trials_.size() < kMostDistinct) remember(trials_, violation);
     return add_allowed_access(std::move(violation));
   }
-  record(audit::violation_entry(violation));
+  write_in_order(audit::violation_entry(violation));
   if (entries_.size() == kMostDistinct)
     return give_up_("the action made more than " + std::to_string(kMostDistinct) + " different violations");
   remember(entries_, std::move(violation));
@@ -62,11 +74,14 @@ void ViolationLedger::remember(std::list<Entry>& entries, Violation violation) {
   index_.emplace(&entry.violation, &entry);
 }
 
-void ViolationLedger::add_before_line(Violation violation) { wait(std::move(violation), false); }
+void ViolationLedger::add_before_line(Violation violation) {
+  add_earlier_effects();
+  wait({std::move(violation), Clock::now()});
+}
 
-void ViolationLedger::wait(Violation event, bool allowed) {
+void ViolationLedger::wait(Waiting event) {
   if (waiting_.size() == kMostHeldBack) release_waiting(waiting_.front().since, {});
-  waiting_.push_back({std::move(event), Clock::now(), allowed});
+  waiting_.push_back(std::move(event));
   flush_soon();
 }
 
@@ -75,10 +90,23 @@ void ViolationLedger::attach_line(std::uint32_t line) {
 }
 
 void ViolationLedger::add_allowed_access(Violation access) {
-  waiting_.empty() ? fold_allowed(std::move(access)) : wait(std::move(access), true);
+  waiting_.empty() ? fold_allowed(std::move(access)) : wait({std::move(access), Clock::now(), true});
+}
+
+void ViolationLedger::add_effects(audit::Entry entry) {
+  effect_bytes_ += kBytesOfIds + entry.members.size() + entry.private_members.size();
+  waiting_.empty() ? write_in_order(entry) : wait({{}, Clock::now(), true, std::move(entry)});
+  if (effect_bytes_ > kMostEffectBytes)
+    give_up_("the records of what the action did passed " + std::to_string(kMostEffectBytes >> 20) + " MiB");
 }
 
 void ViolationLedger::record(const audit::Entry& entry) {
+  // A label may be heard of ahead of the read that gave it.
+  if (entry.type != audit::Type::kLabel) add_earlier_effects();
+  write_in_order(entry);
+}
+
+void ViolationLedger::write_in_order(const audit::Entry& entry) {
   log_allowed();
   write(entry);
 }
@@ -91,6 +119,7 @@ void ViolationLedger::add_lost(std::uint64_t count) {
 }
 
 void ViolationLedger::flush() {
+  add_earlier_effects();
   release_waiting(Clock::time_point::max(), {});
   log_repeats();
   alarm_.cancel();
@@ -139,8 +168,12 @@ void ViolationLedger::release_waiting(Clock::time_point until, std::optional<std
   while (!waiting_.empty() && (waiting_.front().allowed || waiting_.front().since <= until)) {
     Waiting next = std::move(waiting_.front());
     waiting_.pop_front();
+    if (next.effects) {
+      write_in_order(*next.effects);
+      continue;
+    }
     if (!next.allowed) next.violation.line = line;
-    next.allowed ? fold_allowed(std::move(next.violation)) : add(std::move(next.violation));
+    next.allowed ? fold_allowed(std::move(next.violation)) : commit(std::move(next.violation));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <functional>
 #include <list>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,9 @@ class ViolationLedger {
   void add_before_line(Violation violation);
   void attach_line(std::uint32_t line);
   void add_allowed_access(Violation access);
+  // `source` is called before each record, to add the effects that came first.
+  void take_effects_from(std::function<void()> source) { earlier_effects_ = std::move(source); }
+  void add_effects(audit::Entry entry);
   // Refusals of which only the number is known.
   void add_lost(std::uint64_t count);
   // Any other record of the action's.
@@ -53,16 +57,20 @@ class ViolationLedger {
   struct Waiting {
     Violation violation;
     Clock::time_point since;
-    bool allowed = false;  // it only waits its turn
+    bool allowed = false;                 // it only waits its turn
+    std::optional<audit::Entry> effects;  // in place of `violation`
   };
   struct IgnoringCount {
     bool operator()(const Violation& left, const Violation& right) const;
     bool operator()(const Violation* left, const Violation* right) const { return (*this)(*left, *right); }
   };
 
+  void add_earlier_effects() const;
+  void commit(Violation violation);
+  void write_in_order(const audit::Entry& entry);
   bool count_repeat(const Violation& violation);
   void remember(std::list<Entry>& entries, Violation violation);
-  void wait(Violation event, bool allowed);
+  void wait(Waiting event);
   void fold_allowed(Violation event);
   void log_allowed();
   void release_waiting(Clock::time_point until, std::optional<std::uint32_t> line);
@@ -73,6 +81,8 @@ class ViolationLedger {
   audit::Log& log_;
   const audit::ActionContext& context_;
   std::function<void(const std::string&)> give_up_;
+  std::function<void()> earlier_effects_;
+  std::uint64_t effect_bytes_ = 0;
   std::list<Entry> entries_;
   std::list<Entry> trials_;  // the first kMostDistinct
   std::map<const Violation*, Entry*, IgnoringCount> index_;

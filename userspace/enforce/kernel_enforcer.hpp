@@ -1,6 +1,7 @@
 // Policy enforcement by the BPF LSM programs in bpf/. After load(), use everything here from one thread.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -20,6 +21,7 @@ struct Event {
   std::string target;        // as in vmm::Access
   std::uint64_t action = 0;  // of a session, or 0
   std::uint32_t labels = 0;  // that it gave
+  std::chrono::steady_clock::time_point time{};
 };
 
 class BoundCells;

@@ -76,7 +76,8 @@ int Ring::deliver(void* ring, void* record, std::size_t size) noexcept {
   std::memcpy(&event, text.end(), sizeof event);
   try {
     (*self.handle_)({event.cookie, event.operation, event.rule, event.allowed != 0, target_text(event, text),
-                     event.action, static_cast<std::uint32_t>(event.labels)});
+                     event.action, static_cast<std::uint32_t>(event.labels),
+                     std::chrono::steady_clock::time_point(std::chrono::nanoseconds(event.time))});
   } catch (...) {
     self.failure_ = std::current_exception();
   }

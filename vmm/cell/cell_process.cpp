@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "vmm/cell/launcher.hpp"
 #include "vmm/channel/socket.hpp"
+#include "vmm/linux/access/effects.hpp"
 #include "vmm/linux/access/path_call.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/private_files.hpp"
@@ -58,6 +59,7 @@ Jailed build_jail(Blueprint& blueprint, std::uint64_t disk_limit) {
   jailed.output = connect_standard_stream(STDOUT_FILENO);
   jailed.errors = connect_standard_stream(STDERR_FILENO);
   cell.usage = CellUsage::create();
+  jailed.journal = open_journal();
   process.output.create();
   load_seccomp(std::move(blueprint.seccomp));
   return jailed;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <string>
 #include <tuple>
@@ -123,8 +124,9 @@ struct Jailed {
   Fd errors;
   Fd private_output;  // the private /output folder, open for reading
   Fd launcher;        // to process 1, for a session
+  Fd journal;         // see journal.hpp
   CORDON_FIELDS(init, init_pid, pid_namespace, private_device, input, output, errors, private_output,
-                launcher)
+                launcher, journal)
 };
 
 // The guest is parked. Start may be sent at any time after Jailed, and takes least time after this.
@@ -154,7 +156,16 @@ struct Access {
   std::uint32_t new_rule = 0;
   std::int32_t error = 0;         // the call's errno
   bool judged_by_kernel = false;  // which has then reported what a trial would refuse
-  CORDON_FIELDS(operation, rule, allowed, target, new_target, new_rule, error, judged_by_kernel)
+  bool is_in_journal = false;
+  std::chrono::steady_clock::time_point time = std::chrono::steady_clock::now();
+  CORDON_FIELDS(operation, rule, allowed, target, new_target, new_rule, error, judged_by_kernel,
+                is_in_journal, time)
+};
+
+// An entry that did not get into the journal, or one that only wakes its reader.
+struct JournalEntry {
+  std::string bytes;
+  CORDON_FIELDS(bytes)
 };
 
 // The source line behind the refusals since the last Line, whoever enforced them. It may never come.
@@ -212,6 +223,6 @@ struct Exited {
 };
 
 using CellMessage = std::variant<Jailed, Ready, Failed, Access, Line, Unsupported, BrokerStream, NameQuery,
-                                 Connect, TemplateSaved, Exited, Opened>;
+                                 Connect, TemplateSaved, Exited, Opened, JournalEntry>;
 
 }  // namespace cordon::vmm

@@ -1,5 +1,6 @@
 #include "vmm/linux/access/decision.hpp"
 
+#include "base/path.hpp"
 #include "vmm/linux/cell.hpp"
 
 namespace cordon::vmm {
@@ -28,6 +29,7 @@ Decision decide_file(cordon_operation operation, const Place& place, bool is_fol
   const unsigned rights = cordon_row(&cell.tables, state, CORDON_ROW_RIGHTS);
   decision.marks = cordon_path_marks(&cell.tables, state, operation);
   decision.absent = !cordon_needs_write(operation) && (rights & CORDON_ABSENT);
+  decision.has_effect = cordon_needs_write(operation) && !place.is_private && !is_within(place.real, "/dev");
   decision.is_passable = is_folder && (rights & CORDON_LEADS_TO_GRANT);
   return decision;
 }

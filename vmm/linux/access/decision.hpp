@@ -21,9 +21,11 @@ struct Decision {
   int error = EACCES;        // what any other refusal gives
   std::string new_target;    // the other end of a rename or link that is allowed
   cordon_verdict new_verdict{};
-  cordon_marks marks{};            // `verdict` does not heed them yet
-  const Outlet* outlet = nullptr;  // if the call leaves a file or socket open for sending
-  int missing_because = 0;         // the errno, if there is no such file and the call would not make one
+  cordon_marks marks{};              // `verdict` does not heed them yet
+  const Outlet* outlet = nullptr;    // if the call leaves a file or socket open for sending
+  bool has_effect = false;           // on the host, so that it is recorded whatever the policy says
+  const OpenFile* socket = nullptr;  // that has the effect
+  int missing_because = 0;           // the errno, if there is no such file and the call would not make one
 };
 
 inline Decision unseen_by_hooks(Decision decision) {

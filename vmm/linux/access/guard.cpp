@@ -1,5 +1,6 @@
 #include "vmm/linux/access/guard.hpp"
 
+#include "vmm/linux/access/effects.hpp"
 #include "vmm/linux/access/marks.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/processes/thread.hpp"
@@ -25,16 +26,24 @@ Errno refuse(const Decision& decision) {
 Outcome carry_out(const Decision& decision, const std::function<Outcome()>& call) {
   const bool kernel_judges = cell.start.kernel_enforces && decision.seen_by_hook && !decision.absent;
   if (!kernel_judges && !decision.allowed()) return refuse(decision);
-  const Outcome outcome = call();
-  if (outcome.error() == CORDON_REFUSED && cell.start.kernel_enforces) return refused(decision);
-  if (outcome.error() == kRestart) return outcome;
-  // The call failed before it reached a hook, and its errno would tell whether the file exists.
-  if (!decision.allowed()) return refuse(decision);
-  if (cell.started && is_reported(decision)) {
-    cell.send(Access{decision.operation, decision.verdict.rule, true, decision.target, decision.new_target,
-                     decision.new_verdict.rule, outcome.error(), kernel_judges});
+  std::optional<Effect> effect;
+  if (decision.has_effect && decision.allowed() && cell.started) {
+    effect = Effect::begin(decision);
+    if (!effect) return Errno{kRestart};
   }
-  return outcome;
+  const Outcome outcome = call();
+  const bool kernel_refused = outcome.error() == CORDON_REFUSED && cell.start.kernel_enforces;
+  const bool was_made = !kernel_refused && outcome.error() != kRestart;
+  if (was_made && decision.allowed() && cell.started && is_reported(decision)) {
+    // The program that an action starts with is not in the journal.
+    const bool starts_program = decision.operation == CORDON_OP_EXEC && outcome && cell.running;
+    cell.send(Access{decision.operation, decision.verdict.rule, true, decision.target, decision.new_target,
+                     decision.new_verdict.rule, outcome.error(), kernel_judges, effect || starts_program});
+  }
+  if (effect) effect->end(outcome);
+  if (kernel_refused) return refused(decision);
+  // The call failed before it reached a hook, and its errno would tell whether the file exists.
+  return was_made && !decision.allowed() ? refuse(decision) : outcome;
 }
 
 }  // namespace

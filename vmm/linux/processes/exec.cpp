@@ -1,6 +1,8 @@
 #include "vmm/linux/processes/exec.hpp"
 
+#include "vmm/linux/access/effects.hpp"
 #include "vmm/linux/access/guard.hpp"
+#include "vmm/linux/cell.hpp"
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/processes/task_table.hpp"
@@ -95,10 +97,12 @@ Result<ElfImage> open_interpreter(Thread& thread, const std::string& path) {
 Result<Executable> find_executable(Thread& thread, GuestFd folder, const std::string& path, Follow follow,
                                    Program invocation) {
   std::string next = path;
+  std::vector<std::string> real_paths;
   for (int depth = 0; depth < kMaxScriptDepth; ++depth) {
     const Location location = TRY(resolve(thread, folder, next, CORDON_OP_EXEC, follow));
     if (thread.pending_child() && is_harmless_probe(location, invocation.argv)) return Errno{ENOENT};
     Fd file = TRY(open_program(thread, location, CORDON_OP_EXEC));
+    real_paths.push_back(location.real);
     std::vector<std::string> words = TRY(read_script_line(file));
     if (words.empty()) {
       ElfFile headers = TRY(read_elf(file.get()));
@@ -108,7 +112,8 @@ Result<Executable> find_executable(Thread& thread, GuestFd folder, const std::st
                         location.guest,
                         {std::move(file), std::move(headers)},
                         std::move(interpreter),
-                        std::move(invocation)};
+                        std::move(invocation),
+                        std::move(real_paths)};
     }
     if (std::string wrapped = program_wrapped_by(location.guest); is_program(wrapped)) {
       next = std::move(wrapped);
@@ -135,6 +140,8 @@ ProgramIdentity identity_of(const Executable& executable) {
 void start_executable(Thread& thread, const Executable& executable) {
   Process& process = thread.process();
   process.mailboxes.stop();
+  // The action's own record names its first program.
+  if (cell.running) note_program_start(executable.real_paths, executable.invocation.argv);
   // Whoever waits for a descriptor to close must then find the new program in /proc.
   process.program = identity_of(executable);
   publish_program(process.program);

@@ -20,6 +20,7 @@ struct Executable {
   ElfImage program;
   std::optional<ElfImage> interpreter;
   Program invocation;
+  std::vector<std::string> real_paths;  // of any scripts, and last the program
 };
 
 // Asks the policy, opens the files and follows #! lines.

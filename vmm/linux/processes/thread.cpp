@@ -131,6 +131,7 @@ void Thread::run() {
     if (finished_) return;
     // Last before entry, so that the guest finds no stale clock.
     process_.clock.refresh(process_.memory.zones().system_area, vcpu_->counter_khz());
+    note_in_guest(true);
     const Mailboxes::Clock::time_point entered = Mailboxes::Clock::now();
     const VcpuExit exit = process_.explain(*vcpu_, vcpu_->run());
     // What the guest printed came before this call or fault, and so must reach the host before it.
@@ -185,6 +186,7 @@ void Thread::make_syscall(const VcpuExit& exit, Mailboxes::Clock::duration in_gu
   const std::optional<Outcome> served =
       exit.mailbox ? process_.mailboxes.collect(*exit.mailbox, *this) : std::nullopt;
   if (!exit.redirected) process_.hot_sites.note_call(number, vcpu_->registers().instruction());
+  note_in_guest(false);
   const Outcome outcome = served ? *served : dispatch(*this, number, vcpu_->registers().syscall_arguments());
   if (!served) process_.mailboxes.note_exit(number, in_guest);
   if (!std::exchange(keep_registers_, false)) {

@@ -4,11 +4,14 @@
 
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/host_call.hpp"
+#include "vmm/linux/process_lock.hpp"
 
 namespace cordon::vmm {
 namespace {
 
 std::uint32_t action_of_process = 0;
+std::vector<std::weak_ptr<Turn>> live_turns;  // ProcessLock guards it
+thread_local Turn* counted_turn = nullptr;
 
 // The cell has no other use for a host thread's GS base, and the BPF programs can read it (bpf/cell.bpf.h).
 void show_kernel(std::uint32_t action) {
@@ -19,7 +22,35 @@ void show_kernel(std::uint32_t action) {
 
 std::uint32_t current_action() { return current_turn ? current_turn->action : action_of_process; }
 
+bool runs_many_actions() { return action_of_process == 0 && std::holds_alternative<Turns>(cell.start.task); }
+
+void note_in_guest(bool is_in_guest) {
+  Turn* const turn = is_in_guest ? current_turn.get() : nullptr;
+  if (turn == counted_turn) return;
+  if (counted_turn) --counted_turn->threads_in_guest;
+  if (turn) ++turn->threads_in_guest;
+  counted_turn = turn;
+}
+
+std::shared_ptr<Turn> only_turn_in_guest() {
+  const ProcessLock lock;
+  std::shared_ptr<Turn> found;
+  for (const std::weak_ptr<Turn>& known : live_turns) {
+    std::shared_ptr<Turn> turn = known.lock();
+    if (!turn || turn->threads_in_guest == 0) continue;
+    if (found) return nullptr;
+    found = std::move(turn);
+  }
+  return found;
+}
+
 void act_for(std::shared_ptr<Turn> turn) {
+  note_in_guest(false);
+  if (turn) {
+    const ProcessLock lock;
+    std::erase_if(live_turns, [&](const auto& known) { return known.expired() || known.lock() == turn; });
+    live_turns.push_back(turn);
+  }
   current_turn = std::move(turn);
   if (cell.start.kernel_enforces) show_kernel(current_action());
 }

@@ -24,6 +24,7 @@ struct Turn {
   Fd channel;
   std::array<FileRef, 3> streams;
   std::atomic<bool> used_input = false;
+  std::atomic<int> threads_in_guest = 0;
 };
 
 // Null outside a session's interpreter.
@@ -35,6 +36,13 @@ inline thread_local bool call_needs_its_own_thread = false;
 
 // The action that this thread acts for, or 0 outside a session.
 std::uint32_t current_action();
+// Whether this process is a session's interpreter.
+bool runs_many_actions();
+// A thread that is making a call of its own is not waiting for one in a mailbox.
+void note_in_guest(bool is_in_guest);
+// For a mailbox's thread in the interpreter: whose call it must be making. Null if that could be either of
+// two.
+std::shared_ptr<Turn> only_turn_in_guest();
 // Makes the calling thread act for `turn`, or with null for the session itself.
 void act_for(std::shared_ptr<Turn> turn);
 // Makes this new process, which has one thread, belong to `action`.

@@ -183,6 +183,8 @@ Outcome reach_internet(Thread& thread, const FileRef& socket, cordon_operation o
   Decision decision{operation, cordon_decide_peer(&cell.tables, address.s6_addr32, peer.port()), peer.text()};
   decision.marks = cordon_peer_marks(&cell.tables, address.s6_addr32);
   decision.outlet = &socket->outlet;
+  decision.has_effect = true;
+  decision.socket = socket.get();
   const int type = TRY(type_of(socket->fd()));
   if (TRY(family_of(socket->fd())) == AF_UNIX) return Errno{EINVAL};
   if (!decision.allowed() && type == SOCK_DGRAM && operation == CORDON_OP_CONNECT &&

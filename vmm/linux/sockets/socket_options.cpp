@@ -162,6 +162,14 @@ Outcome sys_getsockopt(Thread& thread, GuestFd fd, int level, int name, GuestByt
     return tell_option<int>(SocketAddress::brokered(socket->brokered_peer).family(), value, size);
   if (level == SOL_SOCKET && name == SO_DOMAIN && is_netlink(*socket))
     return tell_option<int>(AF_NETLINK, value, size);
+  if (const auto& state = socket->traits.socket;
+      level == SOL_SOCKET && name == SO_ERROR && state && state->pending_connect.is_open()) {
+    int error = 0;
+    socklen_t error_size = sizeof error;
+    TRY(host_call(SYS_getsockopt, socket->fd(), level, name, &error, &error_size));
+    state->pending_connect.settle(error);
+    return tell_option(error, value, size);
+  }
   return host_call(SYS_getsockopt, socket->fd(), level, name, value.for_kernel(), size.for_kernel());
 }
 

@@ -7,6 +7,7 @@
 
 #include <map>
 
+#include "vmm/linux/access/effects.hpp"
 #include "vmm/linux/processes/thread.hpp"
 
 namespace cordon::vmm {
@@ -20,6 +21,7 @@ struct SocketState {
   Fd replacements_in, replacements_out;
   // While it faces the name server: the other end of its pair.
   Fd name_servers_end;
+  PendingConnect pending_connect;
 
   // It has a name that the guest has not seen, and that may therefore still change.
   std::atomic<bool> name_is_provisional = false;
