@@ -152,7 +152,9 @@ cordon.run("call_tool('die')", tools=[cordon.Tool(lambda: os._exit(0), name="die
 def test_the_first_example_runs_once_installed(python, tmp_path, source):
     pip = [sys.executable, "-m", "pip", "--isolated", "--disable-pip-version-check", "--no-cache-dir", "-q"]
     tree = tmp_path / "repository"
-    shutil.copytree(ROOT / "userspace" / "sdk", tree / "userspace" / "sdk")
+    shutil.copytree(
+        ROOT / "userspace" / "sdk", tree / "userspace" / "sdk", ignore=shutil.ignore_patterns("node_modules")
+    )
     if source == "git":
         for command in (
             ["init"],
@@ -165,11 +167,12 @@ def test_the_first_example_runs_once_installed(python, tmp_path, source):
         subprocess.run([*pip, "wheel", "--no-index", "-w", tmp_path, tree / "userspace" / "sdk"], check=True)
         (package,) = tmp_path.glob("*.whl")
     subprocess.run([*pip, "install", "--no-index", "--target", tmp_path / "site", package], check=True)
-    page = (ROOT / "docs" / "sdk.md").read_text()
-    example = re.search(r"```python\n(import cordon\n.*?)```", page, re.S)[1]
+    pages = [(ROOT / name).read_text() for name in ("README.md", "docs/sdk.md")]
+    (example,) = {re.search(r"```python\n(import cordon\n.*?)```", page, re.S)[1] for page in pages}
     assert len([line for line in example.splitlines() if line]) == 5
     assert python("-c", example, path=tmp_path / "site") == "3\n\n"
     assert (tmp_path / "site" / "cordon" / "py.typed").exists()
+    assert (tmp_path / "site" / "cordon" / "integrations" / "langchain.py").exists()
 
 
 def test_the_injection_example_prints_what_the_docs_show(python):
