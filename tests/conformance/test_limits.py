@@ -151,28 +151,48 @@ for _ in range(4):
     assert run(code, policy=SMALL)["status"] == "ok"
 
 
-def test_a_burst_by_many_processes_is_caught(run, tmp_path):
-    code = """
+# Each child keeps its count of mebibytes in /output/progress. A session of its own would earn it a larger share
+# of the processors than the supervisor has.
+BURST = """
 import mmap, os, time
 progress = mmap.mmap(os.open('/output/progress', os.O_RDWR), 0)
 gate, opener = os.pipe()
-for child in range(40):
+for child in range(30):
     if os.fork() == 0:
+        os.setsid()
         os.close(opener)
-        kept = mmap.mmap(-1, 20 << 20, mmap.MAP_PRIVATE)
         os.read(gate, 1)
-        for mebibyte in range(20):
-            kept[mebibyte << 20 : (mebibyte + 1) << 20 : 4096] = bytes(256)
-            progress[child] += 1
+        kept = []
+        for _ in range(12):
+            kept.append(b'x' * (4 << 20))
+            progress[child] += 4
         time.sleep(60)
 time.sleep(0.5)
+print(flush=True)
+input()
 os.close(opener)
 time.sleep(60)
 """
-    (tmp_path / "progress").write_bytes(bytes(40))
-    result = run(code, "--output", tmp_path, policy="[limits]\nmemory = '256MiB'")
-    assert result["status"] == "memory"
-    assert sum((tmp_path / "progress").read_bytes()) <= 256 * 1.5
+
+
+@pytest.mark.parametrize("supervisor_stops_for", [0, 1])
+def test_a_burst_by_many_processes_is_caught(serve, tmp_path, supervisor_stops_for):
+    (output := tmp_path / "out").mkdir()
+    (output / "progress").write_bytes(bytes(30))
+    server = serve(policy="[limits]\nmemory = '256MiB'")
+    request = server.client.send("run", code=BURST, output=str(output), stream=True, stdin_open=True)
+    assert server.client.read()["method"] == "output"
+    init = server.connect().call("ps")["actions"][-1]["pid"]
+    supervisor = int(Path(f"/proc/{init}/stat").read_text().rpartition(") ")[2].split()[1])
+    if supervisor_stops_for:
+        os.kill(supervisor, signal.SIGSTOP)
+    try:
+        server.client.send("input", id=request, base64="Cg==")
+        time.sleep(supervisor_stops_for)
+    finally:
+        os.kill(supervisor, signal.SIGCONT)
+    assert server.client.wait(request)["status"] == "memory"
+    assert sum((output / "progress").read_bytes()) <= 256 * 1.25
 
 
 QUOTAS = {

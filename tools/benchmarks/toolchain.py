@@ -120,7 +120,7 @@ def run(cordon: pathlib.Path) -> Iterator[tuple[str, str]]:
         yield "geometric mean", f"{statistics.geometric_mean(ratios):.1f}x bubblewrap's time"
 
         usual = two_at_once(cordon, project)
-        with mock.patch.dict(os.environ, CORDON_FORCE_EXITS="1"):
+        with mock.patch.dict(os.environ, CORDON_SYSCALLS="exits"):
             forced = two_at_once(cordon, project)
         ratios = [ours / theirs for ours, theirs in zip(usual, forced)]
         mean = statistics.geometric_mean(ratios)

@@ -22,6 +22,8 @@ constexpr std::chrono::milliseconds kShortestInterval{2};
 constexpr std::chrono::milliseconds kLongestInterval{250};
 // A cell that is not growing is measured for no more than an eighth of the time.
 constexpr int kIntervalPerCost = 8;
+// How late a measurement may be before the cell waits for it.
+constexpr std::chrono::milliseconds kMostLateness{5};
 // In case it has grown without running its guest, as by a long read.
 constexpr std::chrono::seconds kIntervalWhileAsleep{10};
 constexpr std::chrono::seconds kTimeToEnd{1};
@@ -146,6 +148,7 @@ void SupervisedCell::check_memory(int waker) {
     used_ = used;
   }
   measured_at_ = began;
+  if (!cgroup_) shares_->throttle.allow_until(Clock::now() + interval_ + kMostLateness);
   asleep_ = limits_.may_idle && !has_run && shares_->throttle.fall_asleep(waker);
   next_check_ = std::min(Clock::now() + (asleep_ ? kIntervalWhileAsleep : interval_), limits_.deadline);
 }

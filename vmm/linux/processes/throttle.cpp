@@ -14,6 +14,17 @@ void Throttle::resume() {
   if (paused_.exchange(0)) host_call(SYS_futex, &paused_, FUTEX_WAKE, INT_MAX).ignore_error();
 }
 
+void Throttle::allow_until(Clock::time_point time) {
+  allowed_until_ = time;
+  if (supervisor_awaited_.exchange(0))
+    host_call(SYS_futex, &supervisor_awaited_, FUTEX_WAKE, INT_MAX).ignore_error();
+}
+
+void Throttle::await_supervisor() {
+  for (supervisor_awaited_ = 1; is_overdue(); supervisor_awaited_ = 1)
+    host_call(SYS_futex, &supervisor_awaited_, FUTEX_WAIT, 1, nullptr).ignore_error();
+}
+
 bool Throttle::fall_asleep(int waker) {
   waker_ = waker;
   Activity seen = kQuiet;
@@ -23,8 +34,12 @@ bool Throttle::fall_asleep(int waker) {
 }
 
 void Throttle::wake() {
+  // A short action need not wait for the supervisor to wake.
+  constexpr std::chrono::milliseconds kHeadStart{5};
+  if (activity_.exchange(kBusy) != kAsleep) return;
+  if (is_overdue()) allow_until(Clock::now() + kHeadStart);
   // A full pipe wakes the supervisor as well.
-  if (activity_.exchange(kBusy) == kAsleep) host_call(SYS_write, waker_.load(), "!", 1).ignore_error();
+  host_call(SYS_write, waker_.load(), "!", 1).ignore_error();
 }
 
 void Throttle::wait() {
