@@ -19,7 +19,6 @@ enum class Condition : char {
   kEventsInThird,  // it has something to report at once, whatever the timeout in that argument
   kEventsInFourth,
   kWakes,
-  kQuery,
 };
 
 constexpr auto kConditions = [] {
@@ -27,39 +26,103 @@ constexpr auto kConditions = [] {
   const auto set = [&](Condition condition, std::initializer_list<unsigned> numbers) {
     for (const unsigned number : numbers) table[number] = condition;
   };
-  set(Condition::kAlways,
-      {SYS_open,           SYS_openat,    SYS_creat,     SYS_close,     SYS_dup,        SYS_dup2,
-       SYS_dup3,           SYS_fcntl,     SYS_flock,     SYS_pipe,      SYS_pipe2,      SYS_lseek,
-       SYS_pread64,        SYS_pwrite64,  SYS_preadv,    SYS_pwritev,   SYS_ftruncate,  SYS_fadvise64,
-       SYS_getdents64,     SYS_stat,      SYS_lstat,     SYS_fstat,     SYS_newfstatat, SYS_statx,
-       SYS_statfs,         SYS_fstatfs,   SYS_access,    SYS_faccessat, SYS_faccessat2, SYS_readlink,
-       SYS_readlinkat,     SYS_getcwd,    SYS_chdir,     SYS_fchdir,    SYS_chmod,      SYS_fchmod,
-       SYS_fchmodat,       SYS_chown,     SYS_lchown,    SYS_fchown,    SYS_fchownat,   SYS_utimensat,
-       SYS_getxattr,       SYS_lgetxattr, SYS_fgetxattr, SYS_listxattr, SYS_llistxattr, SYS_flistxattr,
-       SYS_mkdir,          SYS_mkdirat,   SYS_rmdir,     SYS_unlink,    SYS_unlinkat,   SYS_rename,
-       SYS_renameat,       SYS_renameat2, SYS_link,      SYS_linkat,    SYS_symlink,    SYS_symlinkat,
-       SYS_umask,          SYS_getpid,    SYS_getppid,   SYS_getuid,    SYS_geteuid,    SYS_getgid,
-       SYS_getegid,        SYS_getrandom, SYS_uname,     SYS_epoll_ctl, SYS_getsockopt, SYS_getsockname,
-       SYS_getpeername,    SYS_mmap,      SYS_munmap,    SYS_mprotect,  SYS_madvise,    SYS_brk,
-       SYS_copy_file_range});
+  set(Condition::kAlways, {SYS_open,
+                           SYS_openat,
+                           SYS_creat,
+                           SYS_close,
+                           SYS_dup,
+                           SYS_dup2,
+                           SYS_dup3,
+                           SYS_fcntl,
+                           SYS_flock,
+                           SYS_pipe,
+                           SYS_pipe2,
+                           SYS_lseek,
+                           SYS_pread64,
+                           SYS_pwrite64,
+                           SYS_preadv,
+                           SYS_pwritev,
+                           SYS_ftruncate,
+                           SYS_fadvise64,
+                           SYS_getdents64,
+                           SYS_stat,
+                           SYS_lstat,
+                           SYS_fstat,
+                           SYS_newfstatat,
+                           SYS_statx,
+                           SYS_statfs,
+                           SYS_fstatfs,
+                           SYS_access,
+                           SYS_faccessat,
+                           SYS_faccessat2,
+                           SYS_readlink,
+                           SYS_readlinkat,
+                           SYS_getcwd,
+                           SYS_chdir,
+                           SYS_fchdir,
+                           SYS_chmod,
+                           SYS_fchmod,
+                           SYS_fchmodat,
+                           SYS_chown,
+                           SYS_lchown,
+                           SYS_fchown,
+                           SYS_fchownat,
+                           SYS_utimensat,
+                           SYS_getxattr,
+                           SYS_lgetxattr,
+                           SYS_fgetxattr,
+                           SYS_listxattr,
+                           SYS_llistxattr,
+                           SYS_flistxattr,
+                           SYS_mkdir,
+                           SYS_mkdirat,
+                           SYS_rmdir,
+                           SYS_unlink,
+                           SYS_unlinkat,
+                           SYS_rename,
+                           SYS_renameat,
+                           SYS_renameat2,
+                           SYS_link,
+                           SYS_linkat,
+                           SYS_symlink,
+                           SYS_symlinkat,
+                           SYS_umask,
+                           SYS_getpid,
+                           SYS_getppid,
+                           SYS_getuid,
+                           SYS_geteuid,
+                           SYS_getgid,
+                           SYS_getegid,
+                           SYS_getrandom,
+                           SYS_uname,
+                           SYS_epoll_ctl,
+                           SYS_getsockopt,
+                           SYS_getsockname,
+                           SYS_getpeername,
+                           SYS_mmap,
+                           SYS_munmap,
+                           SYS_mprotect,
+                           SYS_madvise,
+                           SYS_brk,
+                           SYS_copy_file_range,
+                           SYS_rt_sigaction});
   set(Condition::kReadable, {SYS_read, SYS_readv, SYS_recvfrom, SYS_recvmsg});
   set(Condition::kWritable, {SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg});
   set(Condition::kNoTerminal, {SYS_ioctl});
   set(Condition::kEventsInThird, {SYS_poll});
   set(Condition::kEventsInFourth, {SYS_epoll_wait, SYS_epoll_pwait});
   set(Condition::kWakes, {SYS_futex});
-  set(Condition::kQuery, {SYS_rt_sigaction});
   return table;
 }();
 
-// Job control goes by the signal mask of the thread that uses a terminal, so devices are left alone. A wait
+// Job control goes by the signal mask of the thread that uses a terminal, so those are left alone. A wait
 // that begins after this has looked is slow, but right.
 bool can_use_now(Thread& server, GuestFd fd, short events) {
   const Result<FileRef> file = server.file(fd);
-  if (!file) return false;
+  if (!file || (*file)->traits.is_terminal) return false;
   const mode_t type = (*file)->type();
-  if (S_ISCHR(type)) return false;
-  if (S_ISREG(type) || S_ISDIR(type) || events == 0) return true;
+  // The only other devices are null, zero, full and the random ones.
+  if (S_ISREG(type) || S_ISDIR(type) || S_ISCHR(type) || events == 0) return true;
   pollfd request{(*file)->fd(), events, 0};
   timespec no_wait{};
   const Outcome ready = host_call(SYS_ppoll, &request, 1, &no_wait, nullptr);
@@ -104,8 +167,6 @@ std::optional<Outcome> serve_call(Thread& server, std::uint32_t number, Argument
       return serve_events(server, number, arguments, 3);
     case Condition::kWakes:
       return serve_if((arguments[1] & FUTEX_CMD_MASK) == FUTEX_WAKE);
-    case Condition::kQuery:
-      return serve_if(arguments[1] == 0);
     default:
       return serve_if(true);
   }
