@@ -3,6 +3,7 @@
 import json
 import os
 import pathlib
+import select
 import signal
 import socketserver
 import subprocess
@@ -327,6 +328,40 @@ def test_an_interrupt_ends_the_actions_processes_and_keeps_the_state(session):
             None,
         )
     assert session.out("print(spared.poll(), doomed.wait())") == "None -9\n"
+
+
+@pytest.mark.parametrize(
+    ("language", "code", "status", "state_lasts"),
+    [
+        ("python", "time.sleep(999)", "timeout", True),
+        ("python", "pass", "ok", True),
+        ("python", "signal.signal(signal.SIGINT, signal.SIG_IGN); time.sleep(999)", "timeout", False),
+        ("bash", "sleep 999", "timeout", True),
+        ("bash", "true", "ok", True),
+    ],
+)
+def test_timeouts_hold_while_the_controller_is_stopped(serve, tmp_path, language, code, status, state_lasts):
+    """The test holds the far end of `gate` open until the action lets go of it."""
+    os.mkfifo(gate := tmp_path / "gate")
+    session = Session(serve(policy=f"{SHELL}files.write = ['{gate}']"))
+    session("import signal, time")
+    held = {
+        "python": f"with open('{gate}', 'rb', 0) as gate:\n    gate.read(1); {code}",
+        "bash": f"exec 3< {gate}; read -n 1 -u 3; {code}",
+    }
+    request = session.send(held[language], language=language, timeout=1)
+    with open(gate, "wb", 0) as opened:
+        session.server.process.send_signal(signal.SIGSTOP)
+        try:
+            opened.write(b"!")
+            closing = select.poll()
+            closing.register(opened, 0)
+            assert closing.poll(20_000)
+            time.sleep(1 if status == "ok" else 0.1)
+        finally:
+            session.server.process.send_signal(signal.SIGCONT)
+    assert session.client.wait(request)["status"] == status
+    assert session("pass")["session"]["new"] != state_lasts
 
 
 def test_an_interrupt_ends_the_wait_for_a_tool(session):

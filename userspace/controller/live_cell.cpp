@@ -46,7 +46,13 @@ void LiveCell::release() {
   released_ = Clock::now();
   limits_.deadline = released_ + timeout_;
   cell_->release(limits_);
-  if (is_shared_) deadline_.set(timeout_, [this] { job_.end(Ending::timed_out(timeout_)); });
+  if (is_shared_) {
+    deadline_.set(timeout_, [this] {
+      // A controller that was stopped has yet to hear of an action that ended in time.
+      cell_->catch_up();
+      if (!finished_) job_.end(Ending::timed_out(timeout_));
+    });
+  }
   alarm_.set(kFirstLook, [this] {
     alarm_.set(kSecondLook, [this] { job_.on_still_running(); });
     monitor_->keep_reading();

@@ -171,6 +171,10 @@ std::uint32_t Session::send_join(vmm::Join join, SessionCell::Kind kind) {
   return joins_;
 }
 
+void Session::send_deadline(vmm::CommandDeadline deadline) {
+  vmm::send_message(cell_->jail().launcher.get(), vmm::LauncherMessage(deadline));
+}
+
 void Session::send_interrupt(vmm::Interrupt interrupt) try {
   if (is_ending()) return;
   vmm::send_message(cell_->jail().launcher.get(), vmm::LauncherMessage(interrupt));

@@ -76,6 +76,7 @@ class Session final : public Job, public std::enable_shared_from_this<Session> {
   void on_end() override;
 
   std::uint32_t send_join(vmm::Join join, SessionCell::Kind kind);
+  void send_deadline(vmm::CommandDeadline deadline);
   void send_interrupt(vmm::Interrupt interrupt);
   Enforcement::Binding binding() const { return cell_ ? cell_->binding() : nullptr; }
   void advance_soon();

@@ -3,16 +3,14 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#include <csignal>
+
 #include "base/error.hpp"
 #include "userspace/controller/session.hpp"
 #include "vmm/channel/socket.hpp"
 
 namespace cordon::controller {
 namespace {
-
-// Code may be in a library's long call, or catch the first KeyboardInterrupt to tidy up.
-constexpr std::chrono::seconds kBetweenInterrupts{1};
-constexpr int kInterrupts = 3;
 
 // Returns the controller's end, which never blocks.
 Fd connect_pipe(const Caller& caller, Fd& guest_end, bool guest_reads) {
@@ -63,23 +61,30 @@ std::optional<Cell::Share> SessionCell::share() const {
 }
 
 void SessionCell::start(vmm::Start start) {
+  if (kind_ == Kind::kCommand) return Cell::start(std::move(start));
   // The session's own Start has confined the interpreter.
-  if (kind_ == Kind::kTurn) {
-    start.tables.reset();
-    start.roots.clear();
-    start.mounts.clear();
-  }
-  Cell::start(std::move(start));
+  start.tables.reset();
+  start.roots.clear();
+  start.mounts.clear();
+  turn_ = std::move(start);
 }
 
-void SessionCell::release(const vmm::CellLimits&) {
-  released_ = true;
+void SessionCell::release(const vmm::CellLimits& limits) {
+  deadline_ = limits.deadline;
+  if (kind_ == Kind::kTurn) return vmm::send_message(channel(), vmm::TurnStart{std::move(turn_), *deadline_});
+  if (const auto session = session_.lock()) session->send_deadline({action_, *deadline_});
   vmm::send_message(channel(), vmm::Release{});
+}
+
+std::optional<vmm::CellVerdict> SessionCell::verdict(const std::optional<vmm::Exited>& exit) {
+  const bool is_overdue = deadline_ && std::chrono::steady_clock::now() >= *deadline_;
+  if (!is_overdue || !exit || exit->signal != SIGKILL) return std::nullopt;
+  return vmm::CellVerdict{vmm::Limit::kTime};
 }
 
 void SessionCell::kill(std::function<void()> gone) {
   stopped_ = std::move(gone);
-  interrupt(kInterrupts);
+  interrupt(vmm::kMostInterrupts);
   report_progress();
 }
 
@@ -88,7 +93,7 @@ void SessionCell::interrupt(int tries_left) {
   if (!session) return;
   if (tries_left == 0) return session->end(Ending::failed("an action's code would not stop"));
   session->send_interrupt({action_, kind_ == Kind::kTurn && !exited_});
-  if (!exited_) retry_.set(kBetweenInterrupts, [this, tries_left] { interrupt(tries_left - 1); });
+  if (!exited_) retry_.set(vmm::kBetweenInterrupts, [this, tries_left] { interrupt(tries_left - 1); });
 }
 
 void SessionCell::destroy(std::function<void()> gone) {
@@ -119,7 +124,7 @@ void SessionCell::outlive_session() {
 void SessionCell::report_progress() {
   if (exited_) retry_.cancel();
   if (exited_ && stopped_) later(std::exchange(stopped_, {}));
-  if ((closed_ || !released_) && gone_) later(std::exchange(gone_, {}));
+  if ((closed_ || !deadline_) && gone_) later(std::exchange(gone_, {}));
 }
 
 }  // namespace cordon::controller

@@ -22,7 +22,7 @@ class SessionCell final : public Cell {
 
   void start(vmm::Start start) override;
   void release(const vmm::CellLimits& limits) override;
-  std::optional<vmm::CellVerdict> verdict(const std::optional<vmm::Exited>&) override { return {}; }
+  std::optional<vmm::CellVerdict> verdict(const std::optional<vmm::Exited>& exit) override;
   // Kills the action's processes, and interrupts its turn. If that does not end, the session does.
   void kill(std::function<void()> gone) override;
   // Kills nothing, and calls back once the action's last thread or process has gone.
@@ -44,7 +44,8 @@ class SessionCell final : public Cell {
   std::weak_ptr<Session> session_;  // empty once it has ended
   Kind kind_;
   std::uint32_t action_;
-  bool released_ = false;
+  vmm::Start turn_;                                                // until it is released
+  std::optional<std::chrono::steady_clock::time_point> deadline_;  // from then on
   bool exited_ = false;
   bool closed_ = false;
   std::function<void()> stopped_;

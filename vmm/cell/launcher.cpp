@@ -16,7 +16,14 @@
 namespace cordon::vmm {
 namespace {
 
-using CommandChannels = std::map<pid_t, Fd>;  // by the command's first process
+using Clock = std::chrono::steady_clock;
+
+struct Command {
+  std::uint32_t action = 0;
+  Fd channel;
+  Clock::time_point deadline = Clock::time_point::max();
+};
+using Commands = std::map<pid_t, Command>;  // by the first process
 
 Exited exit_of(int status) {
   return WIFEXITED(status) ? Exited{.code = WEXITSTATUS(status)} : Exited{.signal = WTERMSIG(status)};
@@ -47,20 +54,42 @@ void tell_controller(const Fd& channel, CellMessage message) try {
   run_program(join.action);
 }
 
-void launch(Join join, CommandChannels& commands) {
+void launch(Join join, Commands& commands) {
   const pid_t pid = ::fork();
   if (pid == 0) become_command(std::move(join));
   if (pid < 0) {
     tell_controller(join.channel, Failed{"cannot start a command: the session has too many processes"});
     return tell_controller(join.channel, Exited{.code = 1});
   }
-  commands.emplace(pid, std::move(join.channel));
+  commands.emplace(pid, Command{join.action, std::move(join.channel)});
 }
 
-void interrupt_action(const Interrupt& message) {
-  cell.usage->interrupts.kill_processes(message.action);
-  if (message.is_turn) ::syscall(SYS_tgkill, kFirstGuestPid, kFirstGuestPid, SIGINT);
+void obey(LauncherMessage message, Commands& commands) {
+  if (auto* join = std::get_if<Join>(&message)) return launch(std::move(*join), commands);
+  if (const auto* deadline = std::get_if<CommandDeadline>(&message)) {
+    for (auto& [pid, command] : commands) {
+      if (command.action == deadline->action) command.deadline = deadline->time;
+    }
+    return;
+  }
+  const auto& order = std::get<Interrupt>(message);
+  cell.usage->turn_deadline.postpone(order.action);
+  cell.usage->interrupts.interrupt(order);
   ++cell.usage->interrupts.done;
+}
+
+// The controller does this too, unless it is stopped. Returns how long the next can wait.
+timespec end_overdue_actions(Commands& commands) {
+  Clock::time_point next = cell.usage->turn_deadline.enforce();
+  for (auto& [pid, command] : commands) {
+    if (command.deadline <= Clock::now()) {
+      cell.usage->interrupts.interrupt({.action = command.action});
+      command.deadline = Clock::time_point::max();
+    }
+    next = std::min(next, command.deadline);
+  }
+  const std::int64_t wait = std::max(next - Clock::now(), Clock::duration()).count();
+  return {wait / std::nano::den, wait % std::nano::den};
 }
 
 }  // namespace
@@ -74,7 +103,7 @@ Exited launch_until_end_of(pid_t first, Fd messages) {
   const Fd deaths(
       check(::signalfd(-1, &children, SFD_NONBLOCK | SFD_CLOEXEC), "watch the guest's processes"));
 
-  CommandChannels commands;
+  Commands commands;
   while (true) {
     int status = 0;
     while (const pid_t ended = check(::waitpid(-1, &status, WNOHANG), "wait for the guest")) {
@@ -83,21 +112,16 @@ Exited launch_until_end_of(pid_t first, Fd messages) {
         return exit_of(status);
       }
       const auto command = commands.extract(ended);
-      if (command && !cell_is_stopping) tell_controller(command.mapped(), exit_of(status));
+      if (command && !cell_is_stopping) tell_controller(command.mapped().channel, exit_of(status));
     }
     pollfd sources[] = {{deaths.get(), POLLIN, 0}, {messages.get(), POLLIN, 0}};
-    if (::ppoll(sources, std::size(sources), nullptr, &children) < 0) continue;
+    const timespec timeout = end_overdue_actions(commands);
+    if (::ppoll(sources, std::size(sources), &timeout, &children) <= 0) continue;
     signalfd_siginfo death{};
     if (sources[0].revents) TEMP_FAILURE_RETRY(::read(deaths.get(), &death, sizeof death));
     if (!sources[1].revents) continue;
     std::optional<LauncherMessage> message = await_message<LauncherMessage>(messages.get());
-    if (!message) {
-      messages.reset();
-    } else if (auto* join = std::get_if<Join>(&*message)) {
-      launch(std::move(*join), commands);
-    } else {
-      interrupt_action(std::get<Interrupt>(*message));
-    }
+    message ? obey(std::move(*message), commands) : messages.reset();
   }
 }
 

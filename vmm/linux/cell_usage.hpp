@@ -8,8 +8,10 @@
 
 #include "vmm/linux/files/disk_account.hpp"
 #include "vmm/linux/processes/task_table.hpp"
+#include "vmm/linux/processes/teardown.hpp"
 #include "vmm/linux/result.hpp"
 #include "vmm/linux/sessions/interrupts.hpp"
+#include "vmm/linux/sessions/turn_deadline.hpp"
 #include "vmm/linux/terminals/terminal_table.hpp"
 
 namespace cordon::vmm {
@@ -29,6 +31,8 @@ class CellUsage {
   std::atomic<bool> has_forked;
   std::atomic<bool> exit_reported;
   Interrupts interrupts;
+  TurnDeadline turn_deadline;
+  Teardowns teardowns;
   TerminalTable terminals;
 
  private:

@@ -6,11 +6,13 @@
 
 namespace cordon::vmm {
 
+struct Interrupt;
+
 // Which actions of a session have had their processes killed, in memory that the cell's processes share.
 class Interrupts {
  public:
   // For process 1.
-  void kill_processes(std::uint32_t action);
+  void interrupt(const Interrupt& order);
   // For a new process, which has its TaskRecord. It does not return if that action has been interrupted.
   void add_this_process(std::uint32_t action);
 

@@ -18,7 +18,7 @@ namespace {
 bool is_in_turn = false;
 bool had_first_turn = false;
 std::shared_ptr<Turn> coming_turn;
-std::optional<Start> coming_start;
+std::optional<TurnStart> coming_start;
 
 bool takes_turns(const Thread& thread) {
   return thread.id() == kFirstGuestPid && cell.started && std::holds_alternative<Turns>(cell.start.task);
@@ -55,16 +55,10 @@ Result<bool> advance_turn() {
     coming_turn = prepare_turn(std::move(*join));
     return false;
   }
-  if (!coming_start) {
-    coming_start = TRY(await_interruptibly<Start>(coming_turn->channel));
-    if (coming_start) return false;
-  } else if (TRY(await_interruptibly<Release>(coming_turn->channel))) {
-    return true;
-  }
-  // The action was refused or cancelled.
-  coming_turn.reset();
-  coming_start.reset();
-  return false;
+  if (!coming_start) coming_start = TRY(await_interruptibly<TurnStart>(coming_turn->channel));
+  // Without one, the action was refused or cancelled.
+  if (!coming_start) coming_turn.reset();
+  return coming_start.has_value();
 }
 
 }  // namespace
@@ -93,19 +87,24 @@ Result<Start> await_turn(Thread& thread) {
     had_first_turn = true;
   }
   is_in_turn = true;
-  note_standard_input(coming_start->input);
-  if (coming_start->input)
-    coming_turn->streams[STDIN_FILENO] =
-        make_file(std::move(coming_start->input), {.standard_stream = STDIN_FILENO});
+  auto [start, deadline] = *std::exchange(coming_start, std::nullopt);
+  cell.usage->turn_deadline.begin(coming_turn->action, deadline);
+  note_standard_input(start.input);
+  if (start.input)
+    coming_turn->streams[STDIN_FILENO] = make_file(std::move(start.input), {.standard_stream = STDIN_FILENO});
   thread.broker() = {};
   act_for(std::exchange(coming_turn, nullptr));
-  return *std::exchange(coming_start, std::nullopt);
+  return std::move(start);
 }
 
 Outcome end_turn(Thread& thread, int code) {
   if (!takes_turns(thread) || !is_in_turn) return Errno{EPERM};
   is_in_turn = false;
+  // That is how the controller knows of any action that was ended for its timeout.
+  if (cell.usage->turn_deadline.end()) code = -SIGKILL;
   cell.send(code < 0 ? Exited{.signal = -(code % NSIG)} : Exited{.code = code & 0xff});
+  // The controller is often woken on this core, and must not wait while the interpreter tidies up.
+  ::sched_yield();
   thread.broker() = {};
   return current_turn->used_input.load();
 }
