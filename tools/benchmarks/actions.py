@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import pathlib
 import statistics
 import subprocess
@@ -49,6 +50,11 @@ def fork_seconds(code: str) -> float:
 
 def rate(work: Callable[[], object], count: int) -> float:
     return count / sum(timings(work, count, pause=0))
+
+
+def rate_of_four(work: Callable[[], object], count: int) -> float:
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        return count / timings(lambda: list(pool.map(lambda _: work(), range(count))), 1)[0]
 
 
 def against(seconds: float, peer: float, name: str) -> str:
@@ -118,6 +124,12 @@ def run(cordon: pathlib.Path) -> Iterator[tuple[str, str]]:
         ours, theirs = rate(lambda: client.run(SMALL), 1000), rate(sandboxed, 200)
         yield (
             "back to back, with preparation and teardown",
+            f"{ours:.0f} a second, {ours / theirs:.1f}x bubblewrap's",
+        )
+        ours = rate_of_four(lambda: Client(client.path, client.controller).run(SMALL), 1000)
+        theirs = rate_of_four(sandboxed, 200)
+        yield (
+            "four clients, a connection each time",
             f"{ours:.0f} a second, {ours / theirs:.1f}x bubblewrap's",
         )
         yield "private memory of a ready cell", f"{ready_cell_mebibytes(client):.1f} MiB"

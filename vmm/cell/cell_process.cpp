@@ -86,10 +86,11 @@ void stop_on_request() {
   serve_relay(std::move(relayed_calls));
   offer_init_service(std::move(init_requests));
   const Exited exit = launch_until_end_of(first, std::move(launcher));
-  // A process that forks as it is killed can leave a child, so this goes on until none is left.
+  // A process that forks as it is killed can leave a child, so this goes on until none is left. It does not
+  // wait for the tasks that only destroy VMs.
   do {
     ::kill(-1, SIGKILL);
-  } while (::wait(nullptr) > 0 || errno == EINTR);
+  } while (!cell.usage->tasks.live().empty() && (::wait(nullptr) > 0 || errno == EINTR));
   process.output.drain();
   drain_console();
   if (!cell.usage->exit_reported) cell.send(exit);

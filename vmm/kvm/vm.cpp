@@ -87,7 +87,10 @@ VcpuExit Vm::find_bad_access(Vcpu& vcpu) {
 }
 
 Vcpu* Vm::acquire_vcpu() {
-  if (idle_vcpus_.empty()) return vcpu_count_ < kMaxVcpus ? new Vcpu(*this, vcpu_count_++) : nullptr;
+  // A new one costs memory, but a used one may sleep as it moves to another thread.
+  constexpr unsigned kWorthCreating = 128;
+  if (vcpu_count_ < (idle_vcpus_.empty() ? kMaxVcpus : kWorthCreating)) return new Vcpu(*this, vcpu_count_++);
+  if (idle_vcpus_.empty()) return nullptr;
   Vcpu* vcpu = idle_vcpus_.back();
   idle_vcpus_.pop_back();
   return vcpu;

@@ -160,6 +160,11 @@ VcpuExit Vcpu::run() {
   return exit;
 }
 
+void Vcpu::move_to_this_thread() {
+  set_interrupt(true);
+  ::ioctl(fd_.get(), KVM_RUN, 0);
+}
+
 // Returns the errno of KVM_RUN.
 int Vcpu::enter_guest() {
   kvm_regs& live = shared_->s.regs.regs;

@@ -57,6 +57,8 @@ class Vcpu {
   static void fill_system_area(GuestAddress system_area);
 
   VcpuExit run();
+  // Has KVM do now what it would when the calling thread first ran this vCPU.
+  void move_to_this_thread();
 
   // While set, run() returns at once. Safe in a signal handler.
   void set_interrupt(bool pending) { static_cast<volatile kvm_run*>(shared_)->immediate_exit = pending; }

@@ -1,7 +1,12 @@
+import ctypes
+import fcntl
+import mmap
 import os
 import signal
 import subprocess
 import sys
+
+PR_SET_CHILD_SUBREAPER = 36
 
 
 def status(pid):
@@ -52,3 +57,28 @@ print(os.read(reports[0], 99).decode() == f"{child} {child}", os.wait()[0] == ch
 signal.signal(signal.SIGUSR2, signal.SIG_IGN)
 asking = "import signal; print(signal.getsignal(signal.SIGUSR2), signal.getsignal(signal.SIGUSR1))"
 print(subprocess.check_output([sys.executable, "-Sc", asking]))
+
+
+def lock_and_map():
+    os.setpgid(0, 0)
+    locked = os.open("script", os.O_RDWR)
+    fcntl.flock(locked, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    sys.kept = mmap.mmap(locked, 0)
+
+
+def is_group_gone(group):
+    try:
+        os.killpg(group, 0)
+    except ProcessLookupError:
+        return True
+    return False
+
+
+# Nothing is left of a process once it has been waited for, not even for a subreaper.
+print({(status(child), is_group_gone(child)) for child in (in_child(lock_and_map) for _ in range(10))})
+ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+status(in_child(lock_and_map))
+try:
+    print(os.wait())
+except ChildProcessError:
+    print("no other child")

@@ -23,6 +23,30 @@ for _ in range(2):
         worker.join()
 print(total, len({worker.native_id for worker in workers}))
 
+
+def show_scheduling():
+    print(len(os.sched_getaffinity(0)) == 1, os.getpriority(os.PRIO_PROCESS, 0) - niceness)
+
+
+def run_in_thread(work):
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+    time.sleep(0.05)
+
+
+def lower_and_start():
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    os.nice(1)
+    run_in_thread(show_scheduling)
+
+
+# A thread takes after its creator, not after one that has ended.
+niceness = os.getpriority(os.PRIO_PROCESS, 0)
+run_in_thread(lower_and_start)
+for _ in range(3):
+    run_in_thread(show_scheduling)
+
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
 waiter = threading.Thread(target=lambda: print(signal.sigwait([signal.SIGUSR1]).name))
 waiter.start()

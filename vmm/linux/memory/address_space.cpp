@@ -51,18 +51,23 @@ int AddressSpace::host_protection(int protection) {
   return protection & PROT_WRITE ? kReadWrite : protection ? PROT_READ : PROT_NONE;
 }
 
-GuestAddress AddressSpace::choose_program_base() { return randomise(kProgramBase); }
-
-void AddressSpace::reset() {
+void AddressSpace::clear() {
   discard(0, GuestMemory::kSize);
   regions_.clear();
   mapped_bytes_ = 0;
+}
+
+void AddressSpace::reset() {
+  clear();
   // The top of the stack, the system area and the first of the pool share one huge page.
   constexpr std::uint64_t kSharedStack = 256 << 10;
-  const GuestAddress system_area =
-      zones_.system_area ? zones_.system_area : randomise(kPoolBase) + kStackSize + kSharedStack;
-  zones_ = {.system_area = system_area, .mappings = randomise(kMappingsBase)};
-  if (!map_pooled(system_area - kStackSize, kStackSize + CORDON_SYSTEM_AREA_SIZE))
+  // The zones stay where they were, since the VM has memory slots there already.
+  if (!zones_.system_area) {
+    zones_ = {.system_area = randomise(kPoolBase) + kStackSize + kSharedStack,
+              .program = randomise(kProgramBase),
+              .mappings = randomise(kMappingsBase)};
+  }
+  if (!map_pooled(zones_.system_area - kStackSize, kStackSize + CORDON_SYSTEM_AREA_SIZE))
     throw Error("cannot map a stack");
 }
 

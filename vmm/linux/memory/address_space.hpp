@@ -30,16 +30,15 @@ class AddressSpace {
 
   struct Zones {
     GuestAddress system_area = 0;  // the main stack lies below it, and the pool above
+    GuestAddress program = 0;      // for one that is position-independent
     GuestAddress mappings = 0;     // where to look for room for anything else
     GuestAddress break_start = 0;
     GuestAddress break_end = 0;
   };
 
-  // Empties the space for a new program, and maps its stack and system area. The system area stays where it
-  // was.
+  void clear();
+  // Empties the space for a new program, and maps its stack and system area.
   void reset();
-  // A random place for a position-independent program.
-  static GuestAddress choose_program_base();
   void set_break(GuestAddress start) { zones_.break_start = zones_.break_end = start; }
 
   Outcome mmap(GuestAddress address, std::uint64_t size, int protection, int flags, int host_fd,

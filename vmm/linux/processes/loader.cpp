@@ -78,7 +78,7 @@ Result<CpuState> load_executable(Process& process, const Executable& executable)
   GuestMemory::write(system_area + CORDON_VDSO, vdso().data(), vdso().size());
 
   const ElfFile& headers = executable.program.headers;
-  const GuestAddress bias = TRY(map_image(memory, executable.program, AddressSpace::choose_program_base()));
+  const GuestAddress bias = TRY(map_image(memory, executable.program, memory.zones().program));
   memory.set_break(bias + image_end(headers));
   const GuestAddress interpreter_bias =
       executable.interpreter ? TRY(map_image(memory, *executable.interpreter, 0)) : 0;

@@ -51,10 +51,20 @@ std::uint64_t& Process::orders_followed(const Thread& thread) {
 void Process::leave(Thread& thread) {
   const ProcessLock lock;
   std::erase_if(threads_, [&](const Member& member) { return member.thread == &thread; });
-  vm_->release_vcpu(thread.vcpu());
   if (threads_.empty()) ::_exit(exit_code);
   ++progress_;
   progress_.notify_all();
+}
+
+void Process::release_vcpu(Vcpu& vcpu) {
+  const ProcessLock lock;
+  // A host thread that was started before the action would have missed its confinement.
+  if (!cell.started || order_ || spare_threads.is_full()) return vm_->release_vcpu(vcpu);
+  try {
+    spare_threads.add(vcpu);
+  } catch (const std::system_error&) {
+    vm_->release_vcpu(vcpu);
+  }
 }
 
 std::vector<pid_t> Process::thread_ids() const {
@@ -107,12 +117,17 @@ void Process::follow_order(Thread& thread) {
 Outcome Process::end_others(Thread& self) { return order_others(self, &Thread::abandon); }
 
 Outcome Process::exit(Thread& self, int code) {
-  if (::getpid() != kFirstGuestPid) ::_exit(code);
+  // The pending child of a vfork, which ends at once.
+  if (!vm_) ::_exit(code);
   TRY(end_others(self));
   mailboxes.stop();
   output.drain();
-  // With no other process to wait for, the result need not wait for this one's teardown either.
-  if (cell.usage->has_forked) ::_exit(code);
+  if (::getpid() != kFirstGuestPid || cell.usage->has_forked) {
+    // Its parent must find its memory free and its files released.
+    memory.clear();
+    cell.usage->teardowns.exit(code);
+  }
+  // With no other process to wait for, the result need not wait for this one at all.
   cell.usage->exit_reported = true;
   cell.send(Exited{.code = code & 0xff});
   while (true) ::pause();
@@ -141,6 +156,7 @@ void Process::become_child(Thread& thread, std::vector<int> kept) {
   clock.after_fork();
   output.after_fork();
   mailboxes.after_fork();
+  spare_threads.after_fork();
 }
 
 }  // namespace cordon::vmm

@@ -8,6 +8,7 @@
 #include "vmm/linux/mailbox/hot_sites.hpp"
 #include "vmm/linux/memory/address_space.hpp"
 #include "vmm/linux/process_lock.hpp"
+#include "vmm/linux/processes/spare_threads.hpp"
 #include "vmm/linux/processes/thread.hpp"
 #include "vmm/linux/time/clock.hpp"
 
@@ -38,6 +39,8 @@ class Process {
   void inherit_orders(Thread& thread, Thread& creator);
   // The process ends with its last thread.
   void leave(Thread& thread);
+  // For a host thread whose guest thread has left.
+  void release_vcpu(Vcpu& vcpu);
   std::vector<pid_t> thread_ids() const;
   std::size_t thread_count() const { return threads_.size(); }
 
@@ -62,6 +65,7 @@ class Process {
   OutputRing output;
   Mailboxes mailboxes{*this};
   HotSites hot_sites{*this};
+  SpareThreads spare_threads;
   Fd descriptor_links;  // the host's /proc/self/fd, which is slow to look up
   GuestAddress line_reporter = 0;
   ProgramIdentity program;

@@ -186,8 +186,10 @@ Outcome sys_prctl(Thread&, int option, unsigned long argument) {
     case PR_GET_PDEATHSIG:
     case PR_GET_CHILD_SUBREAPER:
       return host_call(SYS_prctl, option, GuestPtr<int>{argument}.for_kernel(), 0, 0, 0);
-    case PR_SET_PDEATHSIG:
     case PR_SET_CHILD_SUBREAPER:
+      cell.usage->teardowns.has_subreaper = true;
+      [[fallthrough]];
+    case PR_SET_PDEATHSIG:
     case PR_SET_TIMERSLACK:
     case PR_GET_TIMERSLACK:
       return host_call(SYS_prctl, option, argument, 0, 0, 0);

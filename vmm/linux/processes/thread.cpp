@@ -55,28 +55,31 @@ void Thread::run_here(Process& process, Vcpu& vcpu, const ThreadImage& image,
   if (thread.id_to_clear_ && thread.id_to_clear_.write(0)) {
     host_call(SYS_futex, thread.id_to_clear_.for_kernel(), FUTEX_WAKE, 1).ignore_error();
   }
+  process.release_vcpu(thread.vcpu());
 }
 
 Outcome Thread::spawn(const ThreadImage& image, std::vector<GuestPtr<pid_t>> id_places) try {
   std::atomic<pid_t>* place = TRY(cell.usage->admit_task());
+  const auto started = std::make_shared<std::promise<pid_t>>();
+  std::future<pid_t> id = started->get_future();
+  const std::string name = this_task()->name.get();
+  SpareThreads::Work work = [=, this, turn = current_turn](Vcpu& vcpu) mutable {
+    if (turn) act_for(std::move(turn));
+    run_here(process_, vcpu, image, [&](Thread& thread) {
+      process_.inherit_orders(thread, *this);
+      enter_thread(cell.usage->record_for(place), name);
+      *place = thread.id();
+      for (const GuestPtr<pid_t> id_place : id_places) id_place.write(thread.id()).ignore_error();
+      started->set_value(thread.id());
+    });
+  };
+  if (ProcessLock(), process_.spare_threads.hand_over(work)) return id.get();
   Vcpu* vcpu = process_.acquire_vcpu();
   if (!vcpu) {
     *place = 0;
     return Errno{EAGAIN};
   }
-  std::promise<pid_t> started;
-  std::future<pid_t> id = started.get_future();
-  const std::string name = this_task()->name.get();
-  start_host_thread(process_, [=, this, turn = current_turn, started = std::move(started)]() mutable {
-    current_turn = std::move(turn);
-    run_here(process_, *vcpu, image, [&](Thread& thread) {
-      process_.inherit_orders(thread, *this);
-      enter_thread(cell.usage->record_for(place), name);
-      *place = thread.id();
-      for (const GuestPtr<pid_t> id_place : id_places) id_place.write(thread.id()).ignore_error();
-      started.set_value(thread.id());
-    });
-  });
+  start_host_thread(process_, [vcpu, work = std::move(work)] { work(*vcpu); });
   return id.get();
 } catch (const std::exception&) {
   return Errno{EAGAIN};
