@@ -97,6 +97,13 @@ def test_vercel_ai(offline, records, tmp_path, package, version):
     check_conversation(offline(ENVIRONMENTS / "node" / "bin" / "node", program), records)
 
 
+def test_the_manifest_for_git_agrees_with_the_package():
+    real = json.loads((ROOT / "userspace/sdk/typescript/package.json").read_text())
+    for_git = json.loads((ROOT / "package.json").read_text().replace("./userspace/sdk/typescript/", "./"))
+    for key in ("name", "version", "engines", "exports", "peerDependencies", "peerDependenciesMeta"):
+        assert for_git[key] == real[key]
+
+
 def test_pydantic(offline):
     assert offline(ENVIRONMENTS / "langchain" / "bin" / "python", HERE / "with_pydantic.py") == "passed\n"
 
@@ -106,9 +113,11 @@ def test_the_typescript_example_runs_once_installed(offline, tmp_path, tmp_path_
     if source == "git":
         tree, folder = tmp_path_factory.mktemp("repository"), "userspace/sdk/typescript"
         shutil.copytree(ROOT / folder, tree / folder, ignore=shutil.ignore_patterns("node_modules", "dist"))
+        for name in ("package.json", ".gitignore"):
+            shutil.copy(ROOT / name, tree)
         for command in ("init", "add .", "-c user.name=t -c user.email=t@test commit -m t"):
             subprocess.run(["git", *command.split()], cwd=tree, check=True, capture_output=True)
-        package = f"git+{tree.as_uri()}#path:{folder}"
+        package = f"git+{tree.as_uri()}"
     install(tmp_path, package)
     assert [path.name for path in (tmp_path / "node_modules").glob("[!.]*")] == ["@cordon"]
     subprocess.run([*NPM, "zod@4.7.0"], cwd=tmp_path, check=True)
