@@ -151,8 +151,8 @@ for _ in range(4):
     assert run(code, policy=SMALL)["status"] == "ok"
 
 
-# Each child keeps its count of mebibytes in /output/progress. A session of its own would earn it a larger share
-# of the processors than the supervisor has.
+# Each child keeps its count of mebibytes in /output/progress. A session of its own would earn it a larger
+# share of the processors than the supervisor has.
 BURST = """
 import mmap, os, time
 progress = mmap.mmap(os.open('/output/progress', os.O_RDWR), 0)
