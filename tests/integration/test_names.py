@@ -113,6 +113,7 @@ def test_a_program_with_its_own_resolver_is_bound_by_host_rules(world, tmp_path_
 
 
 @pytest.mark.rig
+@pytest.mark.slow_in_rig
 def test_the_name_files_are_the_actions_own_and_cannot_be_changed(run):
     result = run(f"""
 import json, os, pwd, socket
@@ -143,6 +144,7 @@ HOST_RULE = "[[network.allow]]\nhost = 'a.test'\nports = [443]\n"
 
 
 @pytest.mark.rig
+@pytest.mark.slow_in_rig
 def test_a_grant_adds_the_hosts_users_and_leaves_look_ups_alone(run):
     result = run(LOOK, policy=f"[files]\nread = ['/etc']\n{HOST_RULE}")
     found, *lines = result["stdout"].splitlines()
@@ -212,6 +214,7 @@ for _ in range(300):
 
 
 @pytest.mark.rig
+@pytest.mark.slow_in_rig
 def test_a_socket_to_the_name_server_behaves_as_udp(run):
     result = run(
         DNS
@@ -258,3 +261,24 @@ def test_a_query_belongs_to_the_action_that_sends_it(serve):
         code = f"for _ in range(200): ask('localhost', over=kept)\nask('{name}', over=kept)"
         result = server.run(code, session="work")
         assert (result["stderr"], summary(result["violations"])) == ("", [("resolve", name)])
+
+
+@pytest.mark.rig
+def test_a_look_up_gives_no_label_and_outlasts_a_restriction(run):
+    policy = f"""{HOST_RULE}
+[[labels]]
+name = "web"
+hosts = ["a.test"]
+[[labels]]
+name = "private"
+files = ["/etc/os-release"]
+[[restrict]]
+id = "keep-in"
+after = ["private"]
+network = true
+write = ["**/*"]
+"""
+    code = f"open('/etc/os-release').close()\n{LOOK}\nsocket.create_connection(('a.test', 443))"
+    result = run(code, policy=policy)
+    assert result["stdout"].startswith("cordon 240.0.0.2\n"), result
+    assert (result["labels"], summary(result["violations"])) == (["private"], [("connect", "a.test:443")])

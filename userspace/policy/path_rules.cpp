@@ -229,6 +229,9 @@ class Gatherer {
     for (std::string above = workspace_; above != "/";) folders.push_back(above = parent_of(above));
     for (const std::string& folder : folders)
       rules_.host.push_back({.glob = Glob::literal(folder), .effect = Effect::kAbsent, .exact = true});
+    // clang looks for CUDA whatever it compiles. What lies inside is reported as ever.
+    rules_.host.push_back(
+        {.glob = Glob::parse("/usr/local/cuda*"), .effect = Effect::kAbsent, .exact = true});
   }
 
   void add_any_workspace(const PathRule& grant) {
@@ -386,6 +389,9 @@ class Gatherer {
       add(*rule.layer, rule.written->exec, Effect::kRestrict, Access::kExec, rule.bit);
     }
     for (const auto& [glob, at] : runtime_layer().write) rules_.host.push_back({glob, Effect::kUnrestricted});
+    // Only the cell writes there, as the guest looks, and the kernel's hooks cannot tell the two apart.
+    for (const char* folder : {"/etc", "/proc"})
+      rules_.private_files.push_back({Glob::literal(folder), Effect::kUnrestricted});
   }
 
   void add_secrets(const Layer& layer) {
