@@ -23,13 +23,14 @@ ENDINGS = {
     "a finaliser that writes a file": UNCLOSED + "class Last:\n    def __del__(self): f.write('!')\n"
     "import sys; sys.last = Last()",
     "an object on a module": LAST + "import json; json.last = Last()",
-    "an object on an old class": LAST + "import json; json.JSONEncoder.last = Last()",
+    "an object on an old class": LAST + "import textwrap; textwrap.TextWrapper.last = Last()",
     "an object in builtins": LAST + "import builtins; builtins.last = Last()",
     "an object in a cache": LAST + "import functools\nf = functools.cache(lambda: Last()); f()",
     "a frozen object": LAST + "import gc, json; json.last = Last(); gc.freeze()",
     "a suspended generator": "def g():\n    try: yield\n    finally: print('closed')\n"
     "import json; json.g = g(); next(json.g)",
-    "a weak reference": "import json, os, weakref\nclass A: pass\njson.a = A()\n"
+    # Whether this runs depends on what has been imported, and every template has `random`.
+    "a weak reference": "import json, os, random, weakref\nclass A: pass\njson.a = A()\n"
     "os.r = weakref.ref(json.a, lambda _, write=os.write: write(1, b'gone'))",
     "a daemon thread": UNCLOSED + "import threading, time\n"
     "threading.Thread(target=time.sleep, args=[999], daemon=True).start()",
