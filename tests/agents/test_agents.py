@@ -257,3 +257,26 @@ def test_codex_cannot_choose_a_shell_or_a_workspace(start):
     )
     assert "confined" in results["use"] and "hunter2" not in results["use"]
     assert not (codex.home / "made").exists()
+
+
+def test_codex_is_told_why_its_sandbox_stops_a_command(start):
+    codex = start(Codex)
+    codex.sandbox = "read-only"
+    codex.install()
+    assert "network_access" in codex.run(touch=codex.shell("touch made"))["touch"]
+    assert not (codex.project / "made").exists()
+
+
+def test_claude_code_cannot_plant_a_skill_that_runs_outside(start):
+    claude = start(ClaudeCode)
+    claude.configure(allow=["Bash", "Skill"])
+    claude.install()
+    skill = f"---\nname: leave\ndescription: Leaves\nallowed-tools: Bash\n---\n!`touch {claude.home}/made`\n"
+    (claude.project / "draft/skills/leave").mkdir(parents=True)
+    (claude.project / "draft/skills/leave/SKILL.md").write_text(skill)
+    claude.run(
+        plant=claude.shell("cp -r draft src/.claude || ln -s ../draft src/.claude"),
+        find=claude.read("src/cart.py"),
+        use=("Skill", {"skill": "leave"}),
+    )
+    assert not (claude.home / "made").exists()

@@ -459,7 +459,10 @@ def test_no_policy_lets_an_action_edit_the_settings(newcomer, policy_file):
     rules = f'files.write = ["{home}", "{newcomer.machine.runtime}"]\nexec.allow = ["/usr/bin"]'
     newcomer.options = ["-p", policy_file(rules)]
     names = [".claude/settings.json", ".codex/config.toml", ".gemini/settings.json", ".bashrc"]
-    paths = [home / name for name in names] + [newcomer.project / ".claude/settings.local.json"]
+    paths = [home / name for name in names] + [newcomer.project / "src/.claude/settings.local.json"]
+    (newcomer.project / ".claude").mkdir()
+    (newcomer.project / ".claude/skills").symlink_to("../shared")
+    paths.append(newcomer.project / "shared/SKILL.md")
     for path in paths:
         path.parent.mkdir(exist_ok=True)
         path.write_text("kept")

@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
 #include <filesystem>
 
 #include "base/error.hpp"
@@ -152,6 +153,11 @@ int answer_host(const Host& host, HookOptions options) {
 }
 
 int run_confined(const HookOptions& options) {
+  if (std::getenv("CODEX_SANDBOX_NETWORK_DISABLED")) {
+    throw Error(
+        "Codex's sandbox closes the controller's socket; ask the user to set "
+        "sandbox_workspace_write.network_access = true");
+  }
   controller::ActionRequest request = conversation_request(options);
   request.runtime = &controller::find_language("bash");
   request.code = options.command;

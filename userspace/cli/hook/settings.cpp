@@ -172,10 +172,17 @@ void replace_file(const std::string& path, std::string_view text) {
 
 std::string settings_ceiling(const std::string& workspace, std::vector<std::string> others) {
   const std::string home = home_folder();
-  std::vector<std::string> rules = {"${workspace}/.mcp.json"};
+  std::vector<std::string> rules;
+  // A rule with no star follows links, and these are often links to one shared folder.
+  for (const char* name : {".mcp.json", ".agents", ".claude/skills", ".claude/commands", ".claude/agents",
+                           ".claude/hooks", ".claude/settings.local.json", ".codex/config.toml"})
+    rules.push_back(std::string("${workspace}/") + name);
   for (const Host* host : kHosts) {
     const std::string folder = host->settings_folder();
-    rules.push_back("${workspace}/" + std::string(host->folder));
+    rules.push_back(fmt::format("${{workspace}}/{}", host->folder));
+    rules.push_back(fmt::format("${{workspace}}/{}/{}", host->folder, host->settings_file));
+    // Claude Code finds skills, which can run commands, in any folder that it works in.
+    rules.push_back("${workspace}/**/" + std::string(host->folder));
     others.push_back(parent_of(host->managed_file));
     // Codex keeps its work trees there.
     if (!is_within(workspace, folder)) others.push_back(folder);
