@@ -109,6 +109,18 @@ def run(cli, policy_file, python_options):
     return action
 
 
+@pytest.fixture
+def public_folder(cordon):
+    """Where another user can run a copy of the binary."""
+    with tempfile.TemporaryDirectory() as name:
+        os.chmod(name, 0o755)
+        try:
+            os.link(cordon, f"{name}/cordon")
+        except OSError:
+            shutil.copy(cordon, f"{name}/cordon")
+        yield pathlib.Path(name)
+
+
 class RpcError(Exception):
     def __init__(self, error):
         super().__init__(error["message"])

@@ -11,7 +11,6 @@ import shutil
 import socket
 import stat
 import subprocess
-import tempfile
 
 import pytest
 from audit_logs import START, event_id, of_action, traffic, violation, write_log
@@ -200,18 +199,6 @@ def test_an_extract_of_a_rewritten_log_misses_the_anchor(audit, audit_log, tmp_p
     )
     audit_log.write_text(audit_log.read_text().replace(event_id(4), event_id(9)))
     assert "damaged near record 5" in audit("extract", "--type", "violation", status=125)
-
-
-@pytest.fixture
-def public_folder(cordon):
-    """Where another user can run a copy of the binary."""
-    with tempfile.TemporaryDirectory() as name:
-        os.chmod(name, 0o755)
-        try:
-            os.link(cordon, f"{name}/cordon")
-        except OSError:
-            shutil.copy(cordon, f"{name}/cordon")
-        yield pathlib.Path(name)
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can be another user")

@@ -41,7 +41,7 @@ def test_a_linked_dotfile_is_denied_like_a_real_one(run, folder):
     result = run(code, "--input", folder, "--ceiling", ROOT / "policies/org-baseline.toml")
     assert result["stdout"] == "EACCES EACCES None\n"
     assert [one["target"] for one in result["violations"]] == [f"{folder}/{name}" for name in names[:2]]
-    assert all(one["rule"].startswith("org-baseline.toml:") for one in result["violations"])
+    assert all(one["rule"].startswith("baseline-") for one in result["violations"])
 
 
 def test_deny_write_and_trials_bind_a_link_and_a_pinned_link_can_be_used(run, policy_file, records, folder):

@@ -103,7 +103,6 @@ def test_a_ceiling_that_admits_more_policies_is_wider(cli, policy_file, old, new
 @pytest.mark.parametrize(
     "path",
     [
-        "~/.ssh/id_rsa",
         "~ann/x",
         "$HOME/.aws",
         "${HOME}/.aws",

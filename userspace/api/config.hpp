@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <string>
+#include <vector>
 
 #include "userspace/api/http/settings.hpp"
 #include "userspace/api/socket_server.hpp"
@@ -17,6 +18,7 @@ struct Config {
   SocketSettings socket;
   ConnectionSettings connections;
   HttpSettings http;
+  std::vector<std::string> included_by_ceilings, included_by_policies;  // filled in by the service
   std::chrono::milliseconds drain_timeout{30'000};  // before a shutdown cancels the actions that remain
 };
 

@@ -27,6 +27,19 @@ constexpr std::chrono::seconds kLongestGoodbye{5};  // for clients to take their
 
 void say(const std::string& text) { std::fprintf(stderr, "cordon: %s\n", printable(text).c_str()); }
 
+// Taken with the configuration, so that watching the files needs no parsing.
+void find_includes(Config& config) {
+  const auto add = [&](const std::vector<std::string>& policies, const std::vector<std::string>& ceilings) {
+    std::ranges::move(policy::included_files({.policies = policies, .system_ceilings = ""}),
+                      std::back_inserter(config.included_by_policies));
+    std::ranges::move(policy::included_files({.ceilings = ceilings, .system_ceilings = ""}),
+                      std::back_inserter(config.included_by_ceilings));
+  };
+  config.included_by_ceilings = policy::included_files({});
+  add(config.controller.policies, config.controller.ceilings);
+  for (const auto& [name, profile] : config.controller.profiles) add(profile.policies, profile.ceilings);
+}
+
 Config configure(const ServeOptions& options) {
   Config config = read_config(options.config);
   controller::Settings& settings = config.controller;
@@ -35,6 +48,7 @@ Config configure(const ServeOptions& options) {
   if (!options.audit_log.empty()) settings.audit_log = options.audit_log;
   settings.policies.insert(settings.policies.end(), options.policies.begin(), options.policies.end());
   settings.ceilings.insert(settings.ceilings.end(), options.ceilings.begin(), options.ceilings.end());
+  find_includes(config);
   return config;
 }
 
@@ -45,6 +59,7 @@ std::string fingerprint_watched(const Config& config) {
   std::vector<std::string> paths = settings.ceilings;
   for (const auto& [name, profile] : settings.profiles)
     paths.insert(paths.end(), profile.ceilings.begin(), profile.ceilings.end());
+  paths.insert(paths.end(), config.included_by_ceilings.begin(), config.included_by_ceilings.end());
   paths.insert(paths.end(), settings.secret_files.begin(), settings.secret_files.end());
   paths.insert(paths.end(), {config.http.tls.cert_file, config.http.tls.ca_file});
   std::error_code missing;
@@ -59,6 +74,7 @@ std::string fingerprint_all(const ServeOptions& options, const Config& config) {
   std::vector<std::string> paths = config.controller.policies;
   for (const auto& [name, profile] : config.controller.profiles)
     paths.insert(paths.end(), profile.policies.begin(), profile.policies.end());
+  paths.insert(paths.end(), config.included_by_policies.begin(), config.included_by_policies.end());
   paths.push_back(options.config);
   return controller::fingerprint(paths) + fingerprint_watched(config);
 }

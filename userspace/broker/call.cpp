@@ -56,7 +56,7 @@ void Call::authorise(CheckedArguments arguments) {
     return reject("there is no such tool; did you mean \"" + intended + "\"?");
   ToolVerdict verdict = options_.decide(record_.tool, supplied);
   record_.rule = verdict.rule;
-  if (verdict.effect == ToolVerdict::kDeny) return refuse(supplied ? "" : kNoSuchTool);
+  if (verdict.effect == ToolVerdict::kDeny) return refuse(supplied ? verdict.reason : kNoSuchTool);
   if (!supplied) return reject(kNoSuchTool);
   if (arguments.problem) return reject(*arguments.problem);
   if (options_.restrict) verdict = options_.restrict(std::move(verdict), record_.tool, arguments.objections);

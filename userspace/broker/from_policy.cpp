@@ -1,6 +1,7 @@
 #include "userspace/broker/from_policy.hpp"
 
 #include "userspace/common/json.hpp"
+#include "userspace/policy/citation.hpp"
 
 namespace cordon::broker {
 
@@ -22,7 +23,11 @@ ToolAccessOptions access_options(std::shared_ptr<const policy::Policy> policy, b
   options.decide = [policy = std::move(policy)](std::string_view tool, bool supplied) {
     const policy::ToolDecision decision = policy->decide_tool(tool, supplied);
     const auto unless_asked = decision.allowed ? ToolVerdict::kAllow : ToolVerdict::kDeny;
-    return ToolVerdict{decision.ask ? ToolVerdict::kAsk : unless_asked, decision.rule, decision.trial_rule};
+    ToolVerdict verdict{decision.ask ? ToolVerdict::kAsk : unless_asked, decision.rule, decision.trial_rule};
+    if (!decision.allowed)
+      verdict.reason =
+          cite(*policy, {.kind = "tool", .target = std::string(tool), .rule = decision.rule}).reason;
+    return verdict;
   };
   return options;
 }

@@ -12,7 +12,7 @@ namespace cordon::cli {
 // of the same names that it did hold, and those that the candidate gives for what it did.
 class LabelTrail {
  public:
-  explicit LabelTrail(const policy::Replayer& replayer) : replayer_(replayer) {}
+  explicit LabelTrail(policy::Replayer& replayer) : replayer_(replayer) {}
 
   // Takes every record, in order.
   void hear(const Json& record);
@@ -27,7 +27,7 @@ class LabelTrail {
 
   void give(Action& action, unsigned labels);
 
-  const policy::Replayer& replayer_;
+  policy::Replayer& replayer_;
   std::map<std::string, Action> running_;
   std::map<std::string, unsigned> conversations_;
 };

@@ -31,11 +31,21 @@ struct Occurrences {
   std::uint64_t count = 0;
   std::string last_action;
   std::string after_tool;
+  std::string rule_reason;
 };
 
 std::string logged_text(const Json& record, const char* key) {
   const auto found = record.find(key);
   return found != record.end() && found->is_string() ? found->get<std::string>() : "";
+}
+
+// What Cordon itself said of a refusal, without the words of the rule's author.
+std::string logged_objection(const Json& record) {
+  const std::string reason = logged_text(record, "reason");
+  const std::string authors = logged_text(record, "rule_reason");
+  if (reason == authors) return "";
+  if (reason.starts_with(authors + "; ")) return reason.substr(authors.size() + 2);
+  return reason.ends_with("; " + authors) ? reason.substr(0, reason.size() - authors.size() - 2) : reason;
 }
 
 std::optional<Question> network_question(const Json& record, const std::string& target) {
@@ -45,7 +55,7 @@ std::optional<Question> network_question(const Json& record, const std::string& 
   if (operation == "resolve") return Question{Kind::kConnect, target + ":443"};
   if (operation != "request") return std::nullopt;
   std::string request = logged_text(record, "method") + " " + logged_text(record, "path");
-  if (const std::string reason = logged_text(record, "reason"); reason.ends_with(kRequestRefused)) {
+  if (const std::string reason = logged_objection(record); reason.ends_with(kRequestRefused)) {
     request = reason.substr(0, reason.size() - kRequestRefused.size());
   }
   const std::size_t path = request.find(" /");
@@ -87,14 +97,18 @@ policy::Grants logged_grants(const Json& start) {
   return grants;
 }
 
-std::map<LoggedOperation, Occurrences> read_operations(const PolicyOptions& options,
+std::map<LoggedOperation, Occurrences> read_operations(const PolicyOptions& options, const PolicyView& view,
                                                        const std::vector<std::string>& types,
                                                        LabelTrail* trail = nullptr) {
   std::map<LoggedOperation, Occurrences> operations;
   std::map<std::string, policy::Grants> running;
-  const std::string path = options.audit_log.empty() ? audit::default_log_path() : options.audit_log;
+  const std::string path = !options.audit_log.empty() ? options.audit_log
+                           : view.audit_log.empty()   ? audit::default_log_path()
+                                                      : view.audit_log;
+  // An action that began earlier still brings its folders and labels.
+  const std::string since = options.since ? format_time(*options.since) : "";
   audit::Omissions paths;
-  const std::size_t damaged = audit::for_each_record(path, types, [&](const Json& record) {
+  const auto add = [&](const Json& record) {
     const std::string action = logged_text(record, "action_id");
     const std::string type = logged_text(record, "type");
     if (!options.action_id.empty() && action != options.action_id) return;
@@ -103,15 +117,19 @@ std::map<LoggedOperation, Occurrences> read_operations(const PolicyOptions& opti
     if (type == "action_end") running.erase(action);
     paths.add(logged_text(record, "code_error"));
     if (trail) trail->hear(record);
+    if (logged_text(record, "time") < since) return;
     const auto question = logged_question(record);
     if (!question) return;
     LoggedOperation operation{
         .question = *question, .name = logged_text(record, "operation"), .verdict = Verdict::kAllow};
+    if (const auto uid = record.find("uid");
+        trail && view.policy->is_personal() && uid != record.end() && uid->is_number_unsigned())
+      operation.uid = *uid;
     if (const auto start = running.find(action); start != running.end()) operation.grants = start->second;
     if (type == "violation" && !record.value("trial", false)) {
       operation.verdict = Verdict::kDeny;
       operation.rule = logged_text(record, "rule");
-      const std::string reason = logged_text(record, "reason");
+      const std::string reason = logged_objection(record);
       // For a tool, default-deny has a reason only if the caller supplied none of that name.
       const bool objects = question->kind == Kind::kTool ? operation.rule == policy::kDefaultDeny
                                                          : !reason.ends_with(kRequestRefused);
@@ -121,6 +139,7 @@ std::map<LoggedOperation, Occurrences> read_operations(const PolicyOptions& opti
     Occurrences& seen = operations[operation];
     seen.count += record.value("count", 1U);
     seen.last_action = action;
+    seen.rule_reason = logged_text(record, "rule_reason");
     if (const auto call = record.find("after_call"); call != record.end())
       seen.after_tool = logged_text(*call, "tool");
     // A move or link needs the right to write at its other end too.
@@ -129,7 +148,8 @@ std::map<LoggedOperation, Occurrences> read_operations(const PolicyOptions& opti
       Occurrences& at_other_end = operations[operation];
       at_other_end = {at_other_end.count + record.value("count", 1U), action};
     }
-  });
+  };
+  const std::size_t damaged = audit::for_each_record(path, types, add, {.profile = options.profile});
   if (paths.count > 0)
     fmt::print(stderr, "cordon: skipped {} requests whose paths cannot be read: {}\n", paths.count,
                printable(paths.first_error));
@@ -182,11 +202,12 @@ struct ReplayList {
 }  // namespace
 
 int learn_policy(const PolicyOptions& options) {
-  const policy::Explainer current(policy::load(options.sources));
+  const PolicyView view = view_policy(options, true);
+  const policy::Explainer current(view.policy);
   std::set<Question> refused;
   std::set<std::string> examined;
   std::set<std::string> notes;
-  for (const auto& [operation, seen] : read_operations(options, {"violation"})) {
+  for (const auto& [operation, seen] : read_operations(options, view, {"violation"})) {
     const Question& question = operation.question;
     if (operation.verdict != Verdict::kDeny) continue;
     // Without the policy that was in force, the log is all there is to say that a rule forbade it.
@@ -194,6 +215,8 @@ int learn_policy(const PolicyOptions& options) {
       notes.insert(printable("Not granted: " + question.text() + ": " + operation.rule + " forbade it"));
     } else if (!operation.objection.empty()) {
       notes.insert(printable("Not granted: " + question.text() + ": " + operation.objection));
+    } else if (!seen.rule_reason.empty()) {
+      notes.insert(printable("Not granted: " + question.text() + ": " + seen.rule_reason));
     } else if (operation.name == "stat") {
       examined.insert(question.target);
     } else {
@@ -217,7 +240,7 @@ int learn_policy(const PolicyOptions& options) {
   }
   const policy::LearnedPolicy learned = learn(current, {refused.begin(), refused.end()});
   for (const std::string& skipped : learned.skipped) notes.insert("Not granted: " + skipped);
-  if (options.json) {
+  if (options.wants_json()) {
     fmt::print("{}\n", dump_json({{"policy", learned.toml}, {"notes", notes}}));
     return 0;
   }
@@ -228,7 +251,9 @@ int learn_policy(const PolicyOptions& options) {
 }
 
 int replay_policy(const PolicyOptions& options) {
-  policy::Replayer replayer(policy::load(options.sources));
+  const PolicyView view =
+      view_policy(options, !options.sources.policies.empty() || !options.sources.ceilings.empty());
+  policy::Replayer replayer(view.policy);
   LabelTrail trail(replayer);
   ReplayList changes;
   ReplayList undecided;
@@ -236,8 +261,8 @@ int replay_policy(const PolicyOptions& options) {
   std::uint64_t malformed = 0;
   bool saw_allowed_access = false;
   for (const auto& [operation, seen] : read_operations(
-           options, {"action_start", "action_end", "violation", "access", "egress", "tool_call", "label"},
-           &trail)) {
+           options, view,
+           {"action_start", "action_end", "violation", "access", "egress", "tool_call", "label"}, &trail)) {
     saw_allowed_access |= operation.verdict == Verdict::kAllow && operation.question.is_about_a_path();
     std::optional<policy::Explanation> now;
     try {
@@ -257,7 +282,7 @@ int replay_policy(const PolicyOptions& options) {
     if (now && now->verdict != operation.verdict && !may_be_unapproved)
       changes.add(operation, now->verdict, now->rule, seen);
   }
-  if (options.json) {
+  if (options.wants_json()) {
     fmt::print("{}\n", dump_json({{"operations", total},
                                   {"changed", changes.total},
                                   {"malformed", malformed},

@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "userspace/policy/compile.hpp"
+#include "userspace/common/json_fwd.hpp"
+#include "userspace/policy/review/explain.hpp"
 
 namespace cordon::cli {
 
@@ -12,7 +13,10 @@ struct PolicyOptions {
   policy::Sources sources;
   policy::Grants grants;
   std::vector<std::string> files;
-  bool json = false;
+  std::string format = "text";  // or json, sarif or junit
+  std::string config;           // of the service, for `profile`
+  std::string profile;
+  std::string user;
 
   std::string kind;  // explain
   std::string target;
@@ -25,7 +29,25 @@ struct PolicyOptions {
   std::string audit_log;  // learn and replay
   std::string action_id;
   std::string tool_call_id;
+  std::optional<Time> since;
+
+  bool wants_json() const { return format == "json"; }
 };
+
+// A policy with this host's ceilings, and what the service's configuration says beside it, if one was read.
+struct PolicyView {
+  std::shared_ptr<const policy::Policy> policy;
+  std::string audit_log;
+  std::string cache_folder;
+  std::vector<std::string> secret_files;
+};
+
+// With `may_lack_config`, a profile needs no definition, since it also chooses records. Throws Error.
+PolicyView view_policy(const PolicyOptions& options, bool may_lack_config = false);
+
+void print_policy_line(const std::string& line);
+Json explanation_json(const policy::Explainer& explainer, const policy::Question& question,
+                      const policy::Explanation& answer);
 
 int check_policies(const PolicyOptions& options);
 int explain_policy(const PolicyOptions& options);

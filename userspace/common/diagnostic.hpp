@@ -1,6 +1,7 @@
 // Places in a file that a user wrote, and what is wrong there.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -10,6 +11,7 @@ namespace cordon {
 struct SourcePosition {
   std::uint32_t line = 0;
   std::uint32_t column = 0;
+  auto operator<=>(const SourcePosition&) const = default;
 };
 
 template <typename Value>

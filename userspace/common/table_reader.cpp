@@ -59,7 +59,11 @@ void TableReader::table(std::string_view key, const Visitor& visit) {
   const toml::node* node = find(key);
   if (!node) return;
   if (!node->is_table()) return fail(position_of(*node), full_name(key) + " must be a table");
-  TableReader(*node->as_table(), full_name(key), shared_).visit_all(visit);
+  inner(key, *node->as_table(), visit);
+}
+
+void TableReader::inner(std::string_view key, const toml::table& table, const Visitor& visit) {
+  TableReader(table, full_name(key), shared_).visit_all(visit);
 }
 
 SourcePosition TableReader::tables(std::string_view key, const Visitor& visit) {
@@ -70,7 +74,7 @@ SourcePosition TableReader::tables(std::string_view key, const Visitor& visit) {
   }
   return elements(key, [&](const toml::node& node) {
     if (!node.is_table()) throw Error("it must be a table; " + advice);
-    TableReader(*node.as_table(), full_name(key), shared_).visit_all(visit);
+    inner(key, *node.as_table(), visit);
   });
 }
 

@@ -25,12 +25,17 @@ class TableReader {
 
   SourcePosition position() const { return position_of(table_); }
   static SourcePosition position_of(const toml::node& node);
+  // Throws Error unless it is a string.
+  static std::string_view text_of(const toml::node& node);
   void fail(SourcePosition at, std::string message, std::string suggestion = {});
   bool has(std::string_view key) const { return table_.contains(key); }
+  bool has_list(std::string_view key) const { return table_[key].is_array(); }
   std::vector<std::string_view> keys() const;
   void require(std::string_view key, std::string suggestion);
 
   void table(std::string_view key, const Visitor& visit);
+  // For a table among the elements of the list `key`.
+  void inner(std::string_view key, const toml::table& table, const Visitor& visit);
   // These two return where the key is, or line 0 if it is not there.
   SourcePosition tables(std::string_view key, const Visitor& visit);
   SourcePosition elements(std::string_view key, const std::function<void(const toml::node&)>& visit);
@@ -71,7 +76,6 @@ class TableReader {
 
   TableReader(const toml::table& table, std::string name, Shared& shared)
       : table_(table), name_(std::move(name)), shared_(shared) {}
-  static std::string_view text_of(const toml::node& node);
   const toml::node* find(std::string_view key);
   std::string full_name(std::string_view key) const;
   void attempt(std::string_view key, const toml::node& node, const std::function<void()>& step);

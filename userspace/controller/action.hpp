@@ -37,6 +37,10 @@ class Action final : public Job, public std::enable_shared_from_this<Action> {
   void cancel(const std::string& reason) {
     if (!has_ended()) end(Ending::cancelled(reason));
   }
+  // Ends all that it started, which in a session may take the session with it.
+  void revoke(const std::string& reason) { give_up(reason); }
+  // Null until it is planned.
+  const std::shared_ptr<const Confinement>& confinement() const { return plan_.confinement; }
   // Ends the action and logs that, with no callback, for a controller that is being destroyed.
   void abandon();
   void resize(vmm::TerminalSize size);

@@ -8,6 +8,7 @@
 #include "userspace/common/text.hpp"
 #include "userspace/controller/job.hpp"
 #include "userspace/enforce/describe.hpp"
+#include "userspace/policy/citation.hpp"
 
 namespace cordon::controller {
 namespace {
@@ -35,6 +36,17 @@ std::string holdings(const std::vector<HeldLabel>& chain) {
     if (!label.target.empty() && label.kind != kByRequest) text += " (from " + label.target + ")";
   }
   return text;
+}
+
+void add_citation(Violation& violation, policy::Citation citation) {
+  // The log finds a URL's path, to hide it, at the start of a request's reason.
+  if (violation.operation == "request") {
+    violation.reason = clauses({violation.reason, citation.reason});
+  } else if (!violation.reason.starts_with(citation.reason)) {
+    violation.reason = clauses({citation.reason, violation.reason});
+  }
+  violation.rule_reason = std::move(citation.reason);
+  violation.rule_owner = std::move(citation.owner);
 }
 
 }  // namespace
@@ -155,19 +167,16 @@ std::vector<HeldLabel> ActionLabels::chain_of(const policy::ActiveRestriction& r
 }
 
 void ActionLabels::explain(Violation& violation) {
-  if (labels_->rules().empty()) return;
-  catch_up();
+  if (!labels_->rules().empty()) catch_up();
   // Two layers may use one id.
   const policy::ActiveRestriction* cause = nullptr;
   for (const policy::ActiveRestriction& one : labels_->rules().restrictions()) {
     if (one.name != violation.rule || one.is_trial() != violation.trial) continue;
     if (!cause || (!cause->binds(labels_->listed_set) && one.binds(labels_->listed_set))) cause = &one;
   }
-  if (!cause) return;
+  if (!cause) return add_citation(violation, policy::cite(*labels_->compiled().policy, violation));
   violation.labels = chain_of(*cause);
-  // A tool's refusal has its reason already.
-  if (violation.kind == "tool" && !violation.trial && violation.reason != kWithheldLabel) return;
-  violation.reason = clauses({cause->written->reason, violation.reason});
+  add_citation(violation, {cause->written->reason, cause->written->owner});
   if (violation.reason.empty()) violation.reason = holdings(violation.labels);
 }
 

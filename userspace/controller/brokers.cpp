@@ -3,18 +3,22 @@
 #include <algorithm>
 
 #include "userspace/broker/from_policy.hpp"
+#include "userspace/policy/citation.hpp"
 
 namespace cordon::controller {
 namespace {
 
-audit::Entry call_entry(const broker::CallRecord& call) {
+audit::Entry call_entry(const broker::CallRecord& call, const policy::Policy& policy) {
   using enum audit::Field;
+  const auto [reason, owner] = policy::cite(policy, {.kind = "tool", .target = call.tool, .rule = call.rule});
   return audit::ToolCallEntry()
       .set(kCallSeq, call.seq)
       .set(kTool, call.tool)
       .set(kStatus, call.status)
       .set(kDurationMs, call.duration_ms)
       .set(kRule, call.rule)
+      .set(kRuleReason, reason)
+      .set(kRuleOwner, owner)
       .set(kArgumentsSha256, call.arguments_sha256)
       .set(kArgumentsBytes, call.arguments_bytes)
       .set(kResultBytes, call.result_bytes)
@@ -54,7 +58,7 @@ broker::ToolAccess& Brokers::tools() {
     labels_.explain(violation);
     ledger_.add(std::move(violation));
   };
-  options.on_call = [this](const broker::CallRecord& call) { ledger_.record(call_entry(call)); };
+  options.on_call = [this](const broker::CallRecord& call) { ledger_.record(call_entry(call, *policy_)); };
   labels_.restrict(options);
   return tools_.emplace(services_.io, std::move(options));
 }

@@ -8,6 +8,8 @@
 #include "userspace/common/json.hpp"
 #include "userspace/controller/action.hpp"
 #include "userspace/controller/admission.hpp"
+#include "userspace/controller/caller_policies.hpp"
+#include "userspace/controller/expiry.hpp"
 #include "userspace/controller/judgement.hpp"
 #include "userspace/controller/planner.hpp"
 #include "userspace/controller/reloader.hpp"
@@ -116,6 +118,7 @@ class Controller::State {
       : services(io, settings),
         pools(services, settings.ready_cells),
         confinements(services),
+        caller_policies(services),
         planner(services, pools, confinements),
         reloader(services, pools, confinements, std::move(profiles), settings.ready_cells),
         admission(settings.capacity),
@@ -158,13 +161,17 @@ class Controller::State {
                                    done(std::move(verdict));
                                  }));
     const Profile* profile = nullptr;
+    CallerPolicies::Pointer today;
     try {
+      expiry_.catch_up();
       if (const char* fault = find_fault(judgement.origin(), judgement.request())) throw Error(fault);
       profile = &reloader.profiles().choose(judgement.origin(), judgement.request().profile);
+      today = caller_policies.get(profile->policy, judgement.origin().caller,
+                                  !judgement.request().ceilings.empty());
     } catch (const Error& error) {
       return judgement.refuse(error.what());
     }
-    planner.plan(judgement.origin(), *profile, judgement.request(),
+    planner.plan(judgement.origin(), profile->settings, std::move(today), judgement.request(),
                  [this, &judgement, files = profile->files](Expected<Plan> plan) {
                    const auto session = sessions.find(judgement.origin(), judgement.request().session);
                    try {
@@ -194,6 +201,7 @@ class Controller::State {
   Services services;
   Pools pools;
   ConfinementCache confinements;
+  CallerPolicies caller_policies;
   Planner planner;
   Reloader reloader;
   Admission admission;
@@ -204,6 +212,7 @@ class Controller::State {
 
  private:
   void launch(const std::shared_ptr<Action>& action) {
+    expiry_.catch_up();
     if (action->has_ended()) return;
     if (const auto session = sessions.find(action->origin(), action->request().session))
       action->inherit(session->terms());
@@ -213,7 +222,10 @@ class Controller::State {
     } catch (const Error& error) {
       return action->end(Ending::refused(error.what(), Refusal::Cause::kInvalid));
     }
-    planner.plan(action->origin(), *profile, action->request(),
+    auto today =
+        caller_policies.find(profile->policy, action->origin().caller, !action->request().ceilings.empty());
+    if (!today) return launch_when_prepared(action, profile->policy);
+    planner.plan(action->origin(), profile->settings, std::move(today), action->request(),
                  [this, weak = std::weak_ptr(action), files = profile->files,
                   policy = profile->policy](Expected<Plan> plan) {
                    const auto planned = weak.lock();
@@ -221,9 +233,34 @@ class Controller::State {
                    // A session must not begin under a policy that was replaced while this was planned.
                    if (!planned->request().session.empty() && !is_in_force(*planned, *policy))
                      return launch(planned);
+                   if (plan && plan.value().policy->is_outdated()) return launch(planned);
                    plan ? run(*planned, std::move(plan.value()), *files, *policy)
                         : planned->end(Ending::refused(plan.error(), Refusal::Cause::kInvalid));
                  });
+  }
+
+  void launch_when_prepared(const std::shared_ptr<Action>& action, const CallerPolicies::Pointer& loaded) {
+    caller_policies.prepare(
+        loaded, action->origin(), [this, weak = std::weak_ptr(action)](const Expected<>& prepared) {
+          const auto waiting = weak.lock();
+          if (!waiting || waiting->has_ended()) return;
+          prepared ? launch(waiting)
+                   : waiting->end(Ending::refused(prepared.error(), Refusal::Cause::kInvalid));
+        });
+  }
+
+  // An action that has ended may have left processes in its session.
+  std::vector<ExpiryWatch::Holder> grant_holders() const {
+    std::vector<ExpiryWatch::Holder> holders;
+    for (const auto& session : sessions.lasting())
+      holders.push_back(
+          {session->confinement()->compiled, [session](const std::string& why) { session->close(why); }});
+    for (const auto& [id, action] : actions) {
+      if (!action->confinement() || (action->has_ended() && action->request().session.empty())) continue;
+      holders.push_back(
+          {action->confinement()->compiled, [held = action](const std::string& why) { held->revoke(why); }});
+    }
+    return holders;
   }
 
   bool is_in_force(const Action& action, const policy::Policy& policy) const try {
@@ -244,6 +281,7 @@ class Controller::State {
   void run(Action& action, Plan plan, const std::vector<std::string>& files,
            const policy::Policy& of_profile) {
     try {
+      expiry_.watch(*plan.policy);
       keep_policy(*plan.policy, action.request().profile, files);
     } catch (const Error& error) {
       return action.end(Ending::refused(error.what()));
@@ -271,6 +309,7 @@ class Controller::State {
   std::set<std::string> admitted_;  // those that `admission` counts
   std::string last_kept_policy_;
   std::list<std::shared_ptr<Judgement>> judgements_;  // each until it has answered
+  ExpiryWatch expiry_{services.io, [this] { return grant_holders(); }};
 };
 
 // The policies load first, so that a bad one is reported whatever else is wrong with the host.
@@ -396,7 +435,8 @@ Worker& Controller::worker_for(const Origin& origin) { return state_->services.w
 
 std::shared_ptr<const policy::Policy> Controller::policy_for(const Origin& origin,
                                                              const std::string& profile) const {
-  return state_->reloader.profiles().choose(origin, profile).policy;
+  return state_->caller_policies.get(state_->reloader.profiles().choose(origin, profile).policy,
+                                     origin.caller);
 }
 
 }  // namespace cordon::controller

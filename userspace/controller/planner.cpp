@@ -81,10 +81,11 @@ void require_granted(const policy::Compiled& compiled, const policy::Grants& gra
 
 }  // namespace
 
-void Planner::plan(const Origin& origin, const Profile& profile, const ActionRequest& request, Done done) {
+void Planner::plan(const Origin& origin, const ProfileSettings& profile,
+                   std::shared_ptr<const policy::Policy> granted, const ActionRequest& request, Done done) {
   const auto draft = std::make_shared<Draft>(
       Draft{.origin = origin,
-            .may_grant = profile.settings.request_grants && origin.principal.empty(),
+            .may_grant = profile.request_grants && origin.principal.empty(),
             .in_session = !request.session.empty(),
             .runtime = request.runtime,
             .owner = request.ceilings.empty() ? Pools::Owner::kProfile : Pools::Owner::kRequest,
@@ -96,7 +97,7 @@ void Planner::plan(const Origin& origin, const Profile& profile, const ActionReq
   if (request.env.contains("PATH")) draft->search_path = request.env.at("PATH");
   if (!request.runtime->takes_code) draft->named.program = request.argv.at(0);
 
-  auto narrow = [policy = profile.policy, ceilings = request.ceilings]() mutable {
+  auto narrow = [policy = std::move(granted), ceilings = request.ceilings]() mutable {
     for (const std::string& ceiling : ceilings) policy = policy::narrow(*policy, ceiling);
     return policy;
   };

@@ -18,8 +18,10 @@ class Planner {
   Planner(Services& services, Pools& pools, ConfinementCache& confinements)
       : services_(services), pools_(pools), confinements_(confinements) {}
 
-  // Calls back before it returns, unless the request needs work that would hold up the loop.
-  void plan(const Origin& origin, const Profile& profile, const ActionRequest& request, Done done);
+  // `granted` is the profile's policy, for this caller and today. Calls back before it returns, unless the
+  // request needs work that would hold up the loop.
+  void plan(const Origin& origin, const ProfileSettings& profile,
+            std::shared_ptr<const policy::Policy> granted, const ActionRequest& request, Done done);
 
  private:
   // A plan in the making. It outlives a request that is cancelled meanwhile.

@@ -53,7 +53,7 @@ void bind_ceilings(Profile& profile, const std::set<std::string>& paths, ValidCe
       const auto is_same = [&](const auto& held) {
         return held->role == layer->role && held->text == layer->text;
       };
-      if (layer->bounds() && layer->path == path && std::ranges::none_of(layers, is_same))
+      if (layer->bounds() && layer->top_file == path && std::ranges::none_of(layers, is_same))
         layers.push_back(layer);
     }
   }
@@ -104,8 +104,9 @@ Profiles Profiles::under_current_ceilings(const Settings& wanted) const {
 const Profile& Profiles::fallback() const { return profiles_.at(profiles_.contains("") ? "" : "default"); }
 
 bool Profiles::has(const policy::Policy& policy) const {
-  return std::ranges::any_of(
-      profiles_, [&](const auto& entry) { return entry.second.last_good->sha256() == policy.sha256(); });
+  return std::ranges::any_of(profiles_, [&](const auto& entry) {
+    return entry.second.last_good->files_sha256() == policy.files_sha256();
+  });
 }
 
 const Profile& Profiles::choose(const Origin& origin, const std::string& name) const {

@@ -37,7 +37,7 @@ void Sessions::run(Action& action, Plan plan, const policy::Policy& profile_poli
       std::make_shared<Session>(services_, action, plan, latest ? latest->take_legacy() : Session::Legacy(),
                                 [this](Session& gone) { forget(gone); });
   latest = session;
-  all_[session->context().session_id] = {session, profile_policy.sha256(), services_.protected_paths};
+  all_[session->context().session_id] = {session, profile_policy.files_sha256(), services_.protected_paths};
   action.run(std::move(plan), session);
   session->open(pool);
 }
@@ -59,7 +59,8 @@ void Sessions::close_outdated(const Profiles& profiles) {
     if (session.is_ending()) continue;
     try {
       const Profile& profile = profiles.choose(session.origin(), session.context().profile);
-      if (profile.policy->sha256() != kept.profile_sha256) session.close("its policy or a ceiling changed");
+      if (profile.policy->files_sha256() != kept.profile_sha256)
+        session.close("its policy or a ceiling changed");
       if (services_.protected_paths != kept.protected_paths)
         session.close("the controller has new secret files to keep from it");
     } catch (const Error& error) {

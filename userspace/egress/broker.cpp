@@ -145,7 +145,7 @@ class ActionAccess final : public NetworkAccess {
 
   void catch_up() override {
     report_refused_names();
-    if (outbox_) outbox_->deliver(observer_);
+    if (outbox_) outbox_->deliver(observer_, *policy_);
   }
 
  private:
@@ -220,7 +220,7 @@ class ActionAccess final : public NetworkAccess {
   void start(Fd guest, const Destination& destination, const policy::HostDecision& decision) {
     if (!outbox_) {
       outbox_ = std::make_shared<Outbox>([&io = shared_.io, deliver = while_alive([this] {
-                                                              outbox_->deliver(observer_);
+                                                              outbox_->deliver(observer_, *policy_);
                                                             })] { asio::post(io, deliver); });
     }
     GuestConnection connection{.policy = policy_,

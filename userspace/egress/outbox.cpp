@@ -5,19 +5,24 @@
 #include "userspace/audit/entry.hpp"
 #include "userspace/egress/stream.hpp"
 
+#include "userspace/policy/citation.hpp"
+
 namespace cordon::egress {
 namespace {
 
 // An action that is this far ahead of the log waits for it.
 constexpr std::size_t kMaxUndelivered = 1024;
 
-audit::Entry exchange_entry(const Exchange& exchange) {
+audit::Entry exchange_entry(const Exchange& exchange, const policy::Policy& policy) {
+  const auto [reason, owner] = policy::cite(policy, {.rule = exchange.rule});
   using enum audit::Field;
   const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - exchange.began;
   return audit::EgressEntry()
       .set(kOperation, exchange.method.empty() ? "connect" : "request")
       .set(kTarget, exchange.target)
       .set(kRule, exchange.rule)
+      .set(kRuleReason, reason)
+      .set(kRuleOwner, owner)
       .set(kProtocol, exchange.protocol)
       .set(kAddress, exchange.address)
       .set(kProxied, exchange.proxied)
@@ -65,7 +70,7 @@ void Outbox::report(Violation violation) {
   queue(std::move(violation));
 }
 
-void Outbox::deliver(const Observer& observer) {
+void Outbox::deliver(const Observer& observer, const policy::Policy& policy) {
   std::vector<Event> events;
   {
     const std::lock_guard lock(mutex_);
@@ -76,7 +81,7 @@ void Outbox::deliver(const Observer& observer) {
     if (auto* violation = std::get_if<Violation>(&event)) {
       observer.violation(std::move(*violation));
     } else {
-      observer.record(exchange_entry(std::get<Exchange>(event)));
+      observer.record(exchange_entry(std::get<Exchange>(event), policy));
     }
   }
 }

@@ -65,7 +65,7 @@ class Outbox {
   int ended() const { return ended_.get(); }
 
   // For the controller's thread.
-  void deliver(const Observer& observer);
+  void deliver(const Observer& observer, const policy::Policy& policy);
   void close();
 
  private:

@@ -48,6 +48,7 @@ std::shared_ptr<const Compiled> compile(std::shared_ptr<const Policy> policy, co
   auto compiled = std::make_shared<Compiled>(build_tables(std::move(policy), rules));
   if (const auto problem = unmet_demand(*compiled, rules)) throw Error(*problem);
   compiled->roots = landlock_roots(rules);
+  compiled->grants = grants;
   return compiled;
 }
 

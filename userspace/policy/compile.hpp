@@ -31,6 +31,7 @@ struct Compiled {
   std::vector<RuleName> rules;     // by id
   std::vector<vmm::Mount> mounts;  // with /input and /output, sorted by guest name
   std::vector<vmm::Root> roots;    // each exists and has no link in it
+  Grants grants;
 
   cordon_tables tables() const { return {words.data(), static_cast<unsigned>(words.size())}; }
   // Safe for any id. Allowed file access cites "granted", unless a trial rule would refuse it.

@@ -11,6 +11,9 @@ namespace {
 // Other tools give these a meaning. Taking them literally would make a deny rule match nothing, in silence.
 constexpr std::string_view kReserved = "?[]{}";
 
+// Holds the place of ${user}. No UTF-8 text has this byte.
+constexpr char kUserMark = '\xff';
+
 bool needs_escape(char letter) {
   return letter == '*' || letter == '\\' || kReserved.find(letter) != kReserved.npos;
 }
@@ -106,9 +109,7 @@ Glob Glob::parse(std::string_view text) {
   if (text.front() == ' ' || text.back() == ' ') throw Error("it starts or ends with a space");
   if (text.front() == '~' || text.front() == '$' || text.find("/$") != text.npos) {
     throw Error(
-        "~ and variables are not expanded, but for ${workspace} at the start of a file or exec rule; write "
-        "the "
-        "full path, or /home/*/ for every home folder");
+        "it is not expanded; a file or exec rule may start with ~/ or ${workspace}, and hold ${user}");
   }
   if (text.front() != '/' && text != "**" && !text.starts_with("**/")) {
     throw Error("it is relative; start it with /, or with **/ to match in any folder");
@@ -126,8 +127,16 @@ Glob Glob::parse(std::string_view text) {
 }
 
 Glob Glob::parse_rule(std::string_view text) {
-  if (!is_within(text, kWorkspaceVariable)) return parse(text);
-  return {parse("/" + std::string(text.substr(kWorkspaceVariable.size()))).names, kWorkspaceVariable};
+  std::string rest(text);
+  std::string_view start;
+  for (const std::string_view variable : {kWorkspaceVariable, kHomeVariable}) {
+    if (is_within(text, variable)) rest.replace(0, (start = variable).size(), "/");
+  }
+  if (rest.size() > CORDON_MAX_PATH) throw Error("it is longer than 4095 bytes");
+  const std::size_t first_user = rest.find(kUserVariable);
+  for (std::size_t at = first_user; at != rest.npos; at = rest.find(kUserVariable, at))
+    rest.replace(at, kUserVariable.size(), 1, kUserMark);
+  return {parse(rest).names, start, first_user != rest.npos};
 }
 
 Glob Glob::literal(std::string_view path) { return Glob().under(path); }
@@ -158,6 +167,35 @@ Glob Glob::under(std::string_view folder) const {
   return glob;
 }
 
+Glob Glob::with_user(const Wildcard& user) const {
+  if (!names_user) return *this;
+  Glob glob{{}, variable};
+  for (const Wildcard& name : names) {
+    std::vector<std::string>& pieces = glob.names.emplace_back().pieces;
+    for (const std::string& piece : name.pieces) {
+      pieces.emplace_back();
+      for (const char letter : piece) {
+        if (letter != kUserMark) {
+          pieces.back() += letter;
+          continue;
+        }
+        pieces.back() += user.pieces.front();
+        pieces.insert(pieces.end(), user.pieces.begin() + 1, user.pieces.end());
+      }
+    }
+    // Two stars that meet are one.
+    if (pieces.size() > 2)
+      pieces.erase(std::remove(pieces.begin() + 1, pieces.end() - 1, ""), pieces.end() - 1);
+  }
+  return glob;
+}
+
+Glob Glob::up_to_user() const {
+  const auto last = std::ranges::find_if(
+      names, [](const Wildcard& name) { return name.text().find(kUserMark) != std::string::npos; });
+  return {{names.begin(), last == names.end() ? last : last + 1}, variable, names_user};
+}
+
 bool Glob::matches(std::string_view path) const { return follow(*this, path).live.back(); }
 
 bool Glob::covers(std::string_view path) const { return follow(*this, path).covered; }
@@ -182,6 +220,8 @@ std::string Glob::example() const {
 std::string Glob::text() const {
   std::string text;
   for (const Wildcard& name : names) text.append("/").append(name.text());
+  for (std::size_t at = text.find(kUserMark); names_user && at != text.npos; at = text.find(kUserMark, at))
+    text.replace(at, 1, kUserVariable);
   if (!variable.empty()) return std::string(variable) + text;
   return starts_anywhere() ? text.substr(1) : text.empty() ? "/" : text;
 }

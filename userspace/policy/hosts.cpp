@@ -30,7 +30,7 @@ Decision decide_by_host(const Policy& policy, const HostName& host,
     const auto* rule = find_host_rule(layer->network_allow, host, fits);
     if (layer->bounds()) {
       if (!rule && layer->network_allow.is_set() && objection.empty())
-        objection = layer->rule(layer->network_allow.at);
+        objection = layer->rule(layer->network_allow);
     } else if (rule && !decision.allowed) {
       decision.allowed = true;
       decision.rule = layer->rule(rule->at);

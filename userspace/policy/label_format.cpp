@@ -1,44 +1,12 @@
 #include "userspace/policy/label_format.hpp"
 
-#include <algorithm>
-
 #include "userspace/common/table_reader.hpp"
 #include "userspace/policy/layer.hpp"
 
 namespace cordon::policy {
 namespace {
 
-constexpr std::size_t kLongestLabelName = 64;
-constexpr std::size_t kLongestRestrictionReason = 1024;
 constexpr std::array<std::string_view, 2> kRestrictionEffects = {"deny", "ask"};
-
-bool is_plain_name(std::string_view text) {
-  return !text.empty() && text.size() <= kLongestLabelName &&
-         std::ranges::all_of(text, [](unsigned char letter) {
-           return std::isalnum(letter) || letter == '-' || letter == '_' || letter == '.';
-         });
-}
-
-std::string plain_name(std::string_view text) {
-  if (!is_plain_name(text)) throw Error("it must be 1 to 64 letters, digits, '-', '_' and '.'");
-  return std::string(text);
-}
-
-// A violation cites a restriction by its id alone.
-std::string restriction_id(std::string_view text) {
-  for (const std::string_view taken :
-       {kDefaultDeny.data(), kGranted, kProtected, kSafeguard, kUnresolved, "runtime", "private", "program",
-        "caller", "request", "safe-run", "screen"}) {
-    if (text == taken || text.starts_with("limits."))
-      throw Error("Cordon has a rule of that name; choose another");
-  }
-  return plain_name(text);
-}
-
-std::string restriction_reason(std::string_view text) {
-  if (text.size() > kLongestRestrictionReason) throw Error("it is longer than 1024 bytes");
-  return std::string(text);
-}
 
 template <typename Pattern>
 std::string listed(std::string_view heading, const LocatedList<Pattern>& list) {
@@ -54,10 +22,8 @@ LabelRule read_label(TableReader& table) {
           table.strings("tools", tool_pattern), table.strings("hosts", PeerPattern::parse)};
 }
 
-Restriction read_restriction(TableReader& table) {
-  Restriction rule;
-  if (const auto id = table.string("id", restriction_id)) rule.id = id->value;
-  if (const auto reason = table.string("reason", restriction_reason)) rule.reason = reason->value;
+Restriction read_restriction(TableReader& table, const RuleNote& note) {
+  Restriction rule{.id = note.id, .reason = note.reason, .owner = note.owner};
   rule.after = table.strings("after", plain_name);
   rule.network = table.flag("network");
   rule.network_except = table.strings("network_except", PeerPattern::parse);
@@ -126,13 +92,12 @@ bool is_label_name(std::string_view name) {
 void read_labels(TableReader& top, Layer& layer) {
   top.tables("labels", [&](TableReader& table) {
     layer.labels.push_back({read_label(table), table.position()});
+    layer.add_note(read_note(table), table.position(), {});
   });
   top.tables("restrict", [&](TableReader& table) {
-    Restriction rule = read_restriction(table);
-    const auto has_same_id = [&](const auto& other) { return other.value.id == rule.id; };
-    if (!rule.id.empty() && std::ranges::any_of(layer.restrictions, has_same_id))
-      table.fail(table.position(), "another restriction has the id " + rule.id);
-    layer.restrictions.push_back({std::move(rule), table.position()});
+    RuleNote note = read_note(table);
+    layer.restrictions.push_back({read_restriction(table, note), table.position()});
+    layer.add_note(std::move(note), table.position(), {});
   });
 }
 

@@ -41,6 +41,7 @@ struct Restriction {
 
   std::string id;  // may be empty
   std::string reason;
+  std::string owner;
   LocatedList<std::string> after;
   bool network = false;
   LocatedList<PeerPattern> network_except;

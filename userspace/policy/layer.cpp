@@ -52,7 +52,35 @@ std::string_view role_name(Role role) {
 }
 
 std::string Layer::rule(SourcePosition at) const {
-  return at.line ? name + ":" + std::to_string(at.line) : name;
+  const auto found = noted.find(at);
+  if (found == noted.end()) return place(at);
+  const auto& [note, table] = notes[found->second];
+  if (!note.id.empty()) return note.id;
+  return place(table) + (crowded_lines.contains(table.line) ? ":" + std::to_string(table.column) : "");
+}
+
+const RuleNote* Layer::note(SourcePosition at) const {
+  const auto found = noted.find(at);
+  return found == noted.end() ? nullptr : &notes[found->second].value;
+}
+
+std::vector<Expiry> Layer::expiries() const {
+  std::vector<Expiry> found;
+  if (notes.empty()) return found;
+  for_each_allowing_list(*this, [&](const auto& list) {
+    for (const auto& entry : list) {
+      if (const RuleNote* its = note(entry.at); its && its->expires)
+        found.push_back({*its->expires, entry.at});
+    }
+  });
+  return found;
+}
+
+void Layer::add_note(RuleNote note, SourcePosition table, const std::vector<SourcePosition>& places) {
+  if (note.empty()) return;
+  noted[table] = notes.size();
+  for (const SourcePosition at : places) noted[at] = notes.size();
+  notes.push_back({std::move(note), table});
 }
 
 Diagnostic Layer::diagnostic(SourcePosition at, std::string message, std::string suggestion) const {
@@ -72,11 +100,12 @@ bool same_header(std::string_view left, std::string_view right) {
   return ::strcasecmp(std::string(left).c_str(), std::string(right).c_str()) == 0;
 }
 
-std::string read_small_file(const std::string& path) {
+std::string read_small_file(const std::string& path, struct stat* status) {
   // The open must not wait for a FIFO's writer, but reads must, for `-p <(command)`.
   const std::string attempt = "read " + path;
   const Fd file(check(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), attempt));
   check(::fcntl(file.get(), F_SETFL, 0), attempt);
+  if (status) check(::fstat(file.get(), status), attempt);
   std::string bytes;
   char block[16384];
   while (const ssize_t count = check(TEMP_FAILURE_RETRY(::read(file.get(), block, sizeof block)), attempt)) {

@@ -108,15 +108,58 @@ std::uint64_t limit_amount(const toml::node& node, const LimitKey& key) {
   return amount;
 }
 
+// Each entry is a string, or a table that has one or several under `subject`, beside a note.
+template <typename Parse>
+auto read_rules(TableReader& table, std::string_view key, std::string_view subject, Parse parse,
+                Layer& layer) {
+  LocatedList<std::invoke_result_t<Parse, std::string_view>> list;
+  const auto read_noted = [&](TableReader& entry) {
+    entry.require(subject, "say what the rule is about");
+    std::vector<SourcePosition> places;
+    if (entry.has_list(subject)) {
+      for (auto& one : entry.strings(subject, parse)) {
+        places.push_back(one.at);
+        list.push_back(std::move(one));
+      }
+    } else if (auto one = entry.string(subject, parse)) {
+      list.push_back({std::move(one->value), entry.position()});
+    }
+    layer.add_note(read_note(entry), entry.position(), places);
+  };
+  list.at = table.elements(key, [&](const toml::node& node) {
+    if (node.is_table()) return table.inner(key, *node.as_table(), read_noted);
+    list.push_back({parse(TableReader::text_of(node)), TableReader::position_of(node)});
+  });
+  return list;
+}
+
+MountRule mounted_folder(std::string_view text) {
+  if (!text.starts_with('~') && text.find("/" + std::string(kUserVariable)) == text.npos)
+    return {plain_path(text)};
+  const Glob host = Glob::parse_rule(text);
+  if (!host.is_literal() || host.variable == kWorkspaceVariable)
+    throw Error("it must name one file or folder, with no * or ${workspace}");
+  return {.host = host.text(), .personal_host = host};
+}
+
+std::string included_path(std::string_view text) {
+  if (text.empty() || text.find('\0') != text.npos) throw Error("it is not a path");
+  if (text.starts_with('~') || text.find("${") != text.npos || text.find('*') != text.npos)
+    throw Error("~, variables and * are not expanded here; name one file, relative to this one");
+  return std::string(text);
+}
+
 void read_mount(TableReader& table, Layer& layer) {
   table.require("host", "name the folder to show");
   if (!layer.bounds()) table.require("guest", "say where the action finds it, such as /input/data");
-  const auto host = table.string("host", plain_path);
+  const auto host = table.string("host", mounted_folder);
   const auto guest = table.string("guest", guest_path);
   const auto mode = table.string("mode", [](std::string_view text) { return choose(text, kMountModes); });
+  layer.add_note(read_note(table), table.position(), {});
   if (!host) return;
   layer.mounts.push_back(
-      {{host->value, guest ? guest->value : "", mode && mode->value == 1}, table.position()});
+      {{host->value.host, guest ? guest->value : "", mode && mode->value == 1, host->value.personal_host},
+       table.position()});
 }
 
 void read_request_keys(TableReader& table, NetworkRule& rule) {
@@ -134,7 +177,8 @@ void read_request_keys(TableReader& table, NetworkRule& rule) {
   }
 }
 
-Located<NetworkRule> read_network_rule(TableReader& table, bool allows, bool grants) {
+Located<NetworkRule> read_network_rule(TableReader& table, bool allows, Layer& layer) {
+  const bool grants = allows && !layer.bounds();
   NetworkRule rule;
   if (const auto cidr = table.string("cidr", Cidr::parse)) rule.cidr = cidr->value;
   if (const auto host = table.string("host", HostPattern::parse)) {
@@ -156,34 +200,38 @@ Located<NetworkRule> read_network_rule(TableReader& table, bool allows, bool gra
                "leave `ports` out to deny them all");
   }
   if (allows) read_request_keys(table, rule);
+  layer.add_note(read_note(table), table.position(), {});
   return {std::move(rule), table.position()};
 }
 
 void read_access(TableReader& top, Layer& layer) {
+  const auto paths = [&](TableReader& table, std::string_view key) {
+    return read_rules(table, key, "path", Glob::parse_rule, layer);
+  };
   top.table("files", [&](TableReader& files) {
-    layer.read = files.strings("read", Glob::parse_rule);
-    layer.write = files.strings("write", Glob::parse_rule);
-    layer.deny = files.strings("deny", Glob::parse_rule);
-    layer.deny_write = files.strings("deny_write", Glob::parse_rule);
+    layer.read = paths(files, "read");
+    layer.write = paths(files, "write");
+    layer.deny = paths(files, "deny");
+    layer.deny_write = paths(files, "deny_write");
     if (layer.role == Role::kRuntime) layer.absent = files.strings("absent", Glob::parse);
   });
   layer.mounts.at = top.tables("mounts", [&](TableReader& mount) { read_mount(mount, layer); });
   top.table("exec", [&](TableReader& exec) {
-    layer.exec_allow = exec.strings("allow", Glob::parse_rule);
-    layer.exec_deny = exec.strings("deny", Glob::parse_rule);
+    layer.exec_allow = paths(exec, "allow");
+    layer.exec_deny = paths(exec, "deny");
   });
   top.table("network", [&](TableReader& network) {
     layer.network_allow.at = network.tables("allow", [&](TableReader& rule) {
-      layer.network_allow.push_back(read_network_rule(rule, true, !layer.bounds()));
+      layer.network_allow.push_back(read_network_rule(rule, true, layer));
     });
     layer.network_deny.at = network.tables("deny", [&](TableReader& rule) {
-      layer.network_deny.push_back(read_network_rule(rule, false, false));
+      layer.network_deny.push_back(read_network_rule(rule, false, layer));
     });
   });
   top.table("tools", [&](TableReader& tools) {
-    layer.tools_allow = tools.strings("allow", tool_pattern);
-    layer.tools_ask = tools.strings("ask", tool_pattern);
-    layer.tools_deny = tools.strings("deny", tool_pattern);
+    layer.tools_allow = read_rules(tools, "allow", "name", tool_pattern, layer);
+    layer.tools_ask = read_rules(tools, "ask", "name", tool_pattern, layer);
+    layer.tools_deny = read_rules(tools, "deny", "name", tool_pattern, layer);
   });
 }
 
@@ -214,6 +262,54 @@ void read_settings(TableReader& top, Layer& layer) {
   });
 }
 
+void refuse_duplicate_ids(TableReader& top, const Layer& layer) {
+  std::map<std::string_view, SourcePosition> first;
+  for (const auto& [note, at] : layer.notes) {
+    if (note.id.empty()) continue;
+    const auto [other, is_new] = first.try_emplace(note.id, at);
+    if (is_new) continue;
+    top.fail(std::max(at, other->second),
+             "the rule on line " + std::to_string(std::min(at, other->second).line) + " has the id " +
+                 note.id + " too",
+             "give each rule its own");
+  }
+}
+
+void find_crowded_lines(Layer& layer) {
+  if (layer.notes.empty()) return;
+  std::map<std::uint32_t, SourcePosition> first;
+  const auto count = [&](SourcePosition at) {
+    if (const auto found = layer.noted.find(at); found != layer.noted.end())
+      at = layer.notes[found->second].at;
+    if (first.try_emplace(at.line, at).first->second != at) layer.crowded_lines.insert(at.line);
+  };
+  const auto count_entries = [&](const auto& list) {
+    for (const auto& entry : list) count(entry.at);
+  };
+  for_each_allowing_list(layer, [&](const auto& list) {
+    count_entries(list);
+    // What lies outside a bound is refused in the name of the list.
+    if (layer.bounds()) layer.crowded_lines.insert(list.at.line);
+  });
+  for (const auto* list : {&layer.deny, &layer.deny_write, &layer.exec_deny}) count_entries(*list);
+  count_entries(layer.network_deny);
+  count_entries(layer.tools_deny);
+  count_entries(layer.restrictions);
+}
+
+bool has_personal_rule(const Layer& layer) {
+  std::vector lists{&layer.read,       &layer.write,      &layer.deny,
+                    &layer.deny_write, &layer.exec_allow, &layer.exec_deny};
+  for (const auto& [label, at] : layer.labels) lists.push_back(&label.files);
+  for (const auto& [rule, at] : layer.restrictions) lists.insert(lists.end(), {&rule.write, &rule.exec});
+  const auto has_one = [](const auto* list) {
+    return std::ranges::any_of(*list, [](const auto& rule) { return rule.value.is_personal(); });
+  };
+  return std::ranges::any_of(lists, has_one) || std::ranges::any_of(layer.mounts, [](const auto& mount) {
+           return mount.value.personal_host.has_value();
+         });
+}
+
 }  // namespace
 
 Wildcard tool_pattern(std::string_view text) {
@@ -231,15 +327,19 @@ std::vector<Diagnostic> parse_layer(Layer& layer) {
       return 1;
     });
     if (top.flag("report_only")) {
-      if (layer.role == Role::kCeiling) {
+      if (layer.bounds()) {
         layer.role = Role::kTrial;
       } else {
         top.fail(top.position(), "only a ceiling can be report_only", "pass this file with --ceiling");
       }
     }
+    layer.includes = top.strings("include", included_path);
     read_access(top, layer);
     read_labels(top, layer);
     read_settings(top, layer);
+    refuse_duplicate_ids(top, layer);
+    find_crowded_lines(layer);
+    layer.is_personal = has_personal_rule(layer);
   });
 }
 

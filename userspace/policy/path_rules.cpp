@@ -1,6 +1,7 @@
 #include "userspace/policy/path_rules.hpp"
 
 #include <glob.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <map>
@@ -31,6 +32,23 @@ std::vector<Glob> present_matches(const Glob& pattern) {
   for (std::size_t i = 0; i < found.gl_pathc; ++i) matches.push_back(Glob::literal(found.gl_pathv[i]));
   ::globfree(&found);
   return matches;
+}
+
+// A folder, and the pattern beneath it.
+using Trees = std::multimap<std::string, Glob>;
+
+bool is_in_trees(const Trees& trees, const std::string& path) {
+  for (std::string folder = path;; folder = parent_of(folder)) {
+    for (auto [tree, end] = trees.equal_range(folder); tree != end; ++tree) {
+      if (tree->second.covers(std::string_view(path).substr(folder.size()))) return true;
+    }
+    if (folder == "/") return false;
+  }
+}
+
+bool is_users_link(const std::string& link) {
+  struct stat status {};
+  return ::lstat(link.c_str(), &status) < 0 || status.st_uid != 0;
 }
 
 // Builds the PathRules of one policy and one request, and owns what it learns of the host meanwhile.
@@ -74,46 +92,58 @@ class Gatherer {
 
   // Everything that an action under this policy might write, whatever the ceilings say.
   void find_writable_trees() {
-    const auto add = [&](const Glob& glob) {
-      writable_.emplace(resolver_.resolve(glob.prefix()).path, glob.after_prefix());
-    };
     if (!grants_.output.empty()) writable_.emplace(resolver_.resolve(grants_.output).path, Glob());
     if (!workspace_.empty()) writable_.emplace(workspace_, Glob());
+    const auto add_trees = [&](const Layer& layer, const Layer& lists, Trees& trees) {
+      const auto add = [&](const Glob& glob, SourcePosition at) {
+        const Resolved resolved = resolver_.resolve(glob.prefix());
+        if (!callers_link(resolved, &layer, at)) trees.emplace(resolved.path, glob.after_prefix());
+      };
+      for (const auto& [glob, at] : expanded(lists.write)) add(glob, at);
+      for (const auto& [mount, at] : lists.mounts) {
+        if (mount.writable) add(Glob::literal(mount.host), at);
+      }
+    };
     for (const auto& layer : policy_.layers()) {
       if (layer->bounds()) continue;
-      for (const auto& rule : expanded(layer->write)) add(rule.value);
-      for (const auto& [mount, at] : layer->mounts) {
-        if (mount.writable) add(Glob::literal(mount.host));
-      }
+      add_trees(*layer, *layer, writable_);
+      if (layer->expired) add_trees(*layer, *layer->expired, once_writable_);
     }
   }
 
-  bool is_writable(const std::string& path) const {
-    for (std::string folder = path;; folder = parent_of(folder)) {
-      for (auto [tree, end] = writable_.equal_range(folder); tree != end; ++tree) {
-        if (tree->second.covers(std::string_view(path).substr(folder.size()))) return true;
-      }
-      if (folder == "/") return false;
-    }
+  bool is_writable(const std::string& path) const { return is_in_trees(writable_, path); }
+
+  // Callers own their homes, so a link there would let them choose what a rule with ~ or ${user} allows.
+  std::optional<std::string> callers_link(const Resolved& resolved, const Layer* layer, SourcePosition at) {
+    if (!layer || !layer->own_folders.contains(at)) return std::nullopt;
+    const auto link = std::ranges::find_if(resolved.links, is_users_link);
+    if (link == resolved.links.end()) return std::nullopt;
+    const Resolved own = resolver_.resolve(layer->own_folders.at(at));
+    if (std::ranges::none_of(own.links, is_users_link) && is_within(resolved.path, own.path))
+      return std::nullopt;
+    return "the link " + *link + " leads out of the caller's own folder, so it is not followed";
   }
 
   // An earlier action may have made such a link, to steer a grant.
   std::optional<std::string> suspect_link(const Resolved& resolved) const {
-    const auto link =
-        std::ranges::find_if(resolved.links, [&](const auto& path) { return is_writable(path); });
+    const auto link = std::ranges::find_if(resolved.links, [&](const auto& path) {
+      return is_writable(path) || is_in_trees(once_writable_, path);
+    });
     if (link == resolved.links.end()) return std::nullopt;
     return "the link " + *link + " lies where an action may write, so it is not followed";
   }
 
   // A link gains an action nothing if it ends where the action may write anyway.
-  std::optional<std::string> widening_link(const Resolved& resolved, Effect effect) const {
-    return effect == Effect::kGrant && is_writable(resolved.path) ? std::nullopt : suspect_link(resolved);
+  std::optional<std::string> widening_link(const Resolved& resolved, const PathRule& rule) {
+    if (auto problem = callers_link(resolved, rule.layer, rule.at)) return problem;
+    return rule.effect == Effect::kGrant && is_writable(resolved.path) ? std::nullopt
+                                                                       : suspect_link(resolved);
   }
 
   // A grant or a bound.
   void add_permission(const PathRule& rule, bool trust_links = false) {
     const Resolved resolved = resolver_.resolve(rule.glob.prefix());
-    if (const auto problem = trust_links ? std::nullopt : widening_link(resolved, rule.effect)) {
+    if (const auto problem = trust_links ? std::nullopt : widening_link(resolved, rule)) {
       if (rule.layer) rules_.warnings.push_back(rule.layer->diagnostic(rule.at, *problem, "name its target"));
       return;
     }
@@ -171,6 +201,15 @@ class Gatherer {
       for (const Glob& rest : beneath_guest_name(rule.glob, guest))
         spellings.push_back(with_glob(rule, rest.under(host)));
     }
+    if (rule.grants() || rule.effect == Effect::kBound) return spellings;
+    // Another rule may grant the host folder, and the end of a mount must not open what was denied there.
+    for (const auto& layer : policy_.layers()) {
+      if (layer->bounds() || !layer->expired) continue;
+      for (const auto& [mount, at] : layer->expired->mounts) {
+        for (const Glob& rest : beneath_guest_name(rule.glob, mount.guest))
+          spellings.push_back(with_glob(rule, rest.under(mount.host)));
+      }
+    }
     return spellings;
   }
 
@@ -185,7 +224,7 @@ class Gatherer {
     } else if (error && purpose_ != Purpose::kReplay) {
       throw Error("cannot use " + what + ": " + std::strerror(error));
     }
-    if (const auto problem = widening_link(resolved, rule.effect))
+    if (const auto problem = widening_link(resolved, rule))
       throw Error("cannot use " + what + ": " + *problem);
     rule.glob = Glob::literal(resolved.path);
     add_permission(rule);
@@ -247,6 +286,8 @@ class Gatherer {
   void add_mounts(const Layer& layer) {
     if (layer.bounds()) return;
     for (const auto& [mount, at] : layer.mounts) {
+      // One file serves every user, and not all of them have the folder.
+      if (mount.personal_host && resolver_.resolve(mount.host).error == ENOENT) continue;
       const std::string what = "the mount of " + mount.host + " (" + layer.rule(at) + ")";
       const Access access = mount.writable ? Access::kWrite : Access::kRead;
       const std::string host =
@@ -257,7 +298,7 @@ class Gatherer {
       }
       for (const auto& ceiling : policy_.layers()) {
         if (!ceiling->bounds() || !ceiling->mounts.is_set() || permits_mount(*ceiling, mount, host)) continue;
-        const std::string problem = what + ": " + ceiling->rule(ceiling->mounts.at);
+        const std::string problem = what + ": " + ceiling->rule(ceiling->mounts);
         if (ceiling->role == Role::kCeiling) throw Error("cannot use " + problem + " forbids it");
         rules_.warnings.push_back(layer.diagnostic(at, problem + " would forbid it"));
       }
@@ -267,7 +308,7 @@ class Gatherer {
   bool permits_mount(const Layer& ceiling, const MountRule& mount, const std::string& host) {
     return std::ranges::any_of(ceiling.mounts, [&](const auto& bound) {
       const Resolved resolved = resolver_.resolve(bound.value.host);
-      return !suspect_link(resolved) &&
+      return !suspect_link(resolved) && !callers_link(resolved, &ceiling, bound.at) &&
              MountRule{resolved.path, bound.value.guest, bound.value.writable}.covers(
                  {host, mount.guest, mount.writable});
     });
@@ -414,6 +455,10 @@ class Gatherer {
       }
       protect(file, Access::kRead);
     }
+    if (!layer.expired) return;
+    for (const auto& [rule, at] : layer.expired->network_allow) {
+      if (rule.secret) protect(rule.secret->file, Access::kRead);
+    }
   }
 
   const Policy& policy_;
@@ -422,7 +467,8 @@ class Gatherer {
   LinkResolver resolver_;
   std::string workspace_;  // resolved; empty if the request has none
   std::optional<MountTable> mount_table_;
-  std::multimap<std::string, Glob> writable_;  // a folder, and the pattern beneath it
+  Trees writable_;
+  Trees once_writable_;  // by grants that have expired; the links that actions left there remain
   std::map<std::string, std::string> mounts_;  // by guest name
   std::set<std::string> writable_mounts_;
   PathRules rules_;

@@ -6,7 +6,9 @@
 #include <set>
 
 #include "userspace/common/sha256.hpp"
+#include "userspace/common/text.hpp"
 #include "userspace/common/units.hpp"
+#include "userspace/policy/in_force.hpp"
 #include "userspace/policy/labels.hpp"
 #include "userspace/policy/layer.hpp"
 #include "userspace/policy/ranges.hpp"
@@ -137,7 +139,7 @@ std::optional<std::string> tool_refusal(const Layer& layer, std::string_view nam
   if (!layer.bounds() || !layer.tools_allow.is_set()) return std::nullopt;
   if (tool_rule(layer, layer.tools_allow, name) || tool_rule(layer, layer.tools_ask, name))
     return std::nullopt;
-  return layer.rule(layer.tools_allow.at);
+  return layer.rule(layer.tools_allow);
 }
 
 }  // namespace
@@ -156,9 +158,11 @@ LimitValues limit_values(const Limits& limits) {
           static_cast<std::uint64_t>(limits.session_lifetime.count())};
 }
 
-Policy::Policy(Layers layers) : layers_(std::move(layers)) {
+Policy::Policy(Layers layers, Occasion occasion)
+    : layers_(std::move(layers)), occasion_(std::move(occasion)) {
   std::ranges::sort(layers_, {},
                     [](const auto& layer) { return std::tie(layer->role, layer->name, layer->text); });
+  put_in_force();
   std::vector<Diagnostic> errors;
   limits_ = merge_limits(layers_);
   python_ = merge_python(layers_, errors);
@@ -180,7 +184,54 @@ Policy::Policy(Layers layers) : layers_(std::move(layers)) {
                        std::to_string(layer->text.size()) + " bytes\n" + layer->text;
   }
   required_enforcers_.assign(enforcers.begin(), enforcers.end());
-  sha256_ = sha256_hex(canonical_text_);
+  sha256_ = files_sha256_ = sha256_hex(canonical_text_);
+  if (const std::string more = occasion_text(); !more.empty())
+    sha256_ = sha256_hex(canonical_text_ += "\n" + more);
+}
+
+void Policy::put_in_force() {
+  for (auto& layer : layers_) {
+    if (layer->written) layer = Layers::value_type(layer->written);
+    is_personal_ |= layer->is_personal;
+  }
+  if (is_personal_ && !occasion_.account) occasion_.account = Account::of(occasion_.uid);
+  layers_ = layers_in_force(std::move(layers_), occasion_);
+  for (const auto& layer : layers_) {
+    for (const auto& [note, at] : layer->notes)
+      noted_.try_emplace({layer->rule(at), layer->role == Role::kTrial}, NotedRule{&note, layer.get(), at});
+    for (const Expiry& expiry : layer->expiries())
+      next_expiry_ = std::min(next_expiry_.value_or(expiry.time), expiry.time);
+  }
+}
+
+// Tables, pools and templates are kept by the hash, so it has to tell apart all that the occasion changes.
+std::string Policy::occasion_text() const {
+  std::string text;
+  const auto add = [&](const char* what, const std::string& value) {
+    append_json_string(text.append("# ").append(what).append(" "), escape_name(value));
+    text += '\n';
+  };
+  if (is_personal_ && occasion_.account) {
+    add("user", occasion_.account->name);
+    add("home", occasion_.account->home);
+    if (!occasion_.account->chosen_home.empty()) add("$HOME", occasion_.account->chosen_home);
+  }
+  for (const auto& layer : layers_) {
+    std::set<std::string> ended;
+    for (const auto& [time, at] : layer->as_written().expiries()) {
+      if (time <= occasion_.time && ended.insert(layer->rule(at)).second) add("expired", layer->rule(at));
+    }
+  }
+  return text;
+}
+
+std::shared_ptr<const Policy> Policy::on(Occasion occasion) const {
+  return std::make_shared<const Policy>(layers_, std::move(occasion));
+}
+
+const NotedRule* Policy::find_noted(const std::string& rule, bool trial) const {
+  const auto found = noted_.find({rule, trial});
+  return found == noted_.end() ? nullptr : &found->second;
 }
 
 std::chrono::milliseconds Policy::bounded_timeout(std::chrono::milliseconds wanted) const {
@@ -199,7 +250,10 @@ ToolDecision Policy::decide_tool(std::string_view name, bool supplied_by_caller)
   bool needs_grant = !supplied_by_caller;
   for (const auto& layer : layers_) {
     const auto refusal = tool_refusal(*layer, name);
-    const auto ask = tool_rule(*layer, layer->tools_ask, name);
+    const auto granting_ask = tool_rule(*layer, layer->tools_ask, name);
+    // An expired `ask` allows nothing any more, but what another rule allows still needs approval.
+    const auto ask =
+        granting_ask || !layer->expired ? granting_ask : tool_rule(*layer, layer->expired->tools_ask, name);
     if (layer->role == Role::kTrial) {
       if (!trial) trial = refusal ? refusal : ask;
       continue;
@@ -208,7 +262,7 @@ ToolDecision Policy::decide_tool(std::string_view name, bool supplied_by_caller)
     if (!asked) asked = ask;
     if (layer->role != Role::kPolicy) continue;
     needs_grant |= layer->tools_allow.is_set();
-    if (!granted) granted = ask ? ask : tool_rule(*layer, layer->tools_allow, name);
+    if (!granted) granted = granting_ask ? granting_ask : tool_rule(*layer, layer->tools_allow, name);
   }
   if (!granted && needs_grant) return {};
   return {{!asked, asked.value_or(granted.value_or("caller")), trial.value_or("")}, asked.has_value()};

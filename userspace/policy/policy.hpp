@@ -1,8 +1,11 @@
 // Policy files and ceilings, merged. A Policy never changes, so any thread may use it.
 #pragma once
 
+#include <unistd.h>
+
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,7 +14,9 @@
 
 #include "base/error.hpp"
 #include "userspace/common/diagnostic.hpp"
+#include "userspace/policy/account.hpp"
 #include "userspace/policy/address.hpp"
+#include "userspace/policy/rule_note.hpp"
 
 namespace cordon::policy {
 
@@ -23,6 +28,13 @@ struct Sources {
   std::vector<std::string> ceilings;
   // Every file here is a ceiling too. Empty for a review of files, which runs nothing.
   std::string system_ceilings = "/etc/cordon/ceiling.d";
+};
+
+// For whom and when a policy's files are read.
+struct Occasion {
+  uid_t uid = ::geteuid();
+  std::optional<Account> account;  // looked up by `uid` if it is left out, and a rule needs it
+  Time time = now();
 };
 
 // what() holds every diagnostic, one a line.
@@ -114,11 +126,29 @@ struct RuleName {
 struct Layer;
 class LabelRules;
 
+// A rule that has a note, and where it is.
+struct NotedRule {
+  const RuleNote* note;
+  const Layer* layer;
+  SourcePosition at;
+};
+
 // Owns the layers, and answers all that needs no look at the host: settings, tools, names and addresses.
 class Policy {
  public:
   // Throws InvalidPolicy if the layers contradict each other.
-  explicit Policy(std::vector<std::shared_ptr<const Layer>> layers);
+  explicit Policy(std::vector<std::shared_ptr<const Layer>> layers, Occasion occasion = {});
+
+  const Occasion& occasion() const { return occasion_; }
+  // The same files on another occasion. Throws InvalidPolicy.
+  std::shared_ptr<const Policy> on(Occasion occasion) const;
+  // Whether it has ~ or ${user}, and so holds for one caller only.
+  bool is_personal() const { return is_personal_; }
+  // It holds only until then, when a grant or a ceiling's bound ends.
+  std::optional<Time> next_expiry() const { return next_expiry_; }
+  bool is_outdated() const { return next_expiry_ && *next_expiry_ <= now(); }
+  // By the name that a verdict cites. Null if that rule has no note.
+  const NotedRule* find_noted(const std::string& rule, bool trial = false) const;
 
   const Limits& limits() const { return limits_; }
   // For a caller that owns the policy, as with --timeout: `wanted`, cut down to the ceilings.
@@ -129,9 +159,11 @@ class Policy {
   // Each is one of "kvm", "seccomp", "landlock" and "bpf-lsm".
   const std::vector<std::string>& required_enforcers() const { return required_enforcers_; }
 
-  // Every layer's text, in an order of its own, and the hash of that.
+  // Every layer's text, in an order of its own, then what the occasion made of them; and the hash of that.
   const std::string& canonical_text() const { return canonical_text_; }
   const std::string& sha256() const { return sha256_; }
+  // The same on every occasion.
+  const std::string& files_sha256() const { return files_sha256_; }
 
   // A tool needs an `allow` or `ask` rule if a policy has `tools.allow`, or the caller did not supply it.
   ToolDecision decide_tool(std::string_view name, bool supplied_by_caller = true) const;
@@ -161,7 +193,14 @@ class Policy {
   const std::vector<RuleName>& range_rules() const { return range_rules_; }
 
  private:
+  void put_in_force();
+  std::string occasion_text() const;
+
   std::vector<std::shared_ptr<const Layer>> layers_;
+  Occasion occasion_;
+  bool is_personal_ = false;
+  std::optional<Time> next_expiry_;
+  std::map<std::pair<std::string, bool>, NotedRule> noted_;  // by name, and whether it is on trial
   Limits limits_;
   Python python_;
   Screen screen_;
@@ -170,17 +209,22 @@ class Policy {
   std::vector<std::string> required_enforcers_;
   std::string canonical_text_;
   std::string sha256_;
+  std::string files_sha256_;
   std::vector<unsigned> range_words_;
   std::vector<RuleName> range_rules_;
 };
 
 // These throw InvalidPolicy.
-std::shared_ptr<const Policy> load(const Sources& sources);
+std::shared_ptr<const Policy> load(const Sources& sources, Occasion occasion = {});
 // From TOML in memory, named policy1.toml, ceiling1.toml and so on. It reads no system ceiling.
 std::shared_ptr<const Policy> load_text(const std::vector<std::string>& policies,
-                                        const std::vector<std::string>& ceilings = {});
+                                        const std::vector<std::string>& ceilings = {},
+                                        Occasion occasion = {});
 // `base` under one more ceiling, as a request narrows its profile.
 std::shared_ptr<const Policy> narrow(const Policy& base, std::string_view ceiling_toml,
                                      const std::string& name = "request");
+
+// The files that these include, or try to, as far as they can be read.
+std::vector<std::string> included_files(const Sources& sources);
 
 }  // namespace cordon::policy

@@ -78,7 +78,7 @@ class FamilyRanges {
       if (!layer->bounds() || !layer->network_allow.is_set()) continue;
       Ranges given =
           std::exchange(passed, intersect(passed, read(*layer, layer->network_allow, CORDON_RANGE_ALLOW)));
-      const unsigned rule = name(*layer, layer->network_allow.at);
+      const unsigned rule = name(*layer, layer->rule(layer->network_allow));
       for (Range& range : given) range = {range.cidr, range.ports, rule, flags};
       stopped.insert(stopped.begin(), given.begin(), given.end());
     }
@@ -94,8 +94,8 @@ class FamilyRanges {
   }
 
  private:
-  unsigned name(const Layer& layer, SourcePosition at) {
-    rules_.push_back({layer.rule(at), layer.role == Role::kTrial});
+  unsigned name(const Layer& layer, std::string rule) {
+    rules_.push_back({std::move(rule), layer.role == Role::kTrial});
     return rules_.size() - 1;
   }
 
@@ -103,7 +103,7 @@ class FamilyRanges {
     Ranges ranges;
     for (const auto& [rule, at] : list) {
       if (!rule.cidr || rule.cidr->first.is_ipv4() != ipv4_) continue;
-      const unsigned id = name(layer, at);
+      const unsigned id = name(layer, layer.rule(at));
       for (const Cidr& cidr :
            &list == &layer.network_deny ? denied_by(*rule.cidr) : std::vector{*rule.cidr}) {
         for (const PortRange ports : rule.ports) ranges.push_back({cidr, ports, id, flags});

@@ -119,7 +119,7 @@ class Rater {
         const LocatedList<Glob>& bound = bound_of(*layer, needed);
         if (!bound.is_set() || has(Effect::kRuntime, needed) || has(Effect::kBound, needed, layer.get()))
           continue;
-        return rule_id(layer->rule(bound.at), trial);
+        return rule_id(layer->rule(bound), trial);
       }
     }
     return std::nullopt;

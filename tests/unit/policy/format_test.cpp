@@ -51,7 +51,7 @@ TEST(Format, BadValuesNameTheirCause) {
       {"files.read = ['']", "empty"},
       {"files.read = ['/a ']", "space"},
       {"files.absent = ['/a']", "unknown key"},
-      {"files.deny = ['~/.ssh']", "not expanded"},
+      {"files.deny = ['~ann/.ssh']", "not expanded"},
       {"files.deny = ['/home/$USER']", "not expanded"},
       {"files.deny = ['**/*.{pem,key}']", "only * and **"},
       {"files.deny = ['/a/**.pem']", "whole name"},

@@ -20,15 +20,31 @@ void require_plain_path(std::string_view path) {
     throw Error("a case is one path, not a pattern; put a real name in place of *");
 }
 
-std::string case_path(std::string_view path, const std::string& folder, const std::string& workspace) {
-  if (!is_within(path, kWorkspaceVariable)) {
-    require_plain_path(path);
-    return absolute_from(folder, path);
+// Nobody's real account, so that the cases give one result wherever they run.
+Account tested_caller(std::string_view name) {
+  if (name.empty() || name.find('/') != name.npos || name == "." || name == "..")
+    throw Error("it is not a user's name");
+  return {std::string(name), "/home/" + std::string(name)};
+}
+
+std::string case_path(std::string_view written, const std::string& folder, const CaseFile& file) {
+  std::string start = folder;
+  std::string path(written);
+  for (const auto& [variable, value] :
+       {std::pair(kWorkspaceVariable, file.grants.workspace), std::pair(kHomeVariable, file.caller.home)}) {
+    if (!is_within(written, variable)) continue;
+    if (value.empty()) throw Error("there is no workspace; set `workspace` at the top of this file");
+    start = value;
+    path.replace(0, variable.size(), ".");
   }
-  if (workspace.empty()) throw Error("there is no workspace; set `workspace` at the top of this file");
-  const std::string rest = "." + std::string(path.substr(kWorkspaceVariable.size()));
-  require_plain_path(rest);
-  return absolute_from(workspace, rest);
+  const auto for_user = [&](const std::string& name) {
+    std::string filled = path;
+    for (std::size_t at = 0; (at = filled.find(kUserVariable, at)) != filled.npos; at += name.size())
+      filled.replace(at, kUserVariable.size(), name);
+    return filled;
+  };
+  require_plain_path(for_user("user"));
+  return absolute_from(start, for_user(file.caller.name));
 }
 
 Circumstances read_circumstances(TableReader& given) {
@@ -50,8 +66,7 @@ void read_verdicts(TableReader& verdicts, const Circumstances& circumstances, co
         const auto kind = static_cast<Kind>(i);
         const auto question_about = [&](std::string_view target) {
           const bool is_path = kind < Kind::kExec || (kind == Kind::kExec && target.find('/') != target.npos);
-          return Question{kind,
-                          is_path ? case_path(target, folder, file.grants.workspace) : std::string(target)};
+          return Question{kind, is_path ? case_path(target, folder, file) : std::string(target)};
         };
         for (const auto& [question, at] : table.strings(kKindNames[i], question_about))
           file.cases.push_back({question, expected, at, circumstances});
@@ -62,7 +77,7 @@ void read_verdicts(TableReader& verdicts, const Circumstances& circumstances, co
 
 }  // namespace
 
-CaseFile read_cases(std::string path, const std::string& workspace) {
+CaseFile read_cases(std::string path, const std::string& workspace, const std::string& user) {
   if (!path.ends_with(kCasesSuffix))
     path = std::filesystem::path(path).replace_extension().string().append(kCasesSuffix);
   CaseFile file{path};
@@ -81,6 +96,12 @@ CaseFile read_cases(std::string path, const std::string& workspace) {
     if (const auto output = top.string("output", beside)) file.grants.output = output->value;
     if (const auto own = top.string("workspace", beside)) file.grants.workspace = own->value;
     if (!workspace.empty()) file.grants.workspace = workspace;
+    const auto named = top.string("user", tested_caller);
+    file.caller = named && user.empty() ? named->value : tested_caller(user.empty() ? "user" : user);
+    top.string("home", [&](std::string_view home) {
+      require_plain_path(home);
+      return file.caller.home = absolute_from(folder, home);
+    });
     read_verdicts(top, {}, folder, file);
     top.tables("given",
                [&](TableReader& given) { read_verdicts(given, read_circumstances(given), folder, file); });

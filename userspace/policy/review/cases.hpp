@@ -22,10 +22,12 @@ struct CaseFile {
   std::string path;
   Sources sources;
   Grants grants;
+  Account caller;
   std::vector<Case> cases;
 };
 
-// `path` is the cases' file or the policy's. A `workspace` takes the place of the file's own. Throws Error.
-CaseFile read_cases(std::string path, const std::string& workspace = {});
+// `path` is the cases' file or the policy's. A `workspace` or `user` takes the place of the file's own.
+// Throws Error.
+CaseFile read_cases(std::string path, const std::string& workspace = {}, const std::string& user = {});
 
 }  // namespace cordon::policy

@@ -12,6 +12,8 @@
 namespace cordon::policy {
 namespace {
 
+constexpr std::size_t kMostComparedDates = 1000;
+
 NetworkRules network_rules_of(const Policy& one, const Policy& other) {
   NetworkRules rules;
   for (const Policy* policy : {&one, &other}) {
@@ -34,6 +36,9 @@ bool names_workspace(const Policy& policy) {
   return false;
 }
 
+// Stands for a home that no other rule is about.
+constexpr std::string_view kAnyHome = "/~";
+
 // Owns both policies in compiled form, and the changes found so far.
 class Comparison {
  public:
@@ -44,21 +49,68 @@ class Comparison {
   std::vector<Change> run() {
     compare_paths(false);
     compare_paths(true);
-    const NetworkRules rules = network_rules_of(before_.policy(), after_.policy());
-    for (const Peer& peer : distinguishing_peers(rules)) {
-      if (peer.address) compare_address(*peer.address, peer);
-      if (peer.host) compare_host(*peer.host, peer, rules);
-    }
+    compare_personal_denials(before_.policy(), after_.policy(), true);
+    compare_personal_denials(after_.policy(), before_.policy(), false);
+    compare_peers();
     compare_mount_bounds();
     compare_ceiling_admissions();
     compare_tools();
     std::ranges::move(label_changes(before_.policy(), after_.policy()), std::back_inserter(changes_));
     compare_settings();
-    std::ranges::stable_sort(changes_, std::greater(), &Change::widens);
     return std::move(changes_);
   }
 
+  bool differs_in_peers_or_tools() {
+    compare_peers();
+    compare_tools();
+    return !changes_.empty();
+  }
+
  private:
+  void compare_peers() {
+    const NetworkRules rules = network_rules_of(before_.policy(), after_.policy());
+    for (const Peer& peer : distinguishing_peers(rules)) {
+      if (peer.address) compare_address(*peer.address, peer);
+      if (peer.host) compare_host(*peer.host, peer, rules);
+    }
+  }
+
+  // A home may lie under any grant, so a deny rule about it counts though no grant here reaches it.
+  void compare_personal_denials(const Policy& with, const Policy& other, bool widens) {
+    constexpr std::pair<LocatedList<Glob> Layer::*, Access> kDenials[] = {
+        {&Layer::deny, Access::kRead},
+        {&Layer::deny_write, Access::kWrite},
+        {&Layer::exec_deny, Access::kExec}};
+    for (const auto& layer : with.layers()) {
+      for (const auto& [list, access] : kDenials) {
+        for (const auto& [glob, at] : (*layer).*list) {
+          if (layer->role == Role::kTrial || !glob.variable.empty() || !is_within(glob.prefix(), kAnyHome))
+            continue;
+          const auto covers = [&, &denied = glob](const Located<Glob>& wide) {
+            return wide.value == denied ||
+                   (wide.value.variable.empty() && wide.value.covers(denied.prefix()));
+          };
+          const auto denies_it = [&, same = list](const auto& one) {
+            return one->role != Role::kTrial &&
+                   (std::ranges::any_of(one->deny, covers) || std::ranges::any_of((*one).*same, covers));
+          };
+          if (std::ranges::any_of(other.layers(), denies_it)) continue;
+          Change change{widens,         std::string(kKindNames[static_cast<int>(access)]),
+                        glob.example(), "deny",
+                        "not denied",   layer->rule(at)};
+          if (!widens) {
+            std::swap(change.before, change.after);
+            std::swap(change.rule_before, change.rule_after);
+          }
+          const auto is_shown = [&](const Change& shown) {
+            return shown.kind == change.kind && shown.example == change.example;
+          };
+          if (std::ranges::none_of(changes_, is_shown)) changes_.push_back(std::move(change));
+        }
+      }
+    }
+  }
+
   // Keeps one example for each pair of deciding rules.
   void record(Change change, const std::string& subject = {}) {
     const std::array key{change.kind,        subject,          change.before, change.after,
@@ -197,7 +249,7 @@ class Comparison {
     for (const auto& layer : policy.layers()) {
       if (layer->role == Role::kCeiling && layer->mounts.is_set() &&
           std::ranges::none_of(layer->mounts, covers))
-        return layer->rule(layer->mounts.at);
+        return layer->rule(layer->mounts);
     }
     return {};
   }
@@ -249,7 +301,9 @@ class Comparison {
     unsigned mark = 0;
     for (const Explainer* side : {&before_, &after_}) {
       for (const auto& layer : side->policy().layers()) {
-        for (const auto* list : {&layer->tools_allow, &layer->tools_ask, &layer->tools_deny}) {
+        std::vector lists{&layer->tools_allow, &layer->tools_ask, &layer->tools_deny};
+        if (layer->expired) lists.push_back(&layer->expired->tools_ask);
+        for (const auto* list : lists) {
           for (auto [pattern, at] : *list) {
             compare_tool(pattern.example(), pattern.text());
             for (std::string& piece : pattern.pieces) std::ranges::replace(piece, '/', kSlash);
@@ -292,8 +346,64 @@ class Comparison {
 
 std::vector<Change> diff(const std::shared_ptr<const Policy>& before,
                          const std::shared_ptr<const Policy>& after) {
-  const bool needs_workspace = names_workspace(*before) || names_workspace(*after);
-  return Comparison(before, after, {.workspace = needs_workspace ? kAnyWorkspace : ""}).run();
+  const Grants grants{.workspace = names_workspace(*before) || names_workspace(*after) ? kAnyWorkspace : ""};
+  const std::string user(kUserVariable);
+  std::vector<Account> callers{{user, std::string(kAnyHome)}};
+  if (before->is_personal() || after->is_personal()) callers.push_back({user, "/home/" + user});
+  const Time today = before->occasion().time;
+  std::set<Time> dates{today};
+  for (const Policy* policy : {before.get(), after.get()}) {
+    for (const auto& layer : policy->layers()) {
+      for (const Expiry& expiry : layer->as_written().expiries()) dates.insert(std::max(today, expiry.time));
+    }
+  }
+  if (dates.size() > kMostComparedDates) throw Error("the grants expire on more than 1000 different dates");
+
+  std::vector<Change> changes;
+  std::set<std::array<std::string, 4>> seen;
+  for (const Time date : dates) {
+    for (const Account& caller : callers) {
+      const Occasion occasion{.account = caller, .time = date};
+      const auto seen_earlier = seen;
+      for (Change& change : Comparison(before->on(occasion), after->on(occasion), grants).run()) {
+        if (const std::size_t home = change.example.find(caller.home);
+            home == 0 || (home != std::string::npos && change.example[home - 1] == ' '))
+          change.example.replace(home, caller.home.size(), kHomeVariable);
+        const std::array<std::string, 4> key{change.kind, change.example,
+                                             change.widens ? change.before : change.after,
+                                             change.widens ? "wider" : "narrower"};
+        if (seen_earlier.contains(key)) continue;
+        seen.insert(key);
+        if (date != today) change.from = date;
+        changes.push_back(std::move(change));
+      }
+    }
+  }
+  std::ranges::stable_sort(changes, std::greater(), &Change::widens);
+  return changes;
+}
+
+bool keeps_access(const Compiled& held, const std::shared_ptr<const Policy>& later) try {
+  // The tables that are in use, since the host's links may have changed since they were made.
+  const auto fresh = compile(later, held.grants);
+  const auto mount = [](const vmm::Mount& of) { return std::tie(of.host, of.guest, of.writable); };
+  bool keeps = std::ranges::equal(held.mounts, fresh->mounts, {}, mount, mount);
+  const cordon_tables old_tables = held.tables();
+  const cordon_tables new_tables = fresh->tables();
+  for (const bool is_private : {false, true}) {
+    explore(Walker::over(held, is_private), Walker::over(*fresh, is_private), true,
+            [&](unsigned old_state, unsigned new_state, const auto&) {
+              for (const Access access : kAccesses) {
+                keeps =
+                    keeps && (!cordon_decide_path(&old_tables, old_state, operation_for(access), 0).allowed ||
+                              cordon_decide_path(&new_tables, new_state, operation_for(access), 0).allowed);
+              }
+              return keeps;
+            });
+  }
+  return keeps && !Comparison(held.policy, later, {}).differs_in_peers_or_tools();
+} catch (const Error&) {
+  return false;  // it now forbids a folder or program of the request's
 }
 
 std::shared_ptr<const Policy> with_widest_policy(const Policy& ceilings, const Policy& others) {
@@ -314,7 +424,7 @@ std::shared_ptr<const Policy> with_widest_policy(const Policy& ceilings, const P
   }
   auto layers = ceilings.layers();
   layers.push_back(std::make_shared<const Layer>(std::move(widest)));
-  return std::make_shared<const Policy>(std::move(layers));
+  return std::make_shared<const Policy>(std::move(layers), ceilings.occasion());
 }
 
 }  // namespace cordon::policy

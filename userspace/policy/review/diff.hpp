@@ -17,12 +17,16 @@ struct Change {
   std::string after;
   std::string rule_before;
   std::string rule_after;
+  std::optional<Time> from;  // if it begins only when some grant expires
 };
 
 // If any path, peer, request or tool is decided differently, an example of that access and direction is here.
-// Widenings come first. Throws Error.
+// That holds for any caller, today and on each later day. Widenings come first. Throws Error.
 std::vector<Change> diff(const std::shared_ptr<const Policy>& before,
                          const std::shared_ptr<const Policy>& after);
+
+// Whether `later`, which is the same files at a later time, still allows all that `held` does.
+bool keeps_access(const Compiled& held, const std::shared_ptr<const Policy>& later);
 
 // `ceilings` with a policy that asks for all that they or `others` could allow.
 std::shared_ptr<const Policy> with_widest_policy(const Policy& ceilings, const Policy& others);

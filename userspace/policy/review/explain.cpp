@@ -289,6 +289,7 @@ Explanation Explainer::explain_request(std::string_view request) const {
 }
 
 std::string Explainer::layer_of(const std::string& rule) const {
+  if (const NotedRule* noted = policy().find_noted(rule)) return std::string(role_name(noted->layer->role));
   for (const auto& layer : policy().layers()) {
     if (rule.substr(0, rule.rfind(':')) == layer->name) return std::string(role_name(layer->role));
   }

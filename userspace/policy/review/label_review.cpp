@@ -11,14 +11,6 @@
 namespace cordon::policy {
 namespace {
 
-Peer peer_of(const Question& question) {
-  if (question.kind == Kind::kConnect) return Peer::parse(question.target);
-  std::string_view url = question.target;
-  const bool is_plain = url.find(" http://") == url.find(' ');
-  url.remove_prefix(url.find("//") + 2);
-  return Peer::parse(url.substr(0, url.find_first_of("/?")), is_plain ? 80 : 443);
-}
-
 // These two may miss that one pattern covers another. A diff then says "wider" too often, never too seldom.
 bool is_sure_to_cover(const Glob& wide, const Glob& tight) {
   return wide == tight || (wide.variable == tight.variable && (wide.is_literal() || tight.is_literal()) &&
@@ -137,6 +129,14 @@ class LabelComparison {
 };
 
 }  // namespace
+
+Peer peer_of(const Question& question) {
+  if (question.kind == Kind::kConnect) return Peer::parse(question.target);
+  std::string_view url = question.target;
+  const bool is_plain = url.find(" http://") == url.find(' ');
+  url.remove_prefix(url.find("//") + 2);
+  return Peer::parse(url.substr(0, url.find_first_of("/?")), is_plain ? 80 : 443);
+}
 
 LabelSet labels_named(const Policy& policy, const std::vector<std::string>& names) {
   LabelSet labels = 0;

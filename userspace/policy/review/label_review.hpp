@@ -36,4 +36,7 @@ std::vector<Change> label_changes(const Policy& before, const Policy& after);
 
 std::vector<Diagnostic> label_warnings(const Policy& policy);
 
+// Of a question about a connection or a request. Throws Error.
+Peer peer_of(const Question& question);
+
 }  // namespace cordon::policy

@@ -7,6 +7,7 @@
 #include "userspace/policy/review/explore.hpp"
 #include "userspace/policy/review/label_review.hpp"
 #include "userspace/policy/review/network_examples.hpp"
+#include "userspace/policy/review/note_review.hpp"
 #include "userspace/policy/trial_limits.hpp"
 
 namespace cordon::policy {
@@ -19,7 +20,8 @@ class Linter {
       : explainer_(explainer), policy_(explainer.policy()), warnings_(explainer.rules().warnings) {}
 
   std::vector<Diagnostic> run() {
-    warnings_ = label_warnings(policy_);
+    for (const auto find : {label_warnings, expiry_warnings})
+      std::ranges::move(find(policy_), std::back_inserter(warnings_));
     check_path_grants();
     for (const auto& layer : policy_.layers()) {
       check_unreachable_paths(*layer);
@@ -98,7 +100,7 @@ class Linter {
       for (const auto& [glob, at] : *list) {
         if (holds_variable(glob.under("/").text()))
           warn(layer, at, glob.text() + " is taken literally: variables are not expanded",
-               "write * for any name");
+               "write * for any name, or ${user} for the caller's");
       }
     }
     for (const auto* list : {&layer.read, &layer.write}) {

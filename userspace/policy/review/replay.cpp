@@ -75,6 +75,13 @@ Replayer::Replayer(std::shared_ptr<const Policy> candidate)
   }
 }
 
+Replayer& Replayer::for_caller(uid_t uid) {
+  if (!candidate_->is_personal() || uid == candidate_->occasion().uid) return *this;
+  std::unique_ptr<Replayer>& other = other_callers_[uid];
+  if (!other) other = std::make_unique<Replayer>(candidate_->on({uid}));
+  return *other;
+}
+
 void Replayer::use_grants(const Grants& grants) {
   if (grants == grants_) return;
   grants_ = grants;
@@ -89,6 +96,7 @@ void Replayer::use_grants(const Grants& grants) {
 }
 
 std::optional<Explanation> Replayer::decide(const LoggedOperation& operation) {
+  if (Replayer& own = for_caller(operation.uid); &own != this) return own.decide(operation);
   use_grants(operation.grants);
   const Explainer& explainer = explainer_for(operation.question);
   std::optional<Explanation> now = restricted(explainer, operation, decide_with(explainer, operation));
@@ -98,10 +106,10 @@ std::optional<Explanation> Replayer::decide(const LoggedOperation& operation) {
   return now;
 }
 
-unsigned Replayer::labels_given_by(const LoggedOperation& operation) const try {
+unsigned Replayer::labels_given_by(const LoggedOperation& operation) try {
   const Question& question = operation.question;
   if (operation.name == "stat" || operation.name == "getxattr") return 0;
-  return marks_of(without_request_, question, {.resolved = question.target}).labels;
+  return marks_of(for_caller(operation.uid).without_request_, question, {.resolved = question.target}).labels;
 } catch (const Error&) {
   return 0;  // decide() reports the malformed target
 }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <array>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,6 +14,7 @@ namespace cordon::policy {
 
 // One thing that actions tried, and how it was decided then.
 struct LoggedOperation {
+  uid_t uid = 0;  // of the caller, if the candidate has ~ or ${user}
   Grants grants;
   Question question;
   std::string name;  // as the log has it: stat, rename, connect and so on
@@ -34,14 +37,16 @@ class Replayer {
   std::optional<Explanation> decide(const LoggedOperation& operation);
 
   const Policy& candidate() const { return *candidate_; }
-  unsigned labels_given_by(const LoggedOperation& operation) const;
+  unsigned labels_given_by(const LoggedOperation& operation);
 
  private:
+  Replayer& for_caller(uid_t uid);
   void use_grants(const Grants& grants);
   const Explainer& explainer_for(const Question& question);
   const Explainer& granting_everything(Access access);
 
   std::shared_ptr<const Policy> candidate_;
+  std::map<uid_t, std::unique_ptr<Replayer>> other_callers_;
   Explainer without_request_;
   std::array<std::optional<Explainer>, 2> granting_everything_;  // for reading, and for writing
   bool has_guest_rules_ = false;
