@@ -79,7 +79,8 @@ class Organisation:
     def configure(self, host):
         self.write(
             self.folder / f"{host}.toml",
-            f"service = {{ceilings = ['policies/org.toml'], audit_log = 'logs/{host}/audit.jsonl', ready_cells = 1}}\n"
+            "service.ceilings = ['policies/org.toml']\nservice.ready_cells = 1\n"
+            f"service.audit_log = 'logs/{host}/audit.jsonl'\n"
             f"audit = {{host = '{host}', group = {AUDITORS}}}\n"
             + "".join(
                 f"profiles.{team} = {{policies = ['policies/teams/{team}/policy.toml'], everyone = true}}\n"
