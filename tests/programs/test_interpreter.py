@@ -23,6 +23,11 @@ def test_the_guest_is_that_interpreter_and_keeps_its_gil_setting(run, pytestconf
     assert (result["stderr"], result["violations"]) == ("", [])
 
 
+def test_a_plain_action_needs_no_full_shutdown(run):
+    code = "import sys; print(sys.modules['cordon_guest.shutdown'].close_forgotten_files())"
+    assert run(code)["stdout"] == "True\n"
+
+
 def test_threads_that_print_at_once_lose_nothing(run):
     result = run(PRINTERS)
     lines = (result["stdout"] + result["stderr"]).splitlines()

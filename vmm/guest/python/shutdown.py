@@ -43,6 +43,9 @@ def would_act(value: Any) -> bool:
         callback = value.__callback__
         if callback is None or type(getattr(callback, "__self__", None)) is weakref.ref:
             return False
+        # From 3.13, this is how threading.local tidies up after a thread.
+        if type(weakref.ref.__call__(value)).__name__ == "_localdummy":
+            return False
         return getattr(callback, "__module__", None) not in BOOKKEEPERS
     if kind is types.GeneratorType:
         return value.gi_frame is not None
