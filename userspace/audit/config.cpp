@@ -110,10 +110,11 @@ void check_header_name(const SinkConfig& sink, const std::string& name) {
 }
 
 // Reports a URL that holds a credential. It is checked apart, because an error about a string repeats it.
-bool is_url_without_credential(TableReader& table, const std::string& key, const char* remedy) {
+bool is_url_without_credential(TableReader& table, std::string_view key, const char* remedy) {
   const auto is_clean = table.value(key, [&](const toml::node& node) {
     if (node.value_or(std::string_view()).find('@') == std::string_view::npos) return true;
-    table.fail(TableReader::position_of(node), "a sink's " + key + " must not hold a credential", remedy);
+    table.fail(TableReader::position_of(node), fmt::format("a sink's {} must not hold a credential", key),
+               remedy);
     return false;
   });
   return is_clean && is_clean->value;
