@@ -10,6 +10,7 @@ import tarfile
 import tempfile
 
 import pytest
+from audit_logs import of_action, write_log
 from receivers import free_port, wait_until
 
 ENFORCERS = ["bpf-lsm", "landlock"] if "CORDON_RIG" in os.environ else ["kvm"]
@@ -80,6 +81,12 @@ os.chmod('new', 0o700)
     assert {one["enforcer"] for one in records("access")} == {"bpf-lsm" if enforcer == "bpf-lsm" else "vmm"}
 
 
+def test_an_output_folder_in_the_hosts_shared_memory_is_no_device(run, records):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as output:
+        assert run("open('made', 'w')", "--output", output)["exit_code"] == 0
+    assert told(records(), output) == ["create made"]
+
+
 def test_a_programs_arguments_stay_apart(run, cli, audit_log, records, folder):
     (folder / "script").write_text('#!/bin/sh\nfor n in $(seq 40); do /usr/bin/true hunter2 "a $n"; done')
     (folder / "script").chmod(0o755)
@@ -114,6 +121,16 @@ def test_a_large_archive_makes_few_records_that_name_every_file(run, cli, record
     narrower = policy_file(f"files.deny_write = ['{folder}/{max(names)}']")
     replayed = json.loads(cli("policy", "replay", "--json", "-p", narrower).stdout)
     assert [change["target"] for change in replayed["changes"]] == [f"{folder}/{max(names)}"]
+    assert (replayed["actions"], replayed["unrecorded"]) == (1, {"reads": 1, "effects": 0})
+
+
+def test_replay_says_what_the_log_lacks(cli, audit_log, policy_file):
+    starts = [{"recorded": "all"}, {"recorded": "effects"}, {}, {}]
+    log = [of_action(n, "action_start", **start) for n, start in enumerate(starts)]
+    write_log(audit_log, [*log, of_action(3, "access", kind="file", operation="read", target="/a")])
+    replay = ["policy", "replay", "-p", policy_file("")]
+    assert json.loads(cli(*replay, "--json").stdout)["unrecorded"] == {"reads": 2, "effects": 1}
+    assert "What 2 of 4 actions read is not in the log" in cli(*replay).stdout
 
 
 def test_folded_renames_keep_both_ends_of_any_name(run, cli, records, folder, policy_file):
@@ -186,7 +203,6 @@ def test_a_command_line_larger_than_the_journal_is_kept(run, cli):
 
 @pytest.mark.parametrize("session", [{}, {"session": "work"}], ids=["action", "session"])
 def test_recording_leaves_calls_in_the_mailbox(serve, records, folder, monkeypatch, session):
-    """A refusal or a watched call would be handed back, and each report would be a message."""
     monkeypatch.setenv("CORDON_SYSCALLS", "mailbox")
     server = serve()
     switches = []
@@ -196,7 +212,7 @@ def test_recording_leaves_calls_in_the_mailbox(serve, records, folder, monkeypat
         switches.append(int(status.split("\nvoluntary_ctxt_switches:")[1].split()[0]))
 
     server.client.handlers["call_tool"] = count_switches
-    # NumPy's threads and an earlier action's must not make the caller unknown.
+    # An earlier action's idle thread must not make the caller unknown.
     idle = "import threading; threading.Thread(target=threading.Event().wait, daemon=True).start()"
     assert server.run(idle, workspace=str(folder), **session)["status"] == "ok"
     code = "import os\ncall_tool('count')\nfor n in range(300): os.mkdir(str(n))\ncall_tool('count')"
@@ -205,6 +221,24 @@ def test_recording_leaves_calls_in_the_mailbox(serve, records, folder, monkeypat
     assert len(changed(records("access"), "create")) == 300
     assert {one["action_id"] for one in records("access")} == {result["action_id"]}
     assert switches[1] - switches[0] < 100
+
+    # Opening a FIFO waits, which shows the thread that makes the call.
+    os.mkfifo(folder / "pipe")
+    code = "import os\nfor _ in range(20): os.stat('.')\nopen('pipe', 'w').close()"
+    request = server.client.send("run", code=code, workspace=str(folder), **session)
+    watcher = server.connect()
+    init = wait_until(lambda: sum(action["pid"] for action in watcher.call("ps")["actions"][-1:]))
+    guest = pathlib.Path(f"/proc/{init}/task/{init}/children").read_text().split()[0]
+
+    def waiting():
+        threads = pathlib.Path(f"/proc/{guest}/task").iterdir()
+        return [
+            one.name for one in threads if (one / "wchan").read_text() in ("wait_for_partner", "fifo_open")
+        ]
+
+    assert wait_until(waiting, 30) != [guest]
+    (folder / "pipe").read_bytes()
+    assert server.client.wait(request)["status"] == "ok"
 
 
 @pytest.mark.rig

@@ -34,6 +34,24 @@ struct Occurrences {
   std::string rule_reason;
 };
 
+// How many actions there were, and how many left no record of a kind of allowed operation.
+struct Coverage {
+  void hear(const std::string& type, const std::string& action, const std::string& recorded) {
+    if (type == "action_start") {
+      ++actions;
+      if (recorded == "effects") ++without_reads;
+      if (recorded.empty()) silent.insert(action);
+    } else if (type == "access") {
+      silent.erase(action);
+    }
+  }
+
+  std::uint64_t actions = 0;
+  std::uint64_t without_reads = 0;
+  // Release 0.1 recorded all allowed operations or none, and did not say which.
+  std::set<std::string> silent;
+};
+
 std::string logged_text(const Json& record, const char* key) {
   const auto found = record.find(key);
   return found != record.end() && found->is_string() ? found->get<std::string>() : "";
@@ -99,7 +117,8 @@ policy::Grants logged_grants(const Json& start) {
 
 std::map<LoggedOperation, Occurrences> read_operations(const PolicyOptions& options, const PolicyView& view,
                                                        const std::vector<std::string>& types,
-                                                       LabelTrail* trail = nullptr) {
+                                                       LabelTrail* trail = nullptr,
+                                                       Coverage* coverage = nullptr) {
   std::map<LoggedOperation, Occurrences> operations;
   std::map<std::string, policy::Grants> running;
   const std::string path = !options.audit_log.empty() ? options.audit_log
@@ -118,6 +137,7 @@ std::map<LoggedOperation, Occurrences> read_operations(const PolicyOptions& opti
     paths.add(logged_text(record, "code_error"));
     if (trail) trail->hear(record);
     if (logged_text(record, "time") < since) return;
+    if (coverage) coverage->hear(type, action, logged_text(record, "recorded"));
     const auto question = logged_question(record);
     if (!question) return;
     LoggedOperation operation{
@@ -259,11 +279,11 @@ int replay_policy(const PolicyOptions& options) {
   ReplayList undecided;
   std::uint64_t total = 0;
   std::uint64_t malformed = 0;
-  bool saw_allowed_access = false;
-  for (const auto& [operation, seen] : read_operations(
-           options, view,
-           {"action_start", "action_end", "violation", "access", "egress", "tool_call", "label"}, &trail)) {
-    saw_allowed_access |= operation.verdict == Verdict::kAllow && operation.question.is_about_a_path();
+  Coverage coverage;
+  for (const auto& [operation, seen] :
+       read_operations(options, view,
+                       {"action_start", "action_end", "violation", "access", "egress", "tool_call", "label"},
+                       &trail, &coverage)) {
     std::optional<policy::Explanation> now;
     try {
       now = replayer.decide(operation);
@@ -282,10 +302,14 @@ int replay_policy(const PolicyOptions& options) {
     if (now && now->verdict != operation.verdict && !may_be_unapproved)
       changes.add(operation, now->verdict, now->rule, seen);
   }
+  const std::uint64_t without_effects = coverage.silent.size();
+  const std::uint64_t without_reads = coverage.without_reads + without_effects;
   if (options.wants_json()) {
     fmt::print("{}\n", dump_json({{"operations", total},
                                   {"changed", changes.total},
                                   {"malformed", malformed},
+                                  {"actions", coverage.actions},
+                                  {"unrecorded", {{"reads", without_reads}, {"effects", without_effects}}},
                                   {"changes", changes.json()},
                                   {"undecided", undecided.json()}}));
     return 0;
@@ -296,8 +320,10 @@ int replay_policy(const PolicyOptions& options) {
   if (undecided.total)
     fmt::print("{} refusals depend on more than the log holds, and may stand\n", undecided.total);
   if (malformed) fmt::print("{} more have a malformed target and were not judged\n", malformed);
-  if (!saw_allowed_access)
-    fmt::print("The log has no allowed file access; `[audit] allowed_access = true` records it.\n");
+  if (without_reads)
+    fmt::print("What {} of {} actions read is not in the log; `[audit] allowed_access = true` records it\n",
+               without_reads, coverage.actions);
+  if (without_effects) fmt::print("Nor is what {} of them started, changed or reached\n", without_effects);
   return 0;
 }
 

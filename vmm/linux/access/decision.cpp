@@ -8,6 +8,11 @@ namespace {
 
 unsigned state_of(const Place& place) { return file_view().state_of(place); }
 
+// The host's /dev/shm holds ordinary files.
+bool is_device_name(std::string_view path) {
+  return is_within(path, "/dev") && (parent_of(path) == "/dev" || is_within(path, "/dev/pts"));
+}
+
 Decision decision_on(cordon_operation operation, cordon_verdict verdict, std::string target) {
   return {
       .operation = operation, .verdict = verdict, .target = std::move(target), .error = error_for(operation)};
@@ -29,7 +34,7 @@ Decision decide_file(cordon_operation operation, const Place& place, bool is_fol
   const unsigned rights = cordon_row(&cell.tables, state, CORDON_ROW_RIGHTS);
   decision.marks = cordon_path_marks(&cell.tables, state, operation);
   decision.absent = !cordon_needs_write(operation) && (rights & CORDON_ABSENT);
-  decision.has_effect = cordon_needs_write(operation) && !place.is_private && !is_within(place.real, "/dev");
+  decision.has_effect = cordon_needs_write(operation) && !place.is_private && !is_device_name(place.real);
   decision.is_passable = is_folder && (rights & CORDON_LEADS_TO_GRANT);
   return decision;
 }
