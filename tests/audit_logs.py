@@ -79,6 +79,8 @@ def every_kind(name="name"):
         violation(1, name, "tool", "call", after_call={"seq": 1, "tool": name}),
         violation(1, name, "screen", "import"),
         of_action(1, "access", kind="file", operation="read", target=name, count=2),
+        of_action(1, "access", kind="file", operation="create", target="/a", files=[name, "b"], count=2),
+        of_action(1, "access", kind="exec", operation="exec", target=name, rule_reason=name, rule_owner=name),
         of_action(1, "tool_call", call_seq=1, tool=name, status="ok", duration_ms=0.5),
         of_action(1, "tool_call", call_seq=2, tool=name, status="denied"),
         of_action(1, "egress", operation="connect", target="api.example.test:443", address="192.0.2.9"),
@@ -90,6 +92,9 @@ def every_kind(name="name"):
     return [
         {"type": "policy_load", "policy_sha256": POLICY, "files": [name]},
         *({**record, **claims} for record in actions),
+        {"type": "controller_start", "controller_id": name, "version": "1", "pid": 7, "profiles": [name]},
+        {"type": "heartbeat", "controller_id": name, "heartbeat_s": 0.5, "stale": [name]},
+        {"type": "controller_stop", "controller_id": name, "status": "ok"},
         {"type": "gap", "reason": "torn last line", "count": 1},
         {"type": "retention", "removed_through": 0},
     ]

@@ -1,10 +1,12 @@
 """What the sinks deliver to in tests: HTTP mocks, a real rsyslog and OpenSearch. All on loopback."""
 
+import base64
 import contextlib
 import http.client
 import json
 import os
 import re
+import select
 import shutil
 import socket
 import subprocess
@@ -35,16 +37,50 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def is_broken_otlp(request):
+    if request.headers["Content-Type"] == "application/json":
+        return not request.data.endswith(b"}")
+    # A protobuf whose first field is longer than the whole.
+    return 0 < len(request.data) - 2 < request.data[1] < 0x80
+
+
+class Tunnel(Site):
+    def do_CONNECT(self):
+        if self.headers["Proxy-Authorization"] != self.server.authorization:
+            self.reply(407)
+            return
+        self.server.seen.append(self.path)
+        self.close_connection = True
+        with socket.create_connection(("127.0.0.1", int(self.path.split(":")[1]))) as far:
+            self.wfile.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+            peers = {far: self.connection, self.connection: far}
+            while peers:
+                for source in select.select(peers, [], [])[0]:
+                    if data := source.recv(1 << 16):
+                        peers[source].sendall(data)
+                    else:
+                        peers.pop(source).shutdown(socket.SHUT_WR)
+
+
+class Proxy(LoopbackServer):
+    """Opens tunnels to loopback ports for one login, and lists their targets in `seen`."""
+
+    def __init__(self, login):
+        super().__init__(Tunnel)
+        self.authorization = "Basic " + base64.b64encode(login.encode()).decode()
+
+
 class Post(Site):
     def do_POST(self):
         self.data = self.body()
+        self.server.seen.append(self.headers)
         self.seqs = list(dict.fromkeys(map(int, EVENT_ID.findall(self.data))))
         answer = self.server.answer_set_up(self) or self.server.answer(self)
         if answer is None:
             self.close_connection = True
             return
         status, body, *headers = answer
-        body = json.dumps(body).encode()
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
         for header in [*headers, ("Content-Length", len(body))]:
             self.send_header(*header)
@@ -55,7 +91,7 @@ class Post(Site):
 class Collector(LoopbackServer):
     """Takes every batch, and lists the seqs in `taken`, unless `answer` is replaced.
 
-    answer(request) gives (status, JSON body, *headers), or None to hang up.
+    answer(request) gives (status, JSON or bytes, *headers), or None to hang up.
     """
 
     def __init__(self, certificate=None):
@@ -70,7 +106,7 @@ class Collector(LoopbackServer):
         if request.path.startswith("/_template/"):
             self.templates.append((request.path, json.loads(request.data), len(self.taken)))
             return 200, {"acknowledged": True}
-        if self.parses_otlp and request.path == "/v1/logs" and not request.data.endswith(b"}"):
+        if self.parses_otlp and request.path == "/v1/logs" and is_broken_otlp(request):
             return 400, {"code": 3}
         return None
 

@@ -272,7 +272,7 @@ def test_every_ocsf_event_is_valid(audit, audit_log, name):
     schema = OcsfSchema(pathlib.Path(os.environ["CORDON_SCHEMAS"], "ocsf-1.8.0"))
     write_log(audit_log, every_kind(name))
     events = json_lines(audit("export", "--format", "ocsf"))
-    assert {event["class_uid"] for event in events} == {0, 1001, 1007, 2004, 3004, 4001, 4002, 6003}
+    assert {event["class_uid"] for event in events} == {0, 1001, 1007, 2004, 3004, 4001, 4002, 6002, 6003}
     assert [problem for event in events for problem in schema.problems(event)] == []
     wrong = {**events[2], "file": {"path": 1, "colour": "red"}, "severity_id": 7}
     assert len(schema.problems(wrong)) == 5

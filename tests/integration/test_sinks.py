@@ -1,5 +1,6 @@
 """Sinks and metrics, against a real rsyslog, a real promtool, and mocks of the HTTP protocols."""
 
+import base64
 import contextlib
 import http.client
 import json
@@ -16,10 +17,16 @@ import time
 
 import pytest
 from audit_logs import TRACEPARENT, event_id, every_kind, traffic, violation, write_log
-from receivers import TAKEN, Collector, OpenSearch, Rsyslog, free_port, wait_until
+from receivers import TAKEN, Collector, OpenSearch, Proxy, Rsyslog, free_port, wait_until
 from web_servers import make_certificate
 
 MONITORING = pathlib.Path(__file__).resolve().parents[2] / "tools" / "monitoring"
+
+
+def toml_value(value):
+    if not isinstance(value, dict):
+        return json.dumps(value, default=str)
+    return "{" + ", ".join(f"{json.dumps(key)} = {toml_value(item)}" for key, item in value.items()) + "}"
 
 
 @pytest.fixture
@@ -30,7 +37,7 @@ def configure(tmp_path):
         for sink in sinks:
             settings = {"name": sink["type"], **sink}
             more += "\n[[sinks]]\n" + "".join(
-                f"{key} = {json.dumps(value, default=str)}\n" for key, value in settings.items()
+                f"{key} = {toml_value(value)}\n" for key, value in settings.items()
             )
         (tmp_path / "cordon.toml").write_text(more)
         return tmp_path / "cordon.toml"
@@ -527,11 +534,164 @@ def test_dead_sinks_hold_up_nothing_and_show_in_the_metrics(configure, serve, si
     )
     assert (values['cordon_sink_up{sink="splunk"}'], values['cordon_sink_up{sink="syslog"}']) == ("1", "0")
     assert int(values['cordon_sink_backlog_records{sink="otlp"}']) >= 5
+    ages = [float(values[f'cordon_sink_backlog_age_seconds{{sink="{name}"}}']) for name in ("otlp", "syslog")]
+    assert all(0 < age < 600 for age in ages)
     assert (health[0], json.loads(health[1])["failing_sinks"]) == (200, ["syslog"])
 
     subprocess.run(["promtool", "check", "metrics"], input=metrics.encode(), check=True)
     alerted = set(re.findall(r"cordon_\w+", (MONITORING / "alerts.yml").read_text()))
     assert alerted <= {series.split("{")[0] for series in values}
+
+
+@pytest.mark.parametrize("type", ["splunk", "otlp", "elasticsearch"])
+def test_headers_go_with_every_request_and_into_no_error(configure, sink, collector, tmp_path, type):
+    (tmp_path / "key").write_bytes(b"Key s3cret\r\n")
+    configure({"type": type, "url": collector.url, "headers": {"Tenant": "team a", "Key": {"file": "key"}}})
+    assert sink("test")["ok"]
+    assert {(headers["Tenant"], headers["Key"]) for headers in collector.seen} == {("team a", "Key s3cret")}
+    collector.answer = lambda request: (401, {"refused": request.headers["Key"]})
+    assert "Key [token]" in sink("test")["error"]
+
+
+def test_no_action_reads_a_header(configure, serve, collector, tmp_path):
+    (tmp_path / "key").write_text("s3cret")
+    (tmp_path / "other").touch()
+    config = configure({"type": "splunk", "url": collector.url, "headers": {"A": "1", "B": {"file": "key"}}})
+    server = serve("--config", config, policy=f"files.read = ['{tmp_path}']")
+    refused = [
+        [one["rule"] for one in server.run(f"open('{tmp_path}/{name}')")["violations"]]
+        for name in ("other", "key", config.name)
+    ]
+    assert refused == [[], ["protected"], ["protected"]]
+
+
+def test_both_kinds_of_sink_go_through_a_proxy(configure, sink, audit_log, pki, tmp_path):
+    write_log(audit_log, every_kind())
+    login = tmp_path / "login"
+    with (
+        Proxy("ann:p@ss: word") as proxy,
+        Collector(pki["server"]) as collector,
+        Rsyslog(tmp_path, pki["files"]["ca_file"], pki["server"]) as rsyslog,
+    ):
+        for type, receiver in {"splunk": collector, "syslog": rsyslog}.items():
+            through = {"proxy": f"http://127.0.0.1:{proxy.port}", "proxy_credentials_file": login}
+            configure({"type": type, "url": receiver.url, **pki["files"], **through})
+            login.write_text("ann:wrong")
+            assert "407" in sink("test")["error"]
+            login.write_text("ann:p@ss: word\n")
+            assert sink("run", "--once")["backlog"] == 0
+            assert set(receiver.taken) == set(range(1, len(every_kind()) + 1))
+        assert set(proxy.seen) == {f"localhost:{collector.port}", f"localhost:{rsyslog.port}"}
+
+
+def test_a_reload_adds_changes_and_removes_a_sink_and_loses_nothing(configure, serve, sink, records):
+    with Collector() as first, Collector() as second, socket.create_server(("127.0.0.1", 0)) as silent:
+        arrived = {first: [], second: []}
+
+        def take(request):
+            arrived[request.server] += [
+                json.loads(line)["event"]["metadata"] for line in request.data.splitlines()
+            ]
+            return 200, TAKEN
+
+        first.answer = second.answer = take
+        server = serve("--config", configure())
+
+        def reload_with(*urls):
+            loads = len(records("policy_load"))
+            configure(*({"type": "splunk", "url": url} for url in urls))
+            server.process.send_signal(signal.SIGHUP)
+            wait_until(lambda: len(records("policy_load")) > loads)
+            server.run("pass")
+
+        reload_with(first.url)
+        wait_until(lambda: sink("status")["backlog"] == 0)
+        # What is in flight to a receiver that never answers must go to the next.
+        reload_with(f"http://127.0.0.1:{silent.getsockname()[1]}")
+        with silent.accept()[0]:
+            assert sink("status")["backlog_age_s"] > 0
+            reload_with(second.url)
+            wait_until(lambda: sink("status")["backlog"] == 0)
+        assert sink("status")["backlog_age_s"] == 0
+        assert [one["uid"] for one in arrived[first] + arrived[second]] == [one["id"] for one in records()]
+        reload_with()
+        configure({"type": "splunk", "url": second.url})
+        wait_until(lambda: not sink("status")["running"])
+    assert "cordon: sink" not in server.stderr.read_text()
+
+
+def test_an_event_names_the_host_that_wrote_it(configure, sink, audit_log, collector):
+    write_log(audit_log, [{**violation(1, "/a"), "host": name} for name in ("north", "north", "south")])
+    bodies = {}
+    collector.answer = lambda request: bodies.update({request.path: request.data}) or collector.take(request)
+    configure(*({"type": type, "url": collector.url} for type in ("splunk", "otlp")))
+    assert sink("run", "--once")["ok"]
+    events = map(json.loads, bodies["/services/collector/event"].splitlines())
+    assert [(one["host"], one["event"]["device"]["hostname"]) for one in events][1:] == [
+        ("north",) * 2,
+        ("south",) * 2,
+    ]
+    assert [
+        (one["resource"]["attributes"][1]["value"]["stringValue"], len(one["scopeLogs"][0]["logRecords"]))
+        for one in json.loads(bodies["/v1/logs"])["resourceLogs"]
+    ] == [("north", 2), ("south", 1)]
+
+
+def test_otlp_reads_a_collectors_answers_in_protobuf(configure, sink, audit_log, collector):
+    write_log(audit_log, [violation(1, "/a"), violation(1, "/b")])
+    configure({"type": "otlp", "url": collector.url, "encoding": "protobuf"})
+    collector.answer = lambda request: (
+        403,
+        b"\x08\x07\x12\x09no tenant",
+        ("Content-Type", "application/x-protobuf"),
+    )
+    assert sink("test")["error"] == "HTTP 403: no tenant"
+    collector.answer = lambda request: (200, b"\n<html>")
+    collector.parses_otlp = False
+    assert "no OTLP collector" in sink("test")["error"]
+    collector.answer = lambda request: (200, b"\x0a\x0b\x08\x01\x12\x07too old")
+    assert sink("run", "--once")["last_set_aside"] == [
+        {"first": 1, "last": 2, "count": 1, "reason": "HTTP 200: too old"}
+    ]
+
+
+DECODE_OTLP = """
+import sys
+from google.protobuf import json_format
+from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as service
+request = service.ExportLogsServiceRequest.FromString(sys.stdin.buffer.read())
+print(json_format.MessageToJson(request, use_integers_for_enums=True))
+"""
+
+
+@pytest.mark.skipif("CORDON_OTLP_PYTHON" not in os.environ, reason="tools/test otlp installs the classes")
+def test_opentelemetry_proto_reads_the_same_from_both_encodings(configure, sink, audit_log, collector):
+    write_log(audit_log, every_kind('a\nb "é" \\ \x00'))
+    bodies = {}
+
+    def answer(request):
+        if request.seqs:
+            bodies[request.headers["Content-Type"]] = request.data
+        return 200, b""
+
+    collector.answer = answer
+    configure(
+        *(
+            {"name": name, "type": "otlp", "url": collector.url, "encoding": name}
+            for name in ("json", "protobuf")
+        )
+    )
+    assert sink("run", "--once")["ok"]
+    decode = [os.environ["CORDON_OTLP_PYTHON"], "-c", DECODE_OTLP]
+    decoded = json.loads(subprocess.check_output(decode, input=bodies["application/x-protobuf"]))
+    records = decoded["resourceLogs"][0]["scopeLogs"][0]["logRecords"]
+    # OTLP's JSON has these in hex, where protobuf's own has base64.
+    for record in records:
+        record.update(
+            {key: base64.b64decode(record[key]).hex() for key in ("traceId", "spanId") if key in record}
+        )
+    assert len(records) == len(every_kind())
+    assert decoded == json.loads(bodies["application/json"])
 
 
 def test_promtool_accepts_the_alert_rules():
@@ -547,6 +707,21 @@ def test_promtool_accepts_the_alert_rules():
         ({"url": "https://siem.example.test:99999"}, "port is not a number"),
         ({"url": "https://user:s3cret@siem.example.test"}, "must not hold a credential"),
         ({"url": "http://siem.example.test", "token_file": "token"}, "in the clear"),
+        ({"url": "http://siem.example.test", "headers": {"Key": {"file": "key"}}}, "in the clear"),
+        (
+            {"url": "http://localhost", "token_file": "t", "proxy": "http://proxy.example.test:1"},
+            "in the clear",
+        ),
+        ({"headers": {"Key": "s3cret\r\nOther: 1"}}, "header Key: its value must be printable"),
+        ({"headers": {"Key": 7}}, "in quotes"),
+        ({"headers": {"Key": {"flie": "key"}}}, 'did you mean "file"'),
+        ({"headers": {"Key: s": "1"}}, "not a header's name"),
+        ({"headers": {"Key": "1", "KEY": "2"}}, "given twice"),
+        ({"headers": {"content-type": "text/plain"}}, "sets that header itself"),
+        ({"headers": {"Authorization": "s3cret"}, "token_file": "token"}, "token_file sets"),
+        ({"proxy": "http://user:s3cret@proxy.example.test:3128"}, "use proxy_credentials_file"),
+        ({"proxy": "proxy.example.test:3128"}, "http://HOST:PORT"),
+        ({"proxy_credentials_file": "login"}, "name the proxy"),
         ({"name": "../x"}, "letters, digits"),
         ({"types": ["violations"]}, 'did you mean "violation"'),
     ],

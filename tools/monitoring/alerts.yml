@@ -34,6 +34,31 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The policy files are not in force. Run `cordon audit search --type policy_load`.
+      # A fleet in which no host has had BPF LSM for a week has nothing to fall back from.
+      - alert: CordonBpfLsmFallback
+        expr: >
+          cordon_enforcer_in_use{enforcer="bpf-lsm"} == 0
+          and on (job) max by (job) (max_over_time(cordon_enforcer_in_use{enforcer="bpf-lsm"}[7d])) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The host enforces without BPF LSM. Run `cordon status` there for the reason.
+      # Every host whose baseline is not that of more than half of its job. The wait lets a rollout finish.
+      - alert: CordonBaselineDiffers
+        expr: >
+          cordon_ceilings_info and on (job, sha256) (
+            2 * count by (job, sha256) (cordon_ceilings_info)
+            <= on (job) group_left count by (job) (cordon_ceilings_info))
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The host's ceilings differ from the fleet's. Run `cordon status` there.
+      - alert: CordonStaleFiles
+        expr: cordon_stale_files > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Files have changed, and are not in force. Run `cordon status`.
       - alert: CordonSinkFailing
         expr: cordon_sink_up == 0
         for: 10m
@@ -41,11 +66,11 @@ groups:
         annotations:
           summary: Sink {{ $labels.sink }} cannot deliver. Run `cordon sink status`.
       - alert: CordonSinkBehind
-        expr: cordon_sink_backlog_records > 100000
-        for: 15m
+        expr: cordon_sink_backlog_age_seconds > 900
+        for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Sink {{ $labels.sink }} is far behind the log.
+          summary: Sink {{ $labels.sink }} is more than 15 minutes behind the log.
       - alert: CordonSinkSetAside
         expr: increase(cordon_sink_set_aside_events_total[1h]) > 0
         labels: {severity: warning}

@@ -211,10 +211,11 @@ Config read_config(const std::string& path) {
   Config config;
   config.controller.log = config.audit.log;
   if (path.empty()) return config;
-  std::vector<Diagnostic> mistakes = TableReader::read(
-      path, read_file(path), [&](TableReader& top) { ConfigReader(path, config).read(top); });
+  config.text = read_file(path);
+  std::vector<Diagnostic> mistakes =
+      TableReader::read(path, config.text, [&](TableReader& top) { ConfigReader(path, config).read(top); });
   if (!mistakes.empty()) throw policy::InvalidPolicy(std::move(mistakes));
-  if (config.controller.network.proxy.find('@') != std::string::npos)
+  if (config.controller.network.proxy.find('@') != std::string::npos || config.audit.may_hold_secrets())
     config.controller.secret_files.push_back(std::filesystem::absolute(path));
   return config;
 }

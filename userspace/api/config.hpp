@@ -13,6 +13,7 @@
 namespace cordon::api {
 
 struct Config {
+  std::string text;  // of its file
   controller::Settings controller;
   audit::Config audit;
   SocketSettings socket;

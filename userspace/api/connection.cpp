@@ -5,6 +5,7 @@
 #include "userspace/api/host_call_json.hpp"
 #include "userspace/api/mcp/description.hpp"
 #include "userspace/api/session_json.hpp"
+#include "userspace/api/status.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/policy/policy.hpp"
 
@@ -81,6 +82,8 @@ RpcPeer::Step SocketConnection::read(RpcRequest request) {
   if (method == "resize") return read_resize(request);
   if (method == "cancel") return read_cancel(request);
   if (method == "ps") return answer_with(request.id, [this] { return list(); });
+  if (method == "status")
+    return answer_with(request.id, [this] { return status_json(controller_.posture(), caller_); });
   if (method == "kill") {
     return answer_with(request.id, [this, action_id = required_text(params, "action_id")] {
       return Json{{"killed", controller_.kill(caller_, action_id)}};

@@ -11,8 +11,10 @@
 
 #include "userspace/api/config.hpp"
 #include "userspace/api/http/http_api.hpp"
+#include "userspace/api/status.hpp"
 #include "userspace/audit/monitoring.hpp"
 #include "userspace/common/text.hpp"
+#include "userspace/controller/posture.hpp"
 #include "userspace/controller/template_cache.hpp"
 #include "userspace/policy/policy.hpp"
 
@@ -104,7 +106,7 @@ class Daemon {
         watched_(fingerprint_watched(config_)),
         tried_(fingerprint_all(options, config_)),
         controller_(io_, config_.controller),
-        audit_(io_, controller_.log(), config_.audit, [this] { return load_metrics(controller_.load()); }) {}
+        audit_(io_, controller_.log(), config_.audit, [this] { return metrics(); }) {}
 
   void run() {
     if (options_.exit_with_stdin) watch_stdin();
@@ -117,6 +119,25 @@ class Daemon {
   }
 
  private:
+  std::vector<audit::Metric> metrics() const {
+    std::vector<audit::Metric> all = load_metrics(controller_.load());
+    if (server_) std::ranges::move(posture_metrics(controller_.posture()), std::back_inserter(all));
+    return all;
+  }
+
+  // It reads the files only if one of them has been touched.
+  void look_for_stale_files() {
+    const controller::Posture& posture = controller_.posture();
+    std::vector<std::string> paths = posture.files(wanted_.controller);
+    paths.push_back(options_.config);
+    const std::string seen = controller::fingerprint(paths);
+    if (std::exchange(compared_, seen) == seen) return;
+    std::vector<std::string> stale = posture.find_stale(wanted_.controller);
+    if (!options_.config.empty() && controller::has_changed(options_.config, config_.text))
+      stale.push_back(options_.config);
+    controller_.note_stale(std::move(stale));
+  }
+
   void open() {
     server_.emplace(io_, controller_, config_.socket, config_.connections);
     if (!config_.http.listen.empty()) http_.emplace(io_, controller_, config_.http);
@@ -152,6 +173,7 @@ class Daemon {
           ((stale_ || options_.on_demand) && fingerprint_all(options_, wanted_) != tried_))
         reload();
       if (options_.on_demand) stop_if_idle();
+      look_for_stale_files();
       poll_files();
     });
   }
@@ -195,7 +217,8 @@ class Daemon {
     };
     if (fixed(fresh) != fixed(config_))
       throw Error("changing a listener, the audit log or the cache needs a restart");
-    if (fresh.audit != config_.audit) throw Error("changing [audit], [[sinks]] or [metrics] needs a restart");
+    if (fresh.audit.log != config_.audit.log || fresh.audit.metrics != config_.audit.metrics)
+      throw Error("changing [audit] or [metrics] needs a restart");
     const std::string watched = fingerprint_watched(fresh);
     const auto reload_http = http_ ? http_->prepare_reload(fresh.http) : [] {};
     controller_.reload(fresh.controller, [this, fresh, watched, reload_http](const Expected<>& outcome) {
@@ -205,13 +228,19 @@ class Daemon {
         config_ = fresh;
         watched_ = watched;
       }
-      end_reload(outcome);
+      end_reload(outcome ? expect_from([this] {
+        audit_.set_sinks(config_.audit.sinks);
+        return std::monostate();
+      })
+                         : outcome);
     });
   }
 
   void end_reload(const Expected<>& outcome) {
     stale_ = !outcome;
     audit_.set_policy_stale(stale_);
+    compared_.clear();
+    look_for_stale_files();
     if (stale_) {
       retry_.set(kRetryPause, [this] { reload(); });
       const std::string failure = outcome.error();
@@ -245,10 +274,11 @@ class Daemon {
   boost::asio::io_context io_{1};
   boost::asio::signal_set signals_{io_, SIGHUP, SIGINT, SIGTERM};
   Config config_;
-  Config wanted_;        // the last that could be read, in force or not
-  std::string watched_;  // fingerprint_watched() at the last load
-  std::string tried_;    // fingerprint_all() at the last load
-  bool stale_ = false;   // the last reload failed
+  Config wanted_;         // the last that could be read, in force or not
+  std::string watched_;   // fingerprint_watched() at the last load
+  std::string tried_;     // fingerprint_all() at the last load
+  std::string compared_;  // of the files when look_for_stale_files() last read them
+  bool stale_ = false;    // the last reload failed
   controller::Controller controller_;
   audit::Monitoring audit_;
   std::optional<SocketServer> server_;

@@ -19,6 +19,7 @@ void add_run_commands(CLI::App& app);
 
 void add_service_commands(CLI::App& app);
 void add_session_commands(CLI::App& app);
+void add_status_command(CLI::App& app);
 
 void add_doctor_command(CLI::App& app);
 

@@ -40,6 +40,7 @@ int report_hook_failure(const std::string& message) {
 void add_all_commands(CLI::App& app) {
   add_run_commands(app);
   add_service_commands(app);
+  add_status_command(app);
   add_session_commands(app);
   add_audit_commands(app);
   add_sink_commands(app);

@@ -37,6 +37,8 @@ class Enforcement {
   explicit Enforcement(IoContext& io);
 
   std::vector<int> held_fds() const;
+  // Empty if the BPF programs are loaded.
+  std::string why_no_kernel_enforcer() const { return kernel_.enforcer ? "" : kernel_.reason; }
   // Throws Error unless this host has a kernel enforcer, and all that `policy` requires.
   std::vector<std::string> enforcers_for(const policy::Policy& policy) const;
   // Throws Error.

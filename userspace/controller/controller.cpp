@@ -357,14 +357,11 @@ void Controller::bind_ceilings(Settings wanted, std::function<void()> bound) {
 
 void Controller::abandon_reload() { state_->reloader.abandon(); }
 
-void Controller::note_failed_reload(const std::string& cause) {
-  using enum audit::Field;
-  log().append(audit::PolicyLoadEntry()
-                   .set(kPolicySha256, state_->reloader.profiles().fallback().policy->sha256())
-                   .set(kFiles, std::vector<std::string>())
-                   .set(kStatus, "error")
-                   .set(kError, cause));
-}
+void Controller::note_failed_reload(const std::string& cause) { state_->reloader.note_failure(cause); }
+
+void Controller::note_stale(std::vector<std::string> files) { state_->reloader.note_stale(std::move(files)); }
+
+const Posture& Controller::posture() const { return state_->reloader.posture(); }
 
 void Controller::drain(std::function<void()> drained) {
   state_->draining = true;

@@ -19,6 +19,8 @@ class Policy;
 
 namespace cordon::controller {
 
+struct Posture;
+
 struct ActionSummary {
   audit::ActionContext context;
   const Runtime* runtime = nullptr;
@@ -63,6 +65,8 @@ class Controller final : public Runner {
   void abandon_reload();
   // Logs that the old settings stay.
   void note_failed_reload(const std::string& cause);
+  // For the posture: the files whose text is not the one in force.
+  void note_stale(std::vector<std::string> files);
   // Refuses new actions as busy, and calls back once the others, and then their sessions, have ended.
   void drain(std::function<void()> drained);
 
@@ -78,6 +82,7 @@ class Controller final : public Runner {
   bool close_session(const Origin& origin, const std::string& name);
 
   Load load() const;
+  const Posture& posture() const;
   audit::Log& log();
   // For the slow work of one caller's requests and results.
   Worker& worker_for(const Origin& origin);

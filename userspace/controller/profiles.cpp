@@ -85,11 +85,13 @@ Profiles::Profiles(const Settings& settings) {
     wanted[""] = {
         .policies = settings.policies, .everyone = settings.profiles.empty(), .request_grants = true};
   for (auto& [name, profile] : wanted) {
+    std::set<std::string> own_ceilings(profile.ceilings.begin(), profile.ceilings.end());
+    for (const std::string& path : settings.ceilings) own_ceilings.erase(path);
     profile.ceilings.insert(profile.ceilings.end(), settings.ceilings.begin(), settings.ceilings.end());
     auto files = std::make_shared<std::vector<std::string>>(profile.policies);
     files->insert(files->end(), profile.ceilings.begin(), profile.ceilings.end());
     const auto policy = policy::load({profile.policies, profile.ceilings});
-    profiles_[name] = {profile, policy, std::move(files), policy};
+    profiles_[name] = {profile, policy, std::move(files), policy, {}, std::move(own_ceilings)};
   }
 }
 

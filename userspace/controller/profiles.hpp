@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "userspace/controller/origin.hpp"
@@ -18,6 +19,7 @@ struct Profile {
   std::shared_ptr<const std::vector<std::string>> files;  // its policies, then its ceilings
   std::shared_ptr<const policy::Policy> last_good;        // `policy`, less any ceiling that was bound over it
   std::optional<Error> contradiction;                     // with a new ceiling; the profile then runs nothing
+  std::set<std::string> own_ceilings;                     // that are not over the whole host
 
   bool admits(const Origin& origin) const;
 };

@@ -1,6 +1,7 @@
 #include "userspace/controller/reloader.hpp"
 
 #include "userspace/common/json.hpp"
+#include "userspace/controller/meaning.hpp"
 
 namespace cordon::controller {
 namespace {
@@ -11,16 +12,22 @@ void compile_all(const Profiles& profiles, const std::vector<std::string>& prote
     policy::compile(profile.policy, {.protected_paths = protected_paths});
 }
 
+audit::PolicyLoadEntry loaded_entry(const std::string& profile, const std::vector<std::string>& files,
+                                    const policy::Policy& policy) {
+  using enum audit::Field;
+  return audit::PolicyLoadEntry()
+      .set(kPolicySha256, policy.sha256())
+      .set(kFiles, files)
+      .set(kStatus, "ok")
+      .set(kProfile, profile);
+}
+
 }  // namespace
 
 void log_policy(audit::Log& log, const std::string& profile, const std::vector<std::string>& files,
                 const policy::Policy& policy) {
-  using enum audit::Field;
-  log.append(audit::PolicyLoadEntry()
-                 .set(kPolicySha256, policy.sha256())
-                 .set(kFiles, files)
-                 .set(kStatus, "ok")
-                 .set(kProfile, profile));
+  log.append(loaded_entry(profile, files, policy)
+                 .set(audit::Field::kMeaningSha256, Meanings().sha256(policy.layers())));
 }
 
 Reloader::Reloader(Services& services, Pools& pools, ConfinementCache& confinements, Profiles profiles,
@@ -65,9 +72,14 @@ void Reloader::bind_ceilings(Settings wanted, std::function<void()> bound) {
       [this, bound = std::move(bound)](auto&& outcome) {
         try {
           const Profiles before = std::exchange(profiles_, outcome());
+          Posture posture(profiles_, &services_.enforcement);
+          posture.stale = std::move(posture_.stale);
+          posture.reload_error = std::move(posture_.reload_error);
+          posture_ = std::move(posture);
+          services_.log.announce(posture_.members());
           for (const auto& [name, profile] : profiles_.all())
             if (profile.policy->sha256() != before.all().at(name).policy->sha256())
-              log_profile(name, profile);
+              log_profile(name, profile, posture_);
         } catch (const std::exception&) {  // the reload that follows meets the same fault, and reports it
         }
         bound();
@@ -109,16 +121,40 @@ void Reloader::adopt(Attempt& proven) {
 
 // The records come first, so that no policy is in force that the log does not show.
 void Reloader::put_in_force(Profiles loaded, const std::shared_ptr<Pool>& standing) {
-  services_.log.announce({});
-  for (const auto& [name, profile] : loaded.all()) log_profile(name, profile);
+  Posture posture(loaded, &services_.enforcement);
+  services_.log.announce(posture.members());
+  for (const auto& [name, profile] : loaded.all()) log_profile(name, profile, posture);
   profiles_ = std::move(loaded);
+  posture_ = std::move(posture);
   pools_.reset(standing, ready_cells_);
   confinements_.reset(standing->recipe().policy);
 }
 
-void Reloader::log_profile(const std::string& name, const Profile& profile) {
+void Reloader::log_profile(const std::string& name, const Profile& profile, const Posture& posture) {
+  using enum audit::Field;
   services_.log.keep_policy(profile.policy->sha256(), profile.policy->canonical_text());
-  log_policy(services_.log, name, *profile.files, *profile.policy);
+  audit::PolicyLoadEntry entry = loaded_entry(name, *profile.files, *profile.policy);
+  if (const auto one = posture.profiles.find(name.empty() ? "default" : name); one != posture.profiles.end())
+    entry.set(kMeaningSha256, one->second.meaning_sha256).set(kEnforcers, one->second.enforcers);
+  services_.log.append(entry.set(kCeilingsSha256, posture.ceilings_sha256));
+}
+
+void Reloader::note_stale(std::vector<std::string> files) {
+  if (files == posture_.stale) return;
+  posture_.stale = std::move(files);
+  services_.log.announce(posture_.members());
+}
+
+void Reloader::note_failure(const std::string& cause) {
+  using enum audit::Field;
+  posture_.reload_error = cause;
+  services_.log.append(audit::PolicyLoadEntry()
+                           .set(kPolicySha256, profiles_.fallback().policy->sha256())
+                           .set(kFiles, std::vector<std::string>())
+                           .set(kStatus, "error")
+                           .set(kError, cause)
+                           .set(kCeilingsSha256, posture_.ceilings_sha256)
+                           .set(kStale, posture_.stale));
 }
 
 }  // namespace cordon::controller

@@ -6,6 +6,7 @@
 
 #include "userspace/controller/confinement_cache.hpp"
 #include "userspace/controller/pools.hpp"
+#include "userspace/controller/posture.hpp"
 #include "userspace/controller/profile_trial.hpp"
 
 namespace cordon::controller {
@@ -23,6 +24,9 @@ class Reloader {
   void reload(Settings settings, Done done);
   void bind_ceilings(Settings wanted, std::function<void()> bound);
   void abandon() { attempt_.reset(); }
+  void note_failure(const std::string& cause);
+  void note_stale(std::vector<std::string> files);
+  const Posture& posture() const { return posture_; }
   const Profiles& profiles() const { return profiles_; }
 
  private:
@@ -40,13 +44,14 @@ class Reloader {
   void start_trial(Profiles loaded);
   void adopt(Attempt& proven);
   void put_in_force(Profiles loaded, const std::shared_ptr<Pool>& standing);
-  void log_profile(const std::string& name, const Profile& profile);
+  void log_profile(const std::string& name, const Profile& profile, const Posture& posture);
   void finish(Expected<> outcome) { std::exchange(attempt_, nullptr)->done(std::move(outcome)); }
 
   Services& services_;
   Pools& pools_;
   ConfinementCache& confinements_;
   Profiles profiles_;
+  Posture posture_;
   std::size_t ready_cells_;
   std::optional<ProfileTrial> first_trial_;
   std::shared_ptr<Attempt> attempt_;
