@@ -55,11 +55,13 @@ def test_a_service_starts_beats_and_stops_and_its_sink_hears_all_three(serve, re
         assert record["id"] in str(heard)
 
 
-def test_a_single_action_adds_no_record_of_its_controller(run, records):
+def test_a_single_action_adds_no_record_of_its_controller(run, records, audit_log):
     run("pass")
     before = len(records())
     run("pass")
     assert [record["type"] for record in records()[before:]] == ["action_start", "action_end"]
+    # So the next has nothing to look for in the log.
+    assert not (audit_log.parent / "audit.jsonl.d/writers").read_text().strip()
 
 
 def test_the_next_writer_ends_what_a_killed_service_left_open(serve, run, records, cli, verify, policy_file):

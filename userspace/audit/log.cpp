@@ -73,8 +73,7 @@ class Log::Writer {
     backlog_writer_ = {};
     attempt([this] { recover(); });
     if (options_.sync_interval.count() > 0) attempt([this] { sync(); });
-    attempt([this] { presence_.leave(spool_.has_value()); });
-    if (enrolled_ && !spool_) attempt([this] { settle_others(); });
+    if (!spool_) attempt([this] { presence_.withdraw_if_clear(); });
   }
 
   void enroll() {
@@ -101,9 +100,15 @@ class Log::Writer {
 
   void sign_off() {
     std::unique_lock guard(mutex);
-    if (!presence_.is_announced() || std::exchange(signed_off_, true)) return;
+    if (std::exchange(signed_off_, true)) return;
     guard.unlock();
-    attempt([this] { append({}, presence_.stop_entry()); });
+    // This writer may be the one that was suspended, and that others have left their spools to.
+    if (enrolled_) attempt([this] { settle_others(); });
+    if (presence_.is_announced()) attempt([this] { append({}, presence_.stop_entry()); });
+    attempt([this] {
+      const std::lock_guard leaving(mutex);
+      if (backlog_.empty()) presence_.withdraw_if_clear();
+    });
   }
 
   bool append(Members members, const Entry& entry, Written later = {}, const std::string& subject = {}) {

@@ -38,11 +38,9 @@ Fd Presence::take_unsynced() {
   return line_ && std::exchange(unsynced_, false) ? duplicate(line_->file().get()) : Fd();
 }
 
-void Presence::leave(bool has_spool) {
-  if (has_spool || wanted_.unwritten > 0 || !actions_.empty() || !sessions_.empty())
-    post();
-  else if (line_)
-    line_->withdraw();
+void Presence::withdraw_if_clear() {
+  if (!line_ || wanted_.unwritten > 0 || !actions_.empty() || !sessions_.empty()) return;
+  line_->withdraw();
   line_.reset();
 }
 

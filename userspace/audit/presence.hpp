@@ -34,8 +34,8 @@ class Presence {
   void post();
   // A descriptor of the roster if this writer's line is new since the last call.
   Fd take_unsynced();
-  // Leaves the roster. The line stays if something is open or uncounted, or `has_spool`.
-  void leave(bool has_spool);
+  // Leaves the roster, unless something is open or uncounted.
+  void withdraw_if_clear();
   // Call if the log's folder may have been deleted.
   void forget_deleted_roster();
 

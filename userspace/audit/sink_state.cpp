@@ -10,6 +10,7 @@
 
 #include "base/error.hpp"
 #include "userspace/audit/readers.hpp"
+#include "userspace/audit/search.hpp"
 #include "userspace/common/json.hpp"
 
 namespace cordon::audit {
@@ -138,6 +139,14 @@ std::uint64_t SinkFiles::drop_set_aside_before(std::uint64_t seq,
   std::erase_if(entries, [](const SetAside& entry) { return entry.count == 0; });
   replace_file(stem_ + ".set-aside", set_aside_lines(entries), Durability::kSynced);
   return dropped;
+}
+
+bool is_cut_off(const Store& store, const Position& record) {
+  Search search(store, {});
+  for (search.cursor().seek_near(record.seq); search.next();)
+    if (search.record().seq() >= record.seq)
+      return search.record().seq() == record.seq && search.record()[Field::kId] != record.id;
+  return true;
 }
 
 std::vector<SinkPosition> sink_positions(const Store& store) {

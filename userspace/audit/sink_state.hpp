@@ -68,6 +68,10 @@ class SinkFiles {
   std::string stem_;
 };
 
+// Whether the log ends before the record, or has another in its place. One that retention removed is not cut
+// off.
+bool is_cut_off(const Store& store, const Position& record);
+
 struct SinkPosition {
   std::string name;
   Position delivered;

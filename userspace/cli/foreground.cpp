@@ -18,6 +18,7 @@
 #include "userspace/cli/terminal.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/common/worker.hpp"
+#include "userspace/controller/controller.hpp"
 
 namespace cordon::cli {
 namespace {
@@ -134,6 +135,7 @@ controller::ActionResult run_to_end(const ActionOptions& options, controller::Ac
     job.io.run();
     job.signals.clear();
   }
+  if (auto* own = dynamic_cast<controller::Controller*>(job.runner.get())) own->log().sign_off();
   if (toolbox) toolbox->close();
   if (failure) throw Error(*failure);
   if (output_error) note_lost_output(result, output_error);
