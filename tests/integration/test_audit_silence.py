@@ -172,3 +172,8 @@ def test_a_sinks_position_shows_that_the_log_was_cut_off(audit_log, cli, run, ve
         assert [verify()["damage"][key] for key in ("kind", "seq")] == ["truncated", 8]
         run("pass")
         assert "written on" in verify()["damage"]["message"]
+        # The sink now moves on, so the log must keep the evidence.
+        for _ in range(2):
+            cli("sink", "run", "--once", "--config", config)
+    assert [gap["sink"] for gap in records("gap")] == ["siem"]
+    assert verify()["gaps"] == 1

@@ -78,7 +78,9 @@ def write_fleet(logs: Any, folder: pathlib.Path) -> pathlib.Path:
     """Each record comes from another log than the last, which is the most work for a merge."""
     share = RECORDS // HOSTS
     for number in range(HOSTS):
-        records = ({"host": f"host-{number}", **record} for record in logs.traffic(share, number * share))
+        records = (
+            {"host": f"host-{number}", **record} for record in logs.traffic(share, number * share // 4)
+        )
         logs.write_log(folder / f"host-{number}" / "audit.jsonl", records)
     return folder
 

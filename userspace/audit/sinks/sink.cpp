@@ -107,6 +107,17 @@ void Sink::save(bool now) {
   saved_at_ = time;
 }
 
+// The position is about to move on, and is the only evidence.
+void Sink::report_cut(const Position& sent) try {
+  if (sent.seq == 0 || sent.id == reported_cut_ || !is_cut_off(store_, sent)) return;
+  reported_cut_ = sent.id;
+  log_.append(GapEntry()
+                  .set(Field::kReason, "the log no longer has record " + std::to_string(sent.seq) +
+                                           ", which the sink was sent")
+                  .set(Field::kSink, name()));
+} catch (const Error&) {  // the log counts it
+}
+
 void Sink::report_missed(std::uint64_t after, std::uint64_t next) {
   if (after == 0 || next <= after + 1 || next <= missed_through_) return;
   missed_through_ = next;
@@ -146,6 +157,7 @@ void Sink::pump(const std::stop_token& stop) {
   });
   Cursor cursor(store_);
   Position read = status_.state.delivered;
+  report_cut(read);
   resume_after(cursor, read);
   const auto gather = [&] {
     Batch batch;

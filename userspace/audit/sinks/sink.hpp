@@ -48,6 +48,7 @@ class Sink {
  private:
   void run(const std::stop_token& stop);
   void pump(const std::stop_token& stop);
+  void report_cut(const Position& sent);
   void report_missed(std::uint64_t after, std::uint64_t next);
   void report_deleted_set_aside();
   void save(bool now);
@@ -61,6 +62,7 @@ class Sink {
   std::unique_ptr<Sink> replaced_;
   Fd claim_;
   Backoff backoff_;
+  std::string reported_cut_;  // the id of the record
   std::uint64_t missed_through_ = 0;
   std::optional<std::uint64_t> oldest_segment_;  // when the set-aside list was last checked
   std::chrono::steady_clock::time_point next_deletion_check_;
