@@ -218,7 +218,7 @@ def test_no_layer_lifts_a_restriction_and_a_trial_changes_nothing(start, policy_
     ("policy", "message"),
     [
         (MAIL, "no [[labels]] has the name crm"),
-        (LABEL + MAIL + MAIL, "another restriction has the id mail-stays-inside"),
+        (LABEL + MAIL + MAIL, "has the id mail-stays-inside too"),
         ("[[labels]]\nfiles = ['/a']", "labels.name is missing"),
         ("[[labels]]\nname = 'trial:a'", "1 to 64 letters"),
         ("".join(f"[[labels]]\nname = 'n{i}'\n" for i in range(33)), "more than 32 labels"),
