@@ -5,6 +5,8 @@ Set CORDON_NODE_FOLDER to the bin folder of another Node to test that one.
 
 import json
 import os
+import pathlib
+import tempfile
 
 import pytest
 from mcp_peers import Host, listing, servers_file
@@ -108,6 +110,28 @@ def test_an_error_shows_the_users_own_line(with_tools):
     assert never["exit_code"] == 13 and "nothing can settle" in never["stderr"]
 
 
+def test_the_runner_looks_at_nothing_that_is_not_granted(cli):
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        above = pathlib.Path(folder)
+        for name in "project", "scripts", "node_modules":
+            (above / name).mkdir()
+        (above / "package.json").write_text("{}")
+        (above / "scripts" / "a.ts").write_text("import os from 'os'; console.log(os.EOL.length as number)")
+        for script in above / "scripts" / "a.ts", "../scripts/a.ts":
+            done = cli("run", "--language", "typescript", "--workspace", ".", script, cwd=above / "project")
+            assert (done.stdout, done.stderr) == ("1\n", "")
+
+
+def test_output_is_whole_even_if_the_code_exits_at_once(run):
+    result = run("console.log('x'.repeat(3e6)); process.exit()", "--language", "javascript")
+    assert len(printed(result)) == 3_000_001
+
+
+def test_typescript_without_a_compiler_names_the_remedy(run):
+    result = run("enum A { b }", "--language", "typescript", policy="files.deny = ['**/typescript']")
+    assert result["exit_code"] == 1 and "install the `typescript` package" in result["stderr"]
+
+
 def test_javascript_calls_tools_through_the_broker(with_tools, records):
     code = """
         const sums = await Promise.all([...Array(300).keys()].map((a) => tools.math.add({ a })));
@@ -158,6 +182,7 @@ def test_a_signal_cancels_a_call_and_the_calls_beside_it_go_on(serve):
 
 
 @pytest.mark.rig
+@pytest.mark.slow_in_rig
 def test_any_program_calls_tools_by_the_commands(with_tools):
     client = with_tools()
     script = """
@@ -247,3 +272,11 @@ def test_over_mcp_the_description_suits_the_language(cordon, tmp_path, language,
     assert signature in text and len(text.encode()) <= 2000
     assert not any(word in text + instructions for word in ("Python", "asyncio", "print("))
     assert [call["status"] for call in result["tool_calls"]] == ["ok"]
+
+
+@pytest.mark.parametrize(
+    ("language", "code"), [("bash", "read -r < x.csv"), ("javascript", "require('fs').readFileSync('x.csv')")]
+)
+def test_a_missing_file_gets_a_pointer_to_the_input(cordon, tmp_path, language, code):
+    with Host(cordon, "mcp", "--language", language, "--input", tmp_path) as server:
+        assert "/input" in server.execute(code)["result"]["structuredContent"]["advice"]

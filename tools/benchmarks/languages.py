@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from measuring import PYTHON, command, controller, median_seconds
 
-CALLS = 200
-REPEATS = 20
+CALLS = 100
+REPEATS = 11
 # A small program, the native command that takes it, and a program that calls a tool CALLS times.
 LANGUAGES = {
     "python": ("print(1)", [PYTHON, "-c"], f"for _ in range({CALLS}): call_tool('one')"),

@@ -116,8 +116,10 @@ bool is_guessed_path(const Violation& violation) {
 }
 
 std::string advice_for(const ActionResult& result, const ActionFolders& folders) {
-  static const RE2 missing(
-      R"(No such file or directory: '(?:[^/']|/(?:mnt|data|content|uploads|workspace|home|tmp)/))");
+  // As Python, Node and the shell's tools word it.
+  static const std::string path = R"((?:[^/'\s]|/(?:mnt|data|content|uploads|workspace|home|tmp)/))";
+  static const RE2 missing("(?:No such file or directory: |ENOENT: no such file or directory, \\w+ )'" +
+                           path + "|(?:: |')" + path + R"(\S*: No such file or directory)");
   const bool misses_file =
       RE2::PartialMatch(result.errors, missing) || RE2::PartialMatch(result.out, missing);
   std::string advice;

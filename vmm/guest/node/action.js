@@ -16,7 +16,7 @@ const [language, filename] = process.argv.splice(2, 2);
 const source = process.env.__cordon_script.replace(/^\uFEFF/, "").replace(/^#!/, "//");
 delete process.env.__cordon_script;
 
-// A script whose folder the guest can see keeps its path, so that it finds its neighbours.
+// A relative name starts from the caller's folder, which the action may not have.
 const named = filename || (language === "typescript" ? "__action__.ts" : "__action__.js");
 const file = path.resolve(fs.existsSync(path.dirname(named)) ? named : path.basename(named));
 const url = pathToFileURL(file).href;
@@ -108,6 +108,9 @@ async function run() {
   module.require("./hooks.js").provide(url, code);
   await import(url);
 }
+
+// Node queues what a full pipe will not take, and drops it at process.exit or an uncaught error.
+for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
 
 Object.assign(globalThis, broker);
 broker.findLinesWith((stack) => +(FRAME.exec(stack)?.[1] ?? 0));

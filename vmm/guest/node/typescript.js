@@ -30,10 +30,10 @@ function strip(source, file) {
   }
 }
 
-/** The project's own comes first. Only looking for a folder is never a violation, as `require` may be. */
-function findCompiler(file) {
+/** The project's own comes first. `require` would also search the folders above it, which may be a violation. */
+function findCompiler() {
   const folders = [
-    ...Module.createRequire(file).resolve.paths("typescript"),
+    path.resolve("node_modules"),
     path.resolve(process.execPath, "../../lib/node_modules"),
     "/usr/local/lib/node_modules",
     "/usr/lib/node_modules",
@@ -78,7 +78,7 @@ exports.translate = (source, file) => {
   } catch (error) {
     refusal = error;
   }
-  const compiler = findCompiler(file);
+  const compiler = findCompiler();
   if (compiler) return transpile(compiler, source);
   if (!refusal)
     return { problem: `Node ${process.version} cannot run TypeScript alone: use Node 22.13 or later, or ${INSTALL}.` };

@@ -1,13 +1,9 @@
 #include "vmm/linux/files/guest_programs.hpp"
 
-#include <fcntl.h>
-
 #include "base/embedded.hpp"
 #include "base/path.hpp"
 #include "vmm/guest/places.hpp"
-#include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/synthetic_files.hpp"
-#include "vmm/linux/host_call.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -21,7 +17,7 @@ CORDON_EMBEDDED(node_typescript_js)
 
 void put_once(std::string_view folder, std::string_view name, std::string_view content, mode_t mode) {
   const std::string path = std::string(folder).append("/").append(name);
-  if (host_call(SYS_faccessat2, cell.private_root.get(), path.c_str() + 1, F_OK, AT_EACCESS)) return;
+  if (is_placed(path)) return;
   make_folders(std::string(folder));
   put_file(path, content, mode);
 }
