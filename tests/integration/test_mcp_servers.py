@@ -57,6 +57,15 @@ def test_a_command_line_and_variables_that_build_on_each_other(using):
     assert using("print(call_tool('a.seen')['args'])", a=entry).stdout == "['one', 'http://crm.test/v1']\n"
 
 
+def test_calling_an_unavailable_server_names_the_cause_and_is_no_violation(run, tmp_path):
+    servers = servers_file(tmp_path, unset={"command": "${UNSET_NAME}"}, gone={"command": "/no/such/server"})
+    code = ATTEMPT + "for name in 'unset.get', 'gone.get', 'gone.drop': print(attempt(name))"
+    result = run(code, "--servers", servers, policy="tools.deny = ['*.drop']")
+    unset, gone, denied = result["stdout"].splitlines()
+    assert "UNSET_NAME" in unset and "/no/such/server" in gone and "refused" in denied
+    assert [violation["target"] for violation in result["violations"]] == ["gone.drop"]
+
+
 def test_an_entry_that_cannot_run_is_skipped_with_its_cause(using, tmp_path, cordon):
     (tmp_path / "bad.env").write_text("A=1\nhunter2\n")
     faults = {

@@ -52,6 +52,9 @@ void Call::authorise(CheckedArguments arguments) {
   record_.arguments_sha256 = std::move(arguments.sha256);
   if (options_.record_arguments) record_.arguments = arguments.text;
   const bool supplied = find_tool() != nullptr;
+  const std::string outage = supplied || !options_.tools ? "" : options_.tools->outage_of(record_.tool);
+  if (!outage.empty() && options_.decide(record_.tool, true).effect != ToolVerdict::kDeny)
+    return reject("its server is unavailable. " + outage);
   if (const std::string intended = supplied ? "" : intended_tool(options_, record_.tool); !intended.empty())
     return reject("there is no such tool; did you mean \"" + intended + "\"?");
   ToolVerdict verdict = options_.decide(record_.tool, supplied);

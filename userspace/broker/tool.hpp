@@ -41,6 +41,8 @@ class ToolSource {
   virtual ~ToolSource() = default;
   // May change between turns of the event loop.
   virtual const std::vector<Tool>& tools() const = 0;
+  // For a name that is not among them: why its server is unavailable, if it is.
+  virtual std::string outage_of(const std::string& /*tool*/) const { return ""; }
   // `done` runs at most once, and may run before this returns.
   virtual Cancel call(const ToolCall& call, Done done) = 0;
 };

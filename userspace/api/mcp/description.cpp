@@ -139,6 +139,9 @@ std::string usage_text(const Offer& offer) {
                       base.output.empty() ? "" : ", and stay there for later runs");
   if (!base.workspace.empty())
     text += "${workspace} is " + shorten(printable(base.workspace), 200) + ". What you write there lasts.\n";
+  if (!base.cwd.empty() || !base.workspace.empty())
+    text +=
+        "Runs start in " + (base.cwd.empty() ? "${workspace}" : shorten(printable(base.cwd), 200)) + ".\n";
   if (base.timeout) text += fmt::format("On this server a run may take {:g} s at most.\n", *base.timeout);
   return text;
 }

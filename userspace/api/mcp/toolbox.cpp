@@ -74,6 +74,11 @@ struct Remote {
   const std::string& name() const { return client->server().name; }
 };
 
+struct Outage {
+  std::string server;
+  std::string cause;
+};
+
 struct Waiter {
   std::vector<const Remote*> needs;
   std::function<void()> ready;
@@ -138,7 +143,7 @@ class Toolbox::State {
     for (ServerEntry& server : servers) {
       if (!server.problem.empty()) {
         warn_of_server(server.name, "skipped: " + server.problem);
-        skipped.push_back(problem_line(server.name, server.problem));
+        skipped.push_back({server.name, server.problem});
         continue;
       }
       Remote& remote = remotes.emplace_back();
@@ -160,8 +165,16 @@ class Toolbox::State {
     release_waiting();
   }
 
+  std::vector<Outage> outages() const {
+    std::vector<Outage> found = skipped;
+    for (const Remote& remote : remotes)
+      if (remote.listed.pages == 0)
+        found.push_back({remote.name(), remote.problem.value_or("it has not listed its tools yet")});
+    return found;
+  }
+
   std::list<Remote> remotes;
-  std::vector<std::string> skipped;
+  std::vector<Outage> skipped;
   std::vector<broker::Tool> tools;
   std::function<void()> listener;
 
@@ -263,12 +276,15 @@ void Toolbox::close() {
 }
 
 std::vector<std::string> Toolbox::problems() const {
-  std::vector<std::string> lines = state_->skipped;
-  for (const Remote& remote : state_->remotes)
-    if (remote.listed.pages == 0)
-      lines.push_back(
-          problem_line(remote.name(), remote.problem.value_or("it has not listed its tools yet")));
+  std::vector<std::string> lines;
+  for (const auto& [server, cause] : state_->outages()) lines.push_back(problem_line(server, cause));
   return lines;
+}
+
+std::string Toolbox::outage_of(const std::string& tool) const {
+  for (const auto& [server, cause] : state_->outages())
+    if (tool.starts_with(server + ".")) return problem_line(server, cause);
+  return "";
 }
 
 const std::vector<broker::Tool>& Toolbox::tools() const { return state_->tools; }

@@ -37,6 +37,7 @@ class Toolbox : public broker::ToolSource {
   void close();
 
   const std::vector<broker::Tool>& tools() const override;
+  std::string outage_of(const std::string& tool) const override;
   broker::Cancel call(const broker::ToolCall& call, Done done) override;
 
  private:
