@@ -104,7 +104,7 @@ void Action::on_start(LiveCell& cell) {
   // The cell wakes and confines itself while the record is written, and runs nothing unless it is.
   cell.start(plan_.confinement, std::move(start),
              {plan_.timeout, plan_.policy->limits().memory, plan_.policy->limits().cpu_cap()});
-  input_.attach(std::move(cell.jail().input));
+  if (input_.has_input() || request_.tty) input_.attach(std::move(cell.jail().input));
   record(
       start_entry(), [](std::string why) { return Ending::refused(std::move(why)); },
       [this] {

@@ -1,12 +1,9 @@
 #include "userspace/controller/standard_streams.hpp"
 
-#include <fcntl.h>
 #include <sys/syscall.h>
 
 #include <bit>
 #include <csignal>
-
-#include "base/error.hpp"
 
 namespace cordon::controller {
 
@@ -15,9 +12,9 @@ void choose_standard_streams(vmm::Start& start, const ActionRequest& request, bo
     start.terminal = *request.tty;
   } else if (request.stdin_file) {
     start.input = duplicate(request.stdin_file->get());
-  } else if (!is_fed) {
+  } else {
     // Programs such as ripgrep take any pipe, even an empty one, for the data that they are to work on.
-    start.input = Fd(check(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null"));
+    start.input_is_null = !is_fed;
   }
 }
 

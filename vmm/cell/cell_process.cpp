@@ -55,6 +55,7 @@ Jailed build_jail(Blueprint& blueprint, std::uint64_t disk_limit) {
   place_private_folders();
   jailed.private_output =
       Fd(check(::open("output", O_RDONLY | O_DIRECTORY | O_CLOEXEC), "open the private /output"));
+  cell.null_input = Fd(check(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null"));
   jailed.input = connect_standard_stream(STDIN_FILENO);
   jailed.output = connect_standard_stream(STDOUT_FILENO);
   jailed.errors = connect_standard_stream(STDERR_FILENO);

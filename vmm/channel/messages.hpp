@@ -94,8 +94,9 @@ struct Start {
   std::uint64_t memory_limit = 0;  // shown to the guest; the controller enforces it
   std::uint64_t disk_limit = 0;
   std::uint32_t process_limit = 0;
-  Fd input;               // if given, the guest's standard input in place of the pipe
-  TerminalSize terminal;  // unless it has no rows, the guest's standard streams are a terminal
+  Fd input;                    // if given, the guest's standard input in place of the pipe
+  bool input_is_null = false;  // /dev/null takes that place
+  TerminalSize terminal;       // unless it has no rows, the guest's standard streams are a terminal
   Task task;
 
   // -1 unless the task is to save a template.
@@ -105,7 +106,7 @@ struct Start {
   }
   bool saves_template() const { return std::holds_alternative<TemplateProgram>(task); }
   CORDON_FIELDS(tables, kernel_enforces, labels, roots, mounts, files, working_directory, cwd, memory_limit,
-                disk_limit, process_limit, input, terminal, task)
+                disk_limit, process_limit, input, input_is_null, terminal, task)
 };
 
 // The controller's second and last: the action is on record, and may run. The cell confines itself meanwhile.

@@ -32,7 +32,7 @@ std::vector<int> Cell::descriptors() const {
   std::vector<int> kept{channel.get(),        kvm->fd(),
                         private_root.get(),   standard_output.get(),
                         standard_error.get(), start.template_file(),
-                        start.labels.get()};
+                        start.labels.get(),   null_input.get()};
   for (const Fd& fd : held) kept.push_back(fd.get());
   return kept;
 }

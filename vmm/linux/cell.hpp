@@ -31,6 +31,7 @@ struct Cell {
   dev_t private_device = 0;
   dev_t terminal_device = 0;           // of the cell's own /dev/pts; 0 if it has none
   Fd standard_output, standard_error;  // for the output ring
+  Fd null_input;                       // /dev/null, opened ahead since most actions have no other input
   CellUsage* usage = nullptr;
   Shares* shares = nullptr;
   Landlock landlock;

@@ -13,18 +13,14 @@ struct stat input_status {};
 
 }  // namespace
 
-void note_standard_input(const Fd& file) {
+Fd take_standard_input(Start& start) {
   const ProcessLock lock;
   std::erase_if(cell.held, [](const Fd& held) { return held.get() == input_file; });
   input_file = -1;
-  if (file && ::fstat(file.get(), &input_status) == 0 && S_ISREG(input_status.st_mode))
-    input_file = cell.held.emplace_back(duplicate(file.get())).get();
-}
-
-void replace_standard_input(Thread& thread, Fd file) {
-  note_standard_input(file);
-  expect(thread.state().descriptors.put(GuestFd{STDIN_FILENO}, make_file(std::move(file)), false),
-         "give the action its standard input");
+  if (start.input_is_null) return duplicate(cell.null_input.get());
+  if (start.input && ::fstat(start.input.get(), &input_status) == 0 && S_ISREG(input_status.st_mode))
+    input_file = cell.held.emplace_back(duplicate(start.input.get())).get();
+  return std::move(start.input);
 }
 
 bool has_input_file() { return input_file >= 0; }

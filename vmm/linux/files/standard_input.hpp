@@ -1,6 +1,7 @@
 // Standard input that is not the cell's pipe: /dev/null, or a file that the caller has handed over.
 #pragma once
 
+#include "vmm/channel/messages.hpp"
 #include "vmm/linux/processes/thread.hpp"
 
 namespace cordon::vmm {
@@ -8,10 +9,8 @@ namespace cordon::vmm {
 // Where /dev/stdin leads for such a file. The policy need not grant the file, so its own name would not do.
 inline constexpr const char* kInputFile = "/run/cordon/stdin";
 
-// Notes what the action's standard input is, where an empty `file` means the pipe. Throws Error.
-void note_standard_input(const Fd& file);
-// Also makes it descriptor 0.
-void replace_standard_input(Thread& thread, Fd file);
+// Returns the action's standard input, or nothing for the pipe, and notes what it is. Throws Error.
+Fd take_standard_input(Start& start);
 
 bool has_input_file();
 bool is_input_file(const OpenFile& file);

@@ -123,7 +123,10 @@ void begin_action(Thread& thread) {
   if (cloned_from) rehearse_start(cloned_from->roots);
   cell.send(Ready{});
   cell.await_start();
-  if (cell.start.input) replace_standard_input(thread, std::move(cell.start.input));
+  if (Fd input = take_standard_input(cell.start)) {
+    expect(thread.state().descriptors.put(GuestFd{STDIN_FILENO}, make_file(std::move(input)), false),
+           "give the action its standard input");
+  }
   if (!cell.start.kernel_enforces) {
     cell.landlock.bind_thread();
     expect(thread.process().order_others(thread, [](Thread&) { cell.landlock.bind_thread(); }),

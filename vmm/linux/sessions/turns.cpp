@@ -89,9 +89,8 @@ Result<Start> await_turn(Thread& thread) {
   is_in_turn = true;
   auto [start, deadline] = *std::exchange(coming_start, std::nullopt);
   cell.usage->turn_deadline.begin(coming_turn->action, deadline);
-  note_standard_input(start.input);
-  if (start.input)
-    coming_turn->streams[STDIN_FILENO] = make_file(std::move(start.input), {.standard_stream = STDIN_FILENO});
+  if (Fd input = take_standard_input(start))
+    coming_turn->streams[STDIN_FILENO] = make_file(std::move(input), {.standard_stream = STDIN_FILENO});
   thread.broker() = {};
   act_for(std::exchange(coming_turn, nullptr));
   return std::move(start);
