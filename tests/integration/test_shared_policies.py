@@ -59,6 +59,26 @@ def test_home_cannot_move_a_ceiling(cli, policy_file, tmp_path):
     assert not allowed(f"{real}/a", "files.deny = ['~/a']")
 
 
+def test_a_mount_does_not_tell_what_exists_outside_the_callers_folder(cli, policy_file, tmp_path):
+    write_files(tmp_path, {"home/work/a": "", "present/a": ""})
+    link = tmp_path / "home/data"
+    policy = policy_file("mounts = [{host = '~/data', guest = '/input/data'}]")
+
+    def outcome(target):
+        link.unlink(missing_ok=True)
+        link.symlink_to(target)
+        os.lchown(link, os.getuid() or 5001, -1)
+        done = cli("run", "-p", policy, "-c", "", env={**os.environ, "HOME": str(link.parent)})
+        return done.returncode, done.stderr
+
+    [(code, error)] = {
+        outcome(tmp_path / name)
+        for name in ["present", "absent", "present/a/b", "present/../home/work", "absent/../home/work"]
+    }
+    assert code == 125 and "leads out of the caller's own folder" in error
+    assert outcome("../home/work") == outcome("absent") == (0, "")
+
+
 @needs_root
 def test_one_profile_serves_each_user_their_own(serve, public_folder, cordon):
     """The second user's name and home look like patterns, and the third has no account."""

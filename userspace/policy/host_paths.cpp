@@ -67,7 +67,9 @@ void LinkResolver::walk(std::string_view path, Resolved& resolved) {
   for (const std::string_view name : split_path(path)) {
     if (name == ".") continue;
     if (name == ".." && !resolved.error) {
-      if (!resolved.path.empty()) resolved.path.resize(resolved.path.rfind('/'));
+      if (resolved.path.empty()) continue;
+      resolved.left.push_back(resolved.path);
+      resolved.path.resize(resolved.path.rfind('/'));
       continue;
     }
     resolved.path.append("/").append(name);

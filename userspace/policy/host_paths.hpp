@@ -17,6 +17,7 @@ struct Resolved {
   std::string path;                // the part that does not exist is kept as written
   std::vector<std::string> links;  // each link that was followed, by its own resolved path
   int error = 0;                   // why the path does not exist
+  std::vector<std::string> left;   // each folder that a ".." led out of
 };
 
 // Follows the host's links, and remembers each name that it has looked at.

@@ -119,7 +119,13 @@ class Gatherer {
     const auto link = std::ranges::find_if(resolved.links, is_users_link);
     if (link == resolved.links.end()) return std::nullopt;
     const Resolved own = resolver_.resolve(layer->own_folders.at(at));
-    if (std::ranges::none_of(own.links, is_users_link) && is_within(resolved.path, own.path))
+    // A way out and back in would tell the caller whether the folder that it turns in exists.
+    const auto is_detour = [&](const std::string& folder) {
+      return !is_within(folder, own.path) && !is_within(own.path, folder) &&
+             !std::ranges::count(own.left, folder);
+    };
+    if (std::ranges::none_of(own.links, is_users_link) && is_within(resolved.path, own.path) &&
+        std::ranges::none_of(resolved.left, is_detour))
       return std::nullopt;
     return "the link " + *link + " leads out of the caller's own folder, so it is not followed";
   }
@@ -286,9 +292,13 @@ class Gatherer {
   void add_mounts(const Layer& layer) {
     if (layer.bounds()) return;
     for (const auto& [mount, at] : layer.mounts) {
-      // One file serves every user, and not all of them have the folder.
-      if (mount.personal_host && resolver_.resolve(mount.host).error == ENOENT) continue;
       const std::string what = "the mount of " + mount.host + " (" + layer.rule(at) + ")";
+      const Resolved resolved = resolver_.resolve(mount.host);
+      // This comes first, or the outcome would tell the caller what exists where it may not look.
+      if (const auto problem = callers_link(resolved, &layer, at))
+        throw Error("cannot use " + what + ": " + *problem);
+      // One file serves every user, and not all of them have the folder.
+      if (mount.personal_host && resolved.error == ENOENT) continue;
       const Access access = mount.writable ? Access::kWrite : Access::kRead;
       const std::string host =
           add_demand(what, mount.host, {{}, Effect::kGrant, access, layer.rule(at), &layer, at}, false);
