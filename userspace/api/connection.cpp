@@ -13,6 +13,7 @@ namespace cordon::api {
 namespace {
 
 constexpr std::size_t kMostRequestBytesPerUser = 512 << 20;
+constexpr std::size_t kMostJudgementsPerUser = 64;
 
 RpcCode code_for(controller::Refusal::Cause cause) {
   using Cause = controller::Refusal::Cause;
@@ -61,6 +62,7 @@ SocketConnection::SocketConnection(IoContext& io, controller::Controller& contro
 
 SocketConnection::~SocketConnection() {
   --load_->connections;
+  gone_.request_stop();
   for (const auto& [id, request] : in_flight_) {
     load_->request_bytes -= request.bytes;
     request.action->cancel();
@@ -136,19 +138,8 @@ RpcPeer::Step SocketConnection::read_action(RpcRequest request) {
 }
 
 RpcPeer::Step SocketConnection::read_host_call(RpcRequest request) {
-  return [this, id = std::move(request.id), call = parse_host_call(std::move(request.params))]() mutable {
-    ++judgements_;
-    controller_.judge({caller_}, std::move(call), [weak = weak_from_this(), id](auto verdict) {
-      const auto self = weak.lock();
-      if (!self) return;
-      --self->judgements_;
-      if (!id.empty()) {
-        verdict ? self->peer_.respond(id, dump_json(verdict_json(verdict.value())))
-                : self->peer_.respond(id, RpcError(RpcCode::kInvalidParams, verdict.error()));
-      }
-      if (self->closing_) self->close_when_idle();
-    });
-  };
+  return [this, id = std::move(request.id), bytes = request.text.size(),
+          call = parse_host_call(std::move(request.params))]() mutable { judge(id, std::move(call), bytes); };
 }
 
 RpcPeer::Step SocketConnection::read_input(const RpcRequest& request) {
@@ -182,11 +173,39 @@ RpcPeer::Step SocketConnection::read_cancel(const RpcRequest& request) {
   return answer_with(request.id, [this, name, label] { return Json{{"cancelled", cancel(name, label)}}; });
 }
 
+void SocketConnection::require_room() const {
+  if (load_->request_bytes > kMostRequestBytesPerUser || worker_.is_swamped())
+    throw RpcError(RpcCode::kBusy, "busy: too many large requests are in flight");
+}
+
+void SocketConnection::judge(const std::string& id, controller::HostCall call, std::size_t bytes) {
+  if (controller_.load().draining) throw RpcError(RpcCode::kBusy, "busy: the controller is shutting down");
+  if (load_->judgements >= kMostJudgementsPerUser)
+    throw RpcError(RpcCode::kBusy, "busy: too many calls are being judged; try again shortly");
+  require_room();
+  ++judgements_;
+  ++load_->judgements;
+  load_->request_bytes += bytes;
+  call.abandoned = gone_.get_token();
+  controller_.judge({caller_}, std::move(call),
+                    [weak = weak_from_this(), load = load_, id, bytes](auto verdict) {
+                      --load->judgements;
+                      load->request_bytes -= bytes;
+                      const auto self = weak.lock();
+                      if (!self) return;
+                      --self->judgements_;
+                      if (!id.empty()) {
+                        verdict ? self->peer_.respond(id, dump_json(verdict_json(verdict.value())))
+                                : self->peer_.respond(id, RpcError(RpcCode::kInvalidParams, verdict.error()));
+                      }
+                      if (self->closing_) self->close_when_idle();
+                    });
+}
+
 void SocketConnection::start(const std::string& id, WireRequest wire, std::size_t bytes, Encode encode) {
   if (in_flight_.contains(id))
     throw RpcError(RpcCode::kInvalidRequest, "a request with this id is still in flight");
-  if (load_->request_bytes > kMostRequestBytesPerUser || worker_.is_swamped())
-    throw RpcError(RpcCode::kBusy, "busy: too many large requests are in flight");
+  require_room();
 
   std::shared_ptr<ClientTools> tools;
   if (!wire.tools.empty() || wire.has_approver) {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <stop_token>
 
 #include "userspace/api/model_text.hpp"
 #include "userspace/api/request_json.hpp"
@@ -14,7 +15,8 @@ namespace cordon::api {
 struct UserLoad {
   std::size_t connections = 0;
   std::size_t unfinished_bytes = 0;  // of messages that are still arriving
-  std::size_t request_bytes = 0;     // of actions that wait or run
+  std::size_t request_bytes = 0;     // of actions and judgements that wait or run
+  std::size_t judgements = 0;
 };
 
 // One client of the socket API: its methods, and the actions that it has in flight. They end with it.
@@ -48,6 +50,9 @@ class SocketConnection : public std::enable_shared_from_this<SocketConnection> {
   RpcPeer::Step read_cancel(const RpcRequest& request);
   RpcPeer::Step answer_with(const std::string& id, std::function<Json()> result);
 
+  // Throws RpcError.
+  void require_room() const;
+  void judge(const std::string& id, controller::HostCall call, std::size_t bytes);
   void start(const std::string& id, WireRequest wire, std::size_t bytes, Encode encode);
   controller::ActionEvents events_for(const std::string& id, bool stream);
   void send_result(const std::string& id, controller::ActionResult result);
@@ -62,6 +67,7 @@ class SocketConnection : public std::enable_shared_from_this<SocketConnection> {
   std::shared_ptr<UserLoad> load_;
   std::map<std::string, InFlight> in_flight_;  // by the request's id, as JSON
   std::size_t judgements_ = 0;                 // in flight
+  std::stop_source gone_;                      // ends those judgements
   bool closing_ = false;
   RpcPeer peer_;
 };

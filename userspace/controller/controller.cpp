@@ -160,29 +160,9 @@ class Controller::State {
                                    judgements_.erase(place);
                                    done(std::move(verdict));
                                  }));
-    const Profile* profile = nullptr;
-    CallerPolicies::Pointer today;
-    try {
-      expiry_.catch_up();
-      if (const char* fault = find_fault(judgement.origin(), judgement.request())) throw Error(fault);
-      profile = &reloader.profiles().choose(judgement.origin(), judgement.request().profile);
-      today = caller_policies.get(profile->policy, judgement.origin().caller,
-                                  !judgement.request().ceilings.empty());
-    } catch (const Error& error) {
-      return judgement.refuse(error.what());
-    }
-    planner.plan(judgement.origin(), profile->settings, std::move(today), judgement.request(),
-                 [this, &judgement, files = profile->files](Expected<Plan> plan) {
-                   const auto session = sessions.find(judgement.origin(), judgement.request().session);
-                   try {
-                     keep_policy(*plan.value().policy, judgement.request().profile, *files);
-                     if (session) session->terms().require_same(judgement.request());
-                   } catch (const Error& error) {
-                     return judgement.refuse(error.what());
-                   }
-                   const ActionLabels* labels = session ? session->labels() : nullptr;
-                   judgement.judge(plan.value(), labels ? labels->of_cell() : nullptr);
-                 });
+    if (const char* fault = find_fault(judgement.origin(), judgement.request()))
+      return judgement.refuse(fault);
+    launch(judgement);
   }
 
   void advance() {
@@ -236,6 +216,37 @@ class Controller::State {
                    if (plan && plan.value().policy->is_outdated()) return launch(planned);
                    plan ? run(*planned, std::move(plan.value()), *files, *policy)
                         : planned->end(Ending::refused(plan.error(), Refusal::Cause::kInvalid));
+                 });
+  }
+
+  // A judgement lives until it has answered, so the callbacks may refer to it.
+  void launch(Judgement& judgement) {
+    const Profile* profile = nullptr;
+    try {
+      expiry_.catch_up();
+      profile = &reloader.profiles().choose(judgement.origin(), judgement.request().profile);
+    } catch (const Error& error) {
+      return judgement.refuse(error.what());
+    }
+    const auto today = caller_policies.find(profile->policy, judgement.origin().caller,
+                                            !judgement.request().ceilings.empty());
+    if (!today) {
+      return caller_policies.prepare(profile->policy, judgement.origin(),
+                                     [this, &judgement](const Expected<>& prepared) {
+                                       prepared ? launch(judgement) : judgement.refuse(prepared.error());
+                                     });
+    }
+    planner.plan(judgement.origin(), profile->settings, today, judgement.request(),
+                 [this, &judgement, today, files = profile->files](Expected<Plan> plan) {
+                   const auto session = sessions.find(judgement.origin(), judgement.request().session);
+                   try {
+                     keep_policy(*plan.value().policy, judgement.request().profile, *files);
+                     if (session) session->terms().require_same(judgement.request());
+                   } catch (const Error& error) {
+                     return judgement.refuse(error.what());
+                   }
+                   const ActionLabels* labels = session ? session->labels() : nullptr;
+                   judgement.judge(plan.value(), today, labels ? labels->of_cell() : nullptr);
                  });
   }
 

@@ -1,6 +1,7 @@
 // A call of one of an agent host's own tools. No cell runs it: Cordon judges and logs it, and the host obeys.
 #pragma once
 
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,7 @@ struct HostCall {
   ActionRequest request;  // the ids, and the terms of the session that the conversation's commands run in
   std::string tool;       // as the host names it
   std::vector<HostUse> uses;
+  std::stop_token abandoned;  // nobody waits for the verdict any more
 };
 
 struct HostVerdict {

@@ -16,6 +16,8 @@ namespace cordon::controller {
 namespace {
 
 constexpr const char* kByHost = "host";
+constexpr std::chrono::seconds kLongestJudgement{50};  // no hook waits longer
+constexpr std::size_t kMostUsesOnTheLoop = 16;
 
 struct FetchedUrl {
   policy::Peer peer;
@@ -56,7 +58,8 @@ void Judgement::refuse(const std::string& why) {
          [this, why] { answer(Error(why)); });
 }
 
-void Judgement::judge(const Plan& plan, std::shared_ptr<CellLabels> of_session) {
+void Judgement::judge(const Plan& plan, std::shared_ptr<const policy::Policy> of_profile,
+                      std::shared_ptr<CellLabels> of_session) {
   confinement_ = plan.session_confinement;
   context_.policy_sha256 = plan.policy->sha256();
   try {
@@ -65,16 +68,24 @@ void Judgement::judge(const Plan& plan, std::shared_ptr<CellLabels> of_session) 
   } catch (const Error& error) {
     return refuse(error.what());
   }
-  auto examine = [caller = origin_.caller, compiled = confinement_->compiled, uses = call_.uses] {
+  const bool has_own_folder =
+      std::ranges::any_of(call_.uses, [](const HostUse& use) { return !use.own_folder.empty(); });
+  auto examine = [caller = origin_.caller, compiled = confinement_->compiled,
+                  of_profile = std::move(of_profile), has_own_folder, uses = call_.uses,
+                  abandoned = call_.abandoned, deadline = received_ + kLongestJudgement] {
+    const policy::Compiled in_own_folders =
+        has_own_folder ? compile_for_own_folders(of_profile, compiled->grants) : policy::Compiled();
     const CallerRights rights(caller);
+    FileExaminer examiner(*compiled, in_own_folders, deadline, abandoned);
     std::vector<FileFinding> files;
     for (const HostUse& use : uses) {
-      if (use.is_about_a_path()) std::ranges::move(examine_files(*compiled, use), std::back_inserter(files));
+      if (use.is_about_a_path()) std::ranges::move(examiner.examine(use), std::back_inserter(files));
     }
     return files;
   };
-  const bool searches = std::ranges::count(call_.uses, HostUse::Kind::kSearch, &HostUse::kind) > 0;
-  services_.worker_for(origin_).compute_if(searches, std::move(examine),
+  const bool is_slow = has_own_folder || call_.uses.size() > kMostUsesOnTheLoop ||
+                       std::ranges::count(call_.uses, HostUse::Kind::kSearch, &HostUse::kind) > 0;
+  services_.worker_for(origin_).compute_if(is_slow, std::move(examine),
                                            [this, alive = weak_from_this()](auto&& examined) {
                                              if (alive.expired()) return;
                                              auto files = expect_from(examined);
@@ -94,8 +105,7 @@ void Judgement::decide(const std::vector<FileFinding>& files) {
                      .set(kWorkspace, request().workspace));
   labels_->log_requested();
   // A call that the rules refuse as a whole gives no label.
-  const auto refused =
-      std::ranges::find(files, 0, [](const FileFinding& file) { return file.verdict.allowed; });
+  const auto refused = std::ranges::find(files, false, &FileFinding::allowed);
   if (refused != files.end()) judge_file(*refused);
   for (const FileFinding& file : files) {
     if (!is_denied()) judge_file(file);
@@ -112,9 +122,8 @@ void Judgement::decide(const std::vector<FileFinding>& files) {
 }
 
 void Judgement::judge_file(const FileFinding& file) {
-  Violation use =
-      enforce::describe(file.operation, file.path, compiled().rule_name(file.verdict.rule), kByHost);
-  if (!file.verdict.allowed && file.is_beneath) {
+  Violation use = enforce::describe(file.operation, file.path, file.rule, kByHost);
+  if (!file.allowed && file.is_beneath) {
     // The model did not ask for this file, so it is no violation.
     verdict_.decision = HostVerdict::Decision::kDeny;
     verdict_.reason = fmt::format(
@@ -123,10 +132,9 @@ void Judgement::judge_file(const FileFinding& file) {
         printable(file.path), use.rule);
     return;
   }
-  if (!file.verdict.allowed) return deny(std::move(use));
-  if (file.verdict.rule == CORDON_RULE_DEFAULT_DENY) use.rule = "granted";
+  if (!file.allowed) return deny(std::move(use));
   if (!restrict(use, file.operation, file.marks)) return;
-  if (compiled().is_trial(file.verdict.rule)) return note_trial(use, use.rule);
+  if (file.is_trial) return note_trial(use, use.rule);
   ledger_.add_allowed_access(std::move(use));
 }
 

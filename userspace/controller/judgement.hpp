@@ -19,8 +19,9 @@ class Judgement final : public Job, public std::enable_shared_from_this<Judgemen
   // `done` is called once, after the last record, and never from inside a method.
   Judgement(Services& services, Origin origin, HostCall call, Done done);
 
-  // `of_session` is null unless the call's session is running.
-  void judge(const Plan& plan, std::shared_ptr<CellLabels> of_session);
+  // `of_profile` lacks the request's ceilings. `of_session` is null unless the call's session is running.
+  void judge(const Plan& plan, std::shared_ptr<const policy::Policy> of_profile,
+             std::shared_ptr<CellLabels> of_session);
   void refuse(const std::string& why);
 
   const Origin& origin() const { return origin_; }
