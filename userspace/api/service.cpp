@@ -228,12 +228,15 @@ class Daemon {
         config_ = fresh;
         watched_ = watched;
       }
-      end_reload(outcome ? expect_from([this] {
-        audit_.set_sinks(config_.audit.sinks);
-        return std::monostate();
-      })
-                         : outcome);
+      end_reload(outcome ? adopt_sinks() : outcome);
     });
+  }
+
+  Expected<> adopt_sinks() try {
+    audit_.set_sinks(config_.audit.sinks);
+    return {};
+  } catch (const std::exception& error) {
+    return error;
   }
 
   void end_reload(const Expected<>& outcome) {
