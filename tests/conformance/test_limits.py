@@ -265,6 +265,13 @@ def test_cpus_caps_all_of_an_actions_processes(run, policy_file):
     assert float(result["stdout"]) > 1.0
 
 
+def test_a_session_that_sleeps_off_its_cap_is_not_taken_for_idle(serve):
+    code = "import time\nwhile time.process_time() < began + 0.08: pass"
+    server = serve(policy=f"{SMALL}\ncpus = 0.05")
+    server.run("import time; began = time.process_time()", session="slow")
+    assert server.run(code, session="slow", timeout=8)["status"] == "ok"
+
+
 @pytest.mark.parametrize("value", ["0", "-1", "nan", "inf", "'1.5'", "0.001", "true"])
 def test_a_bad_cpu_cap_is_named(cli, policy_file, value):
     done = cli("policy", "check", policy_file(f"[limits]\ncpus = {value}"))
@@ -301,7 +308,7 @@ if "CORDON_RIG" in os.environ:
         assert own in prepared
         wait_until(lambda: (own / "cpu.max").read_text() == "150000 100000\n")
         assert int((own / "memory.max").read_text()) == (128 + 16) * MIB
-        assert int((own / "pids.max").read_text()) == 100
+        assert int((own / "pids.max").read_text()) == 3 * 18 + 128
 
         assert server.run(f"{ALLOW_FILES}{FILL}{HOARDS['in flight']}\ntime.sleep(30)")["status"] == "memory"
         hoard = HOARDS["closed loopback connections"]

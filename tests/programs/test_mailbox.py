@@ -28,7 +28,7 @@ def test_another_host_thread_makes_the_calls(serve, monkeypatch, path, served):
                 reads_by_others.append(int((thread / "io").read_text().split("syscr:")[1].split()[0]))
 
     server.client.handlers["call_tool"] = count_reads
-    code = "import os\nfd = os.open(os.__file__, 0)\nfor _ in range(300): os.read(fd, 1)\ncall_tool('count')"
+    code = "import os\nfd = os.open(os.__file__, 0)\nfor _ in range(3000): os.read(fd, 1)\ncall_tool('count')"
     assert server.run(code, tools=[{"name": "count"}])["status"] == "ok"
     assert (sum(reads_by_others) > 250) == served
 

@@ -172,6 +172,11 @@ void Action::give_up(const std::string& reason) {
   if (!session_ || !has_ended()) end(Ending::failed(reason));
 }
 
+std::optional<Ending> Action::timeout_if_due() const {
+  if (!has_started() || cell_->run_time() < plan_.timeout) return std::nullopt;
+  return Ending::timed_out(plan_.timeout);
+}
+
 void Action::abandon() {
   events_ = {};
   if (is_collecting_) log_end();

@@ -225,6 +225,8 @@ Ending Session::ending_of(const Action& member) const {
   if (ended.refusal) return ended;
   const std::string reason = "the session ended: " + why_ended();
   if (!member.has_started()) return Ending::refused(reason);
+  // While the controller was stopped, process 1 has killed code that would not stop.
+  if (const auto overdue = member.timeout_if_due()) return *overdue;
   // How the interpreter exited is the outcome of its turn, and of nothing else.
   if (ended.reason.empty() && !takes_turn(member)) return Ending::failed(reason);
   ended.reason = reason;

@@ -21,8 +21,9 @@ void CellCgroup::set_limits(const CellLimits& limits) const {
   constexpr std::uint64_t kPeriodMicroseconds = 100'000;
   // The kernel charges private files too, and they have a limit of their own.
   set("memory.max", std::to_string(limits.memory + limits.disk));
-  // The cell refuses a task sooner. This leaves room for process 1, and for a thread of KVM's in each VM.
-  set("pids.max", std::to_string(2 * std::uint64_t{limits.tasks} + 64));
+  // The cell refuses a task sooner. This leaves room for a thread of KVM's and a mailbox's in each VM, and
+  // for process 1, spare threads and teardowns.
+  set("pids.max", std::to_string(3 * std::uint64_t{limits.tasks} + 128));
   if (limits.milli_cpus) {
     set("cpu.max", std::to_string(limits.milli_cpus * kPeriodMicroseconds / 1000) + " " +
                        std::to_string(kPeriodMicroseconds));

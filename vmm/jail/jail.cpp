@@ -39,7 +39,7 @@ void take_on_groups(const Identity& identity) {
   const int refusal = errno;
   std::vector<gid_t> held(groups.size() + 1);
   const int count = ::getgroups(static_cast<int>(held.size()), held.data());
-  if (identity.user == ::geteuid() && count >= 0 &&
+  if (refusal == EPERM && identity.user == ::geteuid() && count >= 0 &&
       std::is_permutation(held.begin(), held.begin() + count, groups.begin(), groups.end()))
     return;
   errno = refusal;

@@ -1,6 +1,5 @@
 #include "vmm/linux/cell_usage.hpp"
 
-#include <signal.h>
 #include <sys/mman.h>
 
 #include "base/error.hpp"
@@ -23,14 +22,7 @@ Result<std::atomic<pid_t>*> CellUsage::admit_task() {
                                 ? std::max(cell.start.process_limit, 1U) - 1
                                 : places_.size();
   const std::size_t places = std::min(limit, places_.size());
-  const std::size_t first = next_place_++;
-  for (std::size_t i = 0; i < places; ++i) {
-    // Nobody gives a place back: it is free once its task is gone.
-    std::atomic<pid_t>& place = places_[(first + i) % places];
-    pid_t holder = place;
-    if ((holder == 0 || ::kill(holder, 0) < 0) && place.compare_exchange_strong(holder, ::gettid()))
-      return &place;
-  }
+  if (TaskPlace* place = claim_place(std::span(places_).first(places), next_place_++)) return place;
   return Errno{EAGAIN};
 }
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "vmm/linux/files/disk_account.hpp"
+#include "vmm/linux/processes/task_places.hpp"
 #include "vmm/linux/processes/task_table.hpp"
 #include "vmm/linux/processes/teardown.hpp"
 #include "vmm/linux/result.hpp"
@@ -33,6 +34,7 @@ class CellUsage {
   Interrupts interrupts;
   TurnDeadline turn_deadline;
   Teardowns teardowns;
+  std::array<TaskPlace, 32> spare_threads;
   TerminalTable terminals;
 
  private:

@@ -59,12 +59,7 @@ void Process::leave(Thread& thread) {
 void Process::release_vcpu(Vcpu& vcpu) {
   const ProcessLock lock;
   // A host thread that was started before the action would have missed its confinement.
-  if (!cell.started || order_ || spare_threads.is_full()) return vm_->release_vcpu(vcpu);
-  try {
-    spare_threads.add(vcpu);
-  } catch (const std::system_error&) {
-    vm_->release_vcpu(vcpu);
-  }
+  if (!cell.started || order_ || !spare_threads.add(vcpu)) vm_->release_vcpu(vcpu);
 }
 
 std::vector<pid_t> Process::thread_ids() const {

@@ -5,6 +5,7 @@
 
 #include <thread>
 
+#include "vmm/linux/cell.hpp"
 #include "vmm/linux/processes/signals.hpp"
 #include "vmm/x86/vcpu.hpp"
 
@@ -23,18 +24,26 @@ bool SpareThreads::Scheduling::operator==(const Scheduling& other) const {
          timer_slack == other.timer_slack;
 }
 
-void SpareThreads::add(Vcpu& vcpu) {
+bool SpareThreads::add(Vcpu& vcpu) try {
+  TaskPlace* const place = claim_place(cell.usage->spare_threads);
+  if (!place) return false;
   std::list<Spare> added(1);
+  Spare& spare = added.front();
+  spare.place = place;
   // Not even the signals that a guest's thread always catches may go to one that runs no guest.
   block_host_signals(~SignalSet{0});
-  std::thread([&vcpu, &is_ready = added.front().is_ready, work = added.front().work.get_future()]() mutable {
+  std::thread([&vcpu, &is_ready = spare.is_ready, work = spare.work.get_future()]() mutable {
     vcpu.move_to_this_thread();
     is_ready = true;
     const Work given = work.get();
     block_host_signals();
     given(vcpu);
   }).detach();
+  *place = ::getpid();
   spares_.splice(spares_.end(), added);
+  return true;
+} catch (const std::system_error&) {
+  return false;
 }
 
 bool SpareThreads::hand_over(Work& work) {
@@ -44,6 +53,7 @@ bool SpareThreads::hand_over(Work& work) {
   });
   if (spare == spares_.end()) return false;
   spare->work.set_value(std::move(work));
+  *spare->place = 0;
   spares_.erase(spare);
   return true;
 }

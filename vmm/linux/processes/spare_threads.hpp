@@ -10,6 +10,8 @@
 #include <future>
 #include <list>
 
+#include "vmm/linux/processes/task_places.hpp"
+
 namespace cordon::vmm {
 
 class Vcpu;
@@ -19,16 +21,13 @@ class SpareThreads {
  public:
   using Work = std::function<void(Vcpu&)>;
 
-  bool is_full() const { return spares_.size() == kMost; }
-  // Starts a thread for an idle vCPU. Throws std::system_error.
-  void add(Vcpu& vcpu);
+  // Starts a thread for an idle vCPU. False if the cell has its share of them, or no thread is to be had.
+  bool add(Vcpu& vcpu);
   // False unless a thread is ready that is as the caller's own new one would be.
   bool hand_over(Work& work);
   void after_fork() { new (&spares_) std::list<Spare>; }
 
  private:
-  static constexpr std::size_t kMost = 16;
-
   // What a new thread inherits from its creator, and a guest can change.
   struct Scheduling {
     static Scheduling current();
@@ -40,6 +39,7 @@ class SpareThreads {
 
   struct Spare {
     Scheduling scheduling = Scheduling::current();
+    TaskPlace* place = nullptr;
     std::promise<Work> work;
     std::atomic<bool> is_ready = false;
   };

@@ -16,17 +16,8 @@ int outlive(void* process_end) {
 
 }  // namespace
 
-std::atomic<pid_t>* Teardowns::claim_place() {
-  for (std::atomic<pid_t>& place : tasks_) {
-    pid_t holder = place;
-    if ((holder == 0 || ::kill(holder, 0) < 0) && place.compare_exchange_strong(holder, ::getpid()))
-      return &place;
-  }
-  return nullptr;
-}
-
 void Teardowns::exit(int code) {
-  std::atomic<pid_t>* const place = has_subreaper ? nullptr : claim_place();
+  TaskPlace* const place = has_subreaper ? nullptr : claim_place(tasks_);
   if (!place) ::_exit(code);
   block_host_signals(~SignalSet{0});
   // A vCPU's shared page keeps the VM alive.

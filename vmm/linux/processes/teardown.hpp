@@ -4,10 +4,10 @@
 // address space. So an exiting process leaves a task behind that shares that space, and nothing else.
 #pragma once
 
-#include <sys/types.h>
-
 #include <array>
 #include <atomic>
+
+#include "vmm/linux/processes/task_places.hpp"
 
 namespace cordon::vmm {
 
@@ -21,9 +21,7 @@ class Teardowns {
   std::atomic<bool> has_subreaper;
 
  private:
-  std::atomic<pid_t>* claim_place();
-
-  std::array<std::atomic<pid_t>, 16> tasks_;
+  std::array<TaskPlace, 16> tasks_;
 };
 
 }  // namespace cordon::vmm

@@ -21,8 +21,11 @@ void Throttle::allow_until(Clock::time_point time) {
 }
 
 void Throttle::await_supervisor() {
-  for (supervisor_awaited_ = 1; is_overdue(); supervisor_awaited_ = 1)
+  for (supervisor_awaited_ = 1; is_overdue(); supervisor_awaited_ = 1) {
+    // It may have taken a thread that was sleeping off its cap for an idle cell.
+    wake();
     host_call(SYS_futex, &supervisor_awaited_, FUTEX_WAIT, 1, nullptr).ignore_error();
+  }
 }
 
 bool Throttle::fall_asleep(int waker) {
