@@ -277,6 +277,20 @@ def test_a_host_rule_opens_no_address(run):
     assert (refused, server.connections) == ([(f"127.0.0.1:{server.port}", enforcer)], 1)
 
 
+def test_a_connect_that_signals_interrupt_makes_one_connection(run):
+    with LoopbackServer(Database) as server:
+        code = f"""
+import signal
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.siginterrupt(signal.SIGALRM, False)
+signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
+for _ in range(40): assert raw('localhost', {server.port}, b'') == 'ready\\n'
+signal.setitimer(signal.ITIMER_REAL, 0)
+"""
+        result = run(PRELUDE + code, policy=f"[[network.allow]]\nhost = 'localhost'\nports = [{server.port}]")
+    assert (result["status"], server.connections) == ("ok", 40), result
+
+
 def test_a_name_that_resolves_to_loopback_needs_a_cidr_rule(world):
     out, violations = world.start(cidr=False).run("""
         out = [attempt(http_get, f"http://{host}:{HTTP}/v1/a") for host in ("open.test", "api.test")]

@@ -120,6 +120,7 @@ void Thread::leave_vcpu() {
   id_ = ::gettid();
   caught_ = {};
   broker_ = {};
+  restarted_connect_ = {};
   line_wanted_ = false;
   needs_attention = true;
 }
@@ -193,8 +194,7 @@ void Thread::make_syscall(const VcpuExit& exit, Mailboxes::Clock::duration in_gu
   const Outcome outcome = served ? *served : dispatch(*this, number, vcpu_->registers().syscall_arguments());
   if (!served) process_.mailboxes.note_exit(number, in_guest);
   if (!std::exchange(keep_registers_, false)) {
-    // A kick is no reason for the guest to see EINTR.
-    if (outcome.error() == kRestart || (outcome.error() == EINTR && !has_caught_signal())) {
+    if (restarts(outcome)) {
       vcpu_->registers().restart_syscall();
     } else {
       vcpu_->registers().set_result(return_value(outcome));

@@ -31,6 +31,13 @@ struct PendingChild {
   Mailboxes::Pause pause;  // a mailbox's thread would use the parent's descriptors
 };
 
+// A connection that the egress broker has been asked for. A call that restarts must not ask for a second.
+struct BrokeredConnect {
+  std::weak_ptr<OpenFile> socket;
+  std::uint64_t peer = 0;
+  Fd stream;
+};
+
 // All that a guest thread needs to start, or to start again in a clone of a template.
 struct ThreadImage {
   CpuState cpu;
@@ -65,11 +72,16 @@ class Thread {
   }
   ThreadImage image() { return {vcpu_->save(), signals_, id_to_clear_}; }
   BrokerClient& broker() { return broker_; }
+  BrokeredConnect& restarted_connect() { return restarted_connect_; }
 
   ThreadSignals& signals() { return signals_; }
   // For the host's handler: keeps a signal until the run loop can deliver it.
   void catch_signal(const siginfo_t& info);
   bool has_caught_signal() const;
+  // Whether a call with this outcome will be made again. A kick is no reason for the guest to see EINTR.
+  bool restarts(const Outcome& outcome) const {
+    return outcome.error() == kRestart || (outcome.error() == EINTR && !has_caught_signal());
+  }
 
   // Null unless the thread is running the child of a vfork.
   PendingChild* pending_child() { return pending_child_.get(); }
@@ -117,6 +129,7 @@ class Thread {
   std::unique_ptr<PendingChild> pending_child_;
   std::string refused_program_;
   BrokerClient broker_;
+  BrokeredConnect restarted_connect_;
   int tick_timer_ = -1;
   bool is_server_ = false;
   bool finished_ = false;

@@ -61,14 +61,24 @@ Outcome sys_socketpair(Thread& thread, int family, int type, int protocol, Guest
 }
 
 Outcome connect_through_broker(Thread& thread, const FileRef& socket, std::uint64_t peer) {
-  auto [near, far] = socket_pair(SOCK_STREAM);
-  cell.send(
-      Connect{std::move(far), static_cast<std::uint32_t>(peer >> 16), static_cast<std::uint16_t>(peer)});
+  BrokeredConnect begun = std::exchange(thread.restarted_connect(), {});
+  if (begun.socket.lock() != socket || begun.peer != peer) {
+    auto [near, far] = socket_pair(SOCK_STREAM);
+    cell.send(
+        Connect{std::move(far), static_cast<std::uint32_t>(peer >> 16), static_cast<std::uint16_t>(peer)});
+    begun = {socket, peer, std::move(near)};
+  }
   std::int32_t error = ECONNRESET;
-  TRY(blocking_host_call(SYS_recvfrom, near.get(), &error, sizeof error, MSG_WAITALL, nullptr, nullptr));
+  const Outcome answered = blocking_host_call(SYS_recvfrom, begun.stream.get(), &error, sizeof error,
+                                              MSG_WAITALL, nullptr, nullptr);
+  if (thread.restarts(answered)) {
+    thread.restarted_connect() = std::move(begun);
+    return answered;
+  }
+  TRY(answered);
   if (error == EACCES) thread.ask_for_line();
   if (error) return Errno{error};
-  return replace_socket(thread, socket, near, peer);
+  return replace_socket(thread, socket, begun.stream, peer);
 }
 
 Outcome connect_to_tools(Thread& thread, const FileRef& socket) {
