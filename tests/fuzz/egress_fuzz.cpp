@@ -17,7 +17,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
                               }
                               return 1U;
                             },
-                            [&](std::uint32_t) { return longest; }};
+                            [&](std::uint32_t) { return std::optional(longest); }};
   if (const auto reply = answer_name_query(input, directory)) {
     if (reply->size() > 512 || !reply->starts_with(input.substr(0, 2))) std::abort();
     if (answer_name_query(*reply, directory)) std::abort();

@@ -72,7 +72,7 @@ std::optional<std::string> ExpiryWatch::judge(const policy::Compiled& held, bool
   const policy::Policy& policy = *held.policy;
   const auto today =
       policy.is_outdated() ? policy.on({policy.occasion().uid, policy.occasion().account}) : held.policy;
-  const std::string why = latest_expiry(policy);
+  std::string why = latest_expiry(policy);
   if (!why.empty() && !(may_take_time && policy::keeps_access(held, today))) return why;
   watch(*today);
   return std::nullopt;

@@ -46,7 +46,7 @@ std::string find_program(const Caller& caller, std::string name, const std::file
 // The host path of a language's interpreter. Version managers keep Node outside the guest's PATH, so the
 // controller's own is searched too.
 std::string find_interpreter(const Caller& caller, const Runtime& runtime, const std::string& first_folders) {
-  const std::string name = runtime.program;
+  std::string name = runtime.program;
   if (name.starts_with('/')) return name;
   const CallerRights rights(caller);
   const char* const own_folders = std::getenv("PATH");

@@ -46,7 +46,7 @@ class Personaliser {
 
   std::optional<Glob> allowed_by(const Glob& written, SourcePosition at) {
     if (written.names_user && account_.name.empty()) return std::nullopt;
-    const Glob glob = written.with_user({{account_.name}});
+    Glob glob = written.with_user({{account_.name}});
     if (glob.variable != kHomeVariable) {
       if (glob.variable.empty())
         layer_.own_folders[at] = written.up_to_user().with_user({{account_.name}}).prefix();

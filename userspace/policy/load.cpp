@@ -47,7 +47,8 @@ bool is_open_to(uid_t user, const std::string& path, const struct stat& file) {
   if (file.st_uid == user) return true;
   for (std::string folder = without_links(path); folder != "/" && folder.starts_with('/');) {
     struct stat status {};
-    if (::stat((folder = parent_of(folder)).c_str(), &status) < 0) return false;
+    folder = parent_of(folder);
+    if (::stat(folder.c_str(), &status) < 0) return false;
     if (status.st_uid != user && !(status.st_mode & S_IXOTH)) return false;
   }
   return file.st_mode & S_IROTH;

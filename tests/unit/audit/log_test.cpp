@@ -135,7 +135,8 @@ TEST_F(LogTest, EveryActionThatBeganEndsExactlyOnceHoweverItsWritersDie) {
   for (int round = 0; round < 25; ++round) {
     std::array<pid_t, 3> writers{};
     for (pid_t& writer : writers) {
-      if ((writer = fork()) != 0) continue;
+      writer = fork();
+      if (writer != 0) continue;
       Log log(path(), {.rotate_bytes = 64 << 10, .lock_patience = std::chrono::milliseconds(1)});
       log.enroll();
       for (int i = 0;; ++i, usleep(200)) {

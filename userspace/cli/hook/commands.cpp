@@ -117,7 +117,7 @@ void read_conversation(const Host& host, const Event& event, HookOptions& option
 
 // Null lets the host go on as it would have.
 Json answer_event(const Host& host, const Event& event, HookOptions options) {
-  if (event.text("hook_event_name", host.event_name.data()) != host.event_name)
+  if (event.text("hook_event_name", std::string(host.event_name).c_str()) != host.event_name)
     throw Error(fmt::format("this hook is for the event {}", host.event_name));
   Intent intent = host.read(event);
   if (!intent.command && intent.uses.empty()) return {};
