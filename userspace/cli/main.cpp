@@ -37,8 +37,11 @@ int report_hook_failure(const std::string& message) {
   return kExitBlocksCall;
 }
 
-void add_all_commands(CLI::App& app) {
+// The commands that start for each action do not wait for the others' options to be set up.
+void add_commands_for(std::string_view command, CLI::App& app) {
+  if (command == "hook") return add_hook_commands(app);
   add_run_commands(app);
+  if (command == "run" || command == "exec") return;
   add_service_commands(app);
   add_status_command(app);
   add_session_commands(app);
@@ -63,8 +66,7 @@ int main(int argc, char** argv) {
   CLI::App app("Runs each agent action in a fresh KVM guest, under a deny-by-default policy.", "cordon");
   app.set_version_flag("--version", "cordon " CORDON_VERSION);
   app.require_subcommand(1);
-  // A hook starts twice for each of an agent's commands, so it does not wait for the other commands' options.
-  command == "hook" ? add_hook_commands(app) : add_all_commands(app);
+  add_commands_for(command, app);
 
   auto report = command == "safe-run" ? report_safe_run_failure : report_failure;
   if (is_answering_host({argv, static_cast<std::size_t>(argc)})) report = report_hook_failure;
