@@ -34,12 +34,23 @@ void wake_waiters(const void* word) {
   host_call(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX).ignore_error();
 }
 
+// Linux often wakes a thread on its waker's core, and may leave it there. Polling there keeps the guest from
+// posting anything.
+void leave_core(int core) {
+  cpu_set_t allowed;
+  if (core < 0 || ::sched_getcpu() != core || ::sched_getaffinity(0, sizeof allowed, &allowed) < 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (::sched_setaffinity(0, sizeof others, &others) == 0) ::sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 }  // namespace
 
 unsigned Mailbox::exits_to_wake() const { return (address_ ? kCostOfWaking : kCostOfStarting) + backoff_; }
 
 void Mailbox::wake(Process& process, GuestAddress address, Clock::duration exit_cost) {
   exit_cost_ = exit_cost;
+  wakers_core_ = ::sched_getcpu();
   closed_ = false;
   if (address_.exchange(address) != 0) return rouse();
   awake_ = 1;
@@ -60,6 +71,7 @@ void Mailbox::await_sleep() {
 void Mailbox::run(Thread& server) {
   server_id_ = server.id();
   while (true) {
+    leave_core(wakers_core_);
     // It opens only now that it has a core. While it has none, calls go by exits as if it slept.
     if (set_open(true)) poll(server);
     awake_ = 0;

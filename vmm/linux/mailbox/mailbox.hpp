@@ -57,6 +57,7 @@ class Mailbox {
   std::atomic<GuestAddress> address_ = 0;  // 0 until it has a thread
   std::atomic<Clock::duration> exit_cost_{};
   std::atomic<pid_t> server_id_ = 0;
+  std::atomic<int> wakers_core_ = -1;
   std::atomic<std::uint32_t> awake_ = 0;
   std::atomic<bool> closed_ = false;
   std::atomic<Activity> activity_ = kIdle;
