@@ -111,9 +111,17 @@ def deliveries(cordon: pathlib.Path, log: pathlib.Path) -> list[tuple[str, str]]
             while data := self.request.recv(1 << 20):
                 server.seen.append(data.count(b"<"))
 
+    successes = {
+        "splunk": b'{"text":"Success","code":0}',
+        "otlp": b'{"partialSuccess":{}}',
+        "elasticsearch": b'{"errors":false}',
+    }
+
     def count_post(request: Any) -> None:
         request.server.seen.append(request.body().count(b"01EVENT"))
-        request.wfile.write(b'HTTP/1.1 200 OK\r\nContent-Length: 25\r\n\r\n{"code":0,"errors":false}')
+        reply = successes[kind]
+        head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+        request.wfile.write(head % len(reply) + reply)
 
     collector = type("Collector", (servers.Site,), {"do_POST": count_post})
     certificate = servers.make_certificate(log.parent, "receiver", ["localhost"])
