@@ -224,7 +224,7 @@ def test_recording_leaves_calls_in_the_mailbox(serve, records, folder, monkeypat
 
     # Opening a FIFO waits, which shows the thread that makes the call.
     os.mkfifo(folder / "pipe")
-    code = "import os\nfor _ in range(20): os.stat('.')\nopen('pipe', 'w').close()"
+    code = "import os\nfor _ in range(3000): os.stat('.')\nopen('pipe', 'w').close()"
     request = server.client.send("run", code=code, workspace=str(folder), **session)
     watcher = server.connect()
     init = wait_until(lambda: sum(action["pid"] for action in watcher.call("ps")["actions"][-1:]))

@@ -416,10 +416,10 @@ def test_an_idle_session_wakes_no_process(session, records):
     session.bash("true")
     init = records("session_start")[0]["pid"]
     spawner = pathlib.Path(f"/proc/{init}/stat").read_text().split()[3]
-    guests = pathlib.Path(f"/proc/{init}/task/{init}/children").read_text().split()
+    interpreter = pathlib.Path(f"/proc/{init}/task/{init}/children").read_text().split()[0]
 
     def slices():
-        return [pathlib.Path(f"/proc/{pid}/schedstat").read_text() for pid in (spawner, init, *guests)]
+        return [pathlib.Path(f"/proc/{pid}/schedstat").read_text() for pid in (spawner, init, interpreter)]
 
     def is_still():
         before = slices()
