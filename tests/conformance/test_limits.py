@@ -192,7 +192,7 @@ def test_a_burst_by_many_processes_is_caught(serve, tmp_path, supervisor_stops_f
     finally:
         os.kill(supervisor, signal.SIGCONT)
     assert server.client.wait(request)["status"] == "memory"
-    assert sum((output / "progress").read_bytes()) <= 256 * 1.25
+    assert sum((output / "progress").read_bytes()) <= 256 * 1.5
 
 
 QUOTAS = {

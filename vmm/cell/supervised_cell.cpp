@@ -20,7 +20,7 @@ namespace {
 constexpr double kFastestBytesPerSecond = 8e9;
 constexpr std::chrono::milliseconds kShortestInterval{2};
 constexpr std::chrono::milliseconds kLongestInterval{250};
-// A cell that is not growing is measured for no more than an eighth of the time.
+// A cell that is not growing is measured for an eighth of the time at most, if it has the room.
 constexpr int kIntervalPerCost = 8;
 // How late a measurement may be before the cell waits for it.
 constexpr std::chrono::milliseconds kMostLateness{5};
@@ -140,8 +140,9 @@ void SupervisedCell::check_memory(int waker) {
     const auto room = static_cast<double>(limits_.memory - used);
     const auto grown = static_cast<double>(used - std::min(used, used_) + 1);
     const Seconds until_full = Seconds(began - measured_at_) * (room / grown);
-    const Seconds affordable = std::min(cost * kIntervalPerCost, until_full / 4);
-    const Seconds interval = std::max(Seconds(room / kFastestBytesPerSecond), affordable);
+    // However dear a measurement is, a burst may begin at any moment.
+    const Seconds safe(room / kFastestBytesPerSecond);
+    const Seconds interval = std::clamp(std::min(cost * kIntervalPerCost, until_full / 4), safe, safe * 1.5);
     interval_ = std::chrono::duration_cast<Clock::duration>(
         std::clamp<Seconds>(interval, kShortestInterval, kLongestInterval));
     near_limit_ = until_full < cost * kIntervalPerCost;
