@@ -48,8 +48,10 @@ bool Vm::set_slot(unsigned number, std::uint64_t physical, void* host, std::uint
   return ::ioctl(fd(), KVM_SET_USER_MEMORY_REGION, &slot) == 0;
 }
 
-// Steps the instruction under empty page tables. Each page that it touches then faults with its address, and
-// is mapped if the host permits the access. The first that the host refuses is the answer.
+// Runs the program under empty page tables. Each page that it touches then faults with its address, and is
+// mapped if the host permits the access. The first that the host refuses is the answer. If another thread has
+// made the access good in the meantime, the program goes on to its next exit, which a tick bounds. The trap
+// flag would stop it sooner, but VT-x can keep a step's trap pending across an exit.
 VcpuExit Vm::find_bad_access(Vcpu& vcpu) {
   constexpr int kMostPagesTouched = 40;  // by a gather of 16 elements that each span two
   PageTables tables(kSearchTablesAddress, 3 * kMostPagesTouched + 8);
@@ -64,9 +66,7 @@ VcpuExit Vm::find_bad_access(Vcpu& vcpu) {
   if (!set_slot(kSearchSlot, tables.root(), tables.memory(), tables.size())) return exit;
   vcpu.use_page_tables(tables.root());
 
-  const bool steps_anyway = vcpu.registers().single_steps();
   for (int pages = 0; pages < kMostPagesTouched; ++pages) {
-    vcpu.registers().set_single_step(true);
     exit = vcpu.run();
     if (!exit.is_page_fault()) break;
     const GuestAddress page = round_down(exit.address, kPage);
@@ -77,10 +77,8 @@ VcpuExit Vm::find_bad_access(Vcpu& vcpu) {
       break;
     }
     if (!show(page, writes)) break;
+    exit = {VcpuExit::kInterrupted};
   }
-  // Another thread has made the access good in the meantime.
-  if (exit.is_single_step()) exit = {VcpuExit::kInterrupted};
-  vcpu.registers().set_single_step(steps_anyway);
   vcpu.use_page_tables(kPageTableRoot);
   set_slot(kSearchSlot, tables.root(), tables.memory(), 0);
   return exit;

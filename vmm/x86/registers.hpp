@@ -20,8 +20,6 @@ struct Registers : kvm_regs {
   GuestAddress instruction() const { return rip; }
   GuestAddress stack() const { return rsp; }
   void set_stack(GuestAddress top) { rsp = top; }
-  bool single_steps() const { return rflags & x86::kTrapFlag; }
-  void set_single_step(bool on) { rflags = on ? rflags | x86::kTrapFlag : rflags & ~x86::kTrapFlag; }
 };
 
 // For a host signal handler: if the thread stands in [begin, end), it resumes at `target` instead.
