@@ -33,21 +33,27 @@ built_as_a_release = pytest.mark.skipif(
 @built_as_a_release
 def test_the_binary_needs_only_libraries_that_every_server_has(cordon):
     needed = set(re.findall(r"NEEDED +(\S+)", output_of("objdump", "-p", cordon)))
-    assert needed - {"libm.so.6", "libgcc_s.so.1", "ld-linux-x86-64.so.2"} == {
-        "libc.so.6",
-        "libssl.so.3",
-        "libcrypto.so.3",
-    }
+    assert needed - {"libm.so.6", "libgcc_s.so.1", "ld-linux-x86-64.so.2"} == {"libc.so.6"}
 
 
 @built_as_a_release
 def test_the_binary_needs_nothing_newer_than_rhel_9_has(cordon):
-    newest = {"GLIBC": (2, 34), "GCC": (7, 0, 0), "OPENSSL": (3, 0, 0)}
+    newest = {"GLIBC": (2, 34), "GCC": (7, 0, 0)}
     # The guest's Python loads the extension, against the host's C library.
     symbols = output_of("objdump", "-T", cordon, *cordon.parent.glob("vmm/_cordon.abi3.so"))
     needs = re.findall(r"\*UND\*.*\(([A-Z]+)_([\d.]+)\) +(\S+)", symbols)
     assert len(needs) > 100
     assert [name for family, version, name in needs if release(version) > newest[family]] == []
+
+
+@built_as_a_release
+def test_the_binary_calls_only_what_the_first_openssl_3_has(cordon):
+    stubs = set(output_of("nm", "--format=just-symbols", cordon).split())
+    exports = output_of(
+        "nm", "-D", *(f"/usr/lib/x86_64-linux-gnu/lib{name}.so.3" for name in ("ssl", "crypto"))
+    )
+    versions = {version for name, version in re.findall(r"(\w+)@@OPENSSL_(\S+)", exports) if name in stubs}
+    assert versions == {"3.0.0"}
 
 
 def test_actions_run_when_no_ipc_namespace_is_left(cordon):
