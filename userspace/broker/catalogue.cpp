@@ -73,14 +73,8 @@ class TypeWriter {
   static constexpr int kMaxDepth = 4;
   static constexpr std::size_t kMaxChoices = 8;
 
-  static const Json& part(const Json& schema, const char* key) {
-    static const Json absent;
-    const auto found = schema.find(key);
-    return found == schema.end() ? absent : *found;
-  }
-
   const Json& resolved(const Json* schema) const {
-    const Json& reference = part(*schema, "$ref");
+    const Json& reference = member(*schema, "$ref");
     if (!reference.is_string() || !reference.get_ref<const std::string&>().starts_with("#/")) return *schema;
     try {
       return root_.at(Json::json_pointer(reference.get<std::string>().substr(1)));
@@ -103,8 +97,8 @@ class TypeWriter {
   }
 
   std::string members(const Json& schema, int depth) {
-    const Json& properties = part(schema, "properties");
-    const Json& required = part(schema, "required");
+    const Json& properties = member(schema, "properties");
+    const Json& required = member(schema, "required");
     std::string text;
     if (!properties.is_object()) return text;
     for (const auto& [name, property] : properties.items()) {
@@ -121,17 +115,17 @@ class TypeWriter {
   }
 
   std::string named_type(const Json& name, const Json& schema, int depth) {
-    if (const Json& tuple = part(schema, schema.contains("prefixItems") ? "prefixItems" : "items");
+    if (const Json& tuple = member(schema, schema.contains("prefixItems") ? "prefixItems" : "items");
         name == "array" && tuple.is_array()) {
       return "[" + joined(tuple, ", ", [&](const Json& item) { return type(item, depth + 1); }) + "]";
     }
-    if (name == "array" && part(schema, "items").is_object()) {
+    if (name == "array" && member(schema, "items").is_object()) {
       const std::string item = type(schema["items"], depth + 1);
       return item.find(" | ") == std::string::npos ? item + "[]" : "(" + item + ")[]";
     }
-    if ((name == "object" || name.is_null()) && !part(schema, "properties").empty())
+    if ((name == "object" || name.is_null()) && !member(schema, "properties").empty())
       return "{" + members(schema, depth) + "}";
-    if (const Json& values = part(schema, "additionalProperties");
+    if (const Json& values = member(schema, "additionalProperties");
         name == "object" && values.is_object() && !values.empty())
       return "{[key: string]: " + type(values, depth + 1) + "}";
     if (notation_ == Notation::kJavaScript && (name == "integer" || name == "array"))
@@ -144,16 +138,16 @@ class TypeWriter {
     const Json& schema = resolved(&written);
     const auto literal = [](const Json& value) { return shorten(dump_json(value), 60); };
     if (schema.contains("const")) return literal(schema["const"]);
-    if (part(schema, "enum").is_array()) return either(schema["enum"], literal);
+    if (member(schema, "enum").is_array()) return either(schema["enum"], literal);
     for (const char* key : {"anyOf", "oneOf"})
-      if (part(schema, key).is_array() && !schema.contains("type"))
+      if (member(schema, key).is_array() && !schema.contains("type"))
         return either(schema[key], [&](const Json& choice) { return type(choice, depth); });
-    if (const Json& all = part(schema, "allOf"); all.is_array() && all.size() == 1)
+    if (const Json& all = member(schema, "allOf"); all.is_array() && all.size() == 1)
       return type(all[0], depth);
     const auto named = [&](const Json& name) { return named_type(name, schema, depth); };
-    const Json& names = part(schema, "type");
+    const Json& names = member(schema, "type");
     return (names.is_array() ? either(names, named) : named(names)) +
-           (part(schema, "nullable") == true ? " | null" : "");
+           (member(schema, "nullable") == true ? " | null" : "");
   }
 
   const Json root_;

@@ -44,13 +44,6 @@ bool is_whole(const Json& value) {
          (value.is_number() && std::trunc(value.get<double>()) == value.get<double>());
 }
 
-// Holds every 64-bit integer and every double exactly.
-long double exact(const Json& number) {
-  if (number.is_number_unsigned()) return number.get<std::uint64_t>();
-  if (number.is_number_integer()) return number.get<std::int64_t>();
-  return number.get<double>();
-}
-
 bool has_type(const Json& value, const Json& type) {
   if (type.is_array())
     return std::ranges::any_of(type, [&](const Json& one) { return has_type(value, one); });
@@ -65,9 +58,9 @@ bool same_value(const Json& a, const Json& b) {
 
 Mismatch check_count(const Json& schema, std::size_t count, const char* least, const char* most,
                      const char* unit) {
-  if (const Json* bound = keyword(schema, least); bound != nullptr && count < exact(*bound))
+  if (const Json* bound = keyword(schema, least); bound != nullptr && count < exact_number(*bound))
     return fails("must have at least " + cited(*bound) + unit);
-  if (const Json* bound = keyword(schema, most); bound != nullptr && count > exact(*bound))
+  if (const Json* bound = keyword(schema, most); bound != nullptr && count > exact_number(*bound))
     return fails("must have at most " + cited(*bound) + unit);
   return {};
 }
@@ -77,18 +70,18 @@ Mismatch check_number(const Json& schema, long double number) {
     const Json* found = keyword(schema, name);
     return found != nullptr && found->is_number() ? found : nullptr;
   };
-  if (const Json* limit = bound("minimum"); limit != nullptr && number < exact(*limit))
+  if (const Json* limit = bound("minimum"); limit != nullptr && number < exact_number(*limit))
     return fails("must be at least " + cited(*limit));
-  if (const Json* limit = bound("maximum"); limit != nullptr && number > exact(*limit))
+  if (const Json* limit = bound("maximum"); limit != nullptr && number > exact_number(*limit))
     return fails("must be at most " + cited(*limit));
-  if (const Json* limit = bound("exclusiveMinimum"); limit != nullptr && number <= exact(*limit))
+  if (const Json* limit = bound("exclusiveMinimum"); limit != nullptr && number <= exact_number(*limit))
     return fails("must be more than " + cited(*limit));
-  if (const Json* limit = bound("exclusiveMaximum"); limit != nullptr && number >= exact(*limit))
+  if (const Json* limit = bound("exclusiveMaximum"); limit != nullptr && number >= exact_number(*limit))
     return fails("must be less than " + cited(*limit));
   if (const Json* unit = bound("multipleOf")) {
     // 0.07 is a multiple of 0.01, though their doubles are not.
     const long double slack = is_whole(*unit) ? 0 : std::abs(number) * 1e-15L;
-    if (std::abs(std::remainder(number, exact(*unit))) > slack)
+    if (std::abs(std::remainder(number, exact_number(*unit))) > slack)
       return fails("must be a multiple of " + cited(*unit));
   }
   return {};
@@ -153,7 +146,7 @@ class SchemaChecker {
     if (const Json* reference = lone_references_ ? keyword(schema, "$ref") : nullptr)
       return check(resolve(*reference), value);
     Mismatch mismatch = check_identity(schema, value);
-    if (!mismatch && value.is_number()) mismatch = check_number(schema, exact(value));
+    if (!mismatch && value.is_number()) mismatch = check_number(schema, exact_number(value));
     if (!mismatch && value.is_string()) mismatch = check_string(schema, value.get_ref<const std::string&>());
     if (!mismatch && value.is_array()) mismatch = check_array(schema, value);
     if (!mismatch && value.is_object()) mismatch = check_object(schema, value);
@@ -378,7 +371,7 @@ void append_canonical(std::string& out, const Json& value) {
     out += '}';
   } else if (value.is_string()) {
     append_canonical_string(out, value.get_ref<const std::string&>());
-  } else if (is_whole(value) && std::abs(exact(value)) < 0x1p63L) {
+  } else if (is_whole(value) && std::abs(exact_number(value)) < 0x1p63L) {
     out += std::to_string(value.get<std::int64_t>());
   } else {
     out += value.dump();

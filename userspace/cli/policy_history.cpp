@@ -52,27 +52,22 @@ struct Coverage {
   std::set<std::string> silent;
 };
 
-std::string logged_text(const Json& record, const char* key) {
-  const auto found = record.find(key);
-  return found != record.end() && found->is_string() ? found->get<std::string>() : "";
-}
-
 // What Cordon itself said of a refusal, without the words of the rule's author.
 std::string logged_objection(const Json& record) {
-  const std::string reason = logged_text(record, "reason");
-  const std::string authors = logged_text(record, "rule_reason");
+  const std::string& reason = text_member(record, "reason");
+  const std::string& authors = text_member(record, "rule_reason");
   if (reason == authors) return "";
   if (reason.starts_with(authors + "; ")) return reason.substr(authors.size() + 2);
   return reason.ends_with("; " + authors) ? reason.substr(0, reason.size() - authors.size() - 2) : reason;
 }
 
 std::optional<Question> network_question(const Json& record, const std::string& target) {
-  const std::string operation = logged_text(record, "operation");
+  const std::string& operation = text_member(record, "operation");
   if (target.starts_with('/') || target.starts_with('@')) return std::nullopt;  // a Unix socket
   if (operation == "connect" || operation == "send") return Question{Kind::kConnect, target};
   if (operation == "resolve") return Question{Kind::kConnect, target + ":443"};
   if (operation != "request") return std::nullopt;
-  std::string request = logged_text(record, "method") + " " + logged_text(record, "path");
+  std::string request = text_member(record, "method") + " " + text_member(record, "path");
   if (const std::string reason = logged_objection(record); reason.ends_with(kRequestRefused)) {
     request = reason.substr(0, reason.size() - kRequestRefused.size());
   }
@@ -83,21 +78,21 @@ std::optional<Question> network_question(const Json& record, const std::string& 
 
 // Empty for what no rule decides, such as listening.
 std::optional<Question> logged_question(const Json& record) {
-  const std::string type = logged_text(record, "type");
-  const std::string kind = logged_text(record, "kind");
-  const std::string rule = logged_text(record, "rule");
+  const std::string& type = text_member(record, "type");
+  const std::string& kind = text_member(record, "kind");
+  const std::string& rule = text_member(record, "rule");
   const std::string target = record.contains("target_base64")
-                                 ? base64_decode(logged_text(record, "target_base64"))
-                                 : logged_text(record, "target");
+                                 ? base64_decode(text_member(record, "target_base64"))
+                                 : text_member(record, "target");
   if (type == "violation" && (rule == policy::kGranted || rule == policy::kUnresolved)) return std::nullopt;
-  if (type == "tool_call" && logged_text(record, "status") != "denied")
-    return Question{Kind::kTool, logged_text(record, "tool")};
+  if (type == "tool_call" && text_member(record, "status") != "denied")
+    return Question{Kind::kTool, text_member(record, "tool")};
   if (kind == "tool") return Question{Kind::kTool, target};
   if (type == "egress" || kind == "network") return network_question(record, target);
   if (!target.starts_with('/')) return std::nullopt;
   if (kind == "exec") return Question{Kind::kExec, target};
   if (kind != "file") return std::nullopt;
-  const std::string operation = logged_text(record, "operation");
+  const std::string& operation = text_member(record, "operation");
   const bool reads =
       operation == "read" || operation == "list" || operation == "stat" || operation == "getxattr";
   return Question{reads ? Kind::kRead : Kind::kWrite, target};
@@ -105,12 +100,12 @@ std::optional<Question> logged_question(const Json& record) {
 
 // The folders that the request brought, which are granted under any policy.
 policy::Grants logged_grants(const Json& start) {
-  policy::Grants grants{.input = logged_text(start, "input"), .output = logged_text(start, "output")};
-  grants.workspace = logged_text(start, "workspace");
-  if (const std::string name = logged_text(start, "program"); !name.empty()) {
+  policy::Grants grants{.input = text_member(start, "input"), .output = text_member(start, "output")};
+  grants.workspace = text_member(start, "workspace");
+  if (const std::string& name = text_member(start, "program"); !name.empty()) {
     grants.program = name.starts_with('/') ? name : policy::find_program(name);
   }
-  if (const std::string folder = logged_text(start, "working_directory"); !folder.empty())
+  if (const std::string& folder = text_member(start, "working_directory"); !folder.empty())
     grants.readable = {folder};
   return grants;
 }
@@ -128,27 +123,27 @@ std::map<LoggedOperation, Occurrences> read_operations(const PolicyOptions& opti
   const std::string since = options.since ? format_time(*options.since) : "";
   audit::Omissions paths;
   const auto add = [&](const Json& record) {
-    const std::string action = logged_text(record, "action_id");
-    const std::string type = logged_text(record, "type");
+    const std::string& action = text_member(record, "action_id");
+    const std::string& type = text_member(record, "type");
     if (!options.action_id.empty() && action != options.action_id) return;
-    if (!options.tool_call_id.empty() && logged_text(record, "tool_call_id") != options.tool_call_id) return;
+    if (!options.tool_call_id.empty() && text_member(record, "tool_call_id") != options.tool_call_id) return;
     if (type == "action_start") running[action] = logged_grants(record);
     if (type == "action_end") running.erase(action);
-    paths.add(logged_text(record, "code_error"));
+    paths.add(text_member(record, "code_error"));
     if (trail) trail->hear(record);
-    if (logged_text(record, "time") < since) return;
-    if (coverage) coverage->hear(type, action, logged_text(record, "recorded"));
+    if (text_member(record, "time") < since) return;
+    if (coverage) coverage->hear(type, action, text_member(record, "recorded"));
     const auto question = logged_question(record);
     if (!question) return;
     LoggedOperation operation{
-        .question = *question, .name = logged_text(record, "operation"), .verdict = Verdict::kAllow};
+        .question = *question, .name = text_member(record, "operation"), .verdict = Verdict::kAllow};
     if (const auto uid = record.find("uid");
         trail && view.policy->is_personal() && uid != record.end() && uid->is_number_unsigned())
       operation.uid = *uid;
     if (const auto start = running.find(action); start != running.end()) operation.grants = start->second;
     if (type == "violation" && !record.value("trial", false)) {
       operation.verdict = Verdict::kDeny;
-      operation.rule = logged_text(record, "rule");
+      operation.rule = text_member(record, "rule");
       const std::string reason = logged_objection(record);
       // For a tool, default-deny has a reason only if the caller supplied none of that name.
       const bool objects = question->kind == Kind::kTool ? operation.rule == policy::kDefaultDeny
@@ -159,11 +154,11 @@ std::map<LoggedOperation, Occurrences> read_operations(const PolicyOptions& opti
     Occurrences& seen = operations[operation];
     seen.count += record.value("count", 1U);
     seen.last_action = action;
-    seen.rule_reason = logged_text(record, "rule_reason");
+    seen.rule_reason = text_member(record, "rule_reason");
     if (const auto call = record.find("after_call"); call != record.end())
-      seen.after_tool = logged_text(*call, "tool");
+      seen.after_tool = text_member(*call, "tool");
     // A move or link needs the right to write at its other end too.
-    if (const std::string other = logged_text(record, "new_target"); !other.empty()) {
+    if (const std::string& other = text_member(record, "new_target"); !other.empty()) {
       operation.question.target = unescape_name(other);
       Occurrences& at_other_end = operations[operation];
       at_other_end = {at_other_end.count + record.value("count", 1U), action};

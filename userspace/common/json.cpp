@@ -51,6 +51,24 @@ std::string dump_json(const Json& value) {
   return text;
 }
 
+const Json& member(const Json& object, std::string_view key) {
+  static const Json absent;
+  const auto found = object.find(key);
+  return found == object.end() ? absent : *found;
+}
+
+const std::string& text_member(const Json& object, std::string_view key) {
+  static const std::string absent;
+  const Json& value = member(object, key);
+  return value.is_string() ? value.get_ref<const std::string&>() : absent;
+}
+
+long double exact_number(const Json& number) {
+  if (number.is_number_unsigned()) return number.get<std::uint64_t>();
+  if (number.is_number_integer()) return number.get<std::int64_t>();
+  return number.get<double>();
+}
+
 void to_json(Json& json, const HeldLabel& label) {
   json = {{"name", label.name},
           {"kind", label.kind},

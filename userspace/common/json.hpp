@@ -28,6 +28,13 @@ Json parse_json(std::string_view text, std::string_view what = "JSON", JsonLimit
 // One line that is safe to print; invalid UTF-8 becomes U+FFFD.
 std::string dump_json(const Json& value);
 
+// For reading JSON of any shape: null or "" if `object` has no such member.
+const Json& member(const Json& object, std::string_view key);
+const std::string& text_member(const Json& object, std::string_view key);
+
+// Holds every 64-bit integer and every double exactly.
+long double exact_number(const Json& number);
+
 // A target that is not UTF-8 is written with \xNN escapes, and exactly in `target_base64`.
 void to_json(Json& json, const Violation& violation);
 void from_json(const Json& json, Violation& violation);

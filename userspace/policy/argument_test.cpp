@@ -18,13 +18,6 @@ namespace {
 
 using Accepts = std::function<bool(const Json&)>;
 
-// Exact for every 64-bit integer, whatever its sign.
-long double number_of(const Json& value) {
-  if (value.is_number_unsigned()) return value.get<std::uint64_t>();
-  if (value.is_number_integer()) return value.get<std::int64_t>();
-  return value.get<double>();
-}
-
 const std::string& setting_text(const Json& setting) {
   if (!setting.is_string()) throw Error("it must be a string; put it in quotes");
   return setting.get_ref<const std::string&>();
@@ -39,7 +32,7 @@ Accepts for_strings(std::function<bool(const std::string&)> accepts) {
 Accepts one_of(const Json& setting) {
   if (setting.is_structured()) throw Error("it must be a string, a number, true or false");
   return [setting](const Json& value) {
-    return setting.is_number() ? value.is_number() && number_of(value) == number_of(setting)
+    return setting.is_number() ? value.is_number() && exact_number(value) == exact_number(setting)
                                : value == setting;
   };
 }
@@ -102,8 +95,8 @@ Accepts matching(const Json& setting, bool wanted) {
 
 Accepts within_bound(const Json& setting, bool is_least) {
   if (!setting.is_number()) throw Error("it must be a number, without quotes");
-  return [bound = number_of(setting), is_least](const Json& value) {
-    return value.is_number() && (is_least ? number_of(value) >= bound : number_of(value) <= bound);
+  return [bound = exact_number(setting), is_least](const Json& value) {
+    return value.is_number() && (is_least ? exact_number(value) >= bound : exact_number(value) <= bound);
   };
 }
 

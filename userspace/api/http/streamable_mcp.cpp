@@ -14,7 +14,7 @@ namespace {
 constexpr const char* kMcpSessionHeader = "Mcp-Session-Id";
 
 const Json& stated_version(const Json& message) {
-  return mcp::member(mcp::member(mcp::member(message, "params"), "_meta"), mcp::kVersionKey);
+  return member(member(member(message, "params"), "_meta"), mcp::kVersionKey);
 }
 
 // A gateway may route or authorise by these headers, so they have to say what the body does. Throws Error.
@@ -25,9 +25,9 @@ void check_mirrored_headers(const HttpHeaders& headers, const Json& message) {
     if (value ? mcp::decode_header_value(*value) != wanted : modern)
       throw Error(std::string("the header ") + name + " is missing, or differs from the body");
   };
-  const std::string& method = mcp::text_member(message, "method");
+  const std::string& method = text_member(message, "method");
   expect("Mcp-Method", method);
-  if (method == "tools/call") expect("Mcp-Name", mcp::text_member(mcp::member(message, "params"), "name"));
+  if (method == "tools/call") expect("Mcp-Name", text_member(member(message, "params"), "name"));
   if (modern) expect("MCP-Protocol-Version", stated_version(message));
 }
 
@@ -102,7 +102,7 @@ PostedMessage read_post(const HttpRequest& request) {
       throw Error(std::string("MCP-Protocol-Version is no legacy version, and _meta has no ") +
                   mcp::kVersionKey);
   } catch (const Error& error) {
-    const std::string id = mcp::id_text(mcp::member(message, "id"));
+    const std::string id = mcp::id_text(member(message, "id"));
     return {{}, json_text_response(400, error_message(id, {failure, error.what()}))};
   }
   return {std::move(message),
@@ -118,13 +118,13 @@ void answer_post(IoContext& io, const std::shared_ptr<RemoteClient>& client, con
   const auto key_of = [&](const Json& id) {
     return dump_json(Json::array({session, posted.mcp_session, id}));
   };
-  if (mcp::text_member(message, "method") == "notifications/cancelled") {
-    const std::string key = key_of(mcp::member(mcp::member(message, "params"), "requestId"));
+  if (text_member(message, "method") == "notifications/cancelled") {
+    const std::string key = key_of(member(member(message, "params"), "requestId"));
     if (client->open_mcp_requests.count(key) == 1)
       broker::Cancel(client->open_mcp_requests.find(key)->second)();
   }
   const auto post = std::make_shared<McpPost>(McpPost{client, reply, !stated_version(message).is_null()});
-  post->opens_session = mcp::text_member(message, "method") == "initialize";
+  post->opens_session = text_member(message, "method") == "initialize";
   mcp::ServerOptions options{.runner = client.get(),
                              .policy = client->policy(),
                              .shelf = client->shelf,

@@ -23,18 +23,6 @@ bool is_legacy_version(std::string_view version) {
 
 Json implementation() { return {{"name", "cordon"}, {"version", CORDON_VERSION}}; }
 
-const Json& member(const Json& object, std::string_view key) {
-  static const Json absent;
-  const auto found = object.find(key);
-  return found == object.end() ? absent : *found;
-}
-
-const std::string& text_member(const Json& object, std::string_view key) {
-  static const std::string absent;
-  const Json& value = member(object, key);
-  return value.is_string() ? value.get_ref<const std::string&>() : absent;
-}
-
 std::string encode_header_value(std::string_view value) {
   const bool plain = !value.empty() && !value.starts_with(' ') && !value.ends_with(' ') &&
                      !looks_wrapped(value) &&

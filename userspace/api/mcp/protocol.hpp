@@ -31,10 +31,6 @@ Json implementation();
 // For api::request_message and its like. MCP leaves out an id that it does not know, rather than write null.
 inline std::string id_text(const Json& id) { return id.is_null() ? "" : dump_json(id); }
 
-// For reading a peer's messages, whatever their shape: null or "" if `object` has no such member.
-const Json& member(const Json& object, std::string_view key);
-const std::string& text_member(const Json& object, std::string_view key);
-
 // A value for Mcp-Name or Mcp-Param-*, wrapped in base64 where a header could not carry it.
 std::string encode_header_value(std::string_view value);
 // Throws Error for a wrapper that holds no base64.
