@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/signal_set.hpp>
@@ -13,6 +11,7 @@
 #include "userspace/api/http/http_api.hpp"
 #include "userspace/api/status.hpp"
 #include "userspace/audit/monitoring.hpp"
+#include "userspace/common/descriptor_limit.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/controller/posture.hpp"
 #include "userspace/controller/template_cache.hpp"
@@ -79,14 +78,6 @@ std::string fingerprint_all(const ServeOptions& options, const Config& config) {
   paths.insert(paths.end(), config.included_by_policies.begin(), config.included_by_policies.end());
   paths.push_back(options.config);
   return controller::fingerprint(paths) + fingerprint_watched(config);
-}
-
-// Each live action holds about six descriptors.
-void raise_descriptor_limit() {
-  rlimit limit{};
-  check(::getrlimit(RLIMIT_NOFILE, &limit), "read the limit on open files");
-  limit.rlim_cur = limit.rlim_max;
-  check(::setrlimit(RLIMIT_NOFILE, &limit), "raise the limit on open files");
 }
 
 std::vector<audit::Metric> load_metrics(const controller::Load& load) {
@@ -298,7 +289,7 @@ class Daemon {
 }  // namespace
 
 void serve(const ServeOptions& options) {
-  raise_descriptor_limit();
+  raise_descriptor_limit();  // each live action holds about six
   Daemon(options).run();
 }
 

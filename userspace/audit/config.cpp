@@ -43,17 +43,12 @@ void read_amount(TableReader& table, std::string_view key, Amount& amount, Unit 
 }
 
 std::string plain_word(std::string_view text) {
-  const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-'; };
-  if (text.empty() || text.size() > 64 || !std::ranges::all_of(text, allowed))
-    throw Error("it must be 1 to 64 letters, digits, - and _");
+  if (text.size() > 64 || !is_made_of(text, "_-")) throw Error("it must be 1 to 64 letters, digits, - and _");
   return std::string(text);
 }
 
 std::string host_name(std::string_view text) {
-  const auto allowed = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
-  };
-  if (text.empty() || text.size() > 253 || !std::ranges::all_of(text, allowed))
+  if (text.size() > 253 || !is_made_of(text, "_-."))
     throw Error("it must be 1 to 253 letters, digits, dots, - and _");
   return std::string(text);
 }
@@ -96,10 +91,7 @@ bool has_header(const SinkConfig& sink, const char* name) {
 
 // Throws Error unless the sink can take one more header of that name.
 void check_header_name(const SinkConfig& sink, const std::string& name) {
-  const auto allowed = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
-  };
-  if (name.empty() || !std::ranges::all_of(name, allowed)) throw Error("it is not a header's name");
+  if (!is_made_of(name, "_-.")) throw Error("it is not a header's name");
   if (has_header(sink, name.c_str())) throw Error("it is given twice, since case does not count");
   for (const char* own : {"Connection", "Content-Encoding", "Content-Length", "Content-Type", "Expect",
                           "Proxy-Authorization", "Transfer-Encoding", "X-Splunk-Request-Channel"}) {

@@ -13,12 +13,12 @@
 #include "userspace/audit/formats/format.hpp"
 #include "userspace/audit/presence.hpp"
 #include "userspace/audit/retention.hpp"
-#include "userspace/audit/thread.hpp"
 #include "userspace/audit/unended.hpp"
 #include "userspace/common/ids.hpp"
 #include "userspace/common/loop.hpp"
 #include "userspace/common/sha256.hpp"
 #include "userspace/common/text.hpp"
+#include "userspace/common/thread.hpp"
 
 namespace cordon::audit {
 namespace {

@@ -9,9 +9,9 @@
 
 #include "base/error.hpp"
 #include "userspace/common/json.hpp"
+#include "userspace/common/percent.hpp"
 #include "userspace/common/run_length.hpp"
 #include "userspace/common/text.hpp"
-#include "userspace/egress/percent.hpp"
 
 namespace cordon::broker {
 namespace {
@@ -184,7 +184,7 @@ class SchemaChecker {
       throw Error("$ref " + cited(reference) + " is not a pointer into the schema itself");
     // Some generators encode the pointer, as a URI's fragment should be, and some do not.
     const std::string written = reference.substr(1);
-    const Json::json_pointer decoded(egress::percent_decode(written).value_or(written));
+    const Json::json_pointer decoded(percent_decode(written).value_or(written));
     return root_.at(root_.contains(decoded) ? decoded : Json::json_pointer(written));
   }
 

@@ -10,6 +10,7 @@
 #include <span>
 
 #include "userspace/common/json.hpp"
+#include "userspace/common/percent.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::cli {
@@ -48,13 +49,7 @@ std::string path_in_checkout(const std::string& file) {
 
 std::string uri_of(const std::string& file) {
   const std::string path = path_in_checkout(file);
-  std::string uri = path.starts_with('/') ? "file://" : "";
-  for (const unsigned char letter : path) {
-    const bool is_plain =
-        std::isalnum(letter) || std::string_view("/-._~").find(letter) != std::string_view::npos;
-    uri += is_plain ? std::string(1, letter) : fmt::format("%{:02X}", letter);
-  }
-  return uri;
+  return (path.starts_with('/') ? "file://" : "") + percent_encode_path(path);
 }
 
 // SARIF reads {0} as a placeholder, and [a](b) as a link.

@@ -6,6 +6,7 @@
 #include <boost/locale/utf.hpp>
 #include <charconv>
 
+#include <cctype>
 #include "base/error.hpp"
 #include "userspace/common/run_length.hpp"
 
@@ -83,6 +84,12 @@ bool is_utf8(std::string_view bytes) {
     if (bytes.empty()) return true;
     if (!take_character(bytes).valid) return false;
   }
+}
+
+bool is_made_of(std::string_view text, std::string_view punctuation) {
+  return !text.empty() && std::ranges::all_of(text, [&](unsigned char letter) {
+    return std::isalnum(letter) || punctuation.find(letter) != punctuation.npos;
+  });
 }
 
 std::string escape_invalid_utf8(std::string_view bytes) {

@@ -7,6 +7,9 @@ namespace cordon {
 
 bool is_utf8(std::string_view bytes);
 
+// Whether `text` is not empty, and holds only ASCII letters, digits and `punctuation`.
+bool is_made_of(std::string_view text, std::string_view punctuation);
+
 inline std::string_view without_byte_order_mark(std::string_view text) {
   return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
 }

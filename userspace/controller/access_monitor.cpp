@@ -3,6 +3,7 @@
 #include <tuple>
 #include <utility>
 
+#include "userspace/common/scoped_value.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/controller/job.hpp"
 #include "userspace/enforce/describe.hpp"
@@ -13,18 +14,6 @@ namespace {
 
 constexpr std::size_t kLongestTarget = 2 * CORDON_MAX_PATH;
 constexpr std::chrono::seconds kEffectWindow{2};
-
-// While it lives, effects that came later than one report are held back.
-class Hearing {
- public:
-  Hearing(Clock::time_point& slot, Clock::time_point time)
-      : slot_(slot), before_(std::exchange(slot, time)) {}
-  ~Hearing() { slot_ = before_; }
-
- private:
-  Clock::time_point& slot_;
-  Clock::time_point before_;
-};
 
 }  // namespace
 
@@ -56,7 +45,7 @@ AccessMonitor::~AccessMonitor() {
 }
 
 void AccessMonitor::hear(const enforce::Event& event) {
-  const Hearing hearing(hearing_at_, event.time);
+  const ScopedValue hearing(hearing_at_, event.time);
   if (event.labels && job_.labels()) {
     pass_on_earlier_effects();
     job_.labels()->hear(event.labels, event.operation, event.target);
@@ -70,7 +59,7 @@ void AccessMonitor::hear(const enforce::Event& event) {
 }
 
 void AccessMonitor::hear(vmm::Access access) {
-  const Hearing hearing(hearing_at_, access.time);
+  const ScopedValue hearing(hearing_at_, access.time);
   if (job_.labels()) job_.labels()->catch_up();
   const char* const enforcer = access.judged_by_kernel ? enforce::kKernelEnforcer : enforce::kCellEnforcer;
   Violation event = describe(access.operation, access.target, access.rule, enforcer);

@@ -50,7 +50,8 @@ class AccessMonitor final : JournalReader::Listener {
   std::shared_ptr<void> action_binding_;  // in its place, for an action of a session
   std::uint32_t action_ = 0;              // in a session
   std::shared_ptr<JournalReader> journal_;
-  Clock::time_point hearing_at_ = Clock::time_point::max();  // the time of the report that is being heard
+  // The time of the report that is being heard. Effects that came later are held back.
+  Clock::time_point hearing_at_ = Clock::time_point::max();
   EffectFold fold_;
   Alarm fold_alarm_;
 };

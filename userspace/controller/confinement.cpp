@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <utility>
+#include "userspace/common/scoped_value.hpp"
 #include "userspace/enforce/describe.hpp"
 #include "vmm/host/spawner.hpp"
 
@@ -92,8 +93,8 @@ std::shared_ptr<void> Enforcement::bind_action(enforce::Binding& cell, std::uint
 
 bool Enforcement::drain() {
   if (!kernel_.enforcer) return true;
-  if (std::exchange(is_draining_, true)) return false;
-  const std::unique_ptr<bool, void (*)(bool*)> reset(&is_draining_, [](bool* flag) { *flag = false; });
+  if (is_draining_) return false;
+  const ScopedValue draining(is_draining_, true);
   const bool more = kernel_.enforcer->drain([this](enforce::Event event) {
     auto handler = handlers_.find({event.cookie, event.action});
     if (handler == handlers_.end()) handler = handlers_.find({event.cookie, 0});

@@ -1,11 +1,11 @@
 #include "userspace/controller/controller.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <list>
 #include <set>
 
 #include "userspace/common/json.hpp"
+#include "userspace/common/text.hpp"
 #include "userspace/controller/action.hpp"
 #include "userspace/controller/admission.hpp"
 #include "userspace/controller/caller_policies.hpp"
@@ -25,10 +25,7 @@ constexpr std::size_t kMostRequestCeilings = 16;
 
 // It goes into URLs and onto terminals.
 bool is_session_name(const std::string& name) {
-  const auto is_plain = [](unsigned char c) {
-    return (c < 0x80 && std::isalnum(c)) || c == '.' || c == '_' || c == '-';
-  };
-  return name.size() <= 128 && name != "." && name != ".." && std::ranges::all_of(name, is_plain);
+  return name.size() <= 128 && name != "." && name != ".." && is_made_of(name, "._-");
 }
 
 // Null if there is none.
@@ -39,7 +36,7 @@ const char* find_fault(const Origin& origin, const ActionRequest& request) {
     return "the script is larger than the limit of 1 MiB";
   if (*request.runtime->program && request.code.find('\0') != std::string::npos)
     return "the script holds a NUL character";
-  if (!is_session_name(request.session))
+  if (!request.session.empty() && !is_session_name(request.session))
     return "a session's name is up to 128 letters, digits, dots, hyphens and underscores";
   if (request.screen && !request.runtime->can_screen) return "only Python code can be screened";
   if (request.tty && !request.session.empty())

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "bpf/matcher.h"
+#include "userspace/common/scoped_value.hpp"
 
 namespace cordon::controller {
 namespace {
@@ -14,17 +15,6 @@ constexpr std::chrono::milliseconds kBetweenLooks{200};
 constexpr std::chrono::seconds kLongestSilentCall{5};
 constexpr std::size_t kMostOpenCalls = 4096;
 constexpr std::size_t kLongestNames = 4 * CORDON_MAX_PATH;
-
-// A listener writes records, and each record first asks for what came before it.
-class BusyWhile {
- public:
-  explicit BusyWhile(bool& flag) : flag_(flag), before_(std::exchange(flag, true)) {}
-  ~BusyWhile() { flag_ = before_; }
-
- private:
-  bool& flag_;
-  bool before_;
-};
 
 }  // namespace
 
@@ -36,7 +26,7 @@ JournalReader::JournalReader(IoContext& io, const Fd& file)
 
 void JournalReader::read(Clock::time_point until) {
   if (is_busy_ || is_broken_ || journal_->is_empty()) return;
-  const BusyWhile busy(is_busy_);
+  const ScopedValue busy(is_busy_, true);
   // A cell that keeps writing must not keep the loop here.
   until = std::min(until, Clock::now());
   std::size_t bytes = 0;
@@ -57,7 +47,7 @@ void JournalReader::keep_reading() {
   // Only up to now, so that the messages that were sent meanwhile are heard first.
   next_look_.set(kBetweenLooks, [this, until = Clock::now()] {
     read(until);
-    const BusyWhile busy(is_busy_);
+    const ScopedValue busy(is_busy_, true);
     for (OpenCall& call : open_) {
       if (call.header.time < until - kLongestSilentCall) tell_unfinished(call);
     }
@@ -73,7 +63,7 @@ void JournalReader::hear(std::string_view entry) {
     throw Error("a cell's journal is malformed");
   read(header.time);
   keep_reading();
-  const BusyWhile busy(is_busy_);
+  const ScopedValue busy(is_busy_, true);
   std::string text(entry.substr(sizeof header));
   take(header, text);
 }
@@ -104,7 +94,7 @@ void JournalReader::take(const vmm::JournalHeader& header, std::string& text) {
 
 void JournalReader::settle(std::uint32_t action) {
   read();
-  const BusyWhile busy(is_busy_);
+  const ScopedValue busy(is_busy_, true);
   const auto is_over = [&](const OpenCall& call) { return action == 0 || call.header.action == action; };
   for (OpenCall& call : open_) {
     if (is_over(call)) tell_unfinished(call);

@@ -63,6 +63,7 @@ class JournalReader {
   std::map<std::uint32_t, Listener*> listeners_;
   std::vector<OpenCall> open_;  // oldest first
   std::string text_;
+  // A listener writes records, and each record first asks for what came before it.
   bool is_busy_ = false;
   bool is_broken_ = false;
   bool has_news_ = false;  // since the last look

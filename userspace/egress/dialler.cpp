@@ -11,10 +11,10 @@
 #include <thread>
 
 #include "userspace/common/host_port.hpp"
+#include "userspace/common/percent.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/egress/address_class.hpp"
 #include "userspace/egress/http_wire.hpp"
-#include "userspace/egress/percent.hpp"
 
 namespace cordon::egress {
 namespace {

@@ -1,6 +1,7 @@
 #include "userspace/egress/http2_wire.hpp"
 
 #include <algorithm>
+#include "userspace/egress/big_endian.hpp"
 
 namespace cordon::egress {
 namespace {
@@ -10,18 +11,6 @@ constexpr std::uint32_t kLargestFrame = Stream::kBufferSize / 2;
 constexpr std::size_t kFrameThatAllTake = 16 << 10;
 constexpr std::uint32_t kLargestHeaders = 64 << 10;
 constexpr std::size_t kBytesPerHeader = 32;  // what HTTP/2 counts for each, beside its name and value
-
-std::uint32_t read_big_endian(std::string_view bytes) {
-  std::uint32_t number = 0;
-  for (const unsigned char byte : bytes) number = number << 8 | byte;
-  return number;
-}
-
-std::string big_endian(std::uint32_t number, std::size_t size) {
-  std::string bytes;
-  while (size-- > 0) bytes += static_cast<char>(number >> 8 * size);
-  return bytes;
-}
 
 std::string frame_bytes(std::uint8_t type, std::uint8_t flags, std::uint32_t stream,
                         std::string_view payload) {

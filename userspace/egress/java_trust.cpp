@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "base/error.hpp"
+#include "userspace/egress/big_endian.hpp"
 
 namespace cordon::egress {
 namespace {
@@ -16,13 +17,7 @@ constexpr std::uint32_t kJksMagic = 0xfeedfeed, kJksVersion = 2, kTrustedCertifi
 // What the checksum begins with: Java's usual password, `changeit`, in UTF-16, and a phrase that JKS fixes.
 constexpr std::string_view kChecksumPrefix("\0c\0h\0a\0n\0g\0e\0i\0tMighty Aphrodite", 32);
 
-std::string java_number(std::uint64_t number, int size) {
-  std::string bytes;
-  while (size-- > 0) bytes += static_cast<char>(number >> 8 * size);
-  return bytes;
-}
-
-std::string java_text(const std::string& text) { return java_number(text.size(), 2) + text; }
+std::string java_text(const std::string& text) { return big_endian(text.size(), 2) + text; }
 
 }  // namespace
 
@@ -34,15 +29,14 @@ std::string java_trust_store(std::string_view pem) {
   unsigned char* der = nullptr;
   for (long size = 0;
        PEM_bytes_read_bio(&der, &size, nullptr, PEM_STRING_X509, input.get(), nullptr, nullptr);) {
-    entries += java_number(kTrustedCertificate, 4) + java_text("authority" + std::to_string(++count)) +
-               java_number(/*the date=*/0, 8) + java_text("X.509") + java_number(size, 4);
+    entries += big_endian(kTrustedCertificate, 4) + java_text("authority" + std::to_string(++count)) +
+               big_endian(/*the date=*/0, 8) + java_text("X.509") + big_endian(size, 4);
     entries.append(der, der + size);
     OPENSSL_free(der);
   }
   ERR_clear_error();
 
-  std::string store =
-      java_number(kJksMagic, 4) + java_number(kJksVersion, 4) + java_number(count, 4) + entries;
+  std::string store = big_endian(kJksMagic, 4) + big_endian(kJksVersion, 4) + big_endian(count, 4) + entries;
   const std::string summed = std::string(kChecksumPrefix) + store;
   unsigned char checksum[SHA_DIGEST_LENGTH];
   SHA1(reinterpret_cast<const unsigned char*>(summed.data()), summed.size(), checksum);

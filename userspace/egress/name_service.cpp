@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <span>
 #include <vector>
+#include "userspace/egress/big_endian.hpp"
 
 namespace cordon::egress {
 namespace {
@@ -32,13 +33,9 @@ struct DnsAnswer {
   std::string data{};
 };
 
-unsigned dns_word_at(std::string_view bytes, std::size_t at) {
-  return static_cast<unsigned char>(bytes.at(at)) << 8 | static_cast<unsigned char>(bytes.at(at + 1));
-}
-
 std::string dns_words(std::initializer_list<std::size_t> words) {
   std::string bytes;
-  for (const std::size_t word : words) bytes += {static_cast<char>(word >> 8), static_cast<char>(word)};
+  for (const std::size_t word : words) bytes += big_endian(word, 2);
   return bytes;
 }
 
@@ -54,8 +51,8 @@ std::optional<DnsQuestion> read_question(std::string_view body) {
   }
   if (at + 1 + NS_QFIXEDSZ > body.size()) return {};
   question.bytes = body.substr(0, at + 1 + NS_QFIXEDSZ);
-  question.type = dns_word_at(body, at + 1);
-  question.is_about_internet = dns_word_at(body, at + 3) == ns_c_in;
+  question.type = read_big_endian(body.substr(at + 1, 2));
+  question.is_about_internet = read_big_endian(body.substr(at + 3, 2)) == ns_c_in;
   return question;
 }
 
@@ -109,14 +106,15 @@ DnsAnswer answer_question(const DnsQuestion& question, const Directory& director
   const auto address = directory.address_of(dotted_name(labels));
   if (!address) return {ns_r_nxdomain};
   if (!wants_address || !question.is_about_internet) return {};
-  return {ns_r_noerror, ns_t_a, dns_words({*address >> 16, *address & 0xffff})};
+  return {ns_r_noerror, ns_t_a, big_endian(*address, 4)};
 }
 
 }  // namespace
 
 std::optional<std::string> answer_name_query(std::string_view query, const Directory& directory) {
   if (query.size() < NS_HFIXEDSZ) return {};
-  const unsigned id = dns_word_at(query, 0), flags = dns_word_at(query, 2), questions = dns_word_at(query, 4);
+  const unsigned id = read_big_endian(query.substr(0, 2)), flags = read_big_endian(query.substr(2, 2)),
+                 questions = read_big_endian(query.substr(4, 2));
   if (flags & kIsResponse) return {};
 
   // Records after the question, such as EDNS's, are ignored.

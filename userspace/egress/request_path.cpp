@@ -4,8 +4,8 @@
 #include <cctype>
 #include <vector>
 
+#include "userspace/common/percent.hpp"
 #include "userspace/common/text.hpp"
-#include "userspace/egress/percent.hpp"
 
 namespace cordon::egress {
 namespace {

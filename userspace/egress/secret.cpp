@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/fd.hpp"
+#include "userspace/common/text.hpp"
 
 namespace cordon::egress {
 namespace {
@@ -25,8 +26,7 @@ std::string read_secret(const std::string& file) {
   check(fstat(fd.get(), &status), "examine the secret " + file);
   if (!S_ISREG(status.st_mode) || status.st_size > kMaxSecret)
     throw Error("the secret " + file + " is not a file of at most 16 KiB");
-  std::string value = read_all(fd.get(), file);
-  if (value.starts_with("\xEF\xBB\xBF")) value.erase(0, 3);
+  std::string value(without_byte_order_mark(read_all(fd.get(), file)));
   value.erase(value.find_last_not_of(kBlank) + 1);
   value.erase(0, value.find_first_not_of(kBlank));
   if (value.empty() || !std::ranges::all_of(value, [](unsigned char c) { return c >= ' ' && c <= '~'; }))

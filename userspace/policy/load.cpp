@@ -5,6 +5,7 @@
 #include <functional>
 #include <utility>
 
+#include "userspace/common/text.hpp"
 #include "userspace/policy/host_paths.hpp"
 #include "userspace/policy/layer.hpp"
 
@@ -20,7 +21,7 @@ std::string join_diagnostics(const std::vector<Diagnostic>& diagnostics) {
 
 // So that a file has one hash, however an editor saved it.
 std::string clean_text(std::string_view text) {
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  text = without_byte_order_mark(text);
   std::string clean;
   for (std::size_t i = 0; i < text.size(); ++i) {
     if (!text.substr(i).starts_with("\r\n")) clean += text[i];

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "userspace/common/table_reader.hpp"
+#include "userspace/common/text.hpp"
 #include "userspace/common/units.hpp"
 #include "userspace/policy/layer.hpp"
 
@@ -12,12 +13,6 @@ namespace {
 
 constexpr std::array<std::string_view, 2> kMountModes = {"read", "write"};
 constexpr std::array<std::string_view, 4> kEnforcers = {"kvm", "seccomp", "landlock", "bpf-lsm"};
-
-bool is_made_of(std::string_view text, std::string_view punctuation) {
-  return !text.empty() && std::ranges::all_of(text, [&](unsigned char letter) {
-    return std::isalnum(letter) || punctuation.find(letter) != punctuation.npos;
-  });
-}
 
 // One file or folder. Nothing but a star could be mistaken for a pattern here.
 std::string plain_path(std::string_view text) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "userspace/common/table_reader.hpp"
+#include "userspace/common/text.hpp"
 #include "userspace/policy/layer.hpp"
 
 namespace cordon::policy {
@@ -70,10 +71,7 @@ RuleNote read_note(TableReader& table) {
 }
 
 bool is_plain_name(std::string_view text) {
-  return !text.empty() && text.size() <= kLongestPlainName &&
-         std::ranges::all_of(text, [](unsigned char letter) {
-           return std::isalnum(letter) || letter == '-' || letter == '_' || letter == '.';
-         });
+  return text.size() <= kLongestPlainName && is_made_of(text, "-_.");
 }
 
 std::string plain_name(std::string_view text) {

@@ -4,7 +4,7 @@
 
 #include "base/embedded.hpp"
 #include "userspace/api/http/endpoints.hpp"
-#include "userspace/egress/percent.hpp"
+#include "userspace/common/percent.hpp"
 
 CORDON_EMBEDDED(openapi_json)
 
@@ -45,7 +45,7 @@ Route find_route(const HttpRequest& request) {
   std::string pattern(route_of(request)), session, last, file;
   if (RE2::FullMatch(pattern, in_session, &session, &last, &file))
     pattern = "/v1/sessions/*" + (file.empty() ? last : "/files/*");
-  const auto name = egress::percent_decode(session), path = egress::percent_decode(file);
+  const auto name = percent_decode(session), path = percent_decode(file);
   if (!name || !path) return {};
   Route route{.session = *name, .file = *path};
   for (const Endpoint& endpoint : kEndpoints) {

@@ -1,9 +1,7 @@
 #include <algorithm>
 #include <charconv>
-#include <condition_variable>
 #include <deque>
 #include <list>
-#include <mutex>
 #include <thread>
 #include <utility>
 
@@ -14,6 +12,7 @@
 #include "userspace/common/loop.hpp"
 #include "userspace/common/run_length.hpp"
 #include "userspace/common/text.hpp"
+#include "userspace/common/thread.hpp"
 
 namespace cordon::mcp {
 namespace {
@@ -93,14 +92,6 @@ struct PostReply {
 bool disowns_session(const PostReply& reply) {
   if (reply.status != 400 || !reply.response) return reply.status == 400 || reply.status == 404;
   return member(member(*reply.response, "error"), "code") != static_cast<int>(RpcCode::kInvalidParams);
-}
-
-// Returns false if it was stopped.
-bool pause_for(std::chrono::milliseconds delay, const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, delay, [] { return false; });
-  return !stop.stop_requested();
 }
 
 // Owns one message's exchange: its POST, and the GETs that resume a stream that ends before the response.

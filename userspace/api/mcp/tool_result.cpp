@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "userspace/api/mcp/protocol.hpp"
 #include "userspace/common/json.hpp"
+#include "userspace/common/percent.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::mcp {
@@ -21,12 +22,7 @@ constexpr std::size_t kEmbeddedFileBytes = 4 << 10;
 Json text_block(std::string text) { return {{"type", "text"}, {"text", std::move(text)}}; }
 
 std::string file_uri(const std::string& action_id, std::string_view path) {
-  std::string uri = "cordon://" + action_id;
-  for (const unsigned char byte : path)
-    uri += std::isalnum(byte) != 0 || std::strchr("/-._~", byte) != nullptr
-               ? std::string(1, static_cast<char>(byte))
-               : fmt::format("%{:02X}", byte);
-  return uri;
+  return "cordon://" + action_id + percent_encode_path(path);
 }
 
 // A model's API fails the whole conversation on an image that is not what it claims.

@@ -13,10 +13,10 @@
 #include "userspace/audit/formats/otlp.hpp"
 #include "userspace/audit/sinks/credentials.hpp"
 #include "userspace/audit/sinks/transport.hpp"
-#include "userspace/audit/thread.hpp"
 #include "userspace/common/http_client.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
+#include "userspace/common/thread.hpp"
 
 namespace cordon::audit {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "userspace/audit/thread.hpp"
+#include "userspace/common/thread.hpp"
 
 namespace cordon::audit {
 namespace {

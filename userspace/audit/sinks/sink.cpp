@@ -4,9 +4,9 @@
 
 #include "base/error.hpp"
 #include "userspace/audit/sinks/write_off.hpp"
-#include "userspace/audit/thread.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
+#include "userspace/common/thread.hpp"
 
 namespace cordon::audit {
 

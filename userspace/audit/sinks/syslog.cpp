@@ -26,8 +26,8 @@
 #include "userspace/audit/describe.hpp"
 #include "userspace/audit/sinks/credentials.hpp"
 #include "userspace/audit/sinks/transport.hpp"
-#include "userspace/audit/thread.hpp"
 #include "userspace/common/text.hpp"
+#include "userspace/common/thread.hpp"
 #include "userspace/common/tls.hpp"
 
 namespace cordon::audit {

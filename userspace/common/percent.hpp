@@ -1,11 +1,12 @@
 #pragma once
 
+#include <cctype>
 #include <charconv>
 #include <optional>
 #include <string>
 #include <string_view>
 
-namespace cordon::egress {
+namespace cordon {
 
 // Nothing if a % is not followed by two hexadecimal digits.
 inline std::optional<std::string> percent_decode(std::string_view text) {
@@ -22,4 +23,19 @@ inline std::optional<std::string> percent_decode(std::string_view text) {
   return bytes;
 }
 
-}  // namespace cordon::egress
+// For a URI. Slashes stay as they are.
+inline std::string percent_encode_path(std::string_view path) {
+  constexpr std::string_view kPlain = "/-._~", kDigits = "0123456789ABCDEF";
+  std::string text;
+  for (const char letter : path) {
+    const auto byte = static_cast<unsigned char>(letter);
+    if (std::isalnum(byte) || kPlain.find(letter) != kPlain.npos) {
+      text += letter;
+    } else {
+      text += {'%', kDigits[byte >> 4], kDigits[byte & 0xf]};
+    }
+  }
+  return text;
+}
+
+}  // namespace cordon

@@ -8,7 +8,7 @@
 #include <stop_token>
 #include <thread>
 
-namespace cordon::audit {
+namespace cordon {
 
 // A thread that takes no signals: they are the controller's, and SIGPIPE would end it.
 inline std::jthread start_thread(std::function<void(std::stop_token)> work) {
@@ -27,4 +27,4 @@ inline bool pause_for(std::chrono::milliseconds duration, const std::stop_token&
   return !std::condition_variable_any().wait_for(lock, stop, duration, [&] { return stop.stop_requested(); });
 }
 
-}  // namespace cordon::audit
+}  // namespace cordon
