@@ -5,6 +5,11 @@
 
 namespace cordon::broker {
 
+ToolVerdict verdict_for(const policy::ToolDecision& decision) {
+  const auto unless_asked = decision.allowed ? ToolVerdict::kAllow : ToolVerdict::kDeny;
+  return {decision.ask ? ToolVerdict::kAsk : unless_asked, decision.rule, decision.trial_rule};
+}
+
 ToolAccessOptions access_options(std::shared_ptr<const policy::Policy> policy, bool force_screen) {
   ToolAccessOptions options{.max_calls = policy->limits().tool_calls,
                             .max_value_bytes = policy->limits().tool_call_size,
@@ -22,8 +27,7 @@ ToolAccessOptions access_options(std::shared_ptr<const policy::Policy> policy, b
   }
   options.decide = [policy = std::move(policy)](std::string_view tool, bool supplied) {
     const policy::ToolDecision decision = policy->decide_tool(tool, supplied);
-    const auto unless_asked = decision.allowed ? ToolVerdict::kAllow : ToolVerdict::kDeny;
-    ToolVerdict verdict{decision.ask ? ToolVerdict::kAsk : unless_asked, decision.rule, decision.trial_rule};
+    ToolVerdict verdict = verdict_for(decision);
     if (!decision.allowed)
       verdict.reason =
           cite(*policy, {.kind = "tool", .target = std::string(tool), .rule = decision.rule}).reason;

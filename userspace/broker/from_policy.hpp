@@ -9,6 +9,8 @@
 
 namespace cordon::broker {
 
+ToolVerdict verdict_for(const policy::ToolDecision& decision);
+
 // Leaves the tools, the approver and the callbacks to the caller.
 ToolAccessOptions access_options(std::shared_ptr<const policy::Policy> policy, bool force_screen);
 

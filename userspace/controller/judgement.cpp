@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "userspace/broker/arguments.hpp"
+#include "userspace/broker/from_policy.hpp"
 #include "userspace/common/ids.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/egress/request_path.hpp"
@@ -169,9 +170,7 @@ void Judgement::judge_tool(const HostUse& tool) {
   using Verdict = broker::ToolVerdict;
   const policy::Policy& policy = *compiled().policy;
   const bool is_known = tool.kind != HostUse::Kind::kUnknownTool;
-  const policy::ToolDecision decision = policy.decide_tool(tool.target, is_known);
-  const Verdict::Effect unless_asked = decision.allowed ? Verdict::kAllow : Verdict::kDeny;
-  Verdict verdict{decision.ask ? Verdict::kAsk : unless_asked, decision.rule, decision.trial_rule};
+  Verdict verdict = broker::verdict_for(policy.decide_tool(tool.target, is_known));
   if (!is_known && verdict.rule == policy::kDefaultDeny)
     verdict.reason = "Cordon does not know what this tool does, so a policy has to name it under [tools]";
 

@@ -42,6 +42,10 @@ struct Cidr {
   // Throws Error.
   static Cidr parse(std::string_view text);
   bool contains(const Address& address) const;
+  // As a rule means it: ::/0 says nothing about IPv4, though it spans those addresses.
+  bool covers(const Address& address) const {
+    return first.is_ipv4() == address.is_ipv4() && contains(address);
+  }
   Address mask() const;
   Address last() const;
   std::string text() const;

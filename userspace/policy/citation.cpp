@@ -11,8 +11,7 @@ namespace {
 bool is_about_peer(const NetworkRule& rule, std::string_view target) {
   const auto peer = split_host_port(target);
   if (!peer || (peer->port && !rule.has_port(*peer->port))) return false;
-  if (const auto address = Address::parse(peer->host))
-    return rule.cidr && rule.cidr->first.is_ipv4() == address->is_ipv4() && rule.cidr->contains(*address);
+  if (const auto address = Address::parse(peer->host)) return rule.cidr && rule.cidr->covers(*address);
   const auto name = HostName::parse(peer->host);
   return name && rule.host && rule.host->matches(*name);
 }

@@ -57,9 +57,7 @@ PeerPattern PeerPattern::parse(std::string_view text) {
   return {.host = HostPattern::parse(text)};
 }
 
-bool PeerPattern::matches(const Address& address) const {
-  return cidr && cidr->first.is_ipv4() == address.is_ipv4() && cidr->contains(address);
-}
+bool PeerPattern::matches(const Address& address) const { return cidr && cidr->covers(address); }
 
 bool PeerPattern::covers(const PeerPattern& other) const {
   if (other.cidr) return matches(other.cidr->first) && matches(other.cidr->last());

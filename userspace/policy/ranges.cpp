@@ -148,9 +148,7 @@ Decision Policy::decide_address(const Address& address, std::uint16_t port) cons
 }
 
 std::optional<std::string> Policy::address_denial(const Address& address, std::uint16_t port) const {
-  const auto covers = [&](const Cidr& cidr) {
-    return cidr.first.is_ipv4() == address.is_ipv4() && cidr.contains(address);
-  };
+  const auto covers = [&](const Cidr& cidr) { return cidr.covers(address); };
   for (const auto& layer : layers_) {
     if (layer->role == Role::kTrial) continue;
     for (const auto& [rule, at] : layer->network_deny) {

@@ -5,6 +5,7 @@
 #include "userspace/controller/plan.hpp"
 #include "userspace/controller/runner.hpp"
 #include "userspace/controller/services.hpp"
+#include "userspace/policy/tables.hpp"
 #include "vmm/guest/places.hpp"
 
 namespace cordon::controller {
@@ -15,9 +16,9 @@ namespace {
 std::string script_name(const std::string& filename, const Plan& plan) {
   const std::filesystem::path path = std::filesystem::path(filename).lexically_normal();
   if (path.is_relative()) return path.native().starts_with("../") ? path.filename() : path;
-  const cordon_tables tables = plan.confinement->compiled->tables();
-  const unsigned state = cordon_walk(&tables, cordon_start(&tables, 0), path.native());
-  return cordon_decide_path(&tables, state, CORDON_OP_READ, 0).allowed ? path : path.filename();
+  const bool may_read =
+      decide_path(*plan.confinement->compiled, path.native(), policy::Access::kRead).allowed;
+  return may_read ? path : path.filename();
 }
 
 void set_node_task(vmm::Start& start, const ActionRequest& request, const Plan& plan) {
