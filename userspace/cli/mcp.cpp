@@ -32,7 +32,7 @@ int serve_mcp(const ActionOptions& options) {
   } else {
     const Json described = api::call_controller(options.socket, "describe", {{"profile", options.profile}});
     server.policy_summary = described.at("summary");
-    server.python_summary = described.value("python", "");
+    server.python_summary = described.at("python");
   }
 
   mcp::serve_stdio(io, std::move(server));

@@ -253,10 +253,9 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
 
   void screen() {
     const auto& head = parser_->get();
-    error_code ignored;
     request_ = {.method = std::string(head.method_string()),
                 .target = std::string(head.target()),
-                .peer = socket_.remote_endpoint(ignored).address().to_string(),
+
                 .client_certificate = tls_ ? client_common_name(tls_->native_handle()) : ""};
     for (const auto& field : head) request_.headers.emplace_back(field.name_string(), field.value());
     omit_body_ = head.method() == http::verb::head;
@@ -414,6 +413,5 @@ HttpServer::~HttpServer() {
 }
 
 std::uint16_t HttpServer::port() const { return listener_->acceptor.local_endpoint().port(); }
-bool HttpServer::is_loopback() const { return listener_->acceptor.local_endpoint().address().is_loopback(); }
 
 }  // namespace cordon

@@ -20,7 +20,6 @@ struct HttpRequest {
   std::string target;  // the path and query, as sent
   HttpHeaders headers;
   std::string body;
-  std::string peer;                // the client's address
   std::string client_certificate;  // the common name in a verified client certificate, if there is one
 };
 
@@ -71,7 +70,6 @@ class HttpServer {
   void shut_down(std::function<void()> done);
 
   std::uint16_t port() const;
-  bool is_loopback() const;
 
   struct Listener;
 
