@@ -3,12 +3,20 @@
 #include <algorithm>
 #include <random>
 
+#include <array>
 #include "base/error.hpp"
 #include "userspace/audit/kept_code.hpp"
 #include "userspace/common/ids.hpp"
 #include "userspace/common/json.hpp"
 
 namespace cordon::audit {
+namespace {
+
+// In the order of Protocol.
+constexpr std::array kTransportMakers = {make_syslog_transport, make_splunk_transport, make_otlp_transport,
+                                         make_elasticsearch_transport};
+
+}  // namespace
 
 std::chrono::milliseconds Backoff::next() {
   const auto most = std::exchange(ceiling_, std::min(2 * ceiling_, std::chrono::milliseconds(15000))).count();
@@ -20,8 +28,7 @@ Sender::Sender(const Store& store, const SinkConfig& config, std::stop_token sto
     : store_(store),
       config_(config),
       on_failure_(std::move(on_failure)),
-      transport_(config.protocol == Protocol::kSyslog ? make_syslog_transport(config, std::move(stop))
-                                                      : make_http_transport(config, std::move(stop))) {}
+      transport_(kTransportMakers.at(static_cast<std::size_t>(config.protocol))(config, std::move(stop))) {}
 
 void Sender::add(Batch& batch, Record& record, std::uint64_t segment) {
   if (!config_.types.empty() && std::ranges::find(config_.types, record.type()) == config_.types.end())

@@ -48,6 +48,8 @@ class Transport {
 };
 
 std::unique_ptr<Transport> make_syslog_transport(const SinkConfig& config, std::stop_token stop);
-std::unique_ptr<Transport> make_http_transport(const SinkConfig& config, std::stop_token stop);
+std::unique_ptr<Transport> make_splunk_transport(const SinkConfig& config, std::stop_token stop);
+std::unique_ptr<Transport> make_otlp_transport(const SinkConfig& config, std::stop_token stop);
+std::unique_ptr<Transport> make_elasticsearch_transport(const SinkConfig& config, std::stop_token stop);
 
 }  // namespace cordon::audit
