@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/error.hpp"
+#include "userspace/broker/canonical_json.hpp"
 #include "userspace/broker/schema.hpp"
 #include "userspace/common/json_member.hpp"
 #include "userspace/common/run_length.hpp"

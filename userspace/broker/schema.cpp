@@ -8,9 +8,9 @@
 #include <unordered_set>
 
 #include "base/error.hpp"
+#include "userspace/broker/canonical_json.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/percent.hpp"
-#include "userspace/common/run_length.hpp"
 #include "userspace/common/text.hpp"
 
 namespace cordon::broker {
@@ -37,11 +37,6 @@ std::string cited(const Json& value) { return shorten(dump_json(value), kQuotedB
 const Json* keyword(const Json& schema, std::string_view name) {
   const auto found = schema.find(name);
   return found == schema.end() ? nullptr : &*found;
-}
-
-bool is_whole(const Json& value) {
-  return value.is_number_integer() ||
-         (value.is_number() && std::trunc(value.get<double>()) == value.get<double>());
 }
 
 bool has_type(const Json& value, const Json& type) {
@@ -340,44 +335,6 @@ class SchemaChecker {
   std::map<std::string, RE2> patterns_;
 };
 
-// Logged hashes rest on this spelling, which escapes no more than JSON requires.
-void append_canonical_string(std::string& out, const std::string& text) {
-  if (run_length(text, kEscapedInJson) == text.size())
-    out.append("\"").append(text).append("\"");
-  else
-    out += Json(text).dump();
-}
-
-void append_canonical(std::string& out, const Json& value) {
-  if (value.is_array()) {
-    out += '[';
-    for (const Json& item : value) {
-      if (&item != &value.front()) out += ',';
-      append_canonical(out, item);
-    }
-    out += ']';
-  } else if (value.is_object()) {
-    std::vector<std::pair<const std::string*, const Json*>> sorted;
-    for (const auto& [name, member] : value.get_ref<const Json::object_t&>())
-      sorted.emplace_back(&name, &member);
-    std::ranges::sort(sorted, [](const auto& a, const auto& b) { return *a.first < *b.first; });
-    out += '{';
-    for (const auto& [name, member] : sorted) {
-      if (member != sorted.begin()->second) out += ',';
-      append_canonical_string(out, *name);
-      out += ':';
-      append_canonical(out, *member);
-    }
-    out += '}';
-  } else if (value.is_string()) {
-    append_canonical_string(out, value.get_ref<const std::string&>());
-  } else if (is_whole(value) && std::abs(exact_number(value)) < 0x1p63L) {
-    out += std::to_string(value.get<std::int64_t>());
-  } else {
-    out += value.dump();
-  }
-}
-
 }  // namespace
 
 std::optional<std::string> schema_problem(const Json& schema, const Json& value, std::size_t steps) {
@@ -388,12 +345,6 @@ std::optional<std::string> schema_problem(const Json& schema, const Json& value,
   } catch (const Json::exception& error) {
     throw Error(std::string("it is malformed: ") + error.what());
   }
-}
-
-std::string canonical_json(const Json& value) {
-  std::string text;
-  append_canonical(text, value);
-  return text;
 }
 
 }  // namespace cordon::broker

@@ -15,7 +15,4 @@ namespace cordon::broker {
 // if the schema is malformed, refers outside itself, or needs more than `steps` checks.
 std::optional<std::string> schema_problem(const Json& schema, const Json& value, std::size_t steps);
 
-// Compact JSON with sorted keys, in which equal values have equal text: 1.0 is written 1.
-std::string canonical_json(const Json& value);
-
 }  // namespace cordon::broker

@@ -7,7 +7,7 @@
 
 #include "userspace/api/mcp/protocol.hpp"
 #include "userspace/api/mcp/toolbox.hpp"
-#include "userspace/broker/catalogue.hpp"
+#include "userspace/broker/signature.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/policy/policy.hpp"
