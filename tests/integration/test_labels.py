@@ -61,7 +61,7 @@ def test_a_label_lasts_through_a_conversation_and_a_restart(start, cli, records,
     (label,) = violation["labels"]
     assert (violation["rule"], violation["line"], result["labels"]) == ("mail-stays-inside", 2, ["crm"])
     assert (label["name"], label["target"], label["tool_call_id"]) == ("crm", "crm.get", "first")
-    assert "Customer data stays here; the argument to fails email_domain" in result["stderr"]
+    assert "Customer data stays here; the argument `to` fails email_domain" in result["stderr"]
 
     assert [(one["name"], one["target"], one["tool_call_id"]) for one in records("label")] == [
         ("crm", "crm.get", "first")
@@ -184,7 +184,7 @@ print(labels, refused.violations[0].labels[0].kind, approved.status, asked[0].ru
         [sys.executable, "-c", program], env=environment, cwd=tmp_path, text=True
     ) == (
         "['crm'] request ok mail-stays-inside Customer data stays here; the action holds the label crm; "
-        'the argument to fails email_domain = ["example.test"]\n'
+        'the argument `to` fails email_domain = ["example.test"]\n'
     )
 
 

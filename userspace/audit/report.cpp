@@ -126,9 +126,9 @@ std::string chain_banners(std::span<const Store> logs) {
       damaged += fmt::format(R"(<p class="chain denied">{}<b>The log is damaged:</b> {}.</p>)", name,
                              html(chain.damage->message));
     else
-      intact += fmt::format(R"(<p class="chain good">{}<b>The hash chain is intact</b> over {} records. )"
+      intact += fmt::format(R"(<p class="chain good">{}<b>The hash chain is intact</b> over {}. )"
                             R"(Its end is unproven without an anchor. Anchor: <code>{}</code></p>)",
-                            name, chain.records, format_anchor(chain.head));
+                            name, counted(chain.records, "record"), format_anchor(chain.head));
   }
   if (logs.size() == 1 || intact.empty()) return damaged + intact;
   return fmt::format("{}<details><summary>The logs whose chains are intact</summary>{}</details>", damaged,

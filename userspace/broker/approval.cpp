@@ -29,8 +29,8 @@ std::string approval_question(const ToolCall& call, const std::string& rule) {
   std::size_t count = 0;
   for (const auto& [name, value] : arguments.items()) {
     if (count++ == kShownArguments)
-      return question +
-             fmt::format("\n  [{} more arguments are not shown]", arguments.size() - kShownArguments);
+      return question + fmt::format("\n  [{} not shown]", counted(arguments.size() - kShownArguments,
+                                                                  "more argument is", "more arguments are"));
     const std::string exact = holds_huge_number(value) ? member_text(call.arguments, name) : dump_json(value);
     question += "\n  " + shown_to_person(name) + " = " + shown_to_person(exact);
   }

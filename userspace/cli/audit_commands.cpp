@@ -78,8 +78,8 @@ class Scan {
   // Returns the exit status.
   int finish() const {
     if (search.damaged_lines() > 0)
-      fmt::print(stderr, "cordon: skipped {} lines that are not records; run `cordon audit verify`\n",
-                 search.damaged_lines());
+      fmt::print(stderr, "cordon: skipped {}; run `cordon audit verify`\n",
+                 counted(search.damaged_lines(), "line that is not a record", "lines that are not records"));
     return std::max(search.damaged_lines() > 0 ? 1 : 0, report_omissions(omissions));
   }
 

@@ -46,7 +46,8 @@ VerifyOutput verify_output(const audit::Verification& chain) {
                      {"anchored_through", chain.anchored_through()},
                      {"end_proven", chain.end_is_proven()},
                      {"sinks", Json::array()}});
-  found.text = fmt::format("ok: {} records, {} recorded gaps\n", chain.records, chain.gaps);
+  found.text =
+      fmt::format("ok: {}, {}\n", counted(chain.records, "record"), counted(chain.gaps, "recorded gap"));
   if (chain.first_seq > 1)
     found.text += fmt::format("retention has removed the records before {}\n", chain.first_seq);
   for (const auto& [name, delivered] : chain.sinks) {
@@ -117,8 +118,9 @@ int verify_extract(const std::string& path, const std::vector<audit::Head>& anch
                                    {"anchor", audit::format_anchor(part.head)},
                                    {"end_proven", part.is_proven}});
     found.text += fmt::format(
-        "{}: {} records{}, chained through {} that are left out\n{}\nanchor: {}\n", ok ? "ok" : "failed",
-        part.records, part.host.empty() ? "" : " of " + audit::one_word(part.host), part.left_out,
+        "{}: {}{}, chained through {} left out\n{}\nanchor: {}\n", ok ? "ok" : "failed",
+        counted(part.records, "record"), part.host.empty() ? "" : " of " + audit::one_word(part.host),
+        counted(part.left_out, "that is", "that are"),
         part.is_proven ? "an anchor vouches for them all"
         : ok           ? "the end is unproven: compare this anchor with one from the log or a SIEM"
                        : "they end at none of the anchors: they were rewritten, or not made to reach one",

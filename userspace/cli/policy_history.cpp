@@ -166,10 +166,12 @@ std::map<LoggedOperation, Occurrences> read_operations(const PolicyOptions& opti
   };
   const std::size_t damaged = audit::for_each_record(path, types, add, {.profile = options.profile});
   if (paths.count > 0)
-    fmt::print(stderr, "cordon: skipped {} requests whose paths cannot be read: {}\n", paths.count,
+    fmt::print(stderr, "cordon: skipped {} cannot be read: {}\n",
+               counted(paths.count, "request whose path", "requests whose paths"),
                printable(paths.first_error));
   if (damaged)
-    fmt::print(stderr, "cordon: skipped {} lines that are not records; see `cordon audit verify`\n", damaged);
+    fmt::print(stderr, "cordon: skipped {}; see `cordon audit verify`\n",
+               counted(damaged, "line that is not a record", "lines that are not records"));
   return operations;
 }
 
@@ -311,13 +313,16 @@ int replay_policy(const PolicyOptions& options) {
   }
   changes.print();
   undecided.print();
-  fmt::print("{} of {} logged operations would be decided differently\n", changes.total, total);
+  fmt::print("{} of {} would be decided differently\n", changes.total, counted(total, "logged operation"));
   if (undecided.total)
-    fmt::print("{} refusals depend on more than the log holds, and may stand\n", undecided.total);
-  if (malformed) fmt::print("{} more have a malformed target and were not judged\n", malformed);
+    fmt::print("{} on more than the log holds, and may stand\n",
+               counted(undecided.total, "refusal depends", "refusals depend"));
+  if (malformed)
+    fmt::print("{} not judged\n", counted(malformed, "more has a malformed target and was",
+                                          "more have a malformed target and were"));
   if (without_reads)
-    fmt::print("What {} of {} actions read is not in the log; `[audit] allowed_access = true` records it\n",
-               without_reads, coverage.actions);
+    fmt::print("What {} of {} read is not in the log; `[audit] allowed_access = true` records it\n",
+               without_reads, counted(coverage.actions, "action"));
   if (without_effects) fmt::print("Nor is what {} of them started, changed or reached\n", without_effects);
   return 0;
 }

@@ -151,6 +151,12 @@ std::string shorten(std::string_view bytes, std::size_t limit) {
   return std::string(bytes.substr(0, size)).append(mark);
 }
 
+std::string counted(std::uint64_t count, std::string_view one, std::string_view several) {
+  std::string text = std::to_string(count) + ' ';
+  if (count == 1) return text.append(one);
+  return several.empty() ? text.append(one) + 's' : text.append(several);
+}
+
 void append_json_string(std::string& out, std::string_view bytes, InvalidUtf8 invalid) {
   out += '"';
   while (copy_run(out, bytes, [](auto byte) { return kUnprintable(byte) | kEscapedInJson(byte); })) {

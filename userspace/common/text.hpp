@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -29,6 +30,9 @@ std::string printable(std::string_view bytes);
 
 // At most `limit` bytes, cut between characters and ending in "..." if anything was cut.
 std::string shorten(std::string_view bytes, std::size_t limit);
+
+// As in "1 record" and "2 records". Without `several`, that is `one` and an s.
+std::string counted(std::uint64_t count, std::string_view one, std::string_view several = {});
 
 // Appends a JSON string, quotes included, that is also safe to print.
 enum class InvalidUtf8 { kEscaped, kReplaced };  // as the text \xNN, or as U+FFFD

@@ -141,7 +141,7 @@ Objections LabelRules::test_arguments(std::string_view tool, const Json& argumen
         std::ranges::find_if(rule.unless, [&](const ArgumentTest& test) { return !test.passes(arguments); });
     if (failed != rule.unless.end())
       objections[i] =
-          "the argument " + failed->argument + " fails " + shorten(failed->text(), kLongestShownTest);
+          "the argument `" + failed->argument + "` fails " + shorten(failed->text(), kLongestShownTest);
   }
   return objections;
 }
