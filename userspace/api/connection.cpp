@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::size_t kMostRequestBytesPerUser = 512 << 20;
 constexpr std::size_t kMostJudgementsPerUser = 64;
+constexpr std::size_t kMostQuestionsPerConnection = 128;
 
 RpcCode code_for(controller::Refusal::Cause cause) {
   using Cause = controller::Refusal::Cause;
@@ -37,6 +38,13 @@ void append_get_answer(const std::string& path, std::string& out, controller::Ac
   const FilePart part = take_part(result, path);
   out += dump_json(
       {{"action_id", result.action_id}, {"size", part.file_size}, {"content", base64_encode(part.content)}});
+}
+
+Json describe_policy(const policy::Policy& policy) {
+  return {{"version", CORDON_VERSION},
+          {"policy_sha256", policy.sha256()},
+          {"summary", policy.summary()},
+          {"python", mcp::python_summary(policy)}};
 }
 
 LineLimits for_user(LineLimits limits, const std::shared_ptr<UserLoad>& load, Worker& worker) {
@@ -71,7 +79,7 @@ SocketConnection::~SocketConnection() {
 
 void SocketConnection::close_when_idle() {
   closing_ = true;
-  if (in_flight_.empty() && judgements_ == 0) peer_.close();
+  if (in_flight_.empty() && questions_ == 0) peer_.close();
 }
 
 RpcPeer::Step SocketConnection::read(RpcRequest request) {
@@ -102,12 +110,11 @@ RpcPeer::Step SocketConnection::read(RpcRequest request) {
   }
   if (method == "describe") {
     const std::string profile = params.contains("profile") ? required_text(params, "profile") : "";
-    return answer_with(request.id, [this, profile] { return describe(profile); });
+    return answer_from_policy(request.id, profile, describe_policy);
   }
   if (method == "describe_tool") {
-    return answer_with(request.id, [this, wire = parse_tool_request(std::move(request.params))] {
-      return describe_tool(wire, *controller_.policy_for({caller_}, wire.action.profile));
-    });
+    const WireRequest wire = parse_tool_request(std::move(request.params));
+    return answer_from_policy(request.id, wire.action.profile, std::bind_front(describe_tool, wire));
   }
   throw RpcError(RpcCode::kUnknownMethod, "unknown method \"" + shorten(method, 64) + "\"");
 }
@@ -117,6 +124,28 @@ RpcPeer::Step SocketConnection::answer_with(const std::string& id, std::function
     const Json value = result();
     if (!id.empty()) peer_.respond(id, dump_json(value));
   };
+}
+
+RpcPeer::Step SocketConnection::answer_from_policy(const std::string& id, const std::string& profile,
+                                                   std::function<Json(const policy::Policy&)> result) {
+  return [this, id, profile, result = std::move(result)] {
+    if (questions_ >= kMostQuestionsPerConnection)
+      throw RpcError(RpcCode::kBusy, "busy: too many requests wait for the user database");
+    ++questions_;
+    controller_.find_policy({caller_}, profile, [weak = weak_from_this(), id, result](auto policy) {
+      if (const auto self = weak.lock())
+        self->settle_question(id, expect_from([&] { return result(*policy.value()); }));
+    });
+  };
+}
+
+void SocketConnection::settle_question(const std::string& id, Expected<Json> result) {
+  --questions_;
+  if (!id.empty()) {
+    result ? peer_.respond(id, dump_json(result.value()))
+           : peer_.respond(id, RpcError(RpcCode::kInvalidParams, result.error()));
+  }
+  if (closing_) close_when_idle();
 }
 
 RpcPeer::Step SocketConnection::read_action(RpcRequest request) {
@@ -183,7 +212,7 @@ void SocketConnection::judge(const std::string& id, controller::HostCall call, s
   if (load_->judgements >= kMostJudgementsPerUser)
     throw RpcError(RpcCode::kBusy, "busy: too many calls are being judged; try again shortly");
   require_room();
-  ++judgements_;
+  ++questions_;
   ++load_->judgements;
   load_->request_bytes += bytes;
   call.abandoned = gone_.get_token();
@@ -191,14 +220,8 @@ void SocketConnection::judge(const std::string& id, controller::HostCall call, s
                     [weak = weak_from_this(), load = load_, id, bytes](auto verdict) {
                       --load->judgements;
                       load->request_bytes -= bytes;
-                      const auto self = weak.lock();
-                      if (!self) return;
-                      --self->judgements_;
-                      if (!id.empty()) {
-                        verdict ? self->peer_.respond(id, dump_json(verdict_json(verdict.value())))
-                                : self->peer_.respond(id, RpcError(RpcCode::kInvalidParams, verdict.error()));
-                      }
-                      if (self->closing_) self->close_when_idle();
+                      if (const auto self = weak.lock())
+                        self->settle_question(id, expect_from([&] { return verdict_json(verdict.value()); }));
                     });
 }
 
@@ -302,14 +325,6 @@ Json SocketConnection::list() const {
   return {{"actions", std::move(actions)},
           {"sessions", sessions_json(controller_.list_sessions(caller_))},
           {"ready_cells", controller_.load().ready_cells}};
-}
-
-Json SocketConnection::describe(const std::string& profile) const {
-  const auto policy = controller_.policy_for({caller_}, profile);
-  return {{"version", CORDON_VERSION},
-          {"policy_sha256", policy->sha256()},
-          {"summary", policy->summary()},
-          {"python", mcp::python_summary(*policy)}};
 }
 
 }  // namespace cordon::api

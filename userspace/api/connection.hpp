@@ -49,6 +49,8 @@ class SocketConnection : public std::enable_shared_from_this<SocketConnection> {
   RpcPeer::Step read_resize(const RpcRequest& request);
   RpcPeer::Step read_cancel(const RpcRequest& request);
   RpcPeer::Step answer_with(const std::string& id, std::function<Json()> result);
+  RpcPeer::Step answer_from_policy(const std::string& id, const std::string& profile,
+                                   std::function<Json(const policy::Policy&)> result);
 
   // Throws RpcError.
   void require_room() const;
@@ -57,17 +59,17 @@ class SocketConnection : public std::enable_shared_from_this<SocketConnection> {
   controller::ActionEvents events_for(const std::string& id, bool stream);
   void send_result(const std::string& id, controller::ActionResult result);
   void settle(const std::string& id, std::string message);
+  void settle_question(const std::string& id, Expected<Json> result);
   bool cancel(const std::string& label_name, const std::string& label);
   Json list() const;
-  Json describe(const std::string& profile) const;
 
   controller::Controller& controller_;
   controller::Caller caller_;
   Worker& worker_;
   std::shared_ptr<UserLoad> load_;
   std::map<std::string, InFlight> in_flight_;  // by the request's id, as JSON
-  std::size_t judgements_ = 0;                 // in flight
-  std::stop_source gone_;                      // ends those judgements
+  std::size_t questions_ = 0;                  // judgements and descriptions in flight
+  std::stop_source gone_;                      // ends the judgements
   bool closing_ = false;
   RpcPeer peer_;
 };

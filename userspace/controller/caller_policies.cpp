@@ -20,23 +20,12 @@ CallerPolicies::Pointer CallerPolicies::find(const Pointer& loaded, const Caller
 }
 
 void CallerPolicies::prepare(const Pointer& loaded, const Origin& origin,
-                             std::function<void(Expected<>)> done) {
+                             std::function<void(Expected<Pointer>)> done) {
   services_.worker_for(origin).compute_if(
       loaded->is_personal(), [loaded, uid = origin.caller.uid] { return loaded->on({uid}); },
       [this, loaded, done = std::move(done)](auto&& made) {
-        try {
-          keep(loaded, made());
-        } catch (const std::exception& error) {
-          return done(error);
-        }
-        done({});
+        done(expect_from([&] { return keep(loaded, made()); }));
       });
-}
-
-CallerPolicies::Pointer CallerPolicies::get(const Pointer& loaded, const Caller& caller,
-                                            bool will_be_narrowed) {
-  const Pointer found = find(loaded, caller, will_be_narrowed);
-  return found ? found : keep(loaded, loaded->on({caller.uid}));
 }
 
 CallerPolicies::Pointer CallerPolicies::keep(const Pointer& loaded, Pointer policy) {

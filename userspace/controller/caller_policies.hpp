@@ -19,9 +19,7 @@ class CallerPolicies {
   // Null if it has yet to be prepared. A request's own ceilings may need the caller, too.
   Pointer find(const Pointer& loaded, const Caller& caller, bool will_be_narrowed = false) const;
   // The user database may be far away, so this is done off the loop. It calls back, perhaps before returning.
-  void prepare(const Pointer& loaded, const Origin& origin, std::function<void(Expected<>)> done);
-  // Waits for the database if it must. Throws Error.
-  Pointer get(const Pointer& loaded, const Caller& caller, bool will_be_narrowed = false);
+  void prepare(const Pointer& loaded, const Origin& origin, std::function<void(Expected<Pointer>)> done);
 
  private:
   struct Kept {

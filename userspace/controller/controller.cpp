@@ -178,7 +178,7 @@ class Controller::State {
                                             !judgement.request().ceilings.empty());
     if (!today) {
       return caller_policies.prepare(profile->policy, judgement.origin(),
-                                     [this, &judgement](const Expected<>& prepared) {
+                                     [this, &judgement](const auto& prepared) {
                                        prepared ? launch(judgement) : judgement.refuse(prepared.error());
                                      });
     }
@@ -198,7 +198,7 @@ class Controller::State {
 
   void launch_when_prepared(const std::shared_ptr<Action>& action, const CallerPolicies::Pointer& loaded) {
     caller_policies.prepare(
-        loaded, action->origin(), [this, weak = std::weak_ptr(action)](const Expected<>& prepared) {
+        loaded, action->origin(), [this, weak = std::weak_ptr(action)](const auto& prepared) {
           const auto waiting = weak.lock();
           if (!waiting || waiting->has_ended()) return;
           prepared ? launch(waiting)
@@ -387,10 +387,11 @@ audit::Log& Controller::log() { return state_->services.log; }
 
 Worker& Controller::worker_for(const Origin& origin) { return state_->services.worker_for(origin); }
 
-std::shared_ptr<const policy::Policy> Controller::policy_for(const Origin& origin,
-                                                             const std::string& profile) const {
-  return state_->caller_policies.get(state_->reloader.profiles().choose(origin, profile).policy,
-                                     origin.caller);
+void Controller::find_policy(const Origin& origin, const std::string& profile, PolicyFound done) {
+  auto loaded = expect_from([&] { return state_->reloader.profiles().choose(origin, profile).policy; });
+  if (!loaded) return done(std::move(loaded));
+  if (auto today = state_->caller_policies.find(loaded.value(), origin.caller)) return done(std::move(today));
+  state_->caller_policies.prepare(loaded.value(), origin, std::move(done));
 }
 
 }  // namespace cordon::controller

@@ -132,11 +132,10 @@ void post_tool(HttpCall& call) {
   read_then(
       call, [](const HttpRequest& request) { return parse_tool_request(read_object(request)); },
       [](const auto& client, const WireRequest& wire, const auto& reply) {
-        try {
-          reply->send(json_response(200, describe_tool(wire, *client->policy())));
-        } catch (const std::exception& error) {
-          reply->send(error_response(500, "set_up", error.what()));
-        }
+        client->find_policy([wire, reply](auto policy) {
+          auto tool = expect_from([&] { return describe_tool(wire, *policy.value()); });
+          reply->send(tool ? json_response(200, tool.value()) : error_response(500, "set_up", tool.error()));
+        });
       });
 }
 

@@ -25,7 +25,9 @@ class RemoteClient final : public controller::Runner {
   std::pair<bool, bool> precedence() const { return {!token_sha256_.empty(), !certificate_.empty()}; }
   const std::string& name() const { return origin_.principal; }
   const std::string& profile() const { return profile_; }
-  std::shared_ptr<const policy::Policy> policy() const { return controller_.policy_for(origin_, profile_); }
+  void find_policy(controller::Controller::PolicyFound done) const {
+    controller_.find_policy(origin_, profile_, std::move(done));
+  }
   Worker& worker() const { return controller_.worker_for(origin_); }
   std::vector<controller::SessionSummary> sessions() const { return controller_.sessions(origin_); }
   bool close_session(const std::string& name) { return controller_.close_session(origin_, name); }

@@ -113,7 +113,8 @@ PostedMessage read_post(const HttpRequest& request) {
 }
 
 void answer_post(IoContext& io, const std::shared_ptr<RemoteClient>& client, const std::string& session,
-                 const PostedMessage& posted, const std::shared_ptr<HttpReply>& reply) {
+                 const PostedMessage& posted, std::shared_ptr<const policy::Policy> policy,
+                 const std::shared_ptr<HttpReply>& reply) {
   const Json& message = posted.message;
   const auto key_of = [&](const Json& id) {
     return dump_json(Json::array({session, posted.mcp_session, id}));
@@ -126,7 +127,7 @@ void answer_post(IoContext& io, const std::shared_ptr<RemoteClient>& client, con
   const auto post = std::make_shared<McpPost>(McpPost{client, reply, !stated_version(message).is_null()});
   post->opens_session = text_member(message, "method") == "initialize";
   mcp::ServerOptions options{.runner = client.get(),
-                             .policy = client->policy(),
+                             .policy = std::move(policy),
                              .shelf = client->shelf,
                              .legacy_version = posted.version,
                              .shared = true};
@@ -152,17 +153,24 @@ void answer_post(IoContext& io, const std::shared_ptr<RemoteClient>& client, con
 
 void post_mcp(HttpCall& call) {
   const std::size_t bytes = call.request.body.size();
+  const auto posted = std::make_shared<PostedMessage>();
+  auto answer = [&io = call.io, client = call.client, reply = call.reply, session = call.session, bytes,
+                 posted](auto policy) {
+    try {
+      answer_post(io, client, session, *posted, policy.value(), reply);
+    } catch (const std::exception& error) {
+      reply->send(error_response(500, "set_up", error.what()));
+    }
+    // Freeing a large tree takes nearly as long as building it.
+    client->worker().process(
+        bytes, [posted] { posted->message = nullptr; }, [](auto&& free) { free(); });
+  };
   call.client->worker().process(
       bytes, [request = std::move(call.request)] { return read_post(request); },
-      [&io = call.io, client = call.client, reply = call.reply, session = call.session, bytes](auto&& read) {
+      [client = call.client, reply = call.reply, posted, answer = std::move(answer)](auto&& read) {
         try {
-          PostedMessage posted = read();
-          if (posted.refusal) return reply->send(std::move(*posted.refusal));
-          answer_post(io, client, session, posted, reply);
-          // Freeing a large tree takes nearly as long as building it.
-          client->worker().process(
-              bytes, [tree = std::move(posted.message)]() mutable { tree = nullptr; },
-              [](auto&& free) { free(); });
+          *posted = read();
+          posted->refusal ? reply->send(std::move(*posted->refusal)) : client->find_policy(answer);
         } catch (const std::exception& error) {
           reply->send(error_response(500, "set_up", error.what()));
         }
