@@ -1,7 +1,9 @@
 #include "userspace/broker/canonical_json.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <vector>
+
 #include "userspace/common/json.hpp"
 #include "userspace/common/run_length.hpp"
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+
 #include "userspace/common/json_fwd.hpp"
 
 namespace cordon::broker {

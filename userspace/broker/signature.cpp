@@ -1,8 +1,11 @@
 #include "userspace/broker/signature.hpp"
+
 #include <re2/re2.h>
+
 #include <algorithm>
 #include <boost/algorithm/string/classification.hpp>
 #include <boost/algorithm/string/split.hpp>
+
 #include "base/error.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+
 #include "userspace/broker/tool.hpp"
 
 namespace cordon::broker {

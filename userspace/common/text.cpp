@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <boost/locale/utf.hpp>
+#include <cctype>
 #include <charconv>
 
-#include <cctype>
 #include "base/error.hpp"
 #include "userspace/common/run_length.hpp"
 

@@ -1,8 +1,8 @@
 #include "userspace/controller/confinement.hpp"
 
 #include <algorithm>
-
 #include <utility>
+
 #include "userspace/common/scoped_value.hpp"
 #include "userspace/enforce/describe.hpp"
 #include "vmm/host/spawner.hpp"

@@ -1,4 +1,5 @@
 #include "userspace/controller/request_faults.hpp"
+
 #include "userspace/common/text.hpp"
 #include "userspace/controller/action_labels.hpp"
 

@@ -1,6 +1,7 @@
 #include "userspace/egress/http2_wire.hpp"
 
 #include <algorithm>
+
 #include "userspace/egress/big_endian.hpp"
 
 namespace cordon::egress {

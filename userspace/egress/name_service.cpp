@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <span>
 #include <vector>
+
 #include "userspace/egress/big_endian.hpp"
 
 namespace cordon::egress {

@@ -1,6 +1,7 @@
 // The forms of answer that the endpoints share.
 
 #include <utility>
+
 #include "userspace/api/http/endpoints.hpp"
 #include "userspace/common/json.hpp"
 

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
+
 #include <utility>
+
 #include "base/error.hpp"
 #include "userspace/audit/formats/event.hpp"
 #include "userspace/audit/sinks/http_transport.hpp"

@@ -1,10 +1,13 @@
 #include "userspace/audit/sinks/http_transport.hpp"
+
 #include <fmt/format.h>
+
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
 #include <charconv>
 #include <ctime>
 #include <numeric>
+
 #include "base/error.hpp"
 #include "userspace/audit/sinks/credentials.hpp"
 #include "userspace/common/text.hpp"

@@ -1,5 +1,6 @@
-#include "userspace/audit/formats/otlp.hpp"
 #include <algorithm>
+
+#include "userspace/audit/formats/otlp.hpp"
 #include "userspace/audit/sinks/http_transport.hpp"
 
 namespace cordon::audit {

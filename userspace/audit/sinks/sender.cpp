@@ -1,9 +1,9 @@
 #include "userspace/audit/sinks/sender.hpp"
 
 #include <algorithm>
+#include <array>
 #include <random>
 
-#include <array>
 #include "base/error.hpp"
 #include "userspace/audit/kept_code.hpp"
 #include "userspace/common/ids.hpp"

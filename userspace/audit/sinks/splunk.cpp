@@ -1,8 +1,10 @@
 #include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <boost/uuid/random_generator.hpp>
 #include <boost/uuid/uuid_io.hpp>
+
 #include "base/error.hpp"
 #include "userspace/audit/formats/event.hpp"
 #include "userspace/audit/sinks/http_transport.hpp"
