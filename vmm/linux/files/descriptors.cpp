@@ -101,8 +101,8 @@ void DescriptorTable::take_over(std::vector<int>& kept) {
     slot.file = std::move(owner);
     kept.push_back(slot.file->fd());
     if (const auto& socket = slot.file->traits.socket) {
-      kept.insert(kept.end(), {socket->replacements_in.get(), socket->replacements_out.get(),
-                               socket->name_servers_end.get()});
+      for (const Fd* end : {&socket->replacements_in, &socket->replacements_out, &socket->name_servers_end})
+        kept.push_back(end->get());
     }
   }
 }
