@@ -158,9 +158,7 @@ Outcome answer_netlink(Thread& thread, const FileRef& socket, GuestBytes request
   if (asked.header.nlmsg_type == RTM_GETLINK) state.has_asked_for_links = true;
 
   const std::string reply = netlink_reply(asked.header, asked.family);
-  int ends[2];
-  TRY(host_call(SYS_socketpair, AF_UNIX, SOCK_DGRAM, 0, ends));
-  const Fd near(ends[0]), far(ends[1]);
+  const auto [near, far] = TRY(datagram_pair());
   TRY(host_call(SYS_write, far.get(), reply.data(), reply.size()));
   TRY(replace_socket(thread, socket, near));
   return static_cast<long>(size);

@@ -11,9 +11,7 @@ namespace cordon::vmm {
 namespace {
 
 Outcome face_name_server(Thread& thread, const FileRef& socket, std::uint64_t peer) {
-  int ends[2];
-  TRY(host_call(SYS_socketpair, AF_UNIX, SOCK_DGRAM, 0, ends));
-  Fd near(ends[0]), far(ends[1]);
+  auto [near, far] = TRY(datagram_pair());
   const ProcessLock lock;
   TRY(replace_socket(thread, socket, near, peer));
   socket->traits.socket->name_servers_end = std::move(far);

@@ -164,9 +164,7 @@ Outcome sys_getsockopt(Thread& thread, GuestFd fd, int level, int name, GuestByt
     return tell_option<int>(AF_NETLINK, value, size);
   if (const auto& state = socket->traits.socket;
       level == SOL_SOCKET && name == SO_ERROR && state && state->pending_connect.is_open()) {
-    int error = 0;
-    socklen_t error_size = sizeof error;
-    TRY(host_call(SYS_getsockopt, socket->fd(), level, name, &error, &error_size));
+    const int error = TRY(read_option(socket->fd(), level, name));
     state->pending_connect.settle(error);
     return tell_option(error, value, size);
   }

@@ -63,6 +63,12 @@ FileRef make_replaceable_socket(Fd host) {
   return make_file(std::move(host), {.socket = std::make_shared<SocketState>()});
 }
 
+Result<std::pair<Fd, Fd>> datagram_pair() {
+  int ends[2];
+  TRY(host_call(SYS_socketpair, AF_UNIX, SOCK_DGRAM, 0, ends));
+  return std::pair(Fd(ends[0]), Fd(ends[1]));
+}
+
 bool is_idle_socket(int socket) {
   // The state is the first byte of tcp_info.
   const Result<std::uint8_t> state = read_option<std::uint8_t>(socket, IPPROTO_TCP, TCP_INFO);
@@ -99,10 +105,7 @@ Outcome share_replacements(OpenFile& socket) {
   SocketState& state = *socket.traits.socket;
   if (state.replacements_in || state.is_netlink || socket.brokered_peer || !is_idle_socket(socket.fd()))
     return 0;
-  int ends[2];
-  TRY(host_call(SYS_socketpair, AF_UNIX, SOCK_DGRAM, 0, ends));
-  state.replacements_in = Fd(ends[0]);
-  state.replacements_out = Fd(ends[1]);
+  std::tie(state.replacements_in, state.replacements_out) = TRY(datagram_pair());
   return 0;
 }
 

@@ -30,6 +30,7 @@ struct SocketState {
 };
 
 FileRef make_replaceable_socket(Fd host);
+Result<std::pair<Fd, Fd>> datagram_pair();
 inline bool is_netlink(const OpenFile& file) { return file.traits.socket && file.traits.socket->is_netlink; }
 
 // Whether it is neither listening nor part of a TCP connection.
