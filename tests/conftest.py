@@ -121,6 +121,15 @@ def public_folder(cordon):
         yield pathlib.Path(name)
 
 
+@pytest.fixture
+def folder():
+    """Not under /tmp, where a path that nothing grants is the action's own."""
+    with tempfile.TemporaryDirectory(
+        dir="/run/rig/ext4" if "CORDON_RIG" in os.environ else "/var/tmp"
+    ) as path:
+        yield pathlib.Path(path)
+
+
 class RpcError(Exception):
     def __init__(self, error):
         super().__init__(error["message"])

@@ -17,15 +17,6 @@ ENFORCERS = ["bpf-lsm", "landlock"] if "CORDON_RIG" in os.environ else ["kvm"]
 LOOPBACK = "[[network.allow]]\ncidr = '127.0.0.1/32'\nports = {}\n"
 
 
-@pytest.fixture
-def folder():
-    """Not under /tmp, where a path that nothing grants is the action's own."""
-    with tempfile.TemporaryDirectory(
-        dir="/run/rig/ext4" if "CORDON_RIG" in os.environ else "/var/tmp"
-    ) as path:
-        yield pathlib.Path(path)
-
-
 def told(records, folder):
     keys = ("operation", "target", "new_target", "error")
     lines = (" ".join(one[key] for key in keys if key in one) for one in records if "operation" in one)

@@ -1,10 +1,8 @@
 """What happens to host files that are linked, mapped or replaced, and what the log says of them."""
 
 import os
-import pathlib
 import stat
 import subprocess
-import tempfile
 
 import pytest
 from conftest import PATIENCE, ROOT
@@ -18,15 +16,6 @@ def attempt(call, *arguments):
     except OSError as error:
         return errno.errorcode[error.errno]
 """
-
-
-@pytest.fixture
-def folder():
-    """Not under /tmp, where a path that nothing grants is the action's own."""
-    with tempfile.TemporaryDirectory(
-        dir="/run/rig/ext4" if "CORDON_RIG" in os.environ else "/var/tmp"
-    ) as path:
-        yield pathlib.Path(path)
 
 
 def test_a_linked_dotfile_is_denied_like_a_real_one(run, folder):
