@@ -29,7 +29,7 @@ def encode_message(**message: Any) -> bytes:
     return (encode_json({"jsonrpc": "2.0", **message}) + "\n").encode()
 
 
-async def _wait_for(awaitable: Awaitable[Any]) -> Any:
+async def wait_for(awaitable: Awaitable[Any]) -> Any:
     return await awaitable
 
 
@@ -48,7 +48,7 @@ class Job(NamedTuple):
         """Does the work on this thread, and gives the line that answers it."""
         try:
             value = self.work()
-            return self.answer(asyncio.run(_wait_for(value)) if inspect.isawaitable(value) else value)
+            return self.answer(asyncio.run(wait_for(value)) if inspect.isawaitable(value) else value)
         except BaseException as error:  # even SystemExit fails that call alone
             return self.failure(error)
 

@@ -13,11 +13,10 @@ import json
 import os
 import socket
 import threading
-from collections.abc import Awaitable
 from typing import Any, Callable, NamedTuple
 
 from . import _workers
-from ._exchange import Cancel, Event, Exchange, Job, Output, Post, encode_message
+from ._exchange import Cancel, Event, Exchange, Job, Output, Post, encode_message, wait_for
 from ._results import CordonError
 
 
@@ -107,9 +106,6 @@ class _Connection:
         self._send(on_loop.complete())
 
     def _finish_on(self, loop: asyncio.AbstractEventLoop, job: Job) -> Any:
-        async def wait_for(awaitable: Awaitable[Any]) -> Any:
-            return await awaitable
-
         if not inspect.isawaitable(value := job.work()):
             return value
         running = self._async_tools[job.id] = asyncio.run_coroutine_threadsafe(wait_for(value), loop)
