@@ -244,6 +244,11 @@ def test_verify_names_the_first_damaged_record(audit, audit_log, tamper, kind, s
     assert (damage["kind"], damage["seq"]) == (kind, seq)
 
 
+def test_verify_counts_one_record_in_the_singular(audit, audit_log):
+    write_log(audit_log, traffic(1))
+    assert audit("verify").startswith("ok: 1 record, 0 recorded gaps")
+
+
 def test_mistakes_get_one_clear_line(cli, audit_log, tmp_path):
     write_log(audit_log, traffic(4))
     for arguments, cause in [

@@ -3,6 +3,8 @@
 import json
 import os
 import pathlib
+import pwd
+import socket
 import subprocess
 import sys
 
@@ -246,3 +248,12 @@ def test_a_ceilings_include_is_watched_and_a_request_can_include_nothing(serve, 
     # It binds even though the reload fails.
     write_files(tmp_path, {"team.toml": "[fils]", "more.toml": f"files.deny = ['{tmp_path}/data']"})
     wait_until(lambda: server.run(code)["stdout"] == "0\n")
+
+
+@pytest.mark.parametrize("method", ["describe", "describe_tool"])
+def test_a_description_waits_for_the_caller_to_be_looked_up(serve, method):
+    client = serve(policy="files.read = ['/srv/${user}']").client
+    request = client.send(method)
+    client.socket.shutdown(socket.SHUT_WR)
+    assert f"/srv/{pwd.getpwuid(os.getuid()).pw_name}" in json.dumps(client.wait(request))
+    assert client.lines.readline() == b""

@@ -86,9 +86,8 @@ class Controller final : public Runner {
   audit::Log& log();
   // For the slow work of one caller's requests and results.
   Worker& worker_for(const Origin& origin);
-  // Gives an error unless `origin` may use the profile. It calls back before returning, unless the policy has
-  // ~
-  // or ${user} and the caller has to be looked up.
+  // Gives an error unless `origin` may use the profile. It calls back before returning, unless the policy
+  // has ~ or ${user} and the caller has to be looked up.
   using PolicyFound = std::function<void(Expected<std::shared_ptr<const policy::Policy>>)>;
   void find_policy(const Origin& origin, const std::string& profile, PolicyFound done);
 
