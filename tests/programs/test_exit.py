@@ -24,6 +24,7 @@ ENDINGS = {
     "import sys; sys.last = Last()",
     "an object on a module": LAST + "import json; json.last = Last()",
     "an object on an old class": LAST + "import textwrap; textwrap.TextWrapper.last = Last()",
+    "an object on a class that tools use": LAST + "import json; json.JSONEncoder.last = Last()",
     "an object in builtins": LAST + "import builtins; builtins.last = Last()",
     "an object in a cache": LAST + "import functools\nf = functools.cache(lambda: Last()); f()",
     "a frozen object": LAST + "import gc, json; json.last = Last(); gc.freeze()",

@@ -5,7 +5,6 @@ from __future__ import annotations
 import _thread
 import ast
 import builtins
-import collections
 import contextlib
 import itertools
 import json
@@ -125,7 +124,14 @@ class _Mailbox:
 
 
 # A thread reaches only the broker of the action that started it, so in a session each action has its own.
-_mailboxes: collections.defaultdict[int, _Mailbox] = collections.defaultdict(_Mailbox)
+# No defaultdict: through its factory, the fork hook would keep this module's imports alive past Python 3.9's
+# last collection, and with them whatever an action stored there.
+_mailboxes: dict[int, _Mailbox] = {}
+
+
+def _own_mailbox() -> _Mailbox:
+    number = _cordon.action_number()
+    return _mailboxes.get(number) or _mailboxes.setdefault(number, _Mailbox())
 
 
 def end_turn() -> None:
@@ -150,13 +156,13 @@ def call_tool(name: str, /, **arguments: Any) -> Any:
     description = _describe(name, arguments)
     caller = sys._getframe().f_back
     if caller and caller.f_code.co_flags & _COROUTINE_FLAGS and _awaits_result(caller):
-        return _mailboxes[_cordon.action_number()].call(description)
+        return _own_mailbox().call(description)
     return request(b"call\n" + description)
 
 
 def call_tool_async(name: str, /, **arguments: Any) -> Coroutine[Any, Any, Any]:
     """call_tool as a coroutine, whatever the caller does with it."""
-    return _mailboxes[_cordon.action_number()].call(_describe(name, arguments))
+    return _own_mailbox().call(_describe(name, arguments))
 
 
 def call_tool_result(name: str, /, **arguments: Any) -> Any:
