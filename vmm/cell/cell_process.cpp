@@ -13,6 +13,7 @@
 #include "vmm/linux/access/path_call.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/private_files.hpp"
+#include "vmm/linux/files/private_room.hpp"
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/startup.hpp"
 #include "vmm/linux/terminals/console.hpp"
@@ -44,7 +45,8 @@ Jailed build_jail(Blueprint& blueprint, std::uint64_t disk_limit) {
   jailed.init = Fd(check(::syscall(SYS_pidfd_open, ::getpid(), 0), "open a cell's pidfd"));
 
   check(::setsid(), "start a cell's session");
-  cell.private_root = enter_private_file_system(blueprint.identity, disk_limit);
+  cell.private_root = enter_private_file_system(blueprint.identity, private_bytes_for(disk_limit),
+                                                private_inodes_for(disk_limit));
   check(::fstat(cell.private_root.get(), &status), "examine the private file system");
   jailed.private_device = cell.private_device = status.st_dev;
   cell.terminal_device = mount_private_terminals(kMostTerminals);

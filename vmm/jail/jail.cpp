@@ -97,16 +97,14 @@ pid_t fork_into_namespaces(int cgroup, Fd& child) {
   return static_cast<pid_t>(pid);
 }
 
-Fd enter_private_file_system(const Identity& identity, std::uint64_t size) {
-  constexpr std::uint64_t kBytesPerInode = 4096, kSpareInodes = 256;
+Fd enter_private_file_system(const Identity& identity, std::uint64_t size, std::uint64_t inodes) {
   const char* const attempt = "create the private file system";
   const Fd context(check(::fsopen("tmpfs", FSOPEN_CLOEXEC), attempt));
   const auto set = [&](const char* key, std::uint64_t value) {
     check(::fsconfig(context.get(), FSCONFIG_SET_STRING, key, std::to_string(value).c_str(), 0), attempt);
   };
-  // To tmpfs, a size of 0 means no limit.
-  set("size", std::max(size, kBytesPerInode));
-  set("nr_inodes", size / kBytesPerInode + kSpareInodes);
+  set("size", size);
+  set("nr_inodes", inodes);
   set("mode", 755);
   if (!in_user_namespace) {
     set("uid", identity.user);

@@ -26,7 +26,7 @@ pid_t fork_into_namespaces(int cgroup, Fd& child);
 
 // Returns the root of a new tmpfs that belongs to `identity` and is mounted nowhere, and makes it the working
 // folder.
-Fd enter_private_file_system(const Identity& identity, std::uint64_t size);
+Fd enter_private_file_system(const Identity& identity, std::uint64_t size, std::uint64_t inodes);
 
 // Covers the host's /dev/pts with an empty one that holds at most `most` terminals, and returns its device. 0
 // if the host has no such folder.

@@ -5,6 +5,7 @@
 
 #include "vmm/linux/access/decision.hpp"
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/files/private_room.hpp"
 #include "vmm/linux/host_call.hpp"
 
 namespace cordon::vmm {
@@ -31,6 +32,10 @@ class Reservation {
 };
 
 std::uint64_t excess(std::uint64_t value, std::uint64_t over) { return value - std::min(value, over); }
+
+std::uint64_t stored_bytes(const struct stat& status) {
+  return static_cast<std::uint64_t>(status.st_blocks) * 512;
+}
 
 // For a call whose cost is known beforehand.
 Outcome charge(std::uint64_t cost, const std::function<Outcome()>& call) {
@@ -72,8 +77,8 @@ Outcome meter_write(const OpenFile& file, std::int64_t offset, std::uint64_t siz
       if (const Reservation room(size); !room.is_short()) return write(size);
       struct stat status {};
       TRY(host_call(SYS_fstat, file.fd(), &status));
-      return write_within_limit(TRY(start_of_write(file, offset, status.st_size)), size, status.st_size, 0,
-                                write);
+      return write_within_limit(TRY(start_of_write(file, offset, status.st_size)), size, status.st_size,
+                                excess(status.st_size, stored_bytes(status)), write);
     }
     LockedFile locked(disk(), file.fd(), "");
     const std::uint64_t start = TRY(start_of_write(file, offset, locked.size()));
@@ -93,8 +98,15 @@ Outcome meter_write(const OpenFile& file, std::int64_t offset, std::uint64_t siz
 
 Outcome meter_resize(int fd, bool is_private, std::uint64_t size, const std::function<Outcome()>& resize,
                      std::uint64_t filling) {
-  if (is_private || size > INT64_MAX) return resize();
+  if ((is_private && filling == 0) || size > INT64_MAX) return resize();
   disk().make_room(size);
+  if (is_private) {
+    struct stat status {};
+    TRY(host_call(SYS_fstat, fd, &status));
+    const Reservation room(
+        std::min(filling, excess(std::max<std::uint64_t>(size, status.st_size), stored_bytes(status))));
+    return room.is_short() ? Errno{ENOSPC} : resize();
+  }
   LockedFile locked(disk(), fd, "");
   const Reservation room(excess(size, locked.size()) + std::min(filling, locked.unpaid_holes()));
   if (room.is_short()) return Errno{ENOSPC};
@@ -115,7 +127,9 @@ Outcome meter_holes(const OpenFile& file) {
 }
 
 Outcome meter_creation(const Location& location, const std::function<Outcome()>& create) {
-  return location.is_private ? create() : charge(kNameCost, create);
+  if (!location.is_private) return charge(kNameCost, create);
+  if (location.kind == Location::kMissing) TRY(require_private_inode());
+  return create();
 }
 
 Result<Fd> open_metered(const Location& location, cordon_operation operation, int flags, mode_t mode) {
@@ -125,6 +139,8 @@ Result<Fd> open_metered(const Location& location, cordon_operation operation, in
     return 0;
   };
   const bool creates = operation == CORDON_OP_CREATE;
+  if (location.is_private && creates && decide_file(operation, location).allowed())
+    TRY(require_private_inode());
   if (location.is_private || location.descriptor || !(creates || (flags & O_TRUNC)) ||
       !decide_file(operation, location).allowed()) {
     TRY(open());
@@ -174,6 +190,7 @@ Outcome meter_removal(const Location& location, const std::function<Outcome()>& 
 
 Outcome meter_attribute(bool is_private, std::uint64_t size, int flags,
                         const std::function<Outcome(int)>& set, const std::function<Outcome()>& old_size) {
+  if (is_private) TRY(require_private_inode());
   if (is_private || size > XATTR_SIZE_MAX) return set(flags);
   disk().has_set_attributes = true;
   const std::uint64_t cost = std::max(size, kNameCost);

@@ -6,6 +6,7 @@
 #include "vmm/jail/root_stand_in.hpp"
 #include "vmm/linux/access/guard.hpp"
 #include "vmm/linux/files/disk_meter.hpp"
+#include "vmm/linux/files/private_room.hpp"
 #include "vmm/linux/files/resolver.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/processes/task_table.hpp"
@@ -149,10 +150,21 @@ Outcome sys_statx(Thread& thread, GuestFd folder, GuestBytes path, int flags, un
       });
 }
 
+Outcome statfs_subject(Thread& thread, Subject subject, GuestPtr<struct statfs> status) {
+  return with_subject(thread, subject, CORDON_OP_STAT, Seen::kByCellOnly, [&](const Pinned& file) -> Outcome {
+    struct statfs usage {};
+    TRY(host_call(SYS_fstatfs, file.fd, &usage));
+    if (file.traits.is_private) hide_reserve(usage);
+    return status.write(usage);
+  });
+}
+
 Outcome sys_statfs(Thread& thread, GuestBytes path, GuestPtr<struct statfs> status) {
-  return with_subject(
-      thread, Subject::path(path), CORDON_OP_STAT, Seen::kByCellOnly,
-      [&](const Pinned& file) { return host_call(SYS_fstatfs, file.fd, status.for_kernel()); });
+  return statfs_subject(thread, Subject::path(path), status);
+}
+
+Outcome sys_fstatfs(Thread& thread, GuestFd fd, GuestPtr<struct statfs> status) {
+  return statfs_subject(thread, Subject::descriptor(fd), status);
 }
 
 Outcome sys_faccessat2(Thread& thread, GuestFd folder, GuestBytes path, int mode, int flags) {
@@ -343,7 +355,7 @@ constexpr Syscall kMetadataCalls[] = {
     CALL(lstat, Forms<stat_subject>::link, kEmulated),
     FORWARDED(fstat, kDescriptor, kStruct),
     EMULATED(statfs),
-    FORWARDED(fstatfs, kDescriptor, kStruct),
+    CHECKED(fstatfs),
     CHECKED(faccessat2, "Answers by the policy too"),
     EMULATED(faccessat),
     EMULATED(access),

@@ -9,6 +9,7 @@
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/etc_files.hpp"
 #include "vmm/linux/files/guest_programs.hpp"
+#include "vmm/linux/files/private_room.hpp"
 #include "vmm/linux/files/process_folders.hpp"
 #include "vmm/linux/files/standard_input.hpp"
 #include "vmm/linux/files/synthetic_files.hpp"
@@ -71,6 +72,7 @@ void place_start_files() {
 }
 
 Result<Fd> create_memory_file() {
+  TRY(require_private_inode());
   return own(host_call(SYS_openat, AT_FDCWD, kMemoryFolder + 1, O_TMPFILE | O_RDWR, 0777));
 }
 

@@ -5,6 +5,7 @@
 #include "vmm/linux/access/guard.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/private_files.hpp"
+#include "vmm/linux/files/private_room.hpp"
 #include "vmm/linux/files/standard_input.hpp"
 #include "vmm/linux/host_call.hpp"
 #include "vmm/linux/processes/process.hpp"
@@ -16,7 +17,12 @@ namespace {
 Location examine(Thread& thread, std::string guest) {
   Place place = place_of(guest);
   if (place.read_only) synthesise(thread, place.real);
-  return Location::examine(std::move(place), std::move(guest));
+  Location found = Location::examine(std::move(place), std::move(guest));
+  // A file that the cell had no room to write is not one that does not exist.
+  if (found.is_private && found.read_only && found.missing_because == ENOENT &&
+      found.kind == Location::kMissing && is_reserve_spent())
+    found.missing_because = ENOSPC;
+  return found;
 }
 
 // The guest's descriptor behind a link in its own /proc/self/fd, if following the link's text would not reach

@@ -36,7 +36,10 @@ void put_file(const std::string& path, std::string_view content, mode_t mode) {
   const std::string draft = draft_name();
   const Fd file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode));
   const bool whole = ::write(file.get(), content.data(), content.size()) == std::ssize(content);
-  if (!whole || ::rename(draft.c_str(), relative(path).c_str()) < 0) ::unlink(draft.c_str());
+  if (whole && ::rename(draft.c_str(), relative(path).c_str()) == 0) return;
+  ::unlink(draft.c_str());
+  // An earlier report, or its placeholder, must not pass for this one.
+  ::unlink(relative(path).c_str());
 }
 
 void put_link(const std::string& path, const Result<std::string>& target) {

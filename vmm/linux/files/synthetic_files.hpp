@@ -1,5 +1,5 @@
-// Writing the cell's own files into the private file system. Paths are absolute within it. What fails, as on
-// a full disk, is left missing.
+// Writing the cell's own files into the private file system. Paths are absolute within it. What fails is
+// left missing.
 #pragma once
 
 #include <sys/types.h>
