@@ -3,6 +3,7 @@
 import datetime
 import json
 import pathlib
+import signal
 import socket
 import time
 
@@ -217,6 +218,48 @@ def test_a_grant_ends_on_time_in_all_that_holds_it_and_in_nothing_else(serve, da
     assert later["session"]["previous_ended"] == later["violations"][0]["reason"] == ended["reason"]
     assert server.run(f"print(open('{data}/open/a').read())", profile="finance")["stdout"] == "open\n"
     assert server.run("print(x)", profile="web", session="w")["stdout"] == "7\n"
+
+
+def test_a_grant_ends_on_time_while_the_controller_is_stopped(serve, data):
+    def beat(name):
+        return f"import time\nwhile True: open('{data}/open/{name}', 'a').write('.'); time.sleep(0.01)"
+
+    def size(name):
+        return (data / "open" / name).stat().st_size
+
+    def start(expires):
+        for name in ("action", "turn", "spared"):
+            (data / "open" / name).write_text("")
+        server = serve(
+            policy=f"files.write = ['{data}/open']\n"
+            f"files.read = [{{path = '{data}/finance', id = 'q1', expires = {expires}}}]"
+        )
+        requests = [
+            server.client.send("run", code=beat("action")),
+            server.client.send("run", code=beat("turn"), session="held"),
+        ]
+        # It never had that grant.
+        server.client.send("run", code=beat("spared"), ceilings=[f"files.read = ['{data}/open']"])
+        wait_until(lambda: size("action") and size("turn") and size("spared"), 20)
+        return server, requests
+
+    def only_the_spared_one_goes_on():
+        before = size("action"), size("turn")
+        enough = size("spared") + 30
+        wait_until(lambda: size("spared") > enough, 20)
+        return (size("action"), size("turn")) == before
+
+    moment, (server, requests) = before_expiry(start, shortest=3)
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        time.sleep(max(moment - time.time(), 0))
+        wait_until(only_the_spared_one_goes_on, 10)
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    for result in map(server.client.wait, requests):
+        assert (result["status"], result["exit_code"]) == ("error", 137)
+        assert "the grant q1 expired on " in result["reason"]
+    assert server.run("pass", session="held")["session"]["previous_ended"].startswith("the grant q1 expired")
 
 
 def test_a_grant_ends_in_a_run_with_no_service(run, data):

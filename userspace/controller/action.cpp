@@ -103,7 +103,8 @@ void Action::on_start(LiveCell& cell) {
   request_.runtime->set_task(start, request_, plan_);
   // The cell wakes and confines itself while the record is written, and runs nothing unless it is.
   cell.start(plan_.confinement, std::move(start),
-             {plan_.timeout, plan_.policy->limits().memory, plan_.policy->limits().cpu_cap()});
+             {plan_.timeout, plan_.policy->limits().memory, plan_.policy->limits().cpu_cap(),
+              first_loss(*plan_.confinement, plan_.timeout)});
   if (input_.has_input() || request_.tty) input_.attach(std::move(cell.jail().input));
   record(
       start_entry(), [](std::string why) { return Ending::refused(std::move(why)); },
@@ -172,9 +173,8 @@ void Action::give_up(const std::string& reason) {
   if (!session_ || !has_ended()) end(Ending::failed(reason));
 }
 
-std::optional<Ending> Action::timeout_if_due() const {
-  if (!has_started() || cell_->run_time() < plan_.timeout) return std::nullopt;
-  return Ending::timed_out(plan_.timeout);
+std::optional<Ending> Action::ending_if_due() const {
+  return has_started() ? cell_->ending_if_due() : std::nullopt;
 }
 
 void Action::abandon() {

@@ -43,8 +43,8 @@ class Action final : public Job, public std::enable_shared_from_this<Action> {
   const std::shared_ptr<const Confinement>& confinement() const { return plan_.confinement; }
   // Ends the action and logs that, with no callback, for a controller that is being destroyed.
   void abandon();
-  // Empty until it has run for its whole timeout.
-  std::optional<Ending> timeout_if_due() const;
+  // Empty until it has run for its whole timeout, or up to a grant's expiry.
+  std::optional<Ending> ending_if_due() const;
   void resize(vmm::TerminalSize size);
   InputFeed& input() { return input_; }
 

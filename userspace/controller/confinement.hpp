@@ -21,6 +21,7 @@ struct Confinement {
   Fd tables;
   std::shared_ptr<const enforce::KernelPolicy> kernel_policy;  // null when the cell and Landlock enforce
   std::vector<std::string> enforcers;
+  mutable std::map<Time, bool> keeps_access_at;  // what first_loss has found, for the next job
 
   // A Start with the policy's part filled in.
   vmm::Start start_message() const;

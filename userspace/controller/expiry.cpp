@@ -15,10 +15,11 @@ namespace {
 
 // After this long, what remains is ended without asking whether it has lost anything.
 constexpr std::chrono::seconds kLongestSweep{1};
+// A job's time runs from its release, which may have to wait for the log.
+constexpr std::chrono::seconds kLongestStart{10};
 
 // The latest that has passed, since any earlier one was found to make no difference. Empty if there is none.
-std::string latest_expiry(const policy::Policy& policy) {
-  const Time today = now();
+std::string latest_expiry(const policy::Policy& policy, Time today) {
   Time latest = Time::min();
   std::string text;
   for (const auto& layer : policy.layers()) {
@@ -32,7 +33,36 @@ std::string latest_expiry(const policy::Policy& policy) {
   return text;
 }
 
+bool keeps_access_at(const Confinement& held, Time time) try {
+  if (const auto known = held.keeps_access_at.find(time); known != held.keeps_access_at.end())
+    return known->second;
+  const policy::Policy& policy = *held.compiled->policy;
+  const auto later = policy.on({policy.occasion().uid, policy.occasion().account, time});
+  return held.keeps_access_at[time] = policy::keeps_access(*held.compiled, later);
+} catch (const Error&) {
+  return false;
+}
+
 }  // namespace
+
+std::optional<AccessLoss> first_loss(const Confinement& held, std::chrono::milliseconds lifetime) {
+  const policy::Policy& policy = *held.compiled->policy;
+  const std::optional<Time> next = policy.next_expiry();
+  if (!next) return std::nullopt;
+  const Time last = now() + kLongestStart + lifetime;
+  if (*next > last) return std::nullopt;
+  std::vector<Time> times;
+  for (const auto& layer : policy.layers()) {
+    if (layer->role == policy::Role::kTrial) continue;
+    for (const auto& [time, at] : layer->expiries())
+      if (time >= *next && time <= last) times.push_back(time);
+  }
+  std::ranges::sort(times);
+  // What an expiry takes away never comes back.
+  const auto first = std::ranges::partition_point(times, [&](Time at) { return keeps_access_at(held, at); });
+  if (first == times.end()) return std::nullopt;
+  return AccessLoss{*first, latest_expiry(policy, *first)};
+}
 
 // An Alarm would not do: it stands still while the machine sleeps, and ignores a clock that is set.
 void ExpiryWatch::watch(const policy::Policy& policy) {
@@ -72,7 +102,7 @@ std::optional<std::string> ExpiryWatch::judge(const policy::Compiled& held, bool
   const policy::Policy& policy = *held.policy;
   const auto today =
       policy.is_outdated() ? policy.on({policy.occasion().uid, policy.occasion().account}) : held.policy;
-  std::string why = latest_expiry(policy);
+  std::string why = latest_expiry(policy, now());
   if (!why.empty() && !(may_take_time && policy::keeps_access(held, today))) return why;
   watch(*today);
   return std::nullopt;

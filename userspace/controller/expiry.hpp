@@ -8,9 +8,19 @@
 
 #include "base/fd.hpp"
 #include "userspace/common/loop.hpp"
-#include "userspace/policy/compile.hpp"
+#include "userspace/controller/confinement.hpp"
 
 namespace cordon::controller {
+
+// When a grant's expiry takes some access away.
+struct AccessLoss {
+  Time time;
+  std::string why;
+};
+
+// The first that a job which starts now could meet in its `lifetime`. Its cell is given that time beforehand,
+// since a controller that is stopped ends nothing.
+std::optional<AccessLoss> first_loss(const Confinement& held, std::chrono::milliseconds lifetime);
 
 // Ends whatever still holds a grant when it expires. Open files and connections cannot be taken back from a
 // running program, so new tables would not be enough.

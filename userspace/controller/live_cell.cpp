@@ -30,6 +30,7 @@ LiveCell::LiveCell(Services& services, std::unique_ptr<Cell> cell, Job& job)
 
 void LiveCell::start(std::shared_ptr<const Confinement> confinement, vmm::Start start, Limits limits) {
   timeout_ = limits.timeout;
+  loss_ = std::move(limits.loss);
   limits_ = {.memory = limits.memory,
              .disk = start.disk_limit,
              .tasks = start.process_limit,
@@ -45,12 +46,16 @@ void LiveCell::start(std::shared_ptr<const Confinement> confinement, vmm::Start 
 void LiveCell::release() {
   released_ = Clock::now();
   limits_.deadline = released_ + timeout_;
+  if (loss_) {
+    const Time today = now();
+    limits_.deadline = std::min(limits_.deadline, Clock::now() + (loss_->time - today));
+  }
   cell_->release(limits_);
   if (is_shared_) {
     deadline_.set(timeout_, [this] {
       // A controller that was stopped has yet to hear of an action that ended in time.
       cell_->catch_up();
-      if (!finished_) job_.end(Ending::timed_out(timeout_));
+      if (!finished_) job_.end(ending_at_deadline());
     });
   }
   alarm_.set(kFirstLook, [this] {
@@ -88,11 +93,21 @@ void LiveCell::on_lost(Cell&, const std::string& reason) {
 std::optional<Ending> LiveCell::imposed_ending(const std::optional<vmm::Exited>& exit) try {
   const std::optional<vmm::CellVerdict> verdict = cell_->verdict(exit);
   if (!verdict) return std::nullopt;
-  if (verdict->limit == vmm::Limit::kTime) return Ending::timed_out(timeout_);
+  if (verdict->limit == vmm::Limit::kTime) return ending_at_deadline();
   if (verdict->limit == vmm::Limit::kMemory) return Ending::out_of_memory(limits_.memory);
   return Ending::failed(verdict->failure);
 } catch (const Error& error) {
   return Ending::failed(error.what());
+}
+
+Ending LiveCell::ending_at_deadline() const {
+  return loss_ && limits_.deadline < released_ + timeout_ ? Ending::failed(loss_->why)
+                                                          : Ending::timed_out(timeout_);
+}
+
+std::optional<Ending> LiveCell::ending_if_due() const {
+  if (Clock::now() < limits_.deadline) return std::nullopt;
+  return ending_at_deadline();
 }
 
 void LiveCell::watch_output(Stream stream) {

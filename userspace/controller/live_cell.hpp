@@ -7,6 +7,7 @@
 #include "userspace/controller/access_monitor.hpp"
 #include "userspace/controller/cell.hpp"
 #include "userspace/controller/ending.hpp"
+#include "userspace/controller/expiry.hpp"
 #include "userspace/controller/runner.hpp"
 
 namespace cordon::controller {
@@ -21,7 +22,8 @@ class LiveCell final : Cell::Listener {
   struct Limits {
     std::chrono::milliseconds timeout{};
     std::uint64_t memory = 0;
-    std::uint32_t milli_cpus = 0;  // 0 for no cap
+    std::uint32_t milli_cpus = 0;    // 0 for no cap
+    std::optional<AccessLoss> loss;  // ends it sooner than the timeout would
     bool may_idle = false;
   };
 
@@ -47,12 +49,15 @@ class LiveCell final : Cell::Listener {
   Enforcement::Binding binding() const { return monitor_ ? monitor_->binding() : nullptr; }
   const std::shared_ptr<JournalReader>& journal() const { return cell_->journal(); }
   Clock::duration run_time() const { return Clock::now() - released_; }
+  // Empty until its timeout, or a loss of access before that.
+  std::optional<Ending> ending_if_due() const;
 
  private:
   void on_message(Cell& cell, vmm::CellMessage message) override;
   void on_lost(Cell& cell, const std::string& reason) override;
   // Set if the cell was ended at one of its limits.
   std::optional<Ending> imposed_ending(const std::optional<vmm::Exited>& exit);
+  Ending ending_at_deadline() const;
   int pipe_of(Stream stream) const { return (stream == Stream::kOut ? jail().output : jail().errors).get(); }
   void watch_output(Stream stream);
   bool read_output(Stream stream, std::size_t most);
@@ -64,6 +69,7 @@ class LiveCell final : Cell::Listener {
   bool is_shared_;
   std::optional<AccessMonitor> monitor_;
   std::chrono::milliseconds timeout_{};
+  std::optional<AccessLoss> loss_;
   vmm::CellLimits limits_;
   Clock::time_point released_;
   bool stopping_ = false;

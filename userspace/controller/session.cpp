@@ -66,7 +66,8 @@ void Session::on_start(LiveCell& cell) {
   if (!working_directory_.empty()) start.working_directory = working_directory_;
   start.task = vmm::Turns{};
   cell.start(confinement_, std::move(start),
-             {limits.session_lifetime, limits.memory, limits.cpu_cap(), /*may_idle=*/true});
+             {limits.session_lifetime, limits.memory, limits.cpu_cap(),
+              first_loss(*confinement_, limits.session_lifetime), /*may_idle=*/true});
   cell.jail().input.reset();
   // A cell that has stopped reading must not hold up the controller.
   for (const int socket : {cell.channel(), cell.jail().launcher.get()})
@@ -226,7 +227,7 @@ Ending Session::ending_of(const Action& member) const {
   const std::string reason = "the session ended: " + why_ended();
   if (!member.has_started()) return Ending::refused(reason);
   // While the controller was stopped, process 1 has killed code that would not stop.
-  if (const auto overdue = member.timeout_if_due()) return *overdue;
+  if (const auto overdue = member.ending_if_due()) return *overdue;
   // How the interpreter exited is the outcome of its turn, and of nothing else.
   if (ended.reason.empty() && !takes_turn(member)) return Ending::failed(reason);
   ended.reason = reason;
