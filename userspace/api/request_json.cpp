@@ -123,6 +123,8 @@ void take_param(WireRequest& wire, const std::string& name, Json& value) {
     action.screen = take_flag(value, name);
   } else if (name == "file_content") {
     action.file_content = take_flag(value, name);
+  } else if (name == "files_optional") {
+    action.files_optional = take_flag(value, name);
   } else if (name == "stdin_open") {
     action.stdin_open = take_flag(value, name);
   } else if (name == "stdin_is_file") {
@@ -230,6 +232,7 @@ Json request_params(const ActionRequest& request, bool stream) {
   if (!request.labels.empty()) params["labels"] = request.labels;
   if (request.timeout) params["timeout"] = *request.timeout;
   if (request.file_content) params["file_content"] = *request.file_content;
+  if (request.files_optional) params["files_optional"] = true;
   if (request.tools)
     for (const broker::Tool& tool : request.tools->tools()) params["tools"].push_back(tool_params(tool));
   return params;

@@ -159,10 +159,9 @@ void pass_output_on(controller::Stream stream, std::string_view bytes) {
   }
 }
 
+void print_notice(const std::string& text) { std::fprintf(stderr, "cordon: %s\n", printable(text).c_str()); }
+
 void print_notices(const controller::ActionResult& result) {
-  const auto notice = [](const std::string& text) {
-    std::fprintf(stderr, "cordon: %s\n", printable(text).c_str());
-  };
   for (const Violation& violation : result.violations) {
     std::string text = fmt::format("violation: {} {} {} (rule {}, by {}", violation.kind, violation.operation,
                                    violation.target, violation.rule, violation.enforcer);
@@ -171,17 +170,19 @@ void print_notices(const controller::ActionResult& result) {
     if (!violation.action_id.empty())
       text += ", from " + (violation.tool_call_id.empty() ? violation.action_id : violation.tool_call_id);
     if (violation.count > 1) text += fmt::format(", {} times", violation.count);
-    notice(text + ")" + (violation.reason.empty() ? "" : ": " + violation.reason));
+    print_notice(text + ")" + (violation.reason.empty() ? "" : ": " + violation.reason));
   }
   if (result.violations_omitted)
-    notice(fmt::format("{} more violations; see the audit log", result.violations_omitted));
+    print_notice(fmt::format("{} more violations; see the audit log", result.violations_omitted));
   if (!result.unsupported.empty())
-    notice(fmt::format("unsupported: {}", fmt::join(result.unsupported, ", ")));
+    print_notice(fmt::format("unsupported: {}", fmt::join(result.unsupported, ", ")));
   if (result.signal)
-    notice(fmt::format("the action ended with signal {} ({})", result.signal, ::strsignal(result.signal)));
-  if (!result.reason.empty()) notice(result.reason);
-  if (result.session && !result.session->previous_ended.empty())
-    notice("this is a new session; the last one ended: " + result.session->previous_ended);
+    print_notice(
+        fmt::format("the action ended with signal {} ({})", result.signal, ::strsignal(result.signal)));
+  if (!result.reason.empty()) print_notice(result.reason);
+  if (!result.session) return;
+  if (!result.session->previous_ended.empty())
+    print_notice("this is a new session; the last one ended: " + result.session->previous_ended);
 }
 
 }  // namespace cordon::cli

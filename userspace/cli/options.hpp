@@ -72,6 +72,8 @@ void pass_output_on(controller::Stream stream, std::string_view bytes);
 // Ends this process as SIGPIPE would, or makes `result` a failure. `error` is an errno.
 void note_lost_output(controller::ActionResult& result, int error);
 
+// One line on stderr, as inert text.
+void print_notice(const std::string& text);
 // Lists on stderr the violations, the unsupported calls and why Cordon ended the action.
 void print_notices(const controller::ActionResult& result);
 

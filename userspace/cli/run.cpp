@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/fd.hpp"
 #include "userspace/cli/command.hpp"
+#include "userspace/cli/kept_files.hpp"
 #include "userspace/cli/options.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/search_path.hpp"
@@ -48,9 +49,10 @@ std::string plain_results(const controller::ActionResult& result) {
 }
 
 int run_and_report(const ActionOptions& options, controller::ActionRequest request) {
-  if (!options.json) request.file_content = false;
+  const bool keeps_files = !options.json && ask_for_private_files(request);
   controller::ActionResult result =
       run_to_end(options, std::move(request), options.json ? nullptr : pass_output_on);
+  if (keeps_files) keep_private_files(result);
   try {
     pass_output_on(controller::Stream::kOut, options.json ? json_line(result) : plain_results(result));
     if (options.json) return result.exit_code;

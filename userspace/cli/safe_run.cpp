@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/fd.hpp"
 #include "userspace/cli/command.hpp"
+#include "userspace/cli/kept_files.hpp"
 #include "userspace/cli/options.hpp"
 #include "userspace/common/text.hpp"
 
@@ -43,7 +44,7 @@ int run_screened(const SafeRunArguments& arguments) {
   request.argv = {arguments.file.value_or("-c")};
   request.working_directory = std::filesystem::current_path();
   request.screen = true;
-  request.file_content = false;
+  const bool keeps_files = ask_for_private_files(request);
 
   // Blocked code prints nothing, so the first output shows that the code passed.
   bool announced = false;
@@ -60,6 +61,7 @@ int run_screened(const SafeRunArguments& arguments) {
     return kSafeRunBlocked;
   }
   announce();
+  if (keeps_files) keep_private_files(result);
   const bool timed_out = result.status == controller::Status::kTimeout;
   if (timed_out) fmt::print(stderr, "[TIMEOUT] {}\n", std::exchange(result.reason, {}));
   print_notices(result);

@@ -285,8 +285,8 @@ void Action::collect_files() {
   if (request_.file_content.value_or(plan_.output->is_private()))
     limits.content_bytes = plan_.policy->limits().output;
   // A private /output goes with its guest.
-  const bool is_last_chance =
-      limits.content_bytes != 0 && plan_.output->is_private() && request_.session.empty();
+  const bool is_last_chance = limits.content_bytes != 0 && plan_.output->is_private() &&
+                              request_.session.empty() && !request_.files_optional;
   is_collecting_ = true;
   services_.worker_for(origin_).compute_if(
       size == OutputFolder::Size::kLarge, [folder = plan_.output, limits] { return folder->collect(limits); },

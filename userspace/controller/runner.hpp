@@ -51,6 +51,7 @@ struct ActionRequest {
   std::shared_ptr<broker::Approver> approver;  // null: the answer is no
   // Whether the result's files carry their content. By default only those of a private /output do.
   std::optional<bool> file_content;
+  bool files_optional = false;  // the action does not fail for a file that cannot be returned
 
   std::string stdin_text;
   bool stdin_open = false;               // RunningAction::send_input supplies more after `stdin_text`
