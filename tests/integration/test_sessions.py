@@ -256,6 +256,26 @@ def test_a_background_job_that_prints_much_is_not_held_up(session):
     assert session.out(UNTIL + "open('/tmp/go', 'w').close(); until('/tmp/done')") == ""
 
 
+def test_what_a_background_job_prints_is_kept_in_a_file(serve, cli):
+    server = serve(policy=SHELL + "limits.output = '64KiB'")
+    session = Session(server)
+    wait = "until [ -e /tmp/go ]; do sleep 0.01; done"
+    brief = session(f"{{ {wait}; echo late >&2; }} &", language="bash")["action_id"]
+    endless = session(f"{{ {wait}; seq 200000; }} &", language="bash")["action_id"]
+    brief, endless = (f"/tmp/cordon-{action}.log" for action in (brief, endless))
+    command = f"touch /tmp/go; until grep -qs late {brief} && grep -qs limit {endless}; do sleep 0.01; done"
+    done = cli(
+        "run", "--socket", server.socket, "--session", "work", "--language=bash", "-t20", "-c", command
+    )
+    assert (done.returncode, done.stdout) == (0, "")
+    assert sorted(line.split()[-1] for line in done.stderr.splitlines()) == [brief, endless]
+    result = session(["cat", brief])
+    assert (result["stdout"], result["session"].get("background_output")) == ("late\n", None)
+    assert session.bash(f"head -1 {endless}; tail -1 {endless}; rm {endless}") == (
+        "1\ncordon: the rest is past the output limit\n"
+    )
+
+
 def test_tool_calls_belong_to_the_action_that_started_the_thread(session, records):
     def slow_echo(call):
         time.sleep(0.01)  # long enough for an awaited call to need the listening thread

@@ -181,6 +181,8 @@ void print_notices(const controller::ActionResult& result) {
         fmt::format("the action ended with signal {} ({})", result.signal, ::strsignal(result.signal)));
   if (!result.reason.empty()) print_notice(result.reason);
   if (!result.session) return;
+  for (const std::string& path : result.session->background_output)
+    print_notice("what an earlier command prints in the background goes to " + path);
   if (!result.session->previous_ended.empty())
     print_notice("this is a new session; the last one ended: " + result.session->previous_ended);
 }

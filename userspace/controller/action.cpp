@@ -155,6 +155,17 @@ void Action::on_output(Stream stream, std::string_view bytes) {
   end(Ending::too_much_output(limit));
 }
 
+void Action::on_late_output(std::string_view bytes) try {
+  if (!session_ || session_->is_ending() || !has_run()) return;
+  if (!background_output_) {
+    background_output_.emplace(origin_.caller, session_->private_output_fd(), context_.action_id,
+                               plan_.policy->limits().output - output_bytes_);
+    session_->note_background_output(background_output_->path());
+  }
+  background_output_->add(bytes);
+} catch (const Error&) {  // the guest has taken the name, or closed its /tmp
+}
+
 // An interrupt does not end the wait for a tool.
 void Action::on_stop() {
   if (session_) soon([](Action& self) { self.brokers_->finish_tools(); });
@@ -217,7 +228,7 @@ void Action::on_end() {
   result_.violations = ledger_.listed();
   result_.violations_omitted = ledger_.total();
   for (const Violation& violation : result_.violations) result_.violations_omitted -= violation.count;
-  if (session_) add_late_violations();
+  if (session_) add_background_news();
   if (request_.is_notebook() && has_kept_labels) result_.results = brokers_->take_results();
   events_.finished&& has_kept_labels ? collect_files() : log_end();
 }
@@ -229,10 +240,11 @@ void Action::log_end() {
   });
 }
 
-void Action::add_late_violations() {
+void Action::add_background_news() {
   ledger_.take_unreported();
   if (request_.moves_file) return;
   for (Violation& late : session_->take_late_violations(this)) result_.violations.push_back(std::move(late));
+  result_.session->background_output = session_->take_background_output();
 }
 
 std::vector<Violation> Action::take_late_violations() {

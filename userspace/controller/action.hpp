@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "userspace/controller/background_output.hpp"
 #include "userspace/controller/brokers.hpp"
 #include "userspace/controller/input_feed.hpp"
 #include "userspace/controller/job.hpp"
@@ -60,6 +61,7 @@ class Action final : public Job, public std::enable_shared_from_this<Action> {
   void on_message(vmm::CellMessage message) override;
   void add_violation(Violation violation) override;
   void on_output(Stream stream, std::string_view bytes) override;
+  void on_late_output(std::string_view bytes) override;
   void on_still_running() override { refill_pool(); }
   void on_stop() override;
   void give_up(const std::string& reason) override;
@@ -67,7 +69,7 @@ class Action final : public Job, public std::enable_shared_from_this<Action> {
 
   void soon(std::function<void(Action&)> step);
   void find_cell();
-  void add_late_violations();
+  void add_background_news();
   void note_unsupported(const std::string& name);
   audit::Entry start_entry() const;
   audit::Entry end_entry() const;
@@ -92,6 +94,7 @@ class Action final : public Job, public std::enable_shared_from_this<Action> {
   ActionResult result_;
   InputFeed input_;
   std::optional<Brokers> brokers_;
+  std::optional<BackgroundOutput> background_output_;
   Alarm next_step_;
 };
 

@@ -52,6 +52,8 @@ class Job {
   // For what LiveCell does not handle itself. Throws Error to end the job.
   virtual void on_message(vmm::CellMessage message) = 0;
   virtual void on_output(Stream stream, std::string_view bytes) = 0;
+  // After on_end, from what an action of a session has left running.
+  virtual void on_late_output(std::string_view) {}
   virtual void on_still_running() {}
   // It is about to be stopped.
   virtual void on_stop() {}

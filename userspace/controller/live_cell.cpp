@@ -123,7 +123,8 @@ bool LiveCell::read_output(Stream stream, std::size_t most) {
   for (std::size_t total = 0; total < most; total += sizeof block) {
     const ssize_t count = TEMP_FAILURE_RETRY(::read(pipe_of(stream), block, sizeof block));
     if (count <= 0) return count < 0 && errno == EAGAIN;
-    if (!finished_) job_.on_output(stream, {block, static_cast<std::size_t>(count)});
+    const std::string_view bytes(block, count);
+    finished_ ? job_.on_late_output(bytes) : job_.on_output(stream, bytes);
     if (count < std::ssize(block)) break;
   }
   return true;
@@ -150,16 +151,17 @@ void LiveCell::finish() {
 }
 
 void LiveCell::destroy(std::function<void()> gone) {
-  if (is_shared_ && finished_) alarm_.set(kFirstLook, [this] { discard_output(); });
+  if (is_shared_ && finished_) alarm_.set(kFirstLook, [this] { watch_late_output(); });
   if (!is_shared_ || !monitor_) return cell_->destroy(std::move(gone));
   cell_->destroy([this, gone = std::move(gone)] {
     monitor_->settle();
+    for (const Stream stream : {Stream::kOut, Stream::kError}) read_output(stream, kLargestPipe);
     gone();
   });
 }
 
-// What a background job prints is in no result, but must not block it. The pause bounds the cost of a flood.
-void LiveCell::discard_output() {
+// A background job must not block on what it prints. The pause bounds the cost of a flood.
+void LiveCell::watch_late_output() {
   for (const Stream stream : {Stream::kOut, Stream::kError}) {
     std::optional<Watch>& watch = output_watches_.at(static_cast<std::size_t>(stream));
     if (watch || pipe_of(stream) < 0) continue;
@@ -167,7 +169,7 @@ void LiveCell::discard_output() {
       watch.reset();
       if (!read_output(stream, kOutputPerTurn))
         return (stream == Stream::kOut ? jail().output : jail().errors).reset();
-      alarm_.set(kFirstLook, [this] { discard_output(); });
+      alarm_.set(kFirstLook, [this] { watch_late_output(); });
     });
   }
 }

@@ -61,7 +61,7 @@ class LiveCell final : Cell::Listener {
   int pipe_of(Stream stream) const { return (stream == Stream::kOut ? jail().output : jail().errors).get(); }
   void watch_output(Stream stream);
   bool read_output(Stream stream, std::size_t most);
-  void discard_output();
+  void watch_late_output();
 
   Services& services_;
   Job& job_;

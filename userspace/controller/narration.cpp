@@ -1,6 +1,6 @@
 #include "userspace/controller/narration.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <re2/re2.h>
 
 #include <algorithm>
@@ -71,6 +71,9 @@ std::string session_remark(const ActionResult& result) {
   if (!session.ended.empty())
     text +=
         fmt::format("{}The session has ended: {}. {}", text.empty() ? "" : "\n", session.ended, kStateIsGone);
+  if (session.ended.empty() && !session.background_output.empty())
+    text += fmt::format("What earlier calls print in the background goes to {}.",
+                        fmt::join(session.background_output, ", "));
   return text;
 }
 

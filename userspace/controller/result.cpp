@@ -65,6 +65,8 @@ void append_session(std::string& out, const SessionReport& session) {
   object.flag("new", session.is_new);
   if (!session.ended.empty()) object.text("ended", session.ended);
   if (!session.previous_ended.empty()) object.text("previous_ended", session.previous_ended);
+  if (!session.background_output.empty())
+    object.list("background_output", session.background_output, ObjectText::append_text);
   object.end();
 }
 
@@ -148,8 +150,12 @@ void from_json(const Json& json, ActionResult& result) {
   json.at("action_id").get_to(result.action_id);
   json.at("tool_call_id").get_to(result.tool_call_id);
   if (const auto session = json.find("session"); session != json.end()) {
-    result.session = SessionReport{session->at("name"), session->at("id"), session->at("new"),
-                                   session->value("ended", ""), session->value("previous_ended", "")};
+    result.session = SessionReport{session->at("name"),
+                                   session->at("id"),
+                                   session->at("new"),
+                                   session->value("ended", ""),
+                                   session->value("previous_ended", ""),
+                                   session->value("background_output", std::vector<std::string>{})};
   }
   result.status = parse_status(json.at("status"));
   json.at("exit_code").get_to(result.exit_code);

@@ -37,6 +37,7 @@ struct SessionReport {
   bool is_new = false;
   std::string ended;           // why the session ended during this action, if it did
   std::string previous_ended;  // with `is_new`: why the last session of this name ended, if that is known
+  std::vector<std::string> background_output;  // new files in the guest, of what earlier actions have printed
 };
 
 struct ActionResult {

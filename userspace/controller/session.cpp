@@ -186,7 +186,7 @@ void Session::send_interrupt(vmm::Interrupt interrupt) try {
 
 std::shared_ptr<OutputFolder> Session::private_output() const {
   // Not a duplicate, since two actions may list it at once.
-  Fd folder(check(::openat(cell_->jail().private_output.get(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC),
+  Fd folder(check(::openat(private_output_fd(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC),
                   "open the session's /output"));
   return std::make_shared<OutputFolder>(origin_.caller, std::move(folder), OutputFolder::Kind::kPrivate);
 }

@@ -4,6 +4,7 @@
 #include <list>
 #include <memory>
 #include <set>
+#include <utility>
 
 #include "userspace/controller/job.hpp"
 #include "userspace/controller/origin.hpp"
@@ -55,6 +56,11 @@ class Session final : public Job, public std::enable_shared_from_this<Session> {
   // The violations of earlier actions that no result has listed yet.
   std::vector<Violation> take_late_violations(const Action* reporter);
   std::shared_ptr<OutputFolder> private_output() const;  // throws Error
+  // Until it ends.
+  int private_output_fd() const { return cell_->jail().private_output.get(); }
+  // The files of BackgroundOutput that no result has named yet.
+  void note_background_output(const std::string& path) { background_output_.push_back(path); }
+  std::vector<std::string> take_background_output() { return std::exchange(background_output_, {}); }
   const std::shared_ptr<const Confinement>& confinement() const { return confinement_; }
   // One for all its actions, since a program may use an address that an earlier one looked up.
   const std::shared_ptr<egress::HostTable>& host_names() const { return host_names_; }
@@ -107,6 +113,7 @@ class Session final : public Job, public std::enable_shared_from_this<Session> {
   std::size_t unfinished_ = 0;  // members that have not ended
   std::uint64_t actions_ = 0;
   std::vector<Violation> late_;  // of those that have left
+  std::vector<std::string> background_output_;
   std::set<SessionCell*> cells_;
   std::unique_ptr<SessionCell> next_turn_;  // made ahead, so that a turn does not wait for it
   std::uint32_t joins_ = 0;
