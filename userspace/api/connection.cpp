@@ -4,6 +4,7 @@
 #include "userspace/api/file_transfer.hpp"
 #include "userspace/api/host_call_json.hpp"
 #include "userspace/api/mcp/description.hpp"
+#include "userspace/api/output_json.hpp"
 #include "userspace/api/session_json.hpp"
 #include "userspace/api/status.hpp"
 #include "userspace/common/text.hpp"
@@ -258,15 +259,16 @@ controller::ActionEvents SocketConnection::events_for(const std::string& id, boo
       self->settle(id, error_message(id, {code_for(refusal.cause), refusal.message}));
   };
   if (!stream) return events;
-  events.output = [weak = weak_from_this(), id](controller::Stream which, std::string_view bytes) {
+  const auto json = std::make_shared<OutputJson>();
+  events.labelled = [json](const std::vector<HeldLabel>& labels) { json->note_labels(labels); };
+  events.output = [weak = weak_from_this(), id, json](controller::Stream which, std::string_view bytes) {
     const auto self = weak.lock();
     if (!self) return;
     const InFlight& request = self->in_flight_.at(id);
     if (request.narrator) request.narrator->hear(which, bytes);
     ObjectText params;
     params.add_text("request_id", id).add("action_id", request.action->id());
-    params.add("stream", which == controller::Stream::kOut ? "stdout" : "stderr");
-    self->peer_.notify("output", params.add("base64", base64_encode(bytes)).finish());
+    self->peer_.notify("output", json->piece(std::move(params), which, bytes));
   };
   return events;
 }

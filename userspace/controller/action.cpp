@@ -148,6 +148,9 @@ void Action::on_output(Stream stream, std::string_view bytes) {
   if (!events_.output) {
     (stream == Stream::kOut ? result_.out : result_.errors) += kept;
   } else if (!kept.empty()) {
+    const std::vector<HeldLabel>& held = labels_->listed();
+    if (events_.labelled && std::exchange(streamed_labels_, held.size()) != held.size())
+      events_.labelled(held);
     events_.output(stream, kept);
   }
   if (kept.size() == bytes.size()) return;

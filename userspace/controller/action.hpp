@@ -90,6 +90,7 @@ class Action final : public Job, public std::enable_shared_from_this<Action> {
   bool has_tasks_ = true;     // in its session; false once its last thread or process has gone
   std::weak_ptr<Pool> pool_;  // still to be asked for a cell in place of this one
   std::uint64_t output_bytes_ = 0;
+  std::size_t streamed_labels_ = 0;
   bool is_collecting_ = false;  // the cell has ended, and action_end waits for the files
   ActionResult result_;
   InputFeed input_;

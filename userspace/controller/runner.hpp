@@ -77,6 +77,8 @@ struct ActionEvents {
   std::function<void(Refusal)> refused;
   // Optional. Output that is streamed here is left out of the result.
   std::function<void(Stream, std::string_view)> output;
+  // Optional. All that the action holds, ahead of the first output since it gained one.
+  std::function<void(const std::vector<HeldLabel>&)> labelled;
 };
 
 // Dropping this handle leaves the action running. Its methods do nothing once the action has ended.

@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "userspace/api/http/endpoints.hpp"
 #include "userspace/api/model_text.hpp"
+#include "userspace/api/output_json.hpp"
 #include "userspace/common/json_member.hpp"
 #include "userspace/common/text.hpp"
 
@@ -38,11 +39,11 @@ class ActionReply : public std::enable_shared_from_this<ActionReply> {
     if (wire.narrate) narrator_.emplace(wire.action);
   }
 
+  void note_labels(const std::vector<HeldLabel>& labels) { output_.note_labels(labels); }
+
   void send_output(controller::Stream stream, std::string_view bytes) {
     if (narrator_) narrator_->hear(stream, bytes);
-    ObjectText output;
-    output.add("stream", stream == controller::Stream::kOut ? "stdout" : "stderr");
-    send_line("output", output.add("base64", base64_encode(bytes)).finish());
+    send_line("output", output_.piece({}, stream, bytes));
   }
 
   void send_result(Worker& worker, controller::ActionResult result) {
@@ -80,6 +81,7 @@ class ActionReply : public std::enable_shared_from_this<ActionReply> {
 
   std::shared_ptr<HttpReply> reply_;
   std::optional<Narrator> narrator_;
+  OutputJson output_;
   bool is_streamed_;
   bool has_begun_ = false;
 };
@@ -92,7 +94,10 @@ void start_action(const std::shared_ptr<RemoteClient>& client, WireRequest wire,
                                         answer->send_result(client->worker(), std::move(result));
                                       },
                                   .refused = std::bind_front(&ActionReply::send_refusal, answer)};
-  if (wire.stream) events.output = std::bind_front(&ActionReply::send_output, answer);
+  if (wire.stream) {
+    events.output = std::bind_front(&ActionReply::send_output, answer);
+    events.labelled = std::bind_front(&ActionReply::note_labels, answer);
+  }
   const auto running = client->start(std::move(wire.action), std::move(events));
   reply->on_disconnect([running] { running->cancel(); });
 }

@@ -64,6 +64,7 @@ class _Action:
         self.exchange = Exchange(method, params, tools, params.pop("approve", client.approve))
 
     def hear(self, output: Output) -> object:
+        self._labels.note(self._holders, output.label_sources)
         return self.streams[output.stream].add(output.content)
 
     def conclude(self, raw: dict[str, Any]) -> tuple[Result, list[object]]:

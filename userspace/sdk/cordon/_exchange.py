@@ -70,10 +70,11 @@ class Abandoned(NamedTuple):
 class Output(NamedTuple):
     stream: str
     content: bytes
+    label_sources: list[dict[str, str]]
 
     @classmethod
     def read(cls, params: dict[str, Any]) -> Output:
-        return cls(params["stream"], base64.b64decode(params["base64"]))
+        return cls(params["stream"], base64.b64decode(params["base64"]), params.get("label_sources", []))
 
 
 Event = Union[Output, dict[str, Any], Exception]

@@ -144,7 +144,10 @@ export class Client {
       tools,
       approve,
       signal,
-      onOutput: ({ stream, base64 }: OutputPart) => printed?.[stream].add(base64),
+      onOutput: ({ stream, base64, label_sources }: OutputPart) => {
+        this.labels.note(options, { label_sources });
+        printed?.[stream].add(base64);
+      },
       onResult: (result) => this.labels.note(options, result),
     });
     return readResult({ ...raw, ...printed?.stdout.end("stdout"), ...printed?.stderr.end("stderr") });

@@ -9,6 +9,7 @@ export const FILE_PART_BYTES = 4 << 20;
 export interface OutputPart {
   stream: "stdout" | "stderr";
   base64: string;
+  label_sources?: Json[];
 }
 
 export interface Request {

@@ -161,6 +161,16 @@ for (const [way, sandbox] of Object.entries({ socket: local, https: remote })) {
       "call_2",
     );
   });
+
+  test(`output that was read before a cancel brings its labels, over ${way}`, async () => {
+    const [options, stop] = [{ conversationId: `${way} cancelled`, profile }, new AbortController()];
+    const toolCallId = `${way} labelled`;
+    const aborted = { ...options, toolCallId, signal: stop.signal, onStdout: () => stop.abort() };
+    await assert.rejects(sandbox.run(`open('/etc/debian_version')\n${ENDLESS}`, aborted));
+    await endOf(toolCallId);
+    rmSync(join(`${log}.d`, "conversations"), { recursive: true });
+    assert.deepEqual((await sandbox.run("pass", options)).labels, ["private"]);
+  });
 }
 
 test("a tool hears that its action was cancelled", async () => {
