@@ -1,5 +1,6 @@
 """Fixtures that drive the real binary: `cordon`, `cli`, `run` and `serve`."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -10,6 +11,7 @@ import subprocess
 import tempfile
 
 import pytest
+from network_world import World
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 # The rig emulates its processor, so nothing here may assume speed.
@@ -128,6 +130,12 @@ def folder():
         dir="/run/rig/ext4" if "CORDON_RIG" in os.environ else "/var/tmp"
     ) as path:
         yield pathlib.Path(path)
+
+
+@pytest.fixture
+def world(tmp_path, serve):
+    with contextlib.ExitStack() as stack:
+        yield World(tmp_path, serve, stack)
 
 
 class RpcError(Exception):

@@ -1,16 +1,5 @@
 """What a guest gets back from a web server, and what follows a redirect."""
 
-import contextlib
-
-import pytest
-from test_network import World
-
-
-@pytest.fixture
-def world(tmp_path, serve):
-    with contextlib.ExitStack() as stack:
-        yield World(tmp_path, serve, stack)
-
 
 def test_a_body_that_is_not_text_comes_as_bytes(world):
     out, _ = world.start().run(r"""

@@ -1,9 +1,6 @@
 """A restriction cuts off a connection that is already open, however the egress broker relays it."""
 
-import contextlib
-
 import pytest
-from test_network import World
 from test_network_clients import Http2Site, also_serving
 from web_servers import Site
 
@@ -38,14 +35,12 @@ out = [ask("/v1/first"), ask("/v1/second"), attempt(ask, "/v1/" + open(RECORD).r
 
 
 @pytest.mark.parametrize(("protocol", "tls"), [("http/1.1", True), ("h2", True), ("h2", False)])
-def test_an_inspected_connection_is_cut_off_once_a_label_is_held(tmp_path, serve, protocol, tls):
+def test_an_inspected_connection_is_cut_off_once_a_label_is_held(tmp_path, world, protocol, tls):
     (tmp_path / "crm").mkdir()
     record = tmp_path / "crm" / "record"
     record.write_text("customer")
-    with contextlib.ExitStack() as stack:
-        site = World(tmp_path, serve, stack)
-        handler = Http2Site if protocol == "h2" else Site
-        server = stack.enter_context(also_serving(site, handler, tmp_path / "site.crt" if tls else None))
+    handler = Http2Site if protocol == "h2" else Site
+    with also_serving(world, handler, tmp_path / "site.crt" if tls else None) as server:
         if tls:
             server.tls.set_alpn_protocols([protocol])
         policy = f"""
@@ -53,8 +48,8 @@ def test_an_inspected_connection_is_cut_off_once_a_label_is_held(tmp_path, serve
             labels = [{{ name = "crm", files = ["{record.parent}"] }}]
             restrict = [{{ id = "keep-in", after = ["crm"], network = true }}]
         """
-        site.start(policy + site.rule("api.test", "paths = ['/v1/**']"))
-        out, violations = site.run(f"PROTOCOL, TLS, RECORD = {protocol!r}, {tls}, '{record}'\n{CLIENT}")
+        world.start(policy + world.rule("api.test", "paths = ['/v1/**']"))
+        out, violations = world.run(f"PROTOCOL, TLS, RECORD = {protocol!r}, {tls}, '{record}'\n{CLIENT}")
     assert out[:2] == [True, True] and out[2] is not True
     assert (server.connections, len(server.seen)) == (1, 2) and "customer" not in str(server.seen)
     assert [(each["operation"], each["rule"]) for each in violations] == [("send", "keep-in")]

@@ -1,12 +1,10 @@
 """Users and host names in a guest: its own files in /etc, and the name server that each resolver asks."""
 
-import contextlib
 import json
 import pathlib
 import subprocess
 
 import pytest
-from test_network import World
 
 OWN_FILES = ["/etc/passwd", "/etc/group", "/etc/hosts", "/etc/nsswitch.conf", "/etc/resolv.conf"]
 # For guests. ask() gives a reply's code, and the data of its record.
@@ -67,12 +65,6 @@ dns.resolve(host).then(async ([address]) => {
   });
 });
 """
-
-
-@pytest.fixture
-def world(tmp_path, serve):
-    with contextlib.ExitStack() as stack:
-        yield World(tmp_path, serve, stack)
 
 
 def summary(violations):

@@ -13,7 +13,6 @@ import h2.connection
 import h2.events
 import pytest
 from receivers import wait_until
-from test_network import World
 from web_servers import LoopbackServer, Site, make_certificate
 
 PROGRAMS = "[exec]\nallow = ['/usr/bin', '/usr/lib']\n"
@@ -25,16 +24,10 @@ def curl(*arguments):
 """
 
 
-@pytest.fixture
-def site(tmp_path, serve):
-    with contextlib.ExitStack() as stack:
-        yield World(tmp_path, serve, stack)
-
-
 @contextlib.contextmanager
-def also_serving(site, handler, certificate=None):
+def also_serving(world, handler, certificate=None):
     with LoopbackServer(handler, certificate) as server:
-        site.ports[2] = server.port  # in place of the database
+        world.ports[2] = server.port  # in place of the database
         yield server
 
 
@@ -57,9 +50,9 @@ class Registry(Site):
 
 
 @pytest.mark.toolchains
-def test_npm_installs_a_scoped_package_under_a_paths_rule(site):
-    with also_serving(site, Registry) as registry:
-        out, violations = site.start(PROGRAMS + site.rule("api.test", "paths = ['/npm/**']")).run("""
+def test_npm_installs_a_scoped_package_under_a_paths_rule(world):
+    with also_serving(world, Registry) as registry:
+        out, violations = world.start(PROGRAMS + world.rule("api.test", "paths = ['/npm/**']")).run("""
             import subprocess
             options = ["--no-audit", "--no-update-notifier", f"--registry=http://api.test:{DATABASE}/npm/"]
             subprocess.run(["npm", "install", *options, "@demo/pad"], check=True, stdout=2, cwd="/tmp")
@@ -68,16 +61,16 @@ def test_npm_installs_a_scoped_package_under_a_paths_rule(site):
     assert (out, violations, registry.seen[0]) == ("@demo/pad", [], "/npm/@demo%2fpad")
 
 
-def test_an_encoded_slash_must_be_allowed_however_it_is_read(site):
+def test_an_encoded_slash_must_be_allowed_however_it_is_read(world):
     paths = "paths = ['/npm/**', '/one/*', '/two/*/*', '/@demo/**', '/@demo%2f*']"
     allowed = ["/npm/@a%2fb", "/@demo%2Fpad"]
     refused = ["/one/a%2fb", "/two/a%2fb", "/npm%2fa", "/npm/..%2fa", "/npm/a%2f..%2f..%2fb", "/npm/a%252fb"]
-    out, _ = site.start(site.rule("api.test", paths)).run(f"""
+    out, _ = world.start(world.rule("api.test", paths)).run(f"""
         request = "GET %s HTTP/1.1\\r\\nHost: api.test\\r\\n\\r\\n"
         out = [raw("api.test", HTTP, (request % path).encode())[9:12] for path in {allowed + refused}]
     """)
     assert out == ["200"] * len(allowed) + ["403"] * len(refused)
-    assert [path for _, path, _ in site.http.seen] == allowed
+    assert [path for _, path, _ in world.http.seen] == allowed
 
 
 GRPC_SERVER = """
@@ -96,12 +89,12 @@ sys.stdin.read()
 """
 
 
-def test_grpc_passes_through_and_is_inspected(site, cli):
-    command = [sys.executable, "-c", GRPC_SERVER, site.folder]
+def test_grpc_passes_through_and_is_inspected(world, cli):
+    command = [sys.executable, "-c", GRPC_SERVER, world.folder]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
-        site.ports[:2] = map(int, server.stdout.readline().split())
-        rules = site.rule("open.test") + site.rule("api.test", "paths = ['/demo/Echo', '/demo/Upper']")
-        out, violations = site.start(rules).run("""
+        world.ports[:2] = map(int, server.stdout.readline().split())
+        rules = world.rule("open.test") + world.rule("api.test", "paths = ['/demo/Echo', '/demo/Upper']")
+        out, violations = world.start(rules).run("""
             import grpc
             def call(channel, method, request):
                 try:
@@ -157,10 +150,10 @@ class Http2Site(socketserver.StreamRequestHandler):
         peer.send_data(stream, path, end_stream=True)
 
 
-def test_curl_speaks_cleartext_http2(site):
-    with also_serving(site, Http2Site) as server:
-        rules = site.rule("open.test") + site.rule("api.test", "paths = ['/v1/**']")
-        out, violations = site.start(PROGRAMS + rules + site.rule("localhost", site.add_secret)).run(
+def test_curl_speaks_cleartext_http2(world):
+    with also_serving(world, Http2Site) as server:
+        rules = world.rule("open.test") + world.rule("api.test", "paths = ['/v1/**']")
+        out, violations = world.start(PROGRAMS + rules + world.rule("localhost", world.add_secret)).run(
             CURL
             + """
 direct, report = "--http2-prior-knowledge", "-w %{http_code} %{http_version}%header{cordon-broker}"
@@ -186,9 +179,9 @@ out = [
     assert sum(violation["count"] for violation in violations) == 4
 
 
-def test_an_http2_body_must_match_its_length(site):
-    with also_serving(site, Http2Site):
-        _, violations = site.start(site.rule("api.test", "methods = ['POST']")).run("""
+def test_an_http2_body_must_match_its_length(world):
+    with also_serving(world, Http2Site):
+        _, violations = world.start(world.rule("api.test", "methods = ['POST']")).run("""
             import h2.connection
             client = h2.connection.H2Connection()
             client.initiate_connection()
@@ -224,10 +217,10 @@ class Impatient(Site):
 
 
 @pytest.mark.parametrize(("host", "scheme"), [("open.test", "http"), ("api.test", "https")])
-def test_a_server_may_answer_before_the_body(site, host, scheme):
-    with also_serving(site, Impatient, site.folder / "site.crt" if scheme == "https" else None) as server:
-        out, violations = site.start(
-            PROGRAMS + site.rule("open.test") + site.rule("api.test", "methods = ['POST']")
+def test_a_server_may_answer_before_the_body(world, host, scheme):
+    with also_serving(world, Impatient, world.folder / "site.crt" if scheme == "https" else None) as server:
+        out, violations = world.start(
+            PROGRAMS + world.rule("open.test") + world.rule("api.test", "methods = ['POST']")
         ).run(
             CURL
             + f"""
@@ -266,9 +259,9 @@ class Upgrading(socketserver.StreamRequestHandler):
         self.wfile.write(self.rfile.read().upper())
 
 
-def test_any_upgrade_passes_through(site):
-    with also_serving(site, Upgrading):
-        out, violations = site.start().run("""
+def test_any_upgrade_passes_through(world):
+    with also_serving(world, Upgrading):
+        out, violations = world.start().run("""
             request = "POST / HTTP/1.1\\r\\nHost: open.test\\r\\nUpgrade: SPDY/3.1\\r\\n"
             request += "Content-Length: 2\\r\\n\\r\\n"
             out = raw("open.test", DATABASE, request.encode() + b"ab, and then anything")
@@ -276,11 +269,11 @@ def test_any_upgrade_passes_through(site):
     assert "Upgrade: SPDY/3.1" in out and out.endswith("\r\n\r\nAB, AND THEN ANYTHING") and not violations
 
 
-def test_a_trusted_intermediate_needs_no_root(site):
-    site.authority = make_certificate(site.folder, "intermediate", issuer=site.authority, signs=True)
-    certificate = make_certificate(site.folder, "below", ["api.test"], site.authority)
-    with also_serving(site, Site, certificate):
-        out, _ = site.start().run("""
+def test_a_trusted_intermediate_needs_no_root(world):
+    world.authority = make_certificate(world.folder, "intermediate", issuer=world.authority, signs=True)
+    certificate = make_certificate(world.folder, "below", ["api.test"], world.authority)
+    with also_serving(world, Site, certificate):
+        out, _ = world.start().run("""
             out = [attempt(http_get, f"https://api.test:{port}/v1/a") for port in (DATABASE, HTTPS)]
         """)
     assert out[0]["status"] == 200 and "unable to get local issuer" in out[1]
@@ -300,9 +293,9 @@ public class Get {
 
 
 @pytest.mark.toolchains
-def test_java_trusts_the_brokers_and_the_private_authorities(site):
-    rules = site.rule("open.test") + site.rule("api.test", "methods = ['GET']")
-    out, violations = site.start(PROGRAMS + "[limits]\nmemory = '2GiB'\ntimeout = '5m'\n" + rules).run(f"""
+def test_java_trusts_the_brokers_and_the_private_authorities(world):
+    rules = world.rule("open.test") + world.rule("api.test", "methods = ['GET']")
+    out, violations = world.start(PROGRAMS + "[limits]\nmemory = '2GiB'\ntimeout = '5m'\n" + rules).run(f"""
         import subprocess
         open("/tmp/Get.java", "w").write({JAVA!r})
         urls = [f"https://api.test:{{HTTPS}}/a", f"https://open.test:{{HTTPS}}/b"]
