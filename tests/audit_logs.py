@@ -14,6 +14,10 @@ def event_id(seq):
     return f"01EVENT{seq:019}"
 
 
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
 def write_log(path, records, start=START):
     """Appends the records to the chain at `path`, a second apart."""
     last = path.read_bytes().splitlines()[-1] if path.exists() else None

@@ -8,6 +8,7 @@ import pathlib
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 
 import pytest
@@ -16,6 +17,13 @@ from network_world import World
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 # The rig emulates its processor, so nothing here may assume speed.
 PATIENCE = 300
+ASK = """
+import socket, sys
+connection = socket.socket(socket.AF_UNIX)
+connection.connect(sys.argv[1])
+connection.sendall(sys.argv[2].encode() + b'\\n')
+print(connection.makefile().readline())
+"""
 
 
 def pytest_addoption(parser):
@@ -138,6 +146,12 @@ def world(tmp_path, serve):
         yield World(tmp_path, serve, stack)
 
 
+@pytest.fixture
+def report(cli):
+    """report(*arguments): the JSON that a policy command prints."""
+    return lambda *arguments: json.loads(cli("policy", *arguments, "--json").stdout)
+
+
 class RpcError(Exception):
     def __init__(self, error):
         super().__init__(error["message"])
@@ -231,6 +245,12 @@ class Server:
 
     def run(self, code, **params):
         return self.client.run(code, **params)
+
+    def ask_as(self, uid, method, **params):
+        """The whole reply to one request from another user. Only root can be one."""
+        request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+        command = [sys.executable, "-c", ASK, self.socket, request]
+        return json.loads(subprocess.check_output(command, user=uid, group=uid, extra_groups=[], cwd="/"))
 
     def stop(self):
         for client in self.clients:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from conftest import PATIENCE
+from receivers import wait_until
 
 MIB = 1 << 20
 # One policy for most tests, so that they share a template.
@@ -24,13 +25,6 @@ def descendants(pid):
             for child in children.read_text().split():
                 yield int(child)
                 yield from descendants(child)
-
-
-def wait_until(condition, seconds=20):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def start(server, code, **params):
@@ -72,7 +66,7 @@ def test_limits_hold_while_the_controller_is_stopped(
             with open(tmp_path / "gate", "w"):
                 controller.send_signal(signal.SIGSTOP)
             init = records("action_start")[0]["pid"]
-            wait_until(lambda: not list(descendants(init)))
+            wait_until(lambda: not list(descendants(init)), 20)
         except BaseException:
             controller.kill()
             raise
@@ -306,7 +300,7 @@ if "CORDON_RIG" in os.environ:
         init = start(server, "print(flush=True); input()")
         own = cgroup / Path(f"/proc/{init}/cgroup").read_text().strip().rpartition("/")[2]
         assert own in prepared
-        wait_until(lambda: (own / "cpu.max").read_text() == "150000 100000\n")
+        wait_until(lambda: (own / "cpu.max").read_text() == "150000 100000\n", 20)
         assert int((own / "memory.max").read_text()) == (128 + 16) * MIB
         assert int((own / "pids.max").read_text()) == 3 * 18 + 128
 
@@ -316,4 +310,4 @@ if "CORDON_RIG" in os.environ:
         assert server.run("b'x' * (1 << 30)")["status"] == "memory"
         assert server.run("b'x' * (64 << 20)")["status"] == "ok"
         server.clients[1].close()
-        wait_until(lambda: not own.exists())
+        wait_until(lambda: not own.exists(), 20)

@@ -11,6 +11,7 @@ import threading
 
 import pytest
 from conftest import PATIENCE
+from receivers import free_port
 
 HERE = "127.0.0.1"
 TALK_TO_ITSELF = """
@@ -31,12 +32,6 @@ socket.if_nameindex()
 """
 
 
-def vacant_port():
-    with socket.socket() as probe:
-        probe.bind((HERE, 0))
-        return probe.getsockname()[1]
-
-
 def grant(port, where='cidr = "127.0.0.1"'):
     return f"[[network.allow]]\n{where}\nports = [{port}]"
 
@@ -49,7 +44,7 @@ def quiet_output(result):
 @pytest.mark.rig
 @pytest.mark.slow_in_rig
 def test_nobody_outside_reaches_it_and_two_actions_share_a_port(serve):
-    port, name = vacant_port(), f"\0cordon-{os.getpid()}"
+    port, name = free_port(), f"\0cordon-{os.getpid()}"
     code = f"""
 import select, socket
 tcp = socket.create_server(('', {port}))
@@ -123,8 +118,8 @@ print(client.recv(9))
 
 
 def test_a_host_rule_for_localhost_leaves_the_actions_own(run):
-    waiting = f"print(socket.socket().connect_ex(('localhost', {vacant_port()})))"
-    result = run(TALK_TO_ITSELF + waiting, policy=grant(vacant_port(), 'host = "localhost"'))
+    waiting = f"print(socket.socket().connect_ex(('localhost', {free_port()})))"
+    result = run(TALK_TO_ITSELF + waiting, policy=grant(free_port(), 'host = "localhost"'))
     assert quiet_output(result) == "pong\n111\n"
 
 

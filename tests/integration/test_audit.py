@@ -15,7 +15,8 @@ import subprocess
 import unicodedata
 
 import pytest
-from audit_logs import event_id, every_kind, of_action, traffic, violation, write_log
+from audit_logs import event_id, every_kind, json_lines, of_action, traffic, violation, write_log
+from conftest import ROOT
 from ocsf_schema import OcsfSchema
 
 AWKWARD = (
@@ -34,10 +35,6 @@ def audit(cli):
         return done.stdout.decode()
 
     return call
-
-
-def json_lines(text):
-    return [json.loads(line) for line in text.splitlines()]
 
 
 def assert_inert(text):
@@ -153,11 +150,10 @@ def test_a_failure_and_both_ends_of_a_rename_reach_each_format(audit, audit_log)
 
 
 def test_the_manual_lists_each_records_fields():
-    root = pathlib.Path(__file__).resolve().parents[2]
-    schema = (root / "userspace/audit/schema.hpp").read_text().replace("\\\n", "")
+    schema = (ROOT / "userspace/audit/schema.hpp").read_text().replace("\\\n", "")
     names = dict(re.findall(r'FIELD\((k\w+), "(\w+)', schema))
     types = re.findall(r'TYPE\(\w+, "(\w+)",\s*\((.*?)\),\s*\((.*?)\)\)', schema)
-    rows = dict(re.findall(r"^\| `(\w+)` \| (.*) \|$", (root / "docs/audit.md").read_text(), re.MULTILINE))
+    rows = dict(re.findall(r"^\| `(\w+)` \| (.*) \|$", (ROOT / "docs/audit.md").read_text(), re.MULTILINE))
     assert len(types) >= 11
     for type, *fields in types:
         row = rows[type] + (rows["violation"] if type == "access" else "")

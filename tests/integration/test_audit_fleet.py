@@ -13,7 +13,7 @@ import stat
 import subprocess
 
 import pytest
-from audit_logs import START, event_id, of_action, traffic, violation, write_log
+from audit_logs import START, event_id, json_lines, of_action, traffic, violation, write_log
 from receivers import Collector, wait_until
 
 READERS, RESPONDERS, NOBODY = 4201, 4202, 65534
@@ -31,10 +31,6 @@ def audit(cli):
     return call
 
 
-def parsed(text):
-    return [json.loads(line) for line in text.splitlines()]
-
-
 @pytest.fixture
 def fleet(tmp_path):
     """A folder with three hosts' logs, whose records fall between one another's."""
@@ -46,7 +42,7 @@ def fleet(tmp_path):
 
 
 def by_time(fleet):
-    records = [record for log in fleet.glob("*/audit.jsonl") for record in parsed(log.read_text())]
+    records = [record for log in fleet.glob("*/audit.jsonl") for record in json_lines(log.read_text())]
     return sorted(records, key=lambda record: record["time"])
 
 
@@ -54,25 +50,27 @@ def test_a_copied_log_exports_under_the_host_that_wrote_it(serve, run, audit, re
     run("pass")
     assert {record["host"] for record in records()} == {socket.gethostname()}
     serve("--config", policy_file("audit.host = 'web-1.example.test'")).run("pass", tool_call_id="far")
-    events = parsed(audit("export", "--format", "ecs", "--id", "far"))
+    events = json_lines(audit("export", "--format", "ecs", "--id", "far"))
     assert {event["host"]["name"] for event in events} == {"web-1.example.test"}
     assert "host       web-1.example.test\n" in audit("show", "far")
 
 
 def test_logs_are_merged_by_time(fleet, audit):
     expected = by_time(fleet)
-    assert parsed(audit("search", "--json", "--audit-log", fleet)) == expected
+    assert json_lines(audit("search", "--json", "--audit-log", fleet)) == expected
     named = [word for log in fleet.glob("*/audit.jsonl") for word in ("--audit-log", log)]
-    assert parsed(audit("search", "--json", *named, "--audit-log", fleet)) == expected
+    assert json_lines(audit("search", "--json", *named, "--audit-log", fleet)) == expected
     assert [line.split()[1] for line in audit("search", *named).splitlines()] == [r["host"] for r in expected]
     rows = csv.DictReader(io.StringIO(audit("export", "--format", "csv", *named)))
     assert [row["host"] for row in rows] == [record["host"] for record in expected]
     for count in (0, 1, 7, 25, 1000):
         ends = [record for record in expected if record["type"] == "action_end"]
         for wanted, conditions in [(expected, []), (ends, ["--type", "action_end"])]:
-            found = parsed(audit("tail", "--json", "-n", count, *conditions, *named))
+            found = json_lines(audit("tail", "--json", "-n", count, *conditions, *named))
             assert found == wanted[max(0, len(wanted) - count) :]
-    assert {r["host"] for r in parsed(audit("search", "--json", "--from-host", "db-1", *named))} == {"db-1"}
+    assert {r["host"] for r in json_lines(audit("search", "--json", "--from-host", "db-1", *named))} == {
+        "db-1"
+    }
     assert "--from-host" in audit("export", "--format", "csv", "--host", "db-1", *named, status=125)
 
 
@@ -130,7 +128,7 @@ def test_a_profile_selects_one_teams_records(audit, audit_log):
     teams = [{"profile": "data"}, {"profile": "data-eu"}, {}, {"profile": "default"}]
     write_log(audit_log, [*(violation(n, "/a", **team) for n, team in enumerate(teams)), {"type": "gap"}])
     for name, seqs in {"data": [1], "default": [3, 4], "none": []}.items():
-        assert [record["seq"] for record in parsed(audit("search", "--json", "--profile", name))] == seqs
+        assert [record["seq"] for record in json_lines(audit("search", "--json", "--profile", name))] == seqs
     assert json.loads(audit("summary", "--json", "--profile", "data"))["violations"] == 1
 
 
@@ -161,7 +159,7 @@ def test_an_extract_verifies_without_its_logs_and_holds_nothing_else(fleet, audi
         ("web-2", 5, True),
     ]
     assert "unproven" in audit("verify", "--extract", extract)
-    found = parsed(audit("search", "--json", "--audit-log", extract))
+    found = json_lines(audit("search", "--json", "--audit-log", extract))
     assert sorted(found, key=lambda record: record["time"]) == wanted
     assert "--extract" in audit("verify", "--audit-log", extract, status=1)
 

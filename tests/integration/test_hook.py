@@ -4,7 +4,6 @@ import concurrent.futures
 import itertools
 import json
 import os
-import pathlib
 import random
 import shlex
 import signal
@@ -12,11 +11,12 @@ import socket
 import subprocess
 
 import pytest
+from conftest import ROOT
 from hook_service import runtime_folder, stop_controller
 from receivers import wait_until
 
 HOSTS = ["claude-code", "codex", "gemini"]
-CODING_AGENT = pathlib.Path(__file__).resolve().parents[2] / "policies" / "coding-agent.toml"
+CODING_AGENT = ROOT / "policies" / "coding-agent.toml"
 POLICY = """
 [[network.allow]]
 host = "docs.example.test"

@@ -7,6 +7,7 @@ import re
 import subprocess
 
 import pytest
+from conftest import ROOT
 
 IN_OWN_NAMESPACES = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-ec"]
 
@@ -124,6 +125,6 @@ def test_doctor_fails_a_landlock_that_is_too_old_for_a_cell(cordon, tmp_path):
 def test_another_distribution_is_told_which_packages_it_needs(tmp_path):
     (tmp_path / "os-release").write_text('ID="rocky"\nVERSION_ID="9.4"\n')
     script = 'mount --bind "$1/os-release" /etc/os-release; "$0" build 2>&1'
-    installer = pathlib.Path(__file__).resolve().parents[2] / "tools/install-packages"
+    installer = ROOT / "tools/install-packages"
     said = output_of(*IN_OWN_NAMESPACES, script, installer, tmp_path)
     assert {"g++", "libbpf-dev", "libseccomp-dev"} <= set(said.partition("the equivalents of:")[2].split())

@@ -9,7 +9,6 @@ import os
 import pathlib
 import re
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -17,6 +16,7 @@ import time
 import pytest
 import tomllib
 from conftest import PATIENCE, ROOT
+from receivers import free_port
 
 PAGES = [
     ROOT / "README.md",
@@ -122,11 +122,6 @@ def home(cordon):
             folder.mkdir(parents=True)
             (folder / "cordon").symlink_to(cordon.resolve())
         yield home
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "console")], ids=name_of)

@@ -3,17 +3,17 @@
 import contextlib
 import http.client
 import json
-import pathlib
 import re
 import socket
 import subprocess
 
+from conftest import ROOT
 from receivers import free_port, wait_until
 
 pytest_plugins = ["sink_fixtures"]
 
 
-MONITORING = pathlib.Path(__file__).resolve().parents[2] / "tools" / "monitoring"
+MONITORING = ROOT / "tools" / "monitoring"
 
 
 def fetch(port, path):

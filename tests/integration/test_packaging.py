@@ -2,14 +2,12 @@
 
 import json
 import os
-import pathlib
 import re
 import shutil
 import subprocess
 
 import pytest
-
-ROOT = pathlib.Path(__file__).resolve().parents[2]
+from conftest import ROOT
 
 
 def output_of(*command, **options):

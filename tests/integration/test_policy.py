@@ -12,8 +12,8 @@ import subprocess
 import jsonschema
 import pytest
 import tomllib
+from conftest import ROOT
 
-ROOT = pathlib.Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "policies"
 MANUAL = (ROOT / "docs" / "policy.md").read_text()
 
@@ -33,12 +33,6 @@ def allowed(kind, target):
     return True
 print(json.dumps([allowed(*question) for question in %r]))
 """
-
-
-@pytest.fixture
-def report(cli):
-    """report(*arguments): the JSON that a policy command prints."""
-    return lambda *arguments: json.loads(cli("policy", *arguments, "--json").stdout)
 
 
 @pytest.fixture

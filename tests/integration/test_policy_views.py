@@ -7,13 +7,9 @@ from xml.etree import ElementTree
 import jsonschema
 import pytest
 import tomllib
+from conftest import ROOT
 
-SCHEMA = json.loads((pathlib.Path(__file__).resolve().parents[2] / "policies/policy.schema.json").read_text())
-
-
-@pytest.fixture
-def report(cli):
-    return lambda *arguments: json.loads(cli("policy", *arguments, "--json").stdout)
+SCHEMA = json.loads((ROOT / "policies/policy.schema.json").read_text())
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import contextlib
 import http.client
 import json
 import os
-import pathlib
 import re
 import signal
 import ssl
@@ -13,10 +12,11 @@ import subprocess
 
 import jsonschema
 import pytest
+from conftest import ROOT
 from receivers import free_port, wait_until
 from web_servers import make_certificate
 
-PACKAGING = pathlib.Path(__file__).resolve().parents[2] / "tools" / "packaging"
+PACKAGING = ROOT / "tools" / "packaging"
 TOKEN = "0123456789abcdef-reader"
 MODERN = "2026-07-28"
 CONFIG = """

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pathlib
 import re
 import shutil
 import subprocess
@@ -10,9 +9,9 @@ import time
 from xml.etree import ElementTree
 
 import pytest
+from conftest import ROOT
 from dated_rules import before_expiry
 
-ROOT = pathlib.Path(__file__).resolve().parents[2]
 MANUAL = (ROOT / "docs" / "policy.md").read_text()
 PULL_REQUEST_JOB = re.search(r"### In a pull request.*?```sh\n(.*?)```", MANUAL, re.DOTALL)[1]
 TEAMS = ("web", "data", "people")

@@ -5,7 +5,6 @@ import dataclasses
 import datetime
 import enum
 import os
-import pathlib
 import re
 import shutil
 import subprocess
@@ -15,9 +14,8 @@ from typing import Annotated, Literal, Optional, TypedDict, Union
 
 import cordon as sdk
 import pytest
+from conftest import ROOT
 from receivers import wait_until
-
-ROOT = pathlib.Path(__file__).resolve().parents[2]
 
 
 class Colour(enum.Enum):

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import pathlib
 import random
 import shutil
 import ssl
@@ -13,12 +12,12 @@ import threading
 import cordon as sdk
 import jsonschema
 import pytest
+from conftest import ROOT
 from mcp_peers import Host
 from receivers import wait_until
 from test_remote import TOKEN, Remote
 from web_servers import make_certificate
 
-ROOT = pathlib.Path(__file__).resolve().parents[2]
 POLICY = """version = 1
 [files]
 read = ["/etc/debian_version"]

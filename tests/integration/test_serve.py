@@ -2,9 +2,9 @@
 
 import base64
 import fcntl
+import functools
 import json
 import os
-import pathlib
 import signal
 import socket
 import subprocess
@@ -12,6 +12,7 @@ import sys
 import time
 
 import pytest
+from conftest import ROOT
 from receivers import wait_until
 
 SLEEP = "import time; time.sleep(600)"
@@ -447,15 +448,6 @@ def test_a_profile_can_only_be_narrowed(configured, policy_file, tmp_path):
         server.run(code, profile="theirs")
 
 
-ASK_AS_NOBODY = """
-import socket, sys
-connection = socket.socket(socket.AF_UNIX)
-connection.connect(sys.argv[1])
-connection.sendall(sys.argv[2].encode() + b'\\n')
-print(connection.makefile().readline())
-"""
-
-
 @pytest.mark.skipif(os.getuid() != 0, reason="only root serves other users")
 def test_an_action_has_its_callers_rights(configured, records):
     server = configured("service.socket_mode = '0666'")
@@ -466,10 +458,7 @@ def test_an_action_has_its_callers_rights(configured, records):
     (server.folder / "private/inner").mkdir()
     (server.folder / "shared/secret").touch(0o600)
 
-    def ask(method, **params):
-        request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-        command = [sys.executable, "-c", ASK_AS_NOBODY, server.socket, request]
-        return json.loads(subprocess.check_output(command, user=65534, group=65534, extra_groups=[], cwd="/"))
+    ask = functools.partial(server.ask_as, 65534)
 
     result = ask("run", code="open('made', 'w'); open('secret')", output=str(server.folder / "shared"))[
         "result"
@@ -488,7 +477,7 @@ def test_an_action_has_its_callers_rights(configured, records):
 
 
 def test_a_short_soak_leaks_nothing(cordon):
-    soak = pathlib.Path(__file__).parents[2] / "tools/soak"
+    soak = ROOT / "tools/soak"
     done = subprocess.run(
         [soak, "--cordon", cordon, "--count", "200"], capture_output=True, text=True, check=False
     )

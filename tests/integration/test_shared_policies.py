@@ -2,24 +2,16 @@
 
 import json
 import os
-import pathlib
 import pwd
 import socket
 import subprocess
-import sys
 
 import pytest
+from conftest import ROOT
 from receivers import wait_until
 
-BASELINE = pathlib.Path(__file__).resolve().parents[2] / "policies" / "org-baseline.toml"
+BASELINE = ROOT / "policies" / "org-baseline.toml"
 needs_root = pytest.mark.skipif(os.getuid() != 0, reason="it acts as other users")
-ASK = """
-import socket, sys
-connection = socket.socket(socket.AF_UNIX)
-connection.connect(sys.argv[1])
-connection.sendall(sys.argv[2].encode() + b'\\n')
-print(connection.makefile().readline())
-"""
 
 
 def readable(*paths):
@@ -30,11 +22,6 @@ def write_files(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-
-
-@pytest.fixture
-def report(cli):
-    return lambda *arguments: json.loads(cli("policy", *arguments, "--json").stdout)
 
 
 def test_the_baseline_follows_a_linked_dotfile(run, tmp_path):
@@ -116,10 +103,7 @@ def test_one_profile_serves_each_user_their_own(serve, public_folder, cordon):
     names += " home/ann/work/key all/work/key elsewhere/a"
 
     def seen_by(uid):
-        params = {"code": readable(*(folder / name for name in names.split()))}
-        request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "run", "params": params})
-        command = [sys.executable, "-c", ASK, server.socket, request]
-        reply = json.loads(subprocess.check_output(command, user=uid, group=uid, extra_groups=[], cwd="/"))
+        reply = server.ask_as(uid, "run", code=readable(*(folder / name for name in names.split())))
         return reply["result"]["stdout"].strip() if "result" in reply else reply
 
     assert [seen_by(uid) for uid in (5001, 5002, 5003, 5001)] == [

@@ -8,8 +8,9 @@ import tempfile
 
 import cordon as sdk
 import pytest
+from conftest import ROOT
 
-CODING_AGENT = pathlib.Path(__file__).resolve().parents[2] / "policies/coding-agent.toml"
+CODING_AGENT = ROOT / "policies/coding-agent.toml"
 WHERE = "import os; print(os.getcwd())"
 SECRET = "s3cret-value"
 
