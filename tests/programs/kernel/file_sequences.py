@@ -114,7 +114,7 @@ print("shared", sorted(pieces) == sorted(CONTENT[at : at + 500] for at in range(
 with open("locked", "w") as locked:
     fcntl.flock(locked, fcntl.LOCK_EX)
     waiter = threading.Thread(
-        target=lambda: (fcntl.flock(os.open("locked", os.O_RDONLY), fcntl.LOCK_EX), pieces.clear())
+        target=lambda: (fcntl.flock(os.open("locked", os.O_WRONLY), fcntl.LOCK_EX), pieces.clear())
     )
     waiter.start()
     locked.write("text")
