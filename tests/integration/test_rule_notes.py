@@ -1,7 +1,6 @@
 """A rule's id, reason, owner and end."""
 
 import datetime
-import json
 import pathlib
 import signal
 import socket
@@ -21,11 +20,6 @@ def data(tmp_path):
         (tmp_path / name).mkdir()
         (tmp_path / name / "a").write_text(name)
     return tmp_path
-
-
-@pytest.fixture
-def report(cli):
-    return lambda *arguments: json.loads(cli("policy", *arguments, "--json").stdout)
 
 
 def test_a_violation_has_its_rules_id_reason_and_owner(run, records, data):

@@ -173,7 +173,7 @@ void print_notices(const controller::ActionResult& result) {
     print_notice(text + ")" + (violation.reason.empty() ? "" : ": " + violation.reason));
   }
   if (result.violations_omitted)
-    print_notice(fmt::format("{} more violations; see the audit log", result.violations_omitted));
+    print_notice(counted(result.violations_omitted, "more violation") + "; see the audit log");
   if (!result.unsupported.empty())
     print_notice(fmt::format("unsupported: {}", fmt::join(result.unsupported, ", ")));
   if (result.signal)

@@ -1,4 +1,4 @@
-"""call_tool and list_tools: the guest's end of the broker. broker/session.cpp has the wire format."""
+"""call_tool and list_tools: the guest's end of the broker. broker/tool_access.cpp has the wire format."""
 
 from __future__ import annotations
 
