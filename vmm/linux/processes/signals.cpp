@@ -64,8 +64,9 @@ void kick(pid_t thread) {
 
 void mirror_action(int signal, const SignalAction& action) {
   // With the guest's SA_RESTART, the kernel itself tells which interrupted calls restart and which give
-  // EINTR.
-  const std::uint64_t flags = action.flags & (SA_RESTART | SA_NOCLDSTOP | SA_NOCLDWAIT);
+  // EINTR. Of several signals the first decides, so a kick must not.
+  const std::uint64_t flags =
+      signal == kKickSignal ? SA_RESTART : action.flags & (SA_RESTART | SA_NOCLDSTOP | SA_NOCLDWAIT);
   if (!action.has_handler() && !(kAlwaysCaught & signal_bit(signal))) {
     set_host_action(signal, {action.handler, flags});
     return;
