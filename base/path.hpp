@@ -15,6 +15,7 @@ inline bool is_within(std::string_view path, std::string_view folder) {
 
 // The parent of / is /.
 std::string parent_of(std::string_view path);
+inline std::string last_name(std::string_view path) { return std::string(path.substr(path.rfind('/') + 1)); }
 std::string join_path(std::string_view folder, std::string_view name);
 // What `path`, which is within `from`, is called once `from` is called `to`.
 std::string rebase(std::string_view path, std::string_view from, std::string_view to);

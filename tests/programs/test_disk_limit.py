@@ -29,6 +29,8 @@ def room():
 """
 # Each writes several times the limit, and leaves nothing behind.
 CHURN = {
+    "closed files": """
+        for _ in range(40): save("a"); save("b"); os.replace("b", "a"); os.remove("a")""",
     "temporary files": """
         for _ in range(40):
             with tempfile.TemporaryFile(dir=".") as file: file.write(MIB)""",

@@ -3,6 +3,7 @@
 #include <linux/limits.h>
 #include <sys/xattr.h>
 
+#include "base/path.hpp"
 #include "vmm/linux/access/decision.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/private_room.hpp"
@@ -35,6 +36,15 @@ std::uint64_t excess(std::uint64_t value, std::uint64_t over) { return value - s
 
 std::uint64_t stored_bytes(const struct stat& status) {
   return static_cast<std::uint64_t>(status.st_blocks) * 512;
+}
+
+// NFS gives a hidden name to a file that is held as it is removed, and deletes it when its last holder lets
+// go. Empty for any other.
+std::string hidden_name_of(const Fd& removed) {
+  struct stat status {};
+  if (!host_call(SYS_fstat, removed.get(), &status) || status.st_nlink == 0) return {};
+  const Result<std::string> path = read_link(AT_FDCWD, pinned_path(removed.get()));
+  return path && last_name(*path).starts_with(".nfs") ? last_name(*path) : "";
 }
 
 // For a call whose cost is known beforehand.
@@ -180,10 +190,20 @@ Outcome meter_removal(const Location& location, const std::function<Outcome()>& 
       return 0;
     }
   }
-  if (file) {
+  if (!file) {
+    disk().release(kNameCost);
+  } else if (const std::string hidden = hidden_name_of(*file); hidden.empty()) {
     disk().watch_deleted(std::move(*file));
   } else {
-    disk().release(kNameCost);
+    LockedFile old(disk(), (*file).get(), "");
+    (*file).reset();
+    location.file.reset();
+    // To go on watching one that is still open would keep its folder from being removed.
+    if (host_call(SYS_newfstatat, TRY(location.folder()), hidden.c_str(), &after, AT_SYMLINK_NOFOLLOW)
+            .error() == ENOENT) {
+      old.write_off();
+      disk().release(kNameCost);
+    }
   }
   return 0;
 }

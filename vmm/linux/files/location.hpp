@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "base/path.hpp"
 #include "vmm/linux/access/path_call.hpp"
 #include "vmm/linux/files/places.hpp"
 
@@ -24,7 +25,7 @@ struct Location : Place {
   Result<int> held() const;
   // The folder that holds the last name. It is the same one every time.
   Result<int> folder() const;
-  std::string name() const { return real == "/" ? "." : real.substr(real.rfind('/') + 1); }
+  std::string name() const { return real == "/" ? "." : last_name(real); }
   Result<PinnedName> pinned() const { return PinnedName{TRY(folder()), name()}; }
   FileTraits traits() const { return {.is_private = is_private, .mount = mount}; }
 
@@ -39,7 +40,7 @@ struct Location : Place {
   // Set instead of the rest when /proc/self/fd led to something with no name, such as a pipe.
   FileRef descriptor;
 
-  Fd file;
+  mutable Fd file;    // let go once it has been removed
   mutable Fd parent;  // opened when it is first needed
   bool is_dead_end = false;
 };
