@@ -53,6 +53,17 @@ def test_a_large_catalogue_and_policy_fit_what_hosts_keep(cordon, tmp_path, poli
         assert result["structuredContent"]["stdout"] == SIGNATURE + "\n"
 
 
+def test_refusals_that_a_result_leaves_out_are_counted_with_their_repeats(cordon):
+    code = """
+for n in list(range(60)) * 3:
+    try: open(f'/mnt/private/{n}')
+    except OSError: pass
+"""
+    with Host(cordon, "mcp") as server:
+        result = server.execute(code)["result"]["structuredContent"]
+    assert 0 < result["violations_omitted"] == 180 - sum(shown["count"] for shown in result["violations"])
+
+
 def test_a_result_fits_a_hosts_budget_and_links_its_files(cordon):
     code = r"""
 import sys

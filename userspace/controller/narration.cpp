@@ -157,7 +157,9 @@ bool files_last(const ActionResult& result, const ActionFolders& folders) {
 Remarks abridge(ActionResult& result, std::string values, const ActionFolders& folders) {
   Remarks remarks{.values = std::move(values), .session = session_remark(result)};
   result.files_truncated |= keep_first(result.files, kShownFiles) != 0;
-  result.violations_omitted += keep_first(result.violations, kShownViolations);
+  for (std::size_t i = kShownViolations; i < result.violations.size(); ++i)
+    result.violations_omitted += result.violations[i].count;
+  keep_first(result.violations, kShownViolations);
   remarks.calls_omitted = keep_first(result.tool_calls, kShownCalls);
   if (result.files_truncated) remarks.files = files_last(result, folders) ? kFilesKept : kFilesLost;
   std::size_t listed = 0;
