@@ -126,6 +126,8 @@ def test_an_expired_grant_is_named_and_not_learned_again(run, report, policy_fil
         "ann",
     )
     assert report("explain", "-p", policy, "read", data / "open/a")["reason"] == reason
+    [violation] = run(f"import os; os.getxattr('{data}/open/a', 'user.a')", "-p", policy)["violations"]
+    assert violation["reason"] == reason
     learned = report("learn")
     assert str(data) not in learned["policy"]
     assert reason in learned["notes"][0]

@@ -40,7 +40,8 @@ std::optional<SourcePosition> missed_entry(const Layer& layer, const Violation& 
     search(expired.network_allow, [&](const NetworkRule& rule) { return is_about_peer(rule, target); });
   } else {
     const auto covers = [&](const Glob& glob) { return glob.variable.empty() && glob.covers(target); };
-    const bool reads = operation == "read" || operation == "list" || operation == "stat";
+    const bool reads =
+        operation == "read" || operation == "list" || operation == "stat" || operation == "getxattr";
     if (reads) search(expired.read, covers);
     if (reads || violation.kind == "exec") search(expired.exec_allow, covers);
     if (violation.kind != "file") return found;
