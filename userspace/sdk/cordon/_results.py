@@ -86,6 +86,10 @@ class SessionState:
     """This action started the session, so nothing is left of any earlier one."""
     ended: str | None = None
     """Why the session ended during this action, if it did."""
+    previous_ended: str | None = None
+    """With `new`, why the last session of this name ended, if the controller remembers."""
+    background_output: tuple[str, ...] = ()
+    """New files in the session, with what earlier actions print in the background."""
 
 
 @dataclass(frozen=True)
@@ -179,7 +183,14 @@ def read_result(raw: dict[str, Any]) -> Result:
         files=[_file(one) for one in raw["files"]],
         raw=raw,
         results=raw.get("results", []),
-        session=SessionState(session["name"], session["id"], session["new"], session.get("ended"))
+        session=SessionState(
+            session["name"],
+            session["id"],
+            session["new"],
+            session.get("ended"),
+            session.get("previous_ended"),
+            tuple(session.get("background_output", ())),
+        )
         if session
         else None,
         reason=raw.get("reason"),

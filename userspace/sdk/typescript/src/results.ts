@@ -73,7 +73,10 @@ export interface SessionState {
   new: boolean;
   /** Why the session ended during this action, if it did. */
   ended?: string;
+  /** With `new`, why the last session of this name ended, if the controller remembers. */
   previousEnded?: string;
+  /** New files in the session, with what earlier actions print in the background. */
+  backgroundOutput?: string[];
 }
 
 /** The tool that runs code, as a model's API takes it. */
