@@ -24,8 +24,9 @@ std::int64_t integer_in(const toml::node& node, std::int64_t least, std::int64_t
 
 uid_t user_id(const toml::node& node) {
   if (!node.is_string()) return integer_in(node, 0, UINT32_MAX - 1);
-  const passwd* user = ::getpwnam(node.as_string()->get().c_str());
-  if (!user) throw Error("there is no user \"" + node.as_string()->get() + "\"");
+  const std::string& name = node.as_string()->get();
+  const passwd* user = name.find('\0') == std::string::npos ? ::getpwnam(name.c_str()) : nullptr;
+  if (!user) throw Error("there is no user \"" + name + "\"");
   return user->pw_uid;
 }
 
