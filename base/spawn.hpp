@@ -3,8 +3,18 @@
 #include <spawn.h>
 
 #include <csignal>
+#include <string>
+#include <vector>
 
 namespace cordon {
+
+inline std::vector<char*> null_terminated(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (std::string& text : strings) pointers.push_back(text.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
 
 // What posix_spawn needs, with an owner. The child starts with no signal blocked or ignored.
 struct SpawnSetup {

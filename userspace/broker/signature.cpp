@@ -31,13 +31,6 @@ std::string javascript_name(const std::string& name) {
   return text;
 }
 
-std::string shell_word(std::string word) {
-  static const RE2 plain(R"([\w./:@-]+)");
-  if (RE2::FullMatch(word, plain)) return word;
-  RE2::GlobalReplace(&word, "'", R"('"'"')");
-  return "'" + word + "'";
-}
-
 // Writes a schema as TypeScript would write its type. What is too deep or too long is left to the schema.
 class TypeWriter {
  public:

@@ -151,6 +151,17 @@ std::string shorten(std::string_view bytes, std::size_t limit) {
   return std::string(bytes.substr(0, size)).append(mark);
 }
 
+// Codex matches no rule against a line with a backslash outside quotes.
+std::string single_quoted(std::string_view text) {
+  std::string quoted = "'";
+  for (const char byte : text) byte == '\'' ? quoted += R"('"'"')" : quoted += byte;
+  return quoted += '\'';
+}
+
+std::string shell_word(std::string_view text) {
+  return is_made_of(text, "_./:=,+@%-") && text[0] != '=' ? std::string(text) : single_quoted(text);
+}
+
 std::string counted(std::uint64_t count, std::string_view one, std::string_view several) {
   std::string text = std::to_string(count) + ' ';
   if (count == 1) return text.append(one);

@@ -31,6 +31,10 @@ std::string printable(std::string_view bytes);
 // At most `limit` bytes, cut between characters and ending in "..." if anything was cut.
 std::string shorten(std::string_view bytes, std::size_t limit);
 
+// As one word for a shell: always in quotes, or in quotes only if it needs them.
+std::string single_quoted(std::string_view text);
+std::string shell_word(std::string_view text);
+
 // As in "1 record" and "2 records". Without `several`, that is `one` and an s.
 std::string counted(std::uint64_t count, std::string_view one, std::string_view several = {});
 

@@ -1,5 +1,7 @@
 #include "vmm/linux/host_call.hpp"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <climits>
 
@@ -28,6 +30,11 @@ void cancel_blocking_call(ucontext_t& context) {
 Result<std::string> read_link(int folder, const std::string& name) {
   char target[PATH_MAX];
   return std::string(target, TRY(host_call(SYS_readlinkat, folder, name.c_str(), target, sizeof target)));
+}
+
+int cpu_count() {
+  cpu_set_t cpus;
+  return ::sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
 }
 
 void close_all_except(std::vector<int> kept) {

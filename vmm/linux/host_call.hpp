@@ -44,6 +44,9 @@ inline std::string pinned_path(int fd) { return "/proc/self/fd/" + std::to_strin
 
 Result<std::string> read_link(int folder, const std::string& name);
 
+// How many processors the calling thread may use.
+int cpu_count();
+
 void close_all_except(std::vector<int> kept);
 
 }  // namespace cordon::vmm

@@ -24,14 +24,6 @@ std::pair<Fd, Fd> make_server_pipe() {
   return {Fd(ends[0]), Fd(ends[1])};
 }
 
-std::vector<char*> null_terminated(std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (std::string& text : strings) pointers.push_back(text.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
 // posix_spawnp would search Cordon's PATH, where the server may have been given its own.
 std::string find_server_program(const ServerEntry& server) {
   const std::string& name = server.argv[0];

@@ -16,6 +16,7 @@
 #include "userspace/cli/command.hpp"
 #include "userspace/cli/hook/host.hpp"
 #include "userspace/cli/hook/settings.hpp"
+#include "userspace/cli/hook/settings_ceiling.hpp"
 #include "userspace/cli/hook/shell_text.hpp"
 #include "userspace/cli/hook/user_service.hpp"
 #include "userspace/cli/options.hpp"

@@ -15,7 +15,6 @@
 #include "userspace/api/mcp/host_syntax.hpp"
 #include "userspace/common/json_member.hpp"
 #include "userspace/common/text.hpp"
-#include "userspace/policy/glob.hpp"
 #include "userspace/policy/host_paths.hpp"
 
 namespace cordon::hook {
@@ -168,37 +167,6 @@ void replace_file(const std::string& path, std::string_view text) {
     ::unlink(draft.c_str());
     throw;
   }
-}
-
-std::string settings_ceiling(const std::string& workspace, std::vector<std::string> others) {
-  const std::string home = home_folder();
-  std::vector<std::string> rules;
-  // A rule with no star follows links, and these are often links to one shared folder.
-  for (const char* name : {".mcp.json", ".agents", ".claude/skills", ".claude/commands", ".claude/agents",
-                           ".claude/hooks", ".claude/settings.local.json", ".codex/config.toml"})
-    rules.push_back(std::string("${workspace}/") + name);
-  for (const Host* host : kHosts) {
-    const std::string folder = host->settings_folder();
-    rules.push_back(fmt::format("${{workspace}}/{}", host->folder));
-    rules.push_back(fmt::format("${{workspace}}/{}/{}", host->folder, host->settings_file));
-    // Claude Code finds skills, which can run commands, in any folder that it works in.
-    rules.push_back("${workspace}/**/" + std::string(host->folder));
-    others.push_back(parent_of(host->managed_file));
-    // Codex keeps its work trees there.
-    if (!is_within(workspace, folder)) others.push_back(folder);
-    others.push_back(join_path(folder, host->settings_file));
-  }
-  for (const char* name : {".claude.json", ".profile", ".bashrc", ".bash_profile", ".bash_login",
-                           ".bash_aliases", ".zshenv", ".zprofile", ".zshrc"})
-    others.push_back(join_path(home, name));
-  // Gemini CLI takes its own variables from the first of these.
-  rules.emplace_back("${workspace}/.env");
-  if (is_within(home, workspace)) rules.push_back(policy::Glob::literal(home).text() + "/.*");
-  for (const std::string& path : others) rules.push_back(policy::Glob::literal(path).text());
-
-  std::string list;
-  for (const std::string& rule : rules) list += dump_json(rule) + ", ";
-  return fmt::format("version = 1\n[files]\ndeny_write = [{}]\n", list);
 }
 
 }  // namespace cordon::hook

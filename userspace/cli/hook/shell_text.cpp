@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "userspace/common/text.hpp"
 
 namespace cordon::hook {
 namespace {
@@ -20,13 +21,6 @@ constexpr auto kLeadingKeywords = std::to_array<std::string_view>(
 constexpr auto kHeaderKeywords = std::to_array<std::string_view>({"for", "select", "case", "[["});
 constexpr auto kOtherKeywords =
     std::to_array<std::string_view>({"in", "function", "coproc", "foreach", "end", "repeat", "nocorrect"});
-
-// Codex matches no rule against a line with a backslash outside quotes.
-std::string single_quoted(std::string_view text) {
-  std::string quoted = "'";
-  for (const char byte : text) byte == '\'' ? quoted += R"('"'"')" : quoted += byte;
-  return quoted += '\'';
-}
 
 // Splits a script into its simple commands, wherever they are nested.
 class Outliner {
@@ -218,15 +212,6 @@ class Outliner {
 };
 
 }  // namespace
-
-std::string shell_word(std::string_view text) {
-  const auto is_plain = [](char byte) {
-    return kNameCharacters.find(byte) != kNameCharacters.npos ||
-           std::string_view("./:=,+@%-").find(byte) != std::string_view::npos;
-  };
-  const bool is_bare = !text.empty() && text[0] != '=' && std::ranges::all_of(text, is_plain);
-  return is_bare ? std::string(text) : single_quoted(text);
-}
 
 std::string shell_words(const std::vector<std::string>& words) {
   std::string line;

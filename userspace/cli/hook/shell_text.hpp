@@ -7,7 +7,6 @@
 namespace cordon::hook {
 
 // Words as a POSIX shell, bash and zsh all read them back.
-std::string shell_word(std::string_view text);
 std::string shell_words(const std::vector<std::string>& words);
 
 // An alias could end a list of commands that is not meant to run. How a host's line is kept safe from that:

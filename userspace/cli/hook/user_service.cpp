@@ -76,10 +76,7 @@ void UserService::start_unless_running() const {
   if (is_listening()) return;
 
   std::vector<std::string> words = command_line();
-  std::vector<char*> argv;
-  argv.reserve(words.size() + 1);
-  for (std::string& word : words) argv.push_back(word.data());
-  argv.push_back(nullptr);
+  const std::vector<char*> argv = null_terminated(words);
   // It must outlive the host's process group, and hold none of the pipes that the host waits for.
   SpawnSetup setup(POSIX_SPAWN_SETSID);
   posix_spawn_file_actions_addopen(&setup.actions, STDIN_FILENO, "/dev/null", O_RDWR, 0);

@@ -15,11 +15,6 @@
 namespace cordon::vmm {
 namespace {
 
-int cpu_count() {
-  cpu_set_t cpus;
-  return ::sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
-}
-
 std::string cpu_range() { return fmt::format("0-{}\n", cpu_count() - 1); }
 
 std::string cpu_information() {

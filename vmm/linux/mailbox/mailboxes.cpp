@@ -1,7 +1,5 @@
 #include "vmm/linux/mailbox/mailboxes.hpp"
 
-#include <sched.h>
-
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/mailbox/served_calls.hpp"
 #include "vmm/linux/processes/process.hpp"
@@ -13,10 +11,7 @@ namespace {
 thread_local unsigned quick_exits = 0;
 
 std::size_t usable_cores() {
-  static const std::size_t count = [] {
-    cpu_set_t cores;
-    return ::sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-  }();
+  static const std::size_t count = cpu_count();
   return count;
 }
 

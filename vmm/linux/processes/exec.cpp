@@ -1,5 +1,6 @@
 #include "vmm/linux/processes/exec.hpp"
 
+#include "base/path.hpp"
 #include "vmm/linux/access/effects.hpp"
 #include "vmm/linux/access/guard.hpp"
 #include "vmm/linux/cell.hpp"
@@ -12,8 +13,6 @@ namespace cordon::vmm {
 namespace {
 
 constexpr int kMaxScriptDepth = 5;
-
-std::string last_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
 // A search of PATH tries one name in each folder in turn, and should leave one violation.
 bool repeats_refusal(const Thread& thread, const Location& location) {
@@ -129,8 +128,7 @@ Result<Executable> find_executable(Thread& thread, GuestFd folder, const std::st
 }
 
 ProgramIdentity identity_of(const Executable& executable) {
-  ProgramIdentity identity{.path = executable.path,
-                           .name = executable.requested.substr(executable.requested.rfind('/') + 1)};
+  ProgramIdentity identity{.path = executable.path, .name = last_name(executable.requested)};
   for (const std::string& argument : executable.invocation.argv) (identity.command_line += argument) += '\0';
   for (const std::string& variable : executable.invocation.environment)
     (identity.environment += variable) += '\0';
