@@ -46,12 +46,16 @@ void leave_core(int core) {
 
 }  // namespace
 
-unsigned Mailbox::exits_to_wake() const { return (address_ ? kCostOfWaking : kCostOfStarting) + backoff_; }
+// Any exit works off the backoff. A program that makes its calls in short runs would never do so in one run.
+bool Mailbox::is_due_after(unsigned quick_exits) {
+  return ++exits_asleep_ > backoff_ && quick_exits >= (address_ ? kCostOfWaking : kCostOfStarting);
+}
 
 void Mailbox::wake(Process& process, GuestAddress address, Clock::duration exit_cost) {
   exit_cost_ = exit_cost;
   wakers_core_ = ::sched_getcpu();
   closed_ = false;
+  exits_asleep_ = 0;
   if (address_.exchange(address) != 0) return rouse();
   awake_ = 1;
   if (Thread::start_server(process, [this](Thread& server) { run(server); })) return;

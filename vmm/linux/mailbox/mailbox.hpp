@@ -21,8 +21,9 @@ class Mailbox {
   using Clock = std::chrono::steady_clock;
 
   bool is_awake() const { return awake_ != 0; }
-  // How many quick exits should pass before it is woken. That grows while waking it does not pay.
-  unsigned exits_to_wake() const;
+  // For each exit that it sleeps through, the last of `quick_exits` in a run. While waking it does not pay,
+  // more and more pass first. With ProcessLock held.
+  bool is_due_after(unsigned quick_exits);
 
   // Starts its thread if need be. Each call that it serves buys it `exit_cost` of polling. With ProcessLock
   // held.
@@ -63,6 +64,7 @@ class Mailbox {
   std::atomic<Activity> activity_ = kIdle;
   std::atomic<long> result_ = 0;  // of the last call that it took
   std::atomic<unsigned> backoff_ = 0;
+  unsigned exits_asleep_ = 0;
 };
 
 }  // namespace cordon::vmm

@@ -54,7 +54,7 @@ Mailbox* Mailboxes::wake_or_choose_wait() {
     Mailbox& mailbox = mailboxes_[index];
     if (mailbox.is_awake() && woken_by_[index] == Thread::current()) return nullptr;
     if (mailbox.is_awake()) continue;
-    if (quick_exits < mailbox.exits_to_wake()) return nullptr;
+    if (!mailbox.is_due_after(quick_exits)) return nullptr;
     quick_exits = 0;
     woken_by_[index] = Thread::current();
     mailbox.wake(process_, address_of(index), exit_cost_);
