@@ -19,6 +19,7 @@ FILLS = {
     "writes into holes": "os.truncate(fd, 1 << 30); until_full(lambda n: os.write(fd, bytes(4096)))",
     "fallocate": "until_full(lambda n: os.posix_fallocate(fd, n * 4096, 4096))",
     "files": "until_full(lambda n: open(f'/tmp/{n}', 'w').close())",
+    "sockets": "until_full(lambda n: socket.socket(socket.AF_UNIX).bind(f'/tmp/{n}'))",
     "folders": "until_full(lambda n: os.mkdir(f'/tmp/{n}'))",
 }
 LOOK = """

@@ -7,6 +7,7 @@
 #include "vmm/linux/access/guard.hpp"
 #include "vmm/linux/access/marks.hpp"
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/files/private_room.hpp"
 #include "vmm/linux/sockets/abstract_names.hpp"
 #include "vmm/linux/sockets/backlog.hpp"
 #include "vmm/linux/sockets/interfaces.hpp"
@@ -125,6 +126,7 @@ Outcome sys_bind(Thread& thread, GuestFd fd, GuestBytes address, int size) {
   if (name.family() != AF_UNIX) return Errno{EINVAL};
   if (socket->traits.socket && socket->traits.socket->name_is_provisional)
     TRY(replace_socket(thread, socket, TRY(own(host_call(SYS_socket, AF_UNIX, SOCK_DGRAM, 0)))));
+  TRY(require_private_inode());
   if (name.path().empty()) return bind_abstract_name(socket->fd(), name);
   const Location location =
       TRY(resolve(thread, GuestFd::kWorkingDirectory, name.path(), CORDON_OP_BIND, Follow::kNever));
