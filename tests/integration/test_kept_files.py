@@ -59,9 +59,18 @@ def test_files_that_last_anyway_are_not_copied(cli, serve, tmp_path, audit_log):
 def test_only_the_latest_folders_stay(cli, audit_log):
     parent = audit_log.parent / "output"
     for number in range(120):
-        (parent / f"00{number:03}" / "inner").mkdir(parents=True)
+        (parent / f"{number:026}" / "inner").mkdir(parents=True)
+    (parent / ".not ours").mkdir()
     newest = kept_folder(cli("exec", "--", "touch", "a"))
-    assert sorted(parent.iterdir()) == [*(parent / f"00{number:03}" for number in range(21, 120)), newest]
+    latest = [parent / f"{number:026}" for number in range(21, 120)]
+    assert sorted(parent.iterdir()) == [parent / ".not ours", *latest, newest]
+
+
+def test_no_action_reaches_the_kept_files(cli, run, audit_log, tmp_path):
+    kept = kept_folder(cli("exec", "--", "touch", "a")) / "a"
+    policy = f"files.write = ['{audit_log.parent}']"
+    result = run(f"open('{kept}')", "--audit-log", tmp_path / "elsewhere.jsonl", policy=policy)
+    assert [(one["target"], one["rule"]) for one in result["violations"]] == [(str(kept), "protected")]
 
 
 def test_a_folder_that_cannot_be_made_is_reported(cli, audit_log):

@@ -12,26 +12,29 @@
 #include "base/error.hpp"
 #include "base/fd.hpp"
 #include "base/path.hpp"
-#include "userspace/audit/log.hpp"
 #include "userspace/cli/options.hpp"
 #include "userspace/common/ids.hpp"
 #include "userspace/common/text.hpp"
+#include "userspace/controller/output_folder.hpp"
 
 namespace cordon::cli {
 namespace {
 
 constexpr std::size_t kMostKeptFolders = 100;
 
-// Their names are ids, and so sort by age.
+// Their names are ids, and so sort by age. Whatever else is there, or behind a link to there, is not ours.
 void remove_oldest_folders(const std::filesystem::path& parent) {
-  std::set<std::filesystem::path> folders(std::filesystem::directory_iterator(parent), {});
+  std::set<std::filesystem::path> folders;
+  for (const auto& entry : std::filesystem::directory_iterator(parent))
+    if (is_id(entry.path().filename().native())) folders.insert(entry.path());
   std::error_code ignored;  // another command may be removing the same one
   for (; folders.size() >= kMostKeptFolders; folders.erase(folders.begin()))
     std::filesystem::remove_all(*folders.begin(), ignored);
 }
 
 std::string new_kept_folder() {
-  const std::string parent = parent_of(audit::default_log_path()) + "/output";
+  const std::string parent = controller::kept_output_folder();
+  if (parent.empty()) throw Error("neither XDG_STATE_HOME nor HOME is set");
   std::filesystem::create_directories(parent);
   remove_oldest_folders(parent);
   std::string folder = join_path(parent, new_id());
@@ -71,8 +74,7 @@ void keep_private_files(const controller::ActionResult& result) {
       const std::string folder = new_kept_folder();
       for (const controller::ResultFile& file : result.files)
         if (file.content) save_returned_file(folder, file.path, *file.content);
-      print_notice(
-          fmt::format("kept {} {} from /output in {}", count, count == 1 ? "file" : "files", folder));
+      print_notice(fmt::format("kept {} from /output in {}", counted(count, "file"), folder));
     } catch (const std::exception& error) {
       print_notice(fmt::format("files in /output were not kept: {}{}", error.what(), kRemedy));
     }

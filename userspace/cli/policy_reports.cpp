@@ -10,6 +10,7 @@
 #include "userspace/broker/arguments.hpp"
 #include "userspace/common/json.hpp"
 #include "userspace/common/text.hpp"
+#include "userspace/controller/output_folder.hpp"
 #include "userspace/controller/template_cache.hpp"
 #include "userspace/policy/citation.hpp"
 #include "userspace/policy/review/label_review.hpp"
@@ -84,6 +85,8 @@ int explain_policy(const PolicyOptions& options) {
                                                                  ? controller::default_cache_folder()
                                                                  : view.cache_folder)
                                        .folder());
+  if (const std::string kept = controller::kept_output_folder(); !kept.empty())
+    grants.protected_paths.push_back(kept);
   grants.protected_paths.insert(grants.protected_paths.end(), view.secret_files.begin(),
                                 view.secret_files.end());
   const Explainer explainer(view.policy, grants);

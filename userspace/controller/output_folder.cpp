@@ -2,6 +2,10 @@
 
 #include <sys/stat.h>
 
+#include "base/error.hpp"
+#include "base/path.hpp"
+#include "userspace/audit/log.hpp"
+
 namespace cordon::controller {
 
 OutputFolder::Size OutputFolder::size() const {
@@ -28,6 +32,12 @@ broker::OutputFiles OutputFolder::collect(const broker::OutputLimits& limits) co
 void OutputFolder::release() {
   folder_.reset();
   before_.clear();
+}
+
+std::string kept_output_folder() try {
+  return parent_of(audit::default_log_path()) + "/output";
+} catch (const Error&) {
+  return {};
 }
 
 }  // namespace cordon::controller

@@ -31,4 +31,8 @@ class OutputFolder {
   broker::OutputBaseline before_;
 };
 
+// Where this user's commands keep the files of a private /output, or empty if the user has no home. They may
+// hold labelled data, so no action may reach it.
+std::string kept_output_folder();
+
 }  // namespace cordon::controller

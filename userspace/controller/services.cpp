@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "userspace/controller/output_folder.hpp"
+
 namespace cordon::controller {
 
 Services::Services(IoContext& io, const Settings& settings)
@@ -15,7 +17,8 @@ Services::Services(IoContext& io, const Settings& settings)
       protected_paths(with_paths(audit::protected_paths(log.path()), settings.secret_files)),
       housekeeper(io) {
   log.enroll();
-  if (!templates.folder().empty()) protected_paths.push_back(templates.folder());
+  for (const std::string& folder : {templates.folder(), kept_output_folder()})
+    if (!folder.empty()) protected_paths.push_back(folder);
 }
 
 Worker& Services::worker_for(const Origin& origin) {
