@@ -69,7 +69,7 @@ void fuzz_calls(Thread& thread, FuzzedDataProvider& input) {
   GuestMemory::write(kScratch, content.data(), content.size());
 
   for (int calls = 0; calls < 16 && input.remaining_bytes() > 0; ++calls) {
-    const auto number = input.ConsumeIntegralInRange<unsigned>(0, 450);
+    const auto number = input.ConsumeIntegralInRange<unsigned>(0, 511);
     Arguments arguments{};
     for (unsigned long& argument : arguments) argument = next_argument(input);
     // Moving a huge pooled mapping copies it, which is slow and no fault.

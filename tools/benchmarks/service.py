@@ -159,10 +159,12 @@ def longest_stall(served: Service, params: dict[str, Any]) -> str:
     line = json.dumps({"jsonrpc": "2.0", "id": 0, "method": "run", "params": params}).encode() + b"\n"
     bystander, longest = served.connect(), 0.0
 
-    def ask() -> None:
+    def ask() -> bytes:
         served.client.socket.sendall(line)
-        while not served.client.socket.recv(1 << 16).endswith(b"\n"):
-            continue
+        first = last = served.client.socket.recv(1 << 16)
+        while not last.endswith(b"\n"):
+            last = served.client.socket.recv(1 << 16)
+        return first
 
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         answer = pool.submit(ask)
@@ -172,6 +174,7 @@ def longest_stall(served: Service, params: dict[str, Any]) -> str:
             bystander.receive()
             longest = max(longest, time.perf_counter() - began)
             time.sleep(0.001)
+    assert (b'"error":' in answer.result()[:64]) == ("unknown" in params), answer.result()[:500]
     return f"{longest * 1e3:.0f} ms"
 
 
@@ -179,7 +182,7 @@ def stalls(served: Service) -> Iterator[tuple[str, str]]:
     rules = [f"/srv/{number * 7919:x}/*.{number}" for number in range(10_000)]
     requests: dict[str, dict[str, Any]] = {
         "60 MB of stdin": {"code": "pass", "stdin": "x" * 60_000_000},
-        "a message of 2 million values": {"code": "pass", "unknown": [[0]] * 2_000_000},
+        "the refusal of 4 million values": {"code": "pass", "unknown": [[0]] * 2_000_000},
         "15 MB of code": {"code": "#" * 15_000_000},
         "8 MB of binary stdout": {"code": "import os, sys; sys.stdout.buffer.write(os.urandom(8_000_000))"},
         "a ceiling of 10,000 rules": {"code": "pass", "ceilings": [f"files.deny = {rules}"]},

@@ -255,7 +255,6 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
     const auto& head = parser_->get();
     request_ = {.method = std::string(head.method_string()),
                 .target = std::string(head.target()),
-
                 .client_certificate = tls_ ? client_common_name(tls_->native_handle()) : ""};
     for (const auto& field : head) request_.headers.emplace_back(field.name_string(), field.value());
     omit_body_ = head.method() == http::verb::head;

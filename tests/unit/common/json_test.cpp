@@ -115,5 +115,14 @@ TEST(Json, AnErrorSaysWhereAndQuotesNothing) {
   }
 }
 
+TEST(MemberText, GivesTheValueAsWritten) {
+  for (const std::string value : {"123456789012345678901234567890", "-1", "1.50", "null", "true", R"("a\"}")",
+                                  R"({"result": [1, {}]})", "[]"}) {
+    EXPECT_EQ(member_text(R"({"a":{"result":0},"result" : )" + value + "}", "result"), value);
+    EXPECT_EQ(member_text(R"({"result":)" + value + R"( ,"b":2})", "result"), value);
+  }
+  EXPECT_EQ(member_text(R"({"a":{"result":0}})", "result"), "");
+}
+
 }  // namespace
 }  // namespace cordon

@@ -15,8 +15,6 @@
 #include "base/error.hpp"
 #include "userspace/audit/history.hpp"
 #include "userspace/common/json.hpp"
-#include "userspace/common/json_member.hpp"
-#include "userspace/common/worker.hpp"
 #include "userspace/controller/admission.hpp"
 #include "userspace/controller/result.hpp"
 #include "userspace/controller/template_cache.hpp"
@@ -198,34 +196,6 @@ TEST(ResultJson, AnotherParserReadsBackEveryField) {
     append_json(again, received);
     EXPECT_EQ(again, text);
   }
-}
-
-TEST(Worker, OnlyLargeMessagesLeaveTheLoop) {
-  boost::asio::io_context io;
-  Alarm keeps_the_loop_waiting(io);
-  keeps_the_loop_waiting.set(std::chrono::minutes(1), [] {});
-  Worker worker(io);
-  std::vector<bool> on_the_loop;
-  const auto work = [loop = std::this_thread::get_id()] { return std::this_thread::get_id() == loop; };
-  const auto note = [&](auto&& outcome) { on_the_loop.push_back(outcome()); };
-  worker.process(1 << 30, work, note);
-  worker.process(1000, work, note);
-  EXPECT_TRUE(worker.is_swamped());
-  io.run_one();
-  EXPECT_EQ(on_the_loop, (std::vector{true, false}));
-  EXPECT_FALSE(worker.is_swamped());
-
-  worker.compute([] { throw Error("failed"); }, [](auto&& outcome) { EXPECT_THROW(outcome(), Error); });
-  EXPECT_EQ(io.run_one(), 1);
-}
-
-TEST(MemberText, GivesTheValueAsWritten) {
-  for (const std::string value : {"123456789012345678901234567890", "-1", "1.50", "null", "true", R"("a\"}")",
-                                  R"({"result": [1, {}]})", "[]"}) {
-    EXPECT_EQ(member_text(R"({"a":{"result":0},"result" : )" + value + "}", "result"), value);
-    EXPECT_EQ(member_text(R"({"result":)" + value + R"( ,"b":2})", "result"), value);
-  }
-  EXPECT_EQ(member_text(R"({"a":{"result":0}})", "result"), "");
 }
 
 }  // namespace

@@ -54,6 +54,7 @@ TEST(Property, TablesAgreeWithTheReferenceInAnyFileOrder) {
 TEST(Property, NoGrantExceedsACeiling) {
   reference::File everything;
   everything.write = everything.exec = {{"/xyz"}};
+  unsigned checked = 0;
   for (unsigned seed = 0; seed < kSeeds; ++seed) {
     Generator random(seed);
     const auto layers = random.layers();
@@ -65,10 +66,12 @@ TEST(Property, NoGrantExceedsACeiling) {
         for (const auto& ceiling : layers.ceilings) {
           ASSERT_TRUE((reference::Layers{{everything}, {ceiling}}.allows(operation_for(access), path)))
               << seed;
+          ++checked;
         }
       }
     }
   }
+  EXPECT_GT(checked, 500U) << "the generator should often grant something under a ceiling";
 }
 
 TEST(Property, ATrialChangesNoVerdictAndMarksWhatItWouldRefuse) {

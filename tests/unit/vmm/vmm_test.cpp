@@ -69,7 +69,6 @@ TEST(Seccomp, KillsForWhatACellNeverDoes) {
   EXPECT_EQ(fate_of(SYS_ioctl, {bad, FIONREAD}), 0);
 }
 
-// Pooled memory is cleared when freed rather than when mapped, which must never show.
 // A cell shares the host's IPC namespace.
 TEST(Seccomp, KillsForSystemVAndMessageQueues) {
   const unsigned long bad = -1;
@@ -81,6 +80,7 @@ TEST(Seccomp, KillsForSystemVAndMessageQueues) {
   }
 }
 
+// Pooled memory is cleared when freed rather than when mapped, which must never show.
 TEST(AddressSpace, NewMemoryIsZeroAndOldMemoryIsKept) {
   GuestMemory::reserve();
   AddressSpace memory;
