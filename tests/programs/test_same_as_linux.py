@@ -91,6 +91,33 @@ def test_c_program(cordon, run, natively, name, linking, each_path):
     assert outcome(run([program])) == natively(program)
 
 
+LOCALE = """
+locale -ck LC_CTYPE LC_NUMERIC LC_TIME LC_COLLATE LC_MONETARY LC_MESSAGES LC_PAPER LC_NAME LC_ADDRESS LC_TELEPHONE \
+  LC_MEASUREMENT LC_IDENTIFICATION
+printf 'é\\n' | wc -m; LC_ALL=xx_YY.UTF-8 locale charmap 2>&1
+"""
+# Two files of their own would be mapped a page apart.
+DISTANCE_BETWEEN_CATEGORIES = """
+import ctypes, locale
+locale.setlocale(locale.LC_ALL, "")
+look_up = ctypes.CDLL(None).nl_langinfo
+look_up.restype = ctypes.c_void_p
+print(abs(look_up(locale.RADIXCHAR) - look_up(locale.ABDAY_1)))
+"""
+
+
+@pytest.mark.rig
+def test_the_locale_comes_from_one_file(run, natively):
+    policy = '[exec]\nallow = ["/usr/bin"]'
+    command = ["/usr/bin/sh", "-c", LOCALE]
+    assert outcome(run(command, policy=policy)) == natively(*command)
+    if os.path.exists("/usr/lib/locale/locale-archive"):
+        return
+    assert int(run(DISTANCE_BETWEEN_CATEGORIES)["stdout"]) < 2048
+    denied = run(["/usr/bin/wc"], policy='files.deny = ["/usr/lib/locale/C.utf8/LC_TIME"]')
+    assert [violation["target"] for violation in denied["violations"]] == ["/usr/lib/locale/C.utf8/LC_TIME"]
+
+
 PIPELINE = "printf 'b\\na\\nb\\n' | sort | uniq -c | awk '{print $2 $1}'; diff <(echo 1) <(echo 2); echo $?"
 GIT = """
 export GIT_AUTHOR_DATE='2020-01-01 00:00 +0000' GIT_COMMITTER_DATE='2020-01-01 00:00 +0000'

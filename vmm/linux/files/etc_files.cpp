@@ -1,11 +1,10 @@
 #include "vmm/linux/files/etc_files.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 
-#include "base/error.hpp"
 #include "base/path.hpp"
-#include "vmm/linux/access/decision.hpp"
+#include "vmm/guest/places.hpp"
+#include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/synthetic_files.hpp"
 
 namespace cordon::vmm {
@@ -14,28 +13,16 @@ namespace {
 constexpr const char* kProvidedHosts = "/run/cordon/hosts";
 constexpr const char* kNotTheHosts = "# Cordon wrote this file for the action. The host has another.\n";
 
-// The host's lines, where the policy grants them outright. Any look-up of a user comes here, so this must not
-// be what gives a label or a report.
-std::string granted_lines(const std::string& path) try {
-  const Place host{.real = path};
-  const Decision decision = decide_file(CORDON_OP_READ, host, false);
-  if (!decision.allowed() || decision.verdict.watched || decision.marks.labels) return {};
-  const Result<Fd> file = Location::examine(host, path).open(O_RDONLY);
-  return file ? read_all(file->get(), path) : "";
-} catch (const Error&) {
-  return {};
-}
-
 // `nobody` stands for any id that the action's user namespace does not map.
 std::string etc_file_text(const std::string& path) {
   if (path == "/etc/passwd") {
     return fmt::format("{0}:x:{1}:{2}:{0}:{3}:/bin/sh\n", kGuestUser, ::getuid(), ::getgid(), kGuestHome) +
            "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/nonexistent:/bin/sh\n" +
-           granted_lines(path);
+           granted_content(path);
   }
   if (path == "/etc/group")
     return fmt::format("{}:x:{}:\nroot:x:0:\nnobody:x:65534:\n", kGuestUser, ::getgid()) +
-           granted_lines(path);
+           granted_content(path);
   if (path == "/etc/hosts") return fmt::format("{}127.0.0.1 localhost {}\n", kNotTheHosts, kGuestUser);
   // Ubuntu hooks its crash reporter into every Python. It would examine the host at each uncaught exception.
   if (path == "/etc/default/apport") return fmt::format("{}enabled=0\n", kNotTheHosts);

@@ -4,6 +4,7 @@
 
 #include "vmm/linux/access/guard.hpp"
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/files/locale_archive.hpp"
 #include "vmm/linux/files/private_files.hpp"
 #include "vmm/linux/files/private_room.hpp"
 #include "vmm/linux/files/standard_input.hpp"
@@ -49,6 +50,8 @@ class Lookup {
   Result<Location> find(bool ends_in_dot) {
     if (ends_in_dot) follow_ = Follow::kAlways;
     Location found = TRY(walk());
+    if (found.kind == Location::kMissing && operation_ == CORDON_OP_READ)
+      found = or_locale_archive(std::move(found));
     if (found.real.size() > CORDON_MAX_PATH || found.in_procfs) {
       TRY(require(refusal(operation_, found.real, CORDON_RULE_UNRESOLVED)));
     }

@@ -7,7 +7,9 @@
 #include <cstdio>
 #include <memory>
 
+#include "base/error.hpp"
 #include "base/fd.hpp"
+#include "vmm/linux/access/decision.hpp"
 
 namespace cordon::vmm {
 namespace {
@@ -18,6 +20,16 @@ std::string relative(const std::string& path) { return "." + path; }
 std::string draft_name() { return "proc/.draft" + std::to_string(::gettid()); }
 
 }  // namespace
+
+std::string granted_content(const std::string& path) try {
+  const Place host{.real = path};
+  const Decision decision = decide_file(CORDON_OP_READ, host, false);
+  if (!decision.allowed() || decision.verdict.watched || decision.marks.labels) return {};
+  const Result<Fd> file = Location::examine(host, path).open(O_RDONLY);
+  return file ? read_all(file->get(), path) : "";
+} catch (const Error&) {
+  return {};
+}
 
 // Unlike a stat, this asks no LSM hook.
 bool is_placed(const std::string& path) {

@@ -12,6 +12,10 @@
 
 namespace cordon::vmm {
 
+// A host file to build one from, or nothing unless the policy grants it outright. The guest has not asked for
+// it, so it must not be what gives a label or a report.
+std::string granted_content(const std::string& path);
+
 bool is_placed(const std::string& path);
 
 // Returns whether the last folder is new.
