@@ -113,7 +113,7 @@ def test_the_locale_comes_from_one_file(run, natively):
     assert outcome(run(command, policy=policy)) == natively(*command)
     if os.path.exists("/usr/lib/locale/locale-archive"):
         return
-    assert int(run(DISTANCE_BETWEEN_CATEGORIES)["stdout"]) < 2048
+    assert int(run([sys.executable, "-c", DISTANCE_BETWEEN_CATEGORIES])["stdout"]) < 2048
     denied = run(["/usr/bin/wc"], policy='files.deny = ["/usr/lib/locale/C.utf8/LC_TIME"]')
     assert [violation["target"] for violation in denied["violations"]] == ["/usr/lib/locale/C.utf8/LC_TIME"]
 
