@@ -421,8 +421,9 @@ def test_limits_count_for_the_whole_session(serve):
     session.out(write.format("one"))
     assert "No space left" in session(write.format("two"))["stderr"]
     session.out("import subprocess, time; jobs = [subprocess.Popen(['sleep', '999']) for _ in range(3)]")
-    with pytest.raises(session.server.Error, match=r"limits\.processes"):
-        session(["true"])
+    for _ in range(50):  # the command may fail before or after it is told what to run
+        with pytest.raises(session.server.Error, match=r"limits\.processes"):
+            session(["true"])
     session.out("for job in jobs: job.kill(); job.wait()\nfirst = b'1' * (110 << 20)")
     time.sleep(0.6)  # the supervisor stops looking at an idle session
     result = session("second = b'2' * (110 << 20); time.sleep(8)")

@@ -18,6 +18,8 @@ void Job::start(std::unique_ptr<Cell> cell) {
   try {
     on_start(cell_.emplace(services_, std::move(cell), *this));
   } catch (const std::exception& error) {
+    // A cell that has failed already has left its own account.
+    if (cell_) cell_->catch_up();
     end(Ending::refused(error.what()));
   }
 }

@@ -87,6 +87,7 @@ void LiveCell::on_message(Cell&, vmm::CellMessage message) {
 }
 
 void LiveCell::on_lost(Cell&, const std::string& reason) {
+  if (released_ == Clock::time_point()) return job_.end(Ending::refused(reason));
   job_.end(imposed_ending(std::nullopt).value_or(Ending::failed(reason)));
 }
 
