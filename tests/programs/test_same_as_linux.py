@@ -92,8 +92,8 @@ def test_c_program(cordon, run, natively, name, linking, each_path):
 
 
 LOCALE = """
-locale -ck LC_CTYPE LC_NUMERIC LC_TIME LC_COLLATE LC_MONETARY LC_MESSAGES LC_PAPER LC_NAME LC_ADDRESS LC_TELEPHONE \
-  LC_MEASUREMENT LC_IDENTIFICATION
+locale -ck LC_CTYPE LC_NUMERIC LC_TIME LC_COLLATE LC_MONETARY LC_MESSAGES LC_PAPER LC_NAME LC_ADDRESS
+locale -ck LC_TELEPHONE LC_MEASUREMENT LC_IDENTIFICATION
 printf 'é\\n' | wc -m; LC_ALL=xx_YY.UTF-8 locale charmap 2>&1
 """
 # Two files of their own would be mapped a page apart.
