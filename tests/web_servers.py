@@ -18,6 +18,8 @@ def make_certificate(folder: pathlib.Path, name, hosts=(), issuer=None, signs=Fa
     if issuer:
         command += ["-CA", issuer, "-CAkey", issuer.with_suffix(".key")]
         command += ["-addext", f"basicConstraints=CA:{'TRUE' if signs else 'FALSE'}"]
+    if signs or not issuer:  # from 3.13, Python refuses an authority without this
+        command += ["-addext", "keyUsage=critical,digitalSignature,keyCertSign"]
     if hosts:
         command += ["-addext", "subjectAltName=" + ",".join(f"DNS:{host}" for host in hosts)]
     subprocess.run(command, check=True, capture_output=True)

@@ -336,7 +336,7 @@ def test_bodies_keep_their_content_in_every_framing(world):
         out.append(attempt(http_get, site + "two-lengths").split(":")[0])
         try:
             send("GET", "/v1/cut")
-        except http.client.IncompleteRead:
+        except (http.client.IncompleteRead, BrokenPipeError):  # if OpenSSL sends an alert
             out.append("incomplete")
         upgrade = "GET /v1/upgrade HTTP/1.1\\r\\nHost: %s\\r\\nUpgrade: websocket\\r\\n\\r\\n"
         for host in ("open.test", "api.test"):

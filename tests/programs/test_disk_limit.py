@@ -12,6 +12,7 @@ LIMIT = 16 << 20
 PRELUDE = """
 import errno, mmap, os, random, shutil, tempfile, threading
 MIB = bytes(1 << 20)
+open("/proc/self/stat").close()  # from 3.12 a fork reads this, and it takes a block
 def save(name, data=MIB):
     with open(name, "wb") as file: file.write(data)
 def in_threads(work):
