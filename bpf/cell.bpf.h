@@ -42,6 +42,13 @@ __noinline unsigned policy_word(__u64 policy, unsigned index) {
   return chunk && offset < CORDON_CHUNK_WORDS ? chunk->words[offset] : 0;
 }
 
+/* A loop's step must return 0 or 1. The verifier cannot tell that such a function does. A newer compiler can,
+ * and would drop the test. */
+static __always_inline long stop_if(long answer) {
+  barrier_var(answer);
+  return answer ? 1 : 0;
+}
+
 struct cordon_tables {
   __u64 policy;
 };

@@ -70,7 +70,9 @@ __noinline int match_range(struct peer_search* search, __u32 index) {
                                       &search->verdict);
 }
 
-static long range_step(__u32 index, struct peer_search* search) { return match_range(search, index) ? 1 : 0; }
+static long range_step(__u32 index, struct peer_search* search) {
+  return stop_if(match_range(search, index));
+}
 
 struct peer_marking {
   struct marked_use use;
@@ -83,7 +85,7 @@ __noinline int mark_peer(struct peer_marking* marking, __u32 index) {
 }
 
 static long marking_step(__u32 index, struct peer_marking* marking) {
-  return mark_peer(marking, index) ? 1 : 0;
+  return stop_if(mark_peer(marking, index));
 }
 
 static __always_inline void heed_peer_marks(const struct cordon_cell* cell, const struct socket* socket,

@@ -91,7 +91,7 @@ __noinline int claim_slot(__u32 slot) {
 static __always_inline __u32 slot_at(__u32 first, __u32 index) { return (first + index) % SCRATCH_SLOTS; }
 
 static long claim_step(__u32 index, const __u32* first) {
-  return index == SCRATCH_SLOTS || claim_slot(slot_at(*first, index)) ? 1 : 0;
+  return index == SCRATCH_SLOTS ? 1 : stop_if(claim_slot(slot_at(*first, index)));
 }
 
 /* Returns the slot, or SCRATCH_SLOTS if all are taken. */
