@@ -2,6 +2,7 @@
 
 #include <cpuid.h>
 
+#include <cstring>
 #include <initializer_list>
 #include <utility>
 
@@ -35,6 +36,13 @@ std::string feature_flags() {
   }
   // clang-format on
   return flags;
+}
+
+bool is_emulated_by_qemu() {
+  constexpr unsigned kHypervisorLeaf = 0x40000000;
+  unsigned last_leaf = 0, name[3] = {};
+  __cpuid(kHypervisorLeaf, last_leaf, name[0], name[1], name[2]);
+  return std::memcmp(name, "TCGTCGTCGTCG", sizeof name) == 0;
 }
 
 }  // namespace cordon::vmm::x86

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "vmm/guest/abi.h"
+#include "vmm/x86/features.hpp"
 #include "vmm/x86/processor.hpp"
 
 namespace cordon::vmm::x86 {
@@ -30,8 +31,12 @@ constexpr std::uint64_t kWayBack = offsetof(TrampolineCode, way_back);
 constexpr std::uint64_t kDisplaced = offsetof(TrampolineCode, displaced);
 
 // The upper three bytes of the jump's distance. Each leaves a window of 256 bytes for the trampoline: the
-// first 690 MB below the site, and the second, for a program near address 0, 1.6 GB above.
-constexpr std::uint32_t kInvalidOpcodes[] = {0xd6d6d600, 0x60606000};
+// first 690 MB below the site, and the second, for a program near address 0, 1.6 GB above. 0xd6 is the one
+// that processors promise to keep invalid, but QEMU 10's emulator runs it.
+std::array<std::uint32_t, 2> invalid_opcodes() {
+  static const bool emulated = is_emulated_by_qemu();
+  return {emulated ? 0xeaeaea00 : 0xd6d6d600, 0x60606000};
+}
 
 std::int32_t distance(GuestAddress from, GuestAddress to) { return static_cast<std::int32_t>(to - from); }
 
@@ -74,7 +79,7 @@ std::optional<std::size_t> movable_length(std::span<const Byte> code) {
 }
 
 std::optional<GuestAddress> find_place(GuestAddress site, const std::function<bool(GuestAddress)>& reserve) {
-  for (const std::uint32_t opcodes : kInvalidOpcodes) {
+  for (const std::uint32_t opcodes : invalid_opcodes()) {
     const GuestAddress window = site + Trampoline::kJumpLength + static_cast<std::int32_t>(opcodes);
     for (GuestAddress place = round_up(window, Trampoline::kSize); place - window < 256;
          place += Trampoline::kSize) {
