@@ -25,7 +25,8 @@ std::string granted_content(const std::string& path) try {
   const Place host{.real = path};
   const Decision decision = decide_file(CORDON_OP_READ, host, false);
   if (!decision.allowed() || decision.verdict.watched || decision.marks.labels) return {};
-  const Result<Fd> file = Location::examine(host, path).open(O_RDONLY);
+  // A tick would cancel an open that may block.
+  const Result<Fd> file = Location::examine(host, path).open(O_RDONLY | O_NONBLOCK);
   return file ? read_all(file->get(), path) : "";
 } catch (const Error&) {
   return {};

@@ -24,7 +24,9 @@ void reopen(Thread& thread, const TemplateDescriptor& saved) {
       resolve(thread, GuestFd::kWorkingDirectory, saved.path, CORDON_OP_READ, Follow::kAlways), attempt_text);
   expect(attempt(decide_file(CORDON_OP_READ, location),
                  [&]() -> Outcome {
-                   Fd file = TRY(location.open(O_RDONLY));
+                   // A tick would cancel an open that may block.
+                   Fd file = TRY(location.open(O_RDONLY | O_NONBLOCK));
+                   TRY(host_call(SYS_fcntl, file.get(), F_SETFL, 0));
                    TRY(host_call(SYS_lseek, file.get(), saved.position, SEEK_SET));
                    return thread.process().state.descriptors.put(
                        GuestFd{saved.number}, make_file(std::move(file), location.traits()),
