@@ -18,11 +18,6 @@
 namespace cordon::vmm {
 namespace {
 
-struct DeletedFile {
-  Fd file;
-  CORDON_FIELDS(file)
-};
-
 std::uint64_t holes_in(const struct stat& status) {
   constexpr off_t kBlock = 512;
   return std::max<off_t>(status.st_size - status.st_blocks * kBlock, 0);
@@ -94,7 +89,17 @@ void DiskAccount::release(std::uint64_t bytes) {
 }
 
 // The kernel grants a lease only if nobody else has the file open. Returns whether to stop watching it.
-bool DiskAccount::credit_if_closed(const Fd& file) {
+bool DiskAccount::credit_if_closed(const DeletedFile& deleted) {
+  const Fd& file = deleted.file;
+  if (!deleted.hidden_name.empty()) {
+    struct stat status {};
+    const int error =
+        host_call(SYS_newfstatat, file.get(), deleted.hidden_name.c_str(), &status, AT_SYMLINK_NOFOLLOW)
+            .error();
+    const bool is_gone = error == ENOENT || error == ESTALE;
+    if (is_gone) release(deleted.hidden_cost + kNameCost);
+    return is_gone;
+  }
   LockedFile locked(*this, file.get(), "");
   if (locked.status().st_nlink == 0) {
     const Outcome lease = host_call(SYS_fcntl, file.get(), F_SETLEASE, F_WRLCK);
@@ -112,19 +117,19 @@ void DiskAccount::look_at_deleted(std::uint32_t count) try {
     if (receive_packet(deleted_out_, MSG_DONTWAIT, SIZE_MAX, packet) != Reception::kReceived) return;
     --deleted_count_;
     auto deleted = Decoder::decode<DeletedFile>(packet.bytes, std::move(packet.fds));
-    if (credit_if_closed(deleted.file)) continue;
+    if (credit_if_closed(deleted)) continue;
     send_message(deleted_in_, std::move(deleted));
     ++deleted_count_;
   }
 } catch (const Error&) {  // out of descriptors: the file stays charged
 }
 
-void DiskAccount::watch_deleted(Fd file) try {
-  if (credit_if_closed(file)) return;
+void DiskAccount::watch_deleted(DeletedFile deleted) try {
+  if (credit_if_closed(deleted)) return;
   const Lock lock(deleted_mutex_);
   // Watching a file keeps its space taken, so the queue must shrink faster than it grows.
   look_at_deleted(std::min(deleted_count_.load(), 2U));
-  send_message(deleted_in_, DeletedFile{std::move(file)});
+  send_message(deleted_in_, std::move(deleted));
   ++deleted_count_;
 } catch (const Error&) {  // hundreds are open at once: the file stays charged
 }

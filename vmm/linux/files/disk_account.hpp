@@ -7,8 +7,10 @@
 #include <atomic>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "base/fd.hpp"
+#include "vmm/channel/messages.hpp"
 
 namespace cordon::vmm {
 
@@ -29,9 +31,15 @@ class DiskAccount {
   std::uint64_t reserve(std::uint64_t wanted);
   void release(std::uint64_t bytes);
 
-  // `file` must be the cell's own opening of a file that has no name. It is credited once nobody else has it
-  // open or mapped.
-  void watch_deleted(Fd file);
+  // The cell's own opening of a file that has no name or, for one that NFS has hidden, of its folder.
+  struct DeletedFile {
+    Fd file;
+    std::string hidden_name;
+    std::uint64_t hidden_cost = 0;
+    CORDON_FIELDS(file, hidden_name, hidden_cost)
+  };
+  // It is credited once nobody else has it open or mapped.
+  void watch_deleted(DeletedFile deleted);
   // Credits every such file that has been closed. Not while a file is locked.
   void collect_deleted();
   // The same, if there is no room for `wanted` otherwise.
@@ -61,7 +69,7 @@ class DiskAccount {
   static constexpr std::size_t kStripes = 61;
 
   std::uint64_t room_beside(std::uint64_t used) const;
-  bool credit_if_closed(const Fd& file);
+  bool credit_if_closed(const DeletedFile& deleted);
   void look_at_deleted(std::uint32_t count);
 
   std::atomic<std::uint64_t> used_;  // the private file system counts for itself

@@ -157,7 +157,7 @@ Result<Fd> open_metered(const Location& location, cordon_operation operation, in
   } else if ((flags & O_TMPFILE) == O_TMPFILE) {
     TRY(charge(kNameCost, open));
     Result<Fd> again = own(host_call(SYS_openat, AT_FDCWD, pinned_path(file.get()).c_str(), O_RDONLY));
-    if (again) disk().watch_deleted(std::move(*again));
+    if (again) disk().watch_deleted({std::move(*again)});
   } else {
     disk().make_room(kNameCost);
     // Another thread may have made the file since it was looked up.
@@ -193,17 +193,13 @@ Outcome meter_removal(const Location& location, const std::function<Outcome()>& 
   if (!file) {
     disk().release(kNameCost);
   } else if (const std::string hidden = hidden_name_of(*file); hidden.empty()) {
-    disk().watch_deleted(std::move(*file));
+    disk().watch_deleted({std::move(*file)});
   } else {
-    LockedFile old(disk(), (*file).get(), "");
-    (*file).reset();
-    location.file.reset();
-    // To go on watching one that is still open would keep its folder from being removed.
-    if (host_call(SYS_newfstatat, TRY(location.folder()), hidden.c_str(), &after, AT_SYMLINK_NOFOLLOW)
-            .error() == ENOENT) {
-      old.write_off();
-      disk().release(kNameCost);
-    }
+    std::uint64_t cost = 0;
+    if (const LockedFile old(disk(), (*file).get(), ""); old.is_regular())
+      cost = old.size() - old.unpaid_holes();
+    // Holding the file would keep it, and its folder, from going.
+    disk().watch_deleted({duplicate(TRY(location.folder())), hidden, cost});
   }
   return 0;
 }

@@ -40,7 +40,7 @@ struct Location : Place {
   // Set instead of the rest when /proc/self/fd led to something with no name, such as a pipe.
   FileRef descriptor;
 
-  mutable Fd file;    // let go once it has been removed
+  Fd file;
   mutable Fd parent;  // opened when it is first needed
   bool is_dead_end = false;
 };
