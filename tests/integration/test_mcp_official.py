@@ -33,6 +33,11 @@ def node_server(package, *arguments):
 
 @pytest.mark.parametrize("era", ["legacy", "modern"])
 def test_official_client_chains_real_servers(era, cordon, tmp_path, policy_file, records):
+    if (
+        era == "modern"
+        and int(subprocess.check_output(["node", "-p", "parseInt(process.versions.node)"])) < 20
+    ):
+        pytest.skip("that client needs Node 20")
     data = tmp_path / "data"
     data.mkdir()
     (data / "numbers.txt").write_text("40 2")

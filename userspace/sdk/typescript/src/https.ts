@@ -4,6 +4,7 @@ import type { IncomingMessage } from "node:http";
 import { Agent, request as httpsRequest } from "node:https";
 import { buffer } from "node:stream/consumers";
 import { createSecureContext, type SecureContextOptions } from "node:tls";
+import { urlToHttpOptions } from "node:url";
 import { CordonError, type Json } from "./results.js";
 import { encodeJson, Lines, type OutputPart, type Request, type Transport } from "./transport.js";
 
@@ -105,9 +106,11 @@ export class HttpsTransport implements Transport {
     const type = typeof body === "string" ? "application/json" : "application/octet-stream";
     const headers = { ...this.#headers, "content-type": type };
     const target = this.#url.pathname.replace(/\/+$/, "") + path;
+    // Given the URL itself, Node 18.20 takes the path from it too.
+    const { hostname, port } = urlToHttpOptions(this.#url);
     try {
       const response = await new Promise<IncomingMessage>((resolve, reject) => {
-        httpsRequest(this.#url, { method, path: target, headers, agent: this.#agent, signal }, resolve)
+        httpsRequest({ hostname, port, method, path: target, headers, agent: this.#agent, signal }, resolve)
           .on("error", reject)
           .end(body);
       });
