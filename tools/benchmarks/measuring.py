@@ -62,7 +62,7 @@ class Client:
         self.send(id=0, method=method, params=params)
         while "method" in (message := self.receive()):
             self.send(id=message["id"], result=1)
-        assert message.get("result", {}).get("status") == "ok", message
+        assert message.get("result", {}).get("status") == "ok", str(message)[:2000]
         return str(message["result"]["stdout"])
 
 
@@ -92,7 +92,7 @@ def inside_and_outside(client: Client, work: str, setup: str, repeats: int) -> t
     """The best seconds in a guest, and natively. Both start in an empty folder in memory."""
     code, inside, outside = timed(work, setup), [], []
     for _ in range(repeats):
-        inside.append(float(client.run(code).split()[-1]))
+        inside.append(float(client.run(code, file_content=False).split()[-1]))
         with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
             done = subprocess.run(
                 [PYTHON, "-c", code], cwd=folder, env={"LANG": "C.UTF-8"}, capture_output=True, check=True
