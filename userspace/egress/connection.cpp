@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "userspace/common/text.hpp"
+#include "userspace/egress/client_hello.hpp"
 #include "userspace/egress/http2_wire.hpp"
 #include "userspace/egress/request_check.hpp"
 

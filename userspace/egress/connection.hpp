@@ -4,10 +4,11 @@
 #include <memory>
 #include <optional>
 
+#include "userspace/egress/authority.hpp"
 #include "userspace/egress/dialler.hpp"
 #include "userspace/egress/http_wire.hpp"
 #include "userspace/egress/outbox.hpp"
-#include "userspace/egress/tls.hpp"
+#include "userspace/egress/trust.hpp"
 
 namespace cordon::egress {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "userspace/egress/tls.hpp"
+#include "userspace/egress/trust.hpp"
 #include "userspace/policy/policy.hpp"
 #include "vmm/channel/messages.hpp"
 
