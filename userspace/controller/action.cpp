@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "userspace/common/ids.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/controller/environment.hpp"
 #include "userspace/controller/session.hpp"
@@ -18,14 +17,7 @@ constexpr std::size_t kMostUnsupported = 64;
 }  // namespace
 
 Action::Action(Services& services, Origin origin, ActionRequest request, ActionEvents events, Hooks hooks)
-    : Job(services, {.action_id = new_id(),
-                     .tool_call_id = request.tool_call_id,
-                     .uid = origin.caller.uid,
-                     .profile = request.profile,
-                     .principal = origin.principal,
-                     .agent = request.agent,
-                     .conversation_id = request.conversation_id,
-                     .traceparent = request.traceparent}),
+    : Job(services, origin, request),
       origin_(std::move(origin)),
       request_(std::move(request)),
       events_(std::move(events)),

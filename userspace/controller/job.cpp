@@ -1,11 +1,23 @@
 #include "userspace/controller/job.hpp"
 
+#include "userspace/common/ids.hpp"
+
 namespace cordon::controller {
 
 Job::Job(Services& services, audit::ActionContext context)
     : services_(services),
       context_(std::move(context)),
       ledger_(services.io, services.log, context_, [this](const std::string& reason) { give_up(reason); }) {}
+
+Job::Job(Services& services, const Origin& origin, const ActionRequest& request)
+    : Job(services, {.action_id = new_id(),
+                     .tool_call_id = request.tool_call_id,
+                     .uid = origin.caller.uid,
+                     .profile = request.profile,
+                     .principal = origin.principal,
+                     .agent = request.agent,
+                     .conversation_id = request.conversation_id,
+                     .traceparent = request.traceparent}) {}
 
 void Job::run_in(std::shared_ptr<Pool> pool) {  // NOLINT(performance-unnecessary-value-param): keeps it alive
   ticket_ = std::make_shared<Pool::Taker>([this](Expected<std::unique_ptr<Cell>> cell) {

@@ -7,7 +7,9 @@
 #include "userspace/controller/action_labels.hpp"
 #include "userspace/controller/ending.hpp"
 #include "userspace/controller/live_cell.hpp"
+#include "userspace/controller/origin.hpp"
 #include "userspace/controller/pool.hpp"
+#include "userspace/controller/runner.hpp"
 #include "userspace/controller/violation_ledger.hpp"
 
 namespace cordon::controller {
@@ -35,6 +37,8 @@ class Job {
 
  protected:
   Job(Services& services, audit::ActionContext context);
+  // For a new action, on behalf of whoever asked.
+  Job(Services& services, const Origin& origin, const ActionRequest& request);
   virtual ~Job() = default;
 
   // Waits for one of the pool's cells.

@@ -7,7 +7,6 @@
 
 #include "userspace/broker/arguments.hpp"
 #include "userspace/broker/from_policy.hpp"
-#include "userspace/common/ids.hpp"
 #include "userspace/common/text.hpp"
 #include "userspace/egress/request_path.hpp"
 #include "userspace/enforce/describe.hpp"
@@ -42,13 +41,7 @@ FetchedUrl parse_fetched_url(std::string_view url) {
 }  // namespace
 
 Judgement::Judgement(Services& services, Origin origin, HostCall call, Done done)
-    : Job(services, {.action_id = new_id(),
-                     .tool_call_id = call.request.tool_call_id,
-                     .uid = origin.caller.uid,
-                     .profile = call.request.profile,
-                     .agent = call.request.agent,
-                     .conversation_id = call.request.conversation_id,
-                     .traceparent = call.request.traceparent}),
+    : Job(services, origin, call.request),
       origin_(std::move(origin)),
       call_(std::move(call)),
       done_(std::move(done)),
