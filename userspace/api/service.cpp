@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/signal_set.hpp>
-#include <filesystem>
 
 #include "userspace/api/config.hpp"
 #include "userspace/api/http/http_api.hpp"
@@ -63,9 +62,7 @@ std::string fingerprint_watched(const Config& config) {
   paths.insert(paths.end(), config.included_by_ceilings.begin(), config.included_by_ceilings.end());
   paths.insert(paths.end(), settings.secret_files.begin(), settings.secret_files.end());
   paths.insert(paths.end(), {config.http.tls.cert_file, config.http.tls.ca_file});
-  std::error_code missing;
-  for (const auto& entry : std::filesystem::directory_iterator(policy::Sources().system_ceilings, missing))
-    paths.push_back(entry.path());
+  std::ranges::move(policy::system_ceiling_files(), std::back_inserter(paths));
   std::ranges::sort(paths);
   return controller::fingerprint(paths);
 }

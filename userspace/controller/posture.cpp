@@ -66,9 +66,7 @@ std::vector<std::string> Posture::files(const Settings& wanted) const {
   };
   add(wanted);
   for (const auto& [name, profile] : wanted.profiles) add(profile);
-  std::error_code missing;
-  for (const auto& entry : std::filesystem::directory_iterator(policy::Sources().system_ceilings, missing))
-    if (!entry.path().filename().string().starts_with("..")) paths.insert(entry.path());
+  for (std::string& path : policy::system_ceiling_files()) paths.insert(std::move(path));
   return {paths.begin(), paths.end()};
 }
 

@@ -1,7 +1,6 @@
 #include "userspace/controller/profiles.hpp"
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
 
 #include "userspace/common/expected.hpp"
@@ -36,9 +35,7 @@ std::set<std::string> ceiling_paths(const std::string& name, const Profile& prof
   paths.insert(profile.settings.ceilings.begin(), profile.settings.ceilings.end());
   if (const auto same = wanted.profiles.find(name); same != wanted.profiles.end())
     paths.insert(same->second.ceilings.begin(), same->second.ceilings.end());
-  std::error_code missing;
-  for (const auto& entry : std::filesystem::directory_iterator(policy::Sources().system_ceilings, missing))
-    paths.insert(entry.path());
+  for (std::string& path : policy::system_ceiling_files()) paths.insert(std::move(path));
   return paths;
 }
 

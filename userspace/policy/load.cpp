@@ -68,6 +68,17 @@ void require_trust(const std::string& path, const struct stat& file, const struc
     throw Error(attempt + "uid " + std::to_string(includer.st_uid) + ", who owns this file, may not read it");
 }
 
+std::vector<std::string> list_ceilings(const std::string& folder, std::error_code& error) {
+  std::vector<std::string> paths;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    // A Kubernetes volume keeps its versions in folders named ..data and the like.
+    if (!entry->path().filename().string().starts_with("..")) paths.push_back(entry->path());
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
 // Holds the files of one policy until all are read, so that every error is reported at once.
 class Loader {
  public:
@@ -183,18 +194,12 @@ class Loader {
 
   void add_ceiling_folder(const std::string& folder) {
     std::error_code error;
-    std::vector<std::string> paths;
-    for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-         entry.increment(error)) {
-      // A Kubernetes volume keeps its versions in folders named ..data and the like.
-      if (!entry->path().filename().string().starts_with("..")) paths.push_back(entry->path());
-    }
+    const std::vector<std::string> paths = list_ceilings(folder, error);
     std::error_code ignored;
     const bool absent =
         error == std::errc::no_such_file_or_directory && !std::filesystem::is_symlink(folder, ignored);
     if (error && !absent)
       errors_.push_back({.message = "cannot list the ceilings in " + folder + ": " + error.message()});
-    std::ranges::sort(paths);
     for (const std::string& path : paths) add_file(Role::kCeiling, path);
   }
 
@@ -214,6 +219,11 @@ std::shared_ptr<const Policy> load(const Sources& sources, Occasion occasion) {
   Loader loader;
   loader.add_sources(sources);
   return loader.finish(std::move(occasion));
+}
+
+std::vector<std::string> system_ceiling_files() {
+  std::error_code reported_by_load;
+  return list_ceilings(Sources().system_ceilings, reported_by_load);
 }
 
 std::vector<std::string> included_files(const Sources& sources) {

@@ -224,6 +224,9 @@ std::shared_ptr<const Policy> load_text(const std::vector<std::string>& policies
 std::shared_ptr<const Policy> narrow(const Policy& base, std::string_view ceiling_toml,
                                      const std::string& name = "request");
 
+// As far as their folder can be listed.
+std::vector<std::string> system_ceiling_files();
+
 // The files that these include, or try to, as far as they can be read.
 std::vector<std::string> included_files(const Sources& sources);
 
