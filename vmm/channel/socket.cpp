@@ -62,13 +62,19 @@ Reception receive_packet(int socket, int flags, std::size_t size_limit, Packet& 
   char bytes[1 + kMaxInline];
   iovec part{bytes, sizeof bytes};
   Control control;
-  msghdr message{
-      .msg_iov = &part, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
-  // A peer that closes with messages unread causes one ECONNRESET, ahead of what it had sent.
-  ssize_t size = 0;
-  do {
-    size = ::recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC);
-  } while (size < 0 && (errno == EINTR || errno == ECONNRESET));
+  msghdr message;
+  const auto receive = [&] {
+    message = {.msg_iov = &part, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
+    // A peer that closes with messages unread causes one ECONNRESET, ahead of what it had sent.
+    ssize_t size = 0;
+    do {
+      size = ::recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC);
+    } while (size < 0 && (errno == EINTR || errno == ECONNRESET));
+    return size;
+  };
+  ssize_t size = receive();
+  // Linux looks at the queue and then at the peer, so it misses a last message that is sent in between.
+  if (size == 0) size = receive();
   if (size < 0 && errno == EAGAIN) return Reception::kNothingYet;
   check(size, "receive on a cell's channel");
 
