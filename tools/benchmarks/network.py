@@ -37,7 +37,7 @@ print(json.dumps({{
     "reused": statistics.median(fetch(kept, "/") for _ in range(300)),
     "fresh": statistics.median(fetch(connect(), "/") for _ in range(50)),
     "download": statistics.median(fetch(kept, "/zeros?{size}") for _ in range(5)),
-    "curl": curl("/zeros?200"),
+    "curl": statistics.median(curl("/zeros?200") for _ in range(7)),
 }}))
 """
 LOOK_UPS = """

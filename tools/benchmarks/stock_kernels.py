@@ -52,7 +52,7 @@ SCRIPT = """
 echo 0 > /proc/sys/kernel/sched_autogroup_enabled
 mkdir /tmp/out && truncate -s 8 /tmp/out/idle
 "$1" /tmp/out/idle spin &
-"$2" exec --output /tmp/out -- "$1" /output/idle
+"$2" exec --output /tmp/out -- "$1" /output/idle || exit
 kill $!
 """
 
