@@ -39,6 +39,13 @@ void discard(GuestAddress start, GuestAddress end) {
          "unmap guest memory");
 }
 
+// A program writes most of its data as it starts, and a copy made ahead costs less than a guest's fault.
+// Only loaders pass MAP_DENYWRITE.
+bool is_worth_copying(std::uint64_t size, int protection, int flags) {
+  return (flags & (MAP_TYPE | MAP_ANONYMOUS | MAP_DENYWRITE)) == (MAP_PRIVATE | MAP_DENYWRITE) &&
+         (protection & PROT_WRITE) && size <= kHugePage;
+}
+
 // The size in whole pages, if the window could hold that much.
 Result<std::uint64_t> page_size(std::uint64_t size, int error) {
   if (size > GuestMemory::kSize) return Errno{error};
@@ -107,7 +114,8 @@ Outcome AddressSpace::mmap(GuestAddress address, std::uint64_t size, int protect
     address = TRY(find_room(zones_.mappings, GuestMemory::kSize, size));
   }
 
-  const int host_flags = MAP_FIXED | (flags & (MAP_TYPE | MAP_ANONYMOUS | MAP_NORESERVE));
+  const int host_flags = MAP_FIXED | (flags & (MAP_TYPE | MAP_ANONYMOUS | MAP_NORESERVE)) |
+                         (is_worth_copying(size, protection, flags) ? MAP_POPULATE : 0);
   TRY(host_call(SYS_mmap, host_range(address, address + size), size, host_protection(protection), host_flags,
                 host_fd, offset));
   carve(address, address + size);

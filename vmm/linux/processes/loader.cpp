@@ -20,7 +20,7 @@ Outcome map_segment(AddressSpace& memory, const Elf64_Phdr& segment, GuestAddres
   const GuestAddress file_end = segment.p_filesz ? round_up(data_end, kPage) : start;
   const GuestAddress end = round_up(bias + segment.p_vaddr + segment.p_memsz, kPage);
   if (file_end > start) {
-    TRY(memory.mmap(start, file_end - start, protection, MAP_PRIVATE | MAP_FIXED, fd,
+    TRY(memory.mmap(start, file_end - start, protection, MAP_PRIVATE | MAP_FIXED | MAP_DENYWRITE, fd,
                     round_down(segment.p_offset, kPage)));
     if (segment.p_memsz > segment.p_filesz) GuestMemory::zero(data_end, file_end - data_end);
   }

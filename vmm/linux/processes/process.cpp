@@ -20,6 +20,8 @@ Vcpu* Process::acquire_vcpu() {
     descriptor_links =
         Fd(check(::open("/proc/self/fd", O_PATH | O_DIRECTORY), "open the cell's /proc/self/fd"));
     vm_ = new Vm(*cell.kvm, memory.zones().system_area);
+    // Nearly every program touches these at once, and would leave the guest to have each shown.
+    for (const GuestAddress zone : {memory.zones().break_start, memory.zones().mappings}) vm_->expose(zone);
   }
   return vm_->acquire_vcpu();
 }
