@@ -1,6 +1,6 @@
 # The hash makes the source change with the file, which a compiler cache cannot otherwise see.
 file(SHA256 ${file} hash)
-file(WRITE ${source} "# ${hash}
+file(WRITE ${source} "/* ${hash} */
 .section .rodata
 .globl cordon_${symbol}_begin, cordon_${symbol}_end
 .balign 16

@@ -13,7 +13,7 @@ endfunction()
 # cordon_embed(TARGET SYMBOL FILE [DEPENDENCY...]): links FILE into TARGET, for CORDON_EMBEDDED(SYMBOL).
 function(cordon_embed target symbol file)
   cmake_path(ABSOLUTE_PATH file)
-  set(source ${CMAKE_CURRENT_BINARY_DIR}/embedded_${symbol}.s)
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/embedded_${symbol}.S)
   add_custom_command(
     OUTPUT ${source}
     COMMAND ${CMAKE_COMMAND} -Dsymbol=${symbol} -Dfile=${file} -Dsource=${source}
