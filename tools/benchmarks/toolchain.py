@@ -95,10 +95,11 @@ def under(*sandbox: str) -> Callable[[list[str]], object]:
     )
 
 
-def two_at_once(cordon: pathlib.Path, project: Project) -> list[float]:
-    with controller(cordon, project.policy) as first:
-        second = Client(first.path, first.controller)
-        return [project.best_seconds(work, first.execute, second.execute) for work in WORK.values()]
+def two_at_once(project: Project, work: str, usual: Client, forced: Client) -> float:
+    """The first controller's time against the second's. They take turns, since the machine's speed drifts."""
+    pairs = [(first.execute, Client(first.path, first.controller).execute) for first in (usual, forced)]
+    rounds = [[project.best_seconds(work, *pair, repeats=1) for pair in pairs] for _ in range(3)]
+    return min(ours for ours, _ in rounds) / min(theirs for _, theirs in rounds)
 
 
 def run(cordon: pathlib.Path) -> Iterator[tuple[str, str]]:
@@ -119,9 +120,8 @@ def run(cordon: pathlib.Path) -> Iterator[tuple[str, str]]:
                 )
         yield "geometric mean", f"{statistics.geometric_mean(ratios):.1f}x bubblewrap's time"
 
-        usual = two_at_once(cordon, project)
-        with mock.patch.dict(os.environ, CORDON_SYSCALLS="exits"):
-            forced = two_at_once(cordon, project)
-        ratios = [ours / theirs for ours, theirs in zip(usual, forced)]
-        mean = statistics.geometric_mean(ratios)
-        yield "two at once", f"{mean:.2f}x the time with exits forced; {max(ratios):.2f}x at worst"
+        exits = mock.patch.dict(os.environ, CORDON_SYSCALLS="exits")
+        with controller(cordon, project.policy) as usual, exits, controller(cordon, project.policy) as forced:
+            ratios = [two_at_once(project, work, usual, forced) for work in WORK.values()]
+        mean, (worst, label) = statistics.geometric_mean(ratios), max(zip(ratios, WORK))
+        yield "two at once", f"{mean:.2f}x the time with exits forced; {worst:.2f}x at worst, for {label}"
