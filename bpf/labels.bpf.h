@@ -28,6 +28,9 @@ struct {
   __type(value, struct outlet);
 } outlets SEC(".maps");
 
+/* Until a cell has opened one, no close on the host need look in that map. */
+static bool has_had_outlet;
+
 /* A use of a file or peer that the other rules allow. */
 struct marked_use {
   struct cordon_tables tables;
@@ -90,6 +93,7 @@ __noinline int add_outlet(const struct marked_use* use, __u32 restrictions) {
   if (!state) return 0;
   const __u64 key = use->file;
   const struct outlet unmarked = {state->owner, use->slot};
+  has_had_outlet = true;
   bpf_map_update_elem(&outlets, &key, &unmarked, BPF_NOEXIST);
   struct outlet* outlet = bpf_map_lookup_elem(&outlets, &key);
   if (!outlet || outlet->owner != unmarked.owner) return 0;
@@ -151,6 +155,7 @@ static __always_inline void keep_outlet_for_ever(const struct file* file) {
 
 /* Any task may be the last to hold a file. */
 SEC("lsm/file_free_security") int file_free_security(unsigned long long* ctx) {
+  if (!has_had_outlet) return 0;
   __u64 key = ctx[0];
   const struct outlet* found = bpf_map_lookup_elem(&outlets, &key);
   if (!found) return 0;
