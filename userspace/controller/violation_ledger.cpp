@@ -1,6 +1,7 @@
 #include "userspace/controller/violation_ledger.hpp"
 
 #include <tuple>
+#include <utility>
 
 #include "base/error.hpp"
 

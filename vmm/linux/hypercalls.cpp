@@ -2,6 +2,7 @@
 #include "vmm/linux/access/decision.hpp"
 #include "vmm/linux/cell.hpp"
 #include "vmm/linux/files/private_files.hpp"
+#include "vmm/linux/files/resolver.hpp"
 #include "vmm/linux/files/standard_input.hpp"
 #include "vmm/linux/processes/process.hpp"
 #include "vmm/linux/processes/startup.hpp"

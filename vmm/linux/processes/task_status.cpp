@@ -1,5 +1,6 @@
 #include "vmm/linux/processes/task_status.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/socket.h>
 

@@ -1,6 +1,7 @@
 // How the interpreter of a session takes one action after another, on its main thread.
 #pragma once
 
+#include "vmm/channel/messages.hpp"
 #include "vmm/linux/processes/thread.hpp"
 
 namespace cordon::vmm {

@@ -5,6 +5,7 @@
 #include "vmm/linux/access/guard.hpp"
 #include "vmm/linux/access/marks.hpp"
 #include "vmm/linux/cell.hpp"
+#include "vmm/linux/process_lock.hpp"
 #include "vmm/linux/sockets/loopback_messages.hpp"
 #include "vmm/linux/sockets/socket_options.hpp"
 #include "vmm/linux/sockets/socket_state.hpp"

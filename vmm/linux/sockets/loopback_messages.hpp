@@ -1,7 +1,7 @@
 // Between a cell and the keeper of its private loopback (vmm/cell/loopback_keeper.hpp).
 #pragma once
 
-#include "vmm/channel/wire.hpp"
+#include "vmm/channel/messages.hpp"
 
 namespace cordon::vmm {
 
