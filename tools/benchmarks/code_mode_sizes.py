@@ -39,7 +39,7 @@ WORK = [
         10_000,
         lambda size: f"call_tool('s.tool_0', rows=[dict(id=n, name=f'Part {{n}}') for n in range({size})])",
     ),
-    Work("output files", 100, lambda size: f"for n in range({size}): open(str(n), 'w').write('x' * 4000)"),
+    Work("output files", 10, lambda size: f"for n in range({size}): open(str(n), 'w').write('x' * 4000)"),
     Work(
         "screened lines",
         1000,

@@ -1,8 +1,7 @@
-"""What it costs to record what an action does, against recording nothing and against recording reads too."""
+"""How many records an action's changes take, and what it costs to record its reads too."""
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
 import pathlib
@@ -10,9 +9,9 @@ import tarfile
 import tempfile
 from collections.abc import Iterator
 
-from measuring import controller, timed
+from measuring import Client, controller, timed
 
-REPEATS = 9
+REPEATS = 3
 SOURCES = 40
 WORK = {
     "`tar x` of 3,000 files": "subprocess.run(['tar', 'xf', '{inputs}/3000.tar'], check=True)",
@@ -39,38 +38,22 @@ def count_records() -> int:
     return pathlib.Path(os.environ["XDG_STATE_HOME"], "cordon/audit.jsonl").read_bytes().count(b"\n")
 
 
-def run(cordon: pathlib.Path) -> Iterator[tuple[str, str]]:
-    """The work is on a host folder in memory, where recording weighs most.
+def measure(client: Client, code: str) -> tuple[float, int]:
+    """Seconds and records, on a host folder in memory, where recording weighs most."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as output:
+        logged = count_records()
+        return float(client.run(code, output=output).split()[-1]), count_records() - logged
 
-    Nothing turns the records off, so the peer is a build from before them, named by CORDON_BENCH_BEFORE.
-    """
-    with contextlib.ExitStack() as stack:
-        inputs = pathlib.Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
-        write_inputs(inputs)
-        host = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
+
+def run(cordon: pathlib.Path) -> Iterator[tuple[str, str]]:
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as inputs:
+        write_inputs(pathlib.Path(inputs))
         policy = f"files.read = ['{inputs}']\nexec.allow = ['/usr/bin', '/usr/lib/gcc', '/usr/libexec']\n"
-        clients = {
-            "": stack.enter_context(controller(cordon, policy)),
-            "`allowed_access`": stack.enter_context(
-                controller(cordon, policy + "audit.allowed_access = true")
-            ),
-        }
-        if before := os.environ.get("CORDON_BENCH_BEFORE"):
-            clients["no records"] = stack.enter_context(controller(pathlib.Path(before), policy))
-        for label, work in WORK.items():
-            code = timed(work.format(inputs=inputs), "import sqlite3")
-            best, records = dict.fromkeys(clients, float("inf")), dict.fromkeys(clients, 0)
-            for _ in range(REPEATS):
-                for name, client in clients.items():
-                    with tempfile.TemporaryDirectory(dir=host) as output:
-                        logged = count_records() if best[name] == float("inf") else None
-                        best[name] = min(best[name], float(client.run(code, output=output).split()[-1]))
-                        if logged is not None:
-                            records[name] = count_records() - logged
-            figures = [f"{best[''] * 1e3:.0f} ms, {records['']} records"]
-            figures += [
-                f"{best[''] / best[name]:.2f}x the time with {name} ({records[name]:,} records)"
-                for name in clients
-                if name
-            ]
-            yield label, "; ".join(figures)
+        with_reads = policy + "audit.allowed_access = true"
+        with controller(cordon, policy) as usual, controller(cordon, with_reads) as thorough:
+            for label, work in WORK.items():
+                code = timed(work.format(inputs=inputs), "import sqlite3")
+                rounds = [(measure(usual, code), measure(thorough, code)) for _ in range(REPEATS)]
+                (seconds, records), (longer, more) = map(min, zip(*rounds))
+                figure = f"{seconds * 1e3:.0f} ms, {records} records"
+                yield label, f"{figure}; with `allowed_access`, {longer / seconds:.1f}x and {more:,} records"
