@@ -54,6 +54,7 @@ def run(cordon: pathlib.Path) -> Iterator[tuple[str, str]]:
             for label, work in WORK.items():
                 code = timed(work.format(inputs=inputs), "import sqlite3")
                 rounds = [(measure(usual, code), measure(thorough, code)) for _ in range(REPEATS)]
-                (seconds, records), (longer, more) = map(min, zip(*rounds))
+                seconds, records = min(first for first, _ in rounds)
+                longer, more = min(second for _, second in rounds)
                 figure = f"{seconds * 1e3:.0f} ms, {records} records"
                 yield label, f"{figure}; with `allowed_access`, {longer / seconds:.1f}x and {more:,} records"
